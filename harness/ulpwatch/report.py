@@ -1,0 +1,198 @@
+"""The report: what one invocation of the harness found."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass, field
+from typing import Literal
+
+SCHEMA = 1
+
+#: Stands for an infinite error, such as a NaN where the reference has a number. Every figure in a
+#: report is finite, because neither JSON nor the databases can hold anything else.
+INFINITE_ERROR = 1e30
+
+Kind = Literal["check", "benchmark"]
+Status = Literal["pass", "fail", "crash", "timeout", "known", "unsupported"]
+Change = Literal["same", "changed", "improved", "regressed", "fixed", "new", "removed"]
+ProbeStatus = Literal["pass", "fail", "refused", "skipped"]
+Param = str | int | float | bool | None
+
+FAILING: frozenset[Status] = frozenset({"fail", "crash", "timeout"})
+
+
+def case_name(check: str, params: dict[str, Param]) -> str:
+    """A case's identity along the commits, such as `rms_norm[cols=7,dtype=bfloat16]`."""
+    if not params:
+        return check
+    return f"{check}[{','.join(f'{key}={params[key]}' for key in sorted(params))}]"
+
+
+@dataclass(frozen=True)
+class Figures:
+    """How far a tensor lies from the fp64 reference, in ULP widened by each element's conditioning.
+
+    Attributes:
+        rms: The root mean square, with errors clipped at their 99th percentile.
+        max: The largest error.
+        bias: The mean of the clipped errors, negative when they point toward zero.
+        peak: The largest error in a looser unit that cancellation cannot inflate.
+        rms_noise: The standard error of `rms` that comes from sampling.
+        bias_noise: The same for `bias`.
+    """
+
+    rms: float = 0.0
+    max: float = 0.0
+    bias: float = 0.0
+    peak: float = 0.0
+    rms_noise: float = 0.0
+    bias_noise: float = 0.0
+
+
+@dataclass(frozen=True)
+class Detail:
+    """Where an output's error lies, at a bounded size.
+
+    Attributes:
+        shape: The tensor's shape in the draw that holds the worst element.
+        index: The worst element.
+        value: What the op gave there, as text, since it may be NaN, complex or a large integer.
+        reference: What the reference gave there.
+        histogram: How many elements have an error up to each of `HISTOGRAM_EDGES`, then above.
+        map: The largest error in each of up to 8 by 8 blocks. Columns follow the last dimension.
+    """
+
+    shape: tuple[int, ...]
+    index: tuple[int, ...]
+    value: str
+    reference: str
+    histogram: tuple[int, ...]
+    map: tuple[tuple[float, ...], ...]
+
+
+HISTOGRAM_EDGES = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0, 256.0, 4096.0, 65536.0, 1e9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output(Figures):
+    """One output, gradient or piece of changed state, over all the draws of a case.
+
+    Attributes:
+        digest: A hash of the bits.
+        count: How many elements the figures rest on.
+        plain: The figures of the reference run at working precision, where it can be.
+        budget: The `rms` above which this output fails.
+        checksum: A projection of the reference's values, which shows whether the reference changed.
+    """
+
+    name: str
+    dtype: str = ""
+    digest: str = ""
+    count: int = 0
+    plain: Figures | None = None
+    budget: float | None = None
+    checksum: float = 0.0
+    detail: Detail | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One direction of a benchmark. Times are in seconds and memory is in bytes."""
+
+    samples: tuple[float, ...]
+    median: float
+    peak_memory: int | None = None
+    reference_median: float | None = None
+    bytes_per_second: float | None = None
+    flops_per_second: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One case in one mode.
+
+    Attributes:
+        change: How it compares with the baseline's, or None without a baseline.
+        reason: One sentence on what is wrong, or on why the case did not run.
+        notes: What a reviewer should know that is no failure, such as a widened budget.
+        faults: The names of the outputs, probes or stages that failed.
+        suite: The suite's path, from the repository's root.
+        device: The type of device that ran it, such as "cpu" or "cuda".
+        timings: A benchmark's timings, under "forward" and "backward".
+        stress: The `peak` error on inputs of unusual magnitude. Only a rise in it is judged.
+        inputs: A hash of the case's inputs.
+        declared_budget: The budget that the case states, if it does.
+        traceback: The end of the traceback or crash dump, if there was one.
+        seconds: How long the result took to get.
+    """
+
+    check: str
+    params: dict[str, Param] = field(default_factory=dict)
+    mode: str
+    status: Status
+    kind: Kind = "check"
+    change: Change | None = None
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()
+    suite: str = ""
+    device: str = ""
+    outputs: tuple[Output, ...] = ()
+    timings: dict[str, Timing] = field(default_factory=dict)
+    compile_seconds: float | None = None
+    probes: dict[str, ProbeStatus] = field(default_factory=dict)
+    stress: dict[str, float] = field(default_factory=dict)
+    inputs: str = ""
+    declared_budget: float | None = None
+    seed: int = 0
+    traceback: str = ""
+    seconds: float = 0.0
+
+    @property
+    def case(self) -> str:
+        return case_name(self.check, self.params)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What pairs this result with the baseline's."""
+        return self.case, self.mode
+
+    @property
+    def newly_wrong(self) -> bool:
+        """Whether it regressed, or fails in a way that the baseline did not."""
+        return self.change == "regressed" or (
+            self.status in FAILING and self.change in (None, "new")
+        )
+
+    @property
+    def command(self) -> str:
+        """A shell command that reruns exactly this result from the repository's root."""
+        words = ["ulpwatch", "bench" if self.kind == "benchmark" else "check"]
+        if self.suite:
+            words.append(f"./{self.suite}" if self.suite.startswith("-") else self.suite)
+        words += ["--case", self.case, "--mode", self.mode]
+        if self.device:
+            words += ["--device", self.device]
+        if self.seed:
+            words += ["--seed", str(self.seed)]
+        return shlex.join(words)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What one invocation of the harness found.
+
+    Attributes:
+        environment: The device's type (`device`) and model (`device_name`), and the versions that
+            results depend on. Figures from unequal environments are not comparable.
+        errors: Why some or all of the cases could not be collected, each as a sentence followed by
+            any traceback. A report with an error never passes.
+        modules: The file or folder of each top-level module that the suites brought in, apart
+            from the standard library's.
+    """
+
+    schema: int = SCHEMA
+    environment: dict[str, str] = field(default_factory=dict)
+    results: tuple[Result, ...] = ()
+    errors: tuple[str, ...] = ()
+    modules: dict[str, str] = field(default_factory=dict)
