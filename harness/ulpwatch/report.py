@@ -83,6 +83,7 @@ class Output(Figures):
         plain: The figures of the reference run at working precision, where it can be.
         budget: The `rms` above which this output fails.
         checksum: A projection of the reference's values, which shows whether the reference changed.
+        accepted: The level that earlier comparisons carried forward, so that small steps add up.
     """
 
     name: str
@@ -92,6 +93,7 @@ class Output(Figures):
     plain: Figures | None = None
     budget: float | None = None
     checksum: float = 0.0
+    accepted: Figures | None = None
     detail: Detail | None = None
 
 

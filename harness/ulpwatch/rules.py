@@ -1,0 +1,140 @@
+"""When figures are too high, and when they have moved. `docs/verdict.md` explains each number."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from ulpwatch.report import INFINITE_ERROR, Figures
+
+PLAIN_FACTOR = 4.0
+REROUNDED_FACTOR = 2.0
+PEAK_FACTOR = 8.0
+MAX_FACTOR = 16.0
+GROWTH = 1.5
+PEAK_GROWTH = 4.0
+STRESS_GROWTH = 32.0
+#: A difference counts only when it is this many standard errors wide.
+SIGMAS = 4.0
+
+_WIDE_TYPES = ("float32", "float64", "complex64", "complex128")
+
+
+@dataclass(frozen=True)
+class Floors:
+    """Levels, in ULP, below which a figure is never held against a kernel."""
+
+    rms: float
+    max: float
+    peak: float
+    regressed_rms: float
+    regressed_peak: float
+    bias_shift: float
+    stress: float
+
+
+WIDE = Floors(
+    rms=16, max=256, peak=128, regressed_rms=2, regressed_peak=32, bias_shift=1, stress=128
+)
+NARROW = Floors(
+    rms=1, max=32, peak=8, regressed_rms=0.4, regressed_peak=4, bias_shift=0.25, stress=32
+)
+
+
+def floors_for(dtype: str) -> Floors:
+    return WIDE if dtype in _WIDE_TYPES else NARROW
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The figures above which an output fails."""
+
+    rms: float
+    max: float
+    peak: float
+
+
+def derive_limits(dtype: str, plain: Figures | None, rerounded: Figures | None) -> Limits:
+    """Limits from plain PyTorch's error and, for a narrow type, that of rounding inputs twice."""
+    floors = floors_for(dtype)
+    plain, rerounded = plain or Figures(), rerounded or Figures()
+    return Limits(
+        rms=max(floors.rms, PLAIN_FACTOR * plain.rms, REROUNDED_FACTOR * rerounded.rms),
+        max=max(floors.max, _max_room(plain.max), _max_room(rerounded.max)),
+        peak=max(floors.peak, PEAK_FACTOR * plain.peak),
+    )
+
+
+def declared_limits(budget: float, derived: Limits) -> Limits:
+    """Limits for a case that states its own rms budget. The others widen in proportion."""
+    scale = max(1.0, budget / derived.rms)
+    return Limits(
+        budget, _max_room(derived.max) if scale > 1 else derived.max, derived.peak * scale
+    )
+
+
+def widened(limits: Limits, seen: Figures) -> Limits:
+    """Limits for a probe, which must not fail for an error that the ordinary call has too."""
+    return Limits(
+        rms=max(limits.rms, 2 * seen.rms),
+        max=max(limits.max, _max_room(seen.max)),
+        peak=max(limits.peak, 2 * seen.peak),
+    )
+
+
+def breach(figures: Figures, limits: Limits, *, strict: bool = False) -> str | None:
+    """Says which limit the figures pass, if any. `strict` gives no room for sampling."""
+    doubt = 0.0 if strict else min(SIGMAS * figures.rms_noise, figures.rms / 2)
+    if figures.rms - doubt > limits.rms:
+        return f"rms error is {ulps(figures.rms)} ULP, over its budget of {ulps(limits.rms)}"
+    if figures.peak > limits.peak or figures.max > limits.max:
+        return f"some elements are off by up to {ulps(figures.max)} ULP"
+    return None
+
+
+def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
+    """Says how `new` is clearly worse than `old`, if it is."""
+    floors = floors_for(dtype)
+    shift = abs(new.bias) - abs(old.bias)
+    biased = shift > max(
+        floors.bias_shift, SIGMAS * math.hypot(old.bias_noise, new.bias_noise), old.rms / 2
+    )
+    lean = f"biased {'toward' if new.bias < 0 else 'away from'} zero"
+    if new.rms > max(floors.regressed_rms, GROWTH * old.rms) and _beyond_sampling(old, new):
+        rise = f"error rose from {ulps(old.rms)} to {ulps(new.rms)} ULP"
+        return f"{rise}, {lean}" if biased else rise
+    if biased:
+        return f"error is now {lean}: its mean went from {old.bias:.2g} to {new.bias:.2g} ULP"
+    peaked = new.peak > max(floors.regressed_peak, PEAK_GROWTH * old.peak)
+    if peaked or new.max > max(floors.max / 2, _max_room(old.max)):
+        if new.max > old.max:
+            return f"the largest error rose from {ulps(old.max)} to {ulps(new.max)} ULP"
+        return f"the peak error rose from {ulps(old.peak)} to {ulps(new.peak)} ULP"
+    return None
+
+
+def stress_worsened(dtype: str, old: float, new: float) -> bool:
+    """Whether the peak error on inputs of unusual magnitude rose beyond any doubt."""
+    return new > max(floors_for(dtype).stress, STRESS_GROWTH * old)
+
+
+def ulps(value: float) -> str:
+    """An error figure as a person would write it."""
+    if value >= INFINITE_ERROR:
+        return "inf"
+    if value >= 1e5:
+        return f"{value:.1e}"
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2f}"
+
+
+def _max_room(largest: float) -> float:
+    # A large maximum is the tail of a heavy-tailed distribution, which varies wildly between two
+    # equally good kernels. So the room grows with it, and `peak` stands guard in its place.
+    return min(largest * max(MAX_FACTOR, largest), INFINITE_ERROR / 2)
+
+
+def _beyond_sampling(old: Figures, new: Figures) -> bool:
+    if old.rms == 0:
+        return new.rms > SIGMAS * new.rms_noise
+    noise = math.hypot(old.rms_noise / old.rms, new.rms_noise / new.rms)
+    return math.log(new.rms / old.rms) > SIGMAS * noise
