@@ -1,0 +1,36 @@
+"""Bringing a database to the newest schema."""
+
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, Engine, func, select
+
+_POSTGRESQL_LOCK = 0x756C7077
+
+
+class NewerDatabaseError(Exception):
+    """A later release has migrated the database."""
+
+
+def alembic_config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    return config
+
+
+def upgrade(engine: Engine) -> None:
+    """Applies the missing migrations, all or none. Servers that start together take turns."""
+    with engine.begin() as connection:
+        if connection.dialect.name == "postgresql":
+            connection.execute(select(func.pg_advisory_xact_lock(_POSTGRESQL_LOCK)))
+        config = alembic_config(connection)
+        current = MigrationContext.configure(connection).get_current_revision()
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        if current and current not in known:
+            raise NewerDatabaseError(
+                f"the database has schema {current}, from a later release; upgrade ulpwatch"
+            )
+        command.upgrade(config, "head")

@@ -1,0 +1,55 @@
+"""Routes for projects and their regressions."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+
+from ulpwatch_service import projects, regressions
+from ulpwatch_service.api.dependencies import ADMIN_ONLY, AppContext, NamedProject, Reading
+from ulpwatch_service.api.paging import Page, Paging
+from ulpwatch_service.api.schemas import NewProject, Project, ProjectChange, Regression
+from ulpwatch_service.tables import RegressionState
+
+router = APIRouter(prefix="/projects", tags=["projects"])
+
+
+class RegressionQuery(Paging):
+    state: RegressionState | None = None
+
+
+@router.post("", status_code=201, dependencies=ADMIN_ONLY)
+def register_project(body: NewProject, context: AppContext) -> Project:
+    """The server must be able to read the repository."""
+    return Project.model_validate(projects.register_project(context.database, **body.model_dump()))
+
+
+@router.get("")
+def list_projects(
+    request: Request, session: Reading, paging: Annotated[Paging, Query()]
+) -> Page[Project]:
+    rows = projects.list_projects(session, paging.cursor, paging.fetch)
+    return paging.page(request, rows, Project.model_validate, lambda row: row.id)
+
+
+@router.get("/{name}")
+def get_project(project: NamedProject) -> Project:
+    return Project.model_validate(project)
+
+
+@router.patch("/{name}", dependencies=ADMIN_ONLY)
+def change_project(project: NamedProject, body: ProjectChange, context: AppContext) -> Project:
+    """Follows a repository that moved, or whose default branch was renamed."""
+    changed = projects.repoint_project(context.database, project, body.url, body.default_branch)
+    return Project.model_validate(changed)
+
+
+@router.get("/{name}/regressions")
+def list_regressions(
+    request: Request,
+    project: NamedProject,
+    session: Reading,
+    query: Annotated[RegressionQuery, Query()],
+) -> Page[Regression]:
+    """What got worse on the default branch, newest first."""
+    rows = regressions.list_regressions(session, project.id, query.state, query.cursor, query.fetch)
+    return query.page(request, rows, Regression.of, lambda row: row.id)

@@ -1,0 +1,67 @@
+"""Routes for runs, their results and their logs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import PlainTextResponse
+from pydantic import Field
+
+from ulpwatch_service import results, runs
+from ulpwatch_service.api.dependencies import (
+    ADMIN_ONLY,
+    AppContext,
+    NamedProject,
+    NumberedRun,
+    Reading,
+)
+from ulpwatch_service.api.paging import Page, Paging
+from ulpwatch_service.api.schemas import NewRun, Result, Run
+from ulpwatch_service.logs import read_log
+from ulpwatch_service.submission import submit_commit
+
+router = APIRouter(tags=["runs"])
+
+
+class ResultQuery(Paging):
+    limit: int = Field(500, ge=1, le=1000, description="The most items in a page.")
+    outcome: results.Outcome | None = None
+
+
+@router.post("/projects/{name}/runs", status_code=202, dependencies=ADMIN_ONLY)
+def submit_run(request: Request, project: NamedProject, body: NewRun, context: AppContext) -> Run:
+    """Fetches the repository and queues a run, or returns the commit's unfinished one."""
+    run_id = submit_commit(context.database, context.folder, project, body.commit)
+    with context.database.read() as session:
+        return Run.of(runs.find_run(session, run_id), str(request.base_url))
+
+
+@router.get("/projects/{name}/runs")
+def list_runs(
+    request: Request, project: NamedProject, session: Reading, paging: Annotated[Paging, Query()]
+) -> Page[Run]:
+    """Newest first, with the runs that the service made to be baselines."""
+    rows = runs.list_runs(session, project.id, paging.cursor, paging.fetch)
+    base_url = str(request.base_url)
+    return paging.page(request, rows, lambda row: Run.of(row, base_url), lambda row: row.id)
+
+
+@router.get("/runs/{id}")
+def get_run(request: Request, run: NumberedRun) -> Run:
+    return Run.of(run, str(request.base_url))
+
+
+@router.get("/runs/{id}/results")
+def list_results(
+    request: Request, run: NumberedRun, session: Reading, query: Annotated[ResultQuery, Query()]
+) -> Page[Result]:
+    """Worst first. The list is empty until the run has been judged."""
+    rows = results.list_results(session, run, query.cursor, query.fetch, query.outcome)
+    pools = {job.id: job.pool for job in run.jobs}
+    end = query.cursor + query.limit
+    return query.page(request, rows, lambda row: Result.of(row, pools[row.job_id]), lambda _: end)
+
+
+@router.get("/runs/{id}/log", response_class=PlainTextResponse)
+def get_log(run: NumberedRun, session: Reading) -> str:
+    """All that the run has printed so far."""
+    return read_log(session, run).text

@@ -1,0 +1,160 @@
+"""The bodies of requests and responses. Outside programs rely on every field."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ulpwatch.report import Change, Kind, Param, Status, case_name
+from ulpwatch_service import tables
+from ulpwatch_service.projects import NAME_PATTERN
+from ulpwatch_service.results import Outcome
+
+Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
+Address = Annotated[str, Field(min_length=1, max_length=2000)]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+
+class NewProject(_Body):
+    name: str = Field(pattern=NAME_PATTERN, examples=["my-kernels"])
+    url: Address = Field(description="A git URL, or a path on the server.")
+    default_branch: Name | None = Field(None, description="By default, the repository's own.")
+    github: str | None = Field(
+        None, pattern=r"^[A-Za-z0-9_-]+/[A-Za-z0-9._-]+$", max_length=200, examples=["owner/repo"]
+    )
+
+
+class ProjectChange(_Body):
+    url: Address | None = None
+    default_branch: Name | None = None
+
+
+class NewRun(_Body):
+    commit: Name = Field(description="A full or short SHA, a branch or a tag.", examples=["main"])
+
+
+class Project(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    name: str
+    url: str
+    default_branch: str
+    github: str | None
+    created_at: datetime
+
+
+class Job(BaseModel):
+    pool: str
+    status: tables.JobStatus
+    progress: str = Field(description="What it is doing, for people to read.")
+    baseline: str | None = Field(description="The SHA that it was judged against.")
+    baseline_note: str = Field(description="Why there is no baseline, or what is odd about it.")
+    environment: dict[str, str]
+    errors: list[str] = Field(description="Why it did not build, or why a suite did not load.")
+    counts: dict[str, int] = Field(description="How many results have each outcome.")
+
+    @classmethod
+    def of(cls, job: tables.Job) -> "Job":
+        return cls(
+            pool=job.pool,
+            status=job.status,
+            progress=job.progress,
+            baseline=job.baseline.run.commit.sha if job.baseline else None,
+            baseline_note=job.baseline_note,
+            environment=job.environment.facts if job.environment else {},
+            errors=job.errors,
+            counts=job.counts,
+        )
+
+
+class Run(BaseModel):
+    id: int
+    project: str
+    commit: str = Field(description="The full SHA.")
+    subject: str = Field(description="The first line of the commit's message.")
+    ref: str = Field(description="What was posted.")
+    purpose: tables.Purpose
+    status: tables.RunStatus
+    verdict: tables.Verdict | None = Field(description="`error` is the service's own fault.")
+    reason: str
+    url: str = Field(description="The run's page.")
+    created_at: datetime
+    finished_at: datetime | None
+    jobs: list[Job]
+
+    @classmethod
+    def of(cls, run: tables.Run, base_url: str) -> "Run":
+        return cls(
+            id=run.id,
+            project=run.project.name,
+            commit=run.commit.sha,
+            subject=run.commit.subject,
+            ref=run.ref,
+            purpose=run.purpose,
+            status=run.status,
+            verdict=run.verdict,
+            reason=run.reason,
+            url=f"{base_url}runs/{run.id}",
+            created_at=run.created_at,
+            finished_at=run.finished_at,
+            jobs=[Job.of(job) for job in run.jobs],
+        )
+
+
+class Result(BaseModel):
+    """A result as the report has it, with all of its fields, and `case`, `outcome` and `pool`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    case: str
+    check: str
+    params: dict[str, Param]
+    mode: str
+    kind: Kind
+    status: Status
+    change: Change | None
+    outcome: Outcome
+    reason: str
+    command: str = Field(description="Reruns this result from the repository's root.")
+    device: str
+    pool: str
+    outputs: list[dict[str, Any]]
+    timings: dict[str, dict[str, Any]]
+
+    @classmethod
+    def of(cls, row: tables.StoredResult, pool: str) -> "Result":
+        case = case_name(row.data["check"], row.data["params"])
+        return cls.model_validate(row.data | {"case": case, "outcome": row.outcome, "pool": pool})
+
+
+class Regression(BaseModel):
+    id: int
+    kind: tables.RegressionKind
+    state: tables.RegressionState
+    checks: list[str]
+    reason: str
+    culprit: str | None = Field(description="Null while commits lie between the next two.")
+    last_good: str
+    first_bad: str
+    fixed_in: str | None = Field(description="The SHA at which it was seen to be gone.")
+    run: int = Field(description="The run of `first_bad`.")
+    created_at: datetime
+
+    @classmethod
+    def of(cls, regression: tables.Regression) -> "Regression":
+        return cls(
+            id=regression.id,
+            kind=regression.kind,
+            state=regression.state,
+            checks=regression.checks,
+            reason=regression.reason,
+            culprit=regression.culprit.sha if regression.culprit else None,
+            last_good=regression.last_good.sha,
+            first_bad=regression.first_bad.sha,
+            fixed_in=regression.fixed_job.run.commit.sha if regression.fixed_job else None,
+            run=regression.job.run_id,
+            created_at=regression.created_at,
+        )

@@ -1,0 +1,81 @@
+"""Finding a server and its token, and talking to it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from ulpwatch_service.data_folder import DataFolder
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.git.command import TIMEOUT
+from ulpwatch_service.settings import DEFAULT_DATA, DEFAULT_PORT, Settings
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class Unreachable(Refusal):
+    """The server did not answer. It may be restarting."""
+
+
+@dataclass(frozen=True)
+class Client:
+    http: httpx.Client
+    url: str
+
+    def call(self, method: str, path: str, body: object = None) -> Any:
+        try:
+            response = self.http.request(method, f"{self.url}/api/v1{path}", json=body)
+        except httpx.TransportError as error:
+            raise Unreachable(
+                f"no server answers at {self.url} ({error}); start one with `ulpwatch serve`, "
+                "or name it with --url"
+            ) from None
+        if response.is_server_error:
+            raise Unreachable(f"{self.url} answered with status {response.status_code}")
+        try:
+            if response.is_success:
+                return response.json()
+            raise Refusal(response.json()["detail"])
+        except (ValueError, KeyError, TypeError):
+            raise Refusal(
+                f"{self.url} does not answer as ulpwatch does (status {response.status_code})"
+            ) from None
+
+
+def connect(settings: Settings, url: str | None) -> Client:
+    folder = _find_folder(settings)
+    own_url = folder.read_url()
+    url = (url or settings.url or own_url or f"http://127.0.0.1:{DEFAULT_PORT}").rstrip("/")
+    try:
+        address = httpx.URL(url)
+    except httpx.InvalidURL:
+        address = httpx.URL()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise Refusal(f"{url!r} is not an address such as http://127.0.0.1:{DEFAULT_PORT}")
+    local = address.host in _LOOPBACK
+
+    if settings.admin_token:
+        token = settings.admin_token.get_secret_value()
+    elif not local and url != own_url:  # The local token is never sent to another machine.
+        raise Refusal(f"set ULPWATCH_ADMIN_TOKEN to the token of {url}")
+    elif not (token := folder.read_token() or ""):
+        raise Refusal(
+            f"there is no token in {folder.token_file}; name the server's data folder "
+            "with --data, or set ULPWATCH_ADMIN_TOKEN"
+        )
+    http = httpx.Client(
+        headers={b"Authorization": f"Bearer {token}".encode()},
+        timeout=httpx.Timeout(TIMEOUT, connect=10),  # The first post waits for a clone.
+        trust_env=not local,  # A proxy's loopback is not ours.
+    )
+    return Client(http, url)
+
+
+def _find_folder(settings: Settings) -> DataFolder:
+    """The folder that was named, or else the nearest default one at or above here."""
+    if "data" not in settings.model_fields_set:
+        for parent in (Path.cwd(), *Path.cwd().parents):
+            if (parent / DEFAULT_DATA).is_dir():
+                return DataFolder(parent / DEFAULT_DATA)
+    return DataFolder(settings.data)

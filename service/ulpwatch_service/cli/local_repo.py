@@ -1,0 +1,57 @@
+"""`ulpwatch serve --repo`: registering a local repository and running its HEAD."""
+
+import itertools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ulpwatch_service.data_folder import DataFolder
+from ulpwatch_service.database import Database
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.git.command import GitError, git
+from ulpwatch_service.projects import list_projects, register_project
+from ulpwatch_service.runs import latest_run_of
+from ulpwatch_service.submission import submit_commit
+from ulpwatch_service.tables import Project
+
+
+@dataclass(frozen=True)
+class LocalRepo:
+    root: Path
+    head: str
+    edited: bool
+
+
+def open_repo(path: Path) -> LocalRepo:
+    try:
+        root = Path(git("rev-parse", "--show-toplevel", cwd=path)).resolve()
+    except GitError as error:
+        raise Refusal(f"--repo: {path} is not in a git repository: {error}") from None
+    try:
+        head = git("rev-parse", "--verify", "HEAD", cwd=root)
+    except GitError:
+        raise Refusal(f"--repo: {root} has no commit yet") from None
+    changes = git("--no-optional-locks", "status", "--porcelain", cwd=root)
+    return LocalRepo(root, head, edited=bool(changes))
+
+
+def run_head(database: Database, folder: DataFolder, repo: LocalRepo) -> tuple[Project, int]:
+    """The repository's project and the id of HEAD's run. Each is made only if it is missing."""
+    project = _find_or_register(database, repo.root)
+    with database.read() as session:
+        run = latest_run_of(session, project.id, repo.head)
+        if run and run.verdict != "error":
+            return project, run.id
+    return project, submit_commit(database, folder, project, repo.head)
+
+
+def _find_or_register(database: Database, root: Path) -> Project:
+    with database.read() as session:
+        projects = list_projects(session)
+    for project in projects:
+        if project.url == str(root):
+            return project
+    stem = re.sub(r"[^A-Za-z0-9._-]+", "-", root.name).strip("._-")[:90] or "project"
+    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    taken = {project.name for project in projects}
+    return register_project(database, next(n for n in names if n not in taken), str(root))

@@ -1,0 +1,136 @@
+"""The server's bare copy of a project's repository."""
+
+import fcntl
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.git.command import GitError, git
+
+_HEAD = "refs/ulpwatch/head"
+_FULL_SHA = re.compile(r"[0-9a-fA-F]{40}")
+_SHORT_SHA = re.compile(r"[0-9a-fA-F]{4,39}")
+# No ref's name holds these, and git would read them as an expression or a refspec.
+_NOT_A_NAME = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{")
+_LATEST_TIME = 253_402_214_400  # The last day of the year 9999.
+
+
+@dataclass(frozen=True)
+class CommitFacts:
+    sha: str
+    parent: str | None
+    depth: int
+    subject: str
+    author: str
+    committed_at: datetime
+
+
+def pinned_ref(sha: str) -> str:
+    return f"refs/ulpwatch/commits/{sha}"
+
+
+@dataclass(frozen=True)
+class Mirror:
+    path: Path
+    url: str
+
+    @contextmanager
+    def updated(self) -> Iterator[None]:
+        """Fetches, and keeps other fetches out until the block ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self.path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (self.path / "HEAD").exists():
+                git("init", "--quiet", "--bare", "--template=", cwd=self.path)
+            try:
+                self._fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            except GitError as error:
+                raise Refusal(f"cannot fetch {self.url}: {error}") from None
+            yield
+
+    def resolve(self, name: str) -> str:
+        """The SHA of the commit that a SHA, a branch, a tag or HEAD names."""
+        if not _NOT_A_NAME.search(name) and (sha := self._look_up(name)):
+            return sha
+        if _SHORT_SHA.fullmatch(name) and "\n" in self._git("rev-parse", f"--disambiguate={name}"):
+            raise Refusal(f"ambiguous commit {name!r}: give more of the SHA")
+        raise Refusal(f"unknown commit {name!r}: {self.url} has no such SHA, branch or tag")
+
+    def mainline(self, branch: str) -> list[str]:
+        """The default branch's first-parent line, newest first."""
+        tip = self._head() if branch == "HEAD" else self._commit(f"refs/heads/{branch}")
+        if tip is None:
+            raise Refusal(
+                f"{self.url} has no branch {branch!r}; set the project's default_branch to another"
+            )
+        return self._git("rev-list", "--first-parent", tip, "--").split()
+
+    def merge_base(self, sha: str, mainline: list[str]) -> str | None:
+        """Where a commit left the mainline, even if it has since been merged back."""
+        try:
+            base = self._git("merge-base", sha, mainline[0])
+        except GitError:
+            return None  # The histories are unrelated.
+        if base != sha:
+            return base
+        ancestors = set(self._git("rev-list", sha, "--").split())
+        return next((commit for commit in mainline if commit in ancestors), None)
+
+    def keep(self, sha: str) -> CommitFacts:
+        """Describes a commit, and pins it so that it outlives a force push."""
+        self._git("update-ref", pinned_ref(sha), sha)
+        shown = self._git(
+            "log", "-1", "--no-show-signature", "--format=%P%n%ct%n%an%n%s", sha, "--"
+        )
+        parents, time, author, subject = shown.split("\n", 3)
+        return CommitFacts(
+            sha=sha,
+            parent=parents.partition(" ")[0] or None,
+            depth=int(self._git("rev-list", "--first-parent", "--count", sha, "--")) - 1,
+            subject=subject[:500],
+            author=author[:200],
+            committed_at=datetime.fromtimestamp(min(int(time or 0), _LATEST_TIME), UTC),
+        )
+
+    def _look_up(self, name: str) -> str | None:
+        if name == "HEAD":
+            return self._head()
+        if _FULL_SHA.fullmatch(name):
+            if not self._commit(name):
+                with suppress(GitError):  # It may be on no branch, as a detached HEAD is.
+                    self._fetch(name.lower())
+            return self._commit(name)
+        refs = [f"refs/heads/{name}", f"refs/tags/{name}"]
+        if name.startswith(("refs/heads/", "refs/tags/")):
+            refs.append(name)
+        for ref in refs:
+            with suppress(GitError):  # Unlike rev-parse, show-ref takes only exact names.
+                return self._commit(self._git("show-ref", "--verify", "--hash", "--", ref))
+        if _SHORT_SHA.fullmatch(name):
+            self._head()
+            return self._commit(name)
+        return None
+
+    def _head(self) -> str | None:
+        try:
+            self._fetch(f"+HEAD:{_HEAD}")
+        except GitError:
+            return None  # It names a branch that has no commit yet.
+        return self._commit(_HEAD)
+
+    def _commit(self, name: str) -> str | None:
+        try:
+            return self._git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        except GitError:
+            return None
+
+    def _fetch(self, *refspecs: str) -> None:
+        options = ("--quiet", "--prune", "--no-tags", "--update-shallow")
+        self._git("fetch", *options, "--", self.url, *refspecs)
+
+    def _git(self, *arguments: str) -> str:
+        return git("--git-dir", str(self.path), *arguments)

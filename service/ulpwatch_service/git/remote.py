@@ -1,0 +1,50 @@
+"""A project's own repository: its address and its default branch."""
+
+import re
+from pathlib import Path
+
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.git.command import GitError, git
+
+_USUAL_BRANCHES = ("main", "master")
+
+
+def is_local(url: str) -> bool:
+    return url.startswith(("/", "file://"))
+
+
+def normalize_url(url: str) -> str:
+    """The address to store. A path becomes absolute, so that it means the same everywhere."""
+    if url.startswith("-") or not url.isprintable():
+        raise Refusal("url is neither a git URL nor a path")
+    if re.match(r"https?://[^/]*@|\w+://[^/@]*:[^/]*@", url, re.IGNORECASE):
+        raise Refusal(
+            "url holds credentials, which every reader would see; give them to git on the server, "
+            "through a credential helper or an SSH key"
+        )
+    if re.match(r"[^/]+:", url):  # Git's own rule: a colon before any slash means it is no path.
+        return url
+    try:
+        return str(Path(url).expanduser().resolve())
+    except (OSError, RuntimeError) as error:
+        raise Refusal(f"url is not a usable path: {error}") from None
+
+
+def choose_default_branch(url: str, wanted: str | None) -> str:
+    """Checks that the repository can be read and has the wanted branch, or else picks one."""
+    try:
+        listing = git("ls-remote", "--symref", "--", url, "HEAD", "refs/heads/*", timeout=60)
+    except GitError as error:
+        raise Refusal(f"cannot read the repository at {url}: {error}") from None
+    branches = re.findall(r"^\w+\trefs/heads/(.+)$", listing, re.MULTILINE)
+    if wanted:
+        if listing and wanted not in (*branches, "HEAD"):
+            known = ", ".join(branches[:10]) or "none"
+            raise Refusal(f"default_branch: {url} has no branch {wanted!r}; it has {known}")
+        return wanted
+    current = re.findall(r"^ref: refs/heads/(.+)\tHEAD$", listing, re.MULTILINE)
+    usual = [name for name in _USUAL_BRANCHES if name in branches]
+    # In a working copy, HEAD is merely the branch that someone is working on.
+    working_copy = is_local(url) and (Path(url.removeprefix("file://")) / ".git").exists()
+    choices: list[str] = [*usual, *current] if working_copy else [*current, *usual]
+    return next(iter(choices + branches), "HEAD")

@@ -1,0 +1,74 @@
+"""Creating, finding and finishing runs."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, joinedload, selectinload
+
+from ulpwatch_service.columns import MAX_ID, now
+from ulpwatch_service.errors import NotFound
+from ulpwatch_service.tables import Commit, Job, Purpose, Run, Verdict
+
+#: The pool of the embedded worker.
+DEFAULT_POOL = "default"
+
+# A baseline goes first, because a run that is already measured is waiting for it.
+_PRIORITIES: dict[Purpose, int] = {"baseline": 1, "commit": 3}
+_WORST_FIRST = ("fail", "error", "pass")
+
+
+def queue_run(
+    session: Session, commit: Commit, ref: str, purpose: Purpose, pool: str = DEFAULT_POOL
+) -> Run:
+    job = Job(pool=pool, priority=_PRIORITIES[purpose])
+    run = Run(project_id=commit.project_id, commit=commit, ref=ref, purpose=purpose, jobs=[job])
+    session.add(run)
+    session.flush()
+    return run
+
+
+def finish_job(job: Job, verdict: Verdict, reason: str) -> None:
+    """Ends a job, and its run too once every job has answered."""
+    job.status, job.verdict, job.reason, job.finished_at = "finished", verdict, reason, now()
+    job.lease, job.lease_expires_at, job.report, job.progress = None, None, None, ""
+    run = job.run
+    if all(sibling.verdict for sibling in run.jobs):
+        worst = min(run.jobs, key=lambda sibling: _WORST_FIRST.index(sibling.verdict))
+        run.status, run.finished_at = "finished", job.finished_at
+        run.verdict, run.reason = worst.verdict, worst.reason
+
+
+def find_run(session: Session, run_id: int) -> Run:
+    if 0 < run_id <= MAX_ID and (run := session.get(Run, run_id)):
+        return run
+    raise NotFound(f"unknown run {run_id}")
+
+
+def list_runs(session: Session, project_id: int, before: int | None, limit: int) -> list[Run]:
+    """Newest first."""
+    baseline = selectinload(Job.baseline).joinedload(Job.run).joinedload(Run.commit)
+    jobs = selectinload(Run.jobs).options(baseline, joinedload(Job.environment))
+    query = select(Run).where(Run.project_id == project_id).options(joinedload(Run.commit), jobs)
+    if before:
+        query = query.where(Run.id < before)
+    return list(session.scalars(query.order_by(Run.id.desc()).limit(limit)))
+
+
+def latest_run_of(session: Session, project_id: int, sha: str) -> Run | None:
+    """The newest run that was posted for a commit."""
+    return session.scalar(
+        select(Run)
+        .join(Run.commit)
+        .where(Commit.project_id == project_id, Commit.sha == sha, Run.purpose == "commit")
+        .order_by(Run.id.desc())
+        .limit(1)
+    )
+
+
+def latest_mainline_run(session: Session, project_id: int) -> Run | None:
+    """The run that says how the default branch stands: that of its newest commit to have one."""
+    return session.scalar(
+        select(Run)
+        .join(Run.commit)
+        .where(Commit.project_id == project_id, Commit.mainline.is_(True), Run.purpose == "commit")
+        .order_by(Commit.depth.desc(), Run.id.desc())
+        .limit(1)
+    )

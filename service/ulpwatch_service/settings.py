@@ -1,0 +1,69 @@
+"""The settings, read from `ULPWATCH_*` variables once, at the entry point."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import psutil
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from ulpwatch_service.errors import Refusal
+
+DEFAULT_DATA = Path(".ulpwatch")
+DEFAULT_PORT = 8000
+GIB = 2**30
+
+Positive = Annotated[float, Field(gt=0, le=1e9)]
+
+
+def _most_of_memory() -> float:
+    return round(0.8 * psutil.virtual_memory().total / GIB, 1)
+
+
+class Settings(BaseSettings):
+    """`docs/service.md` describes each one. Times are in seconds and memory is in GiB."""
+
+    model_config = SettingsConfigDict(env_prefix="ULPWATCH_", env_ignore_empty=True, frozen=True)
+
+    data: Path = DEFAULT_DATA
+    database_url: SecretStr | None = None
+    admin_token: SecretStr | None = None
+    url: str | None = None
+    python: str = sys.executable
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    pass_env: str = ""
+    build_timeout: Positive = 4 * 3600
+    check_timeout: Positive = 4 * 3600
+    memory_limit: Positive = Field(default_factory=_most_of_memory)
+    lease_timeout: Annotated[float, Field(ge=2, le=86400)] = 30
+
+    @field_validator("data")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().resolve()
+
+    @field_validator("admin_token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        if token is None:
+            return None
+        text = token.get_secret_value().strip()
+        if not (text and text.isascii() and text.isprintable()):
+            raise ValueError("it must be printable ASCII")
+        return SecretStr(text)
+
+    @property
+    def database(self) -> str:
+        if self.database_url:
+            return self.database_url.get_secret_value()
+        return f"sqlite:///{str(self.data / 'ulpwatch.db').replace('%', '%25').replace('?', '%3F')}"
+
+
+def load_settings(data: Path | None = None) -> Settings:
+    """The settings in the environment. `data` is the flag, which wins over its variable."""
+    try:
+        return Settings(data=data) if data else Settings()
+    except ValidationError as error:
+        causes = (f"ULPWATCH_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
+        raise Refusal("; ".join(causes)) from None

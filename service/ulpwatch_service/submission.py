@@ -1,0 +1,69 @@
+"""Turning a posted name into a commit and a queued run.
+
+All that judging needs from git is written down here, so judging reads only the database.
+"""
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from ulpwatch_service.data_folder import DataFolder
+from ulpwatch_service.database import Database
+from ulpwatch_service.git.mirror import CommitFacts, Mirror
+from ulpwatch_service.projects import lock_project
+from ulpwatch_service.runs import latest_run_of, queue_run
+from ulpwatch_service.tables import Commit, Project, Run
+
+_UNFINISHED = ("queued", "running")
+
+
+def submit_commit(database: Database, folder: DataFolder, project: Project, ref: str) -> int:
+    """Queues a run and returns its id. A commit already queued or running gets no second run."""
+    mirror = Mirror(folder.mirror(project.id), project.url)
+    with mirror.updated():
+        facts = mirror.keep(mirror.resolve(ref))
+        line = mirror.mainline(project.default_branch)
+        mainline = set(line)
+        # A force push may have taken the commit of an unfinished run off the mainline.
+        strays = {facts.sha, *_commits_without_merge_base(database, project.id)} - mainline
+        bases = {sha: mirror.keep(b) for sha in strays if (b := mirror.merge_base(sha, line))}
+
+        with database.write() as session:
+            lock_project(session, project.id)
+            commit = _record(session, project.id, facts)
+            run = latest_run_of(session, project.id, facts.sha)
+            if run is None or run.status not in _UNFINISHED:
+                run = queue_run(session, commit, ref, "commit")
+            for sha, base in bases.items():
+                if stray := latest_run_of(session, project.id, sha):
+                    stray.merge_base = _record(session, project.id, base)
+            _mark_mainline(session, project.id, line)
+            return run.id
+
+
+def _commits_without_merge_base(database: Database, project_id: int) -> list[str]:
+    with database.read() as session:
+        query = select(Commit.sha).join(Run, Run.commit_id == Commit.id)
+        query = query.where(Run.project_id == project_id, Run.status.in_(_UNFINISHED))
+        return list(session.scalars(query.where(Run.merge_base_id.is_(None))))
+
+
+def _record(session: Session, project_id: int, facts: CommitFacts) -> Commit:
+    query = select(Commit).where(Commit.project_id == project_id, Commit.sha == facts.sha)
+    if (commit := session.scalar(query)) is None:
+        commit = Commit(project_id=project_id, mainline=False, **vars(facts))
+        session.add(commit)
+        session.flush()
+    return commit
+
+
+def _mark_mainline(session: Session, project_id: int, line: list[str]) -> None:
+    # Depths are refreshed too: they all move when a shallow repository is deepened.
+    depths = {sha: depth for depth, sha in enumerate(reversed(line))}
+    known = select(Commit.id, Commit.sha, Commit.mainline, Commit.depth)
+    changes = [
+        {"id": id, "mainline": sha in depths, "depth": depths.get(sha, depth)}
+        for id, sha, mainline, depth in session.execute(known.filter_by(project_id=project_id))
+        if mainline != (sha in depths) or depth != depths.get(sha, depth)
+    ]
+    if changes:
+        session.execute(update(Commit), changes)

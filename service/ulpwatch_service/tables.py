@@ -1,0 +1,252 @@
+"""The tables. A change here needs a migration; a test compares the two."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import JSON, Double, ForeignKey, Index, MetaData, Text, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, registry, relationship
+
+from ulpwatch_service.columns import BigId, Moment, Packed, now
+
+Purpose = Literal["commit", "baseline"]
+RunStatus = Literal["queued", "running", "finished", "cancelled"]
+JobStatus = Literal["queued", "running", "waiting", "finished"]
+Verdict = Literal["pass", "fail", "error"]
+Figure = Literal["error", "time", "failure"]
+RegressionKind = Literal["build", "failure", "accuracy"]
+RegressionState = Literal["open", "fixed"]
+
+
+class Base(DeclarativeBase):
+    registry = registry(
+        metadata=MetaData(
+            naming_convention={
+                "pk": "pk_%(table_name)s",
+                "fk": "fk_%(table_name)s_%(column_0_name)s",
+                "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+                "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            }
+        ),
+        # Words are stored as text, not as enums, so that a new one needs no migration.
+        type_annotation_map={str: Text, Literal: Text, float: Double, datetime: Moment},
+    )
+
+
+class Project(Base):
+    __tablename__ = "projects"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    url: Mapped[str]
+    default_branch: Mapped[str]
+    github: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class Commit(Base):
+    """A commit that has a run, or that one is to be compared with.
+
+    Attributes:
+        parent: The first parent's SHA.
+        depth: How many first parents lie behind it.
+        mainline: Whether it was on the default branch's first-parent line at the last fetch. Of two
+            such commits, the one of lesser depth is an ancestor of the other.
+    """
+
+    __tablename__ = "commits"
+    __table_args__ = (
+        UniqueConstraint("project_id", "sha"),
+        Index(None, "project_id", "mainline", "depth"),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    sha: Mapped[str]
+    parent: Mapped[str | None]
+    depth: Mapped[int]
+    mainline: Mapped[bool]
+    subject: Mapped[str]
+    author: Mapped[str]
+    committed_at: Mapped[datetime]
+
+    @property
+    def short(self) -> str:
+        return self.sha[:8]
+
+
+class Run(Base):
+    """Attributes:
+    ref: What was posted: a branch, a tag or a SHA.
+    merge_base: Where the commit left the mainline, if it is not on it.
+    """
+
+    __tablename__ = "runs"
+    __table_args__ = (Index(None, "project_id", "id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    commit_id: Mapped[int] = mapped_column(ForeignKey("commits.id"), index=True)
+    merge_base_id: Mapped[int | None] = mapped_column(ForeignKey("commits.id"))
+    ref: Mapped[str]
+    purpose: Mapped[Purpose]
+    status: Mapped[RunStatus] = mapped_column(default="queued")
+    verdict: Mapped[Verdict | None]
+    reason: Mapped[str] = mapped_column(default="")
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    finished_at: Mapped[datetime | None]
+
+    project: Mapped[Project] = relationship()
+    commit: Mapped[Commit] = relationship(foreign_keys=commit_id)
+    merge_base: Mapped[Commit | None] = relationship(foreign_keys=merge_base_id)
+    jobs: Mapped[list["Job"]] = relationship(back_populates="run", order_by="Job.id")
+
+
+class Environment(Base):
+    __tablename__ = "environments"
+    __table_args__ = (UniqueConstraint("project_id", "digest"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    digest: Mapped[str]
+    facts: Mapped[dict[str, str]] = mapped_column(JSON)
+
+
+class Job(Base):
+    """Attributes:
+    priority: The lowest is claimed first.
+    lease: The secret of the worker that holds the job, while one does.
+    progress: What the job is doing, in a few words.
+    complete: Whether every suite was collected and something ran. Only then can the job be a
+        baseline.
+    counts: How many results have each outcome.
+    report: The report, only while the job waits for its baseline.
+    """
+
+    __tablename__ = "jobs"
+    __table_args__ = (
+        UniqueConstraint("run_id", "pool"),
+        Index(None, "status", "pool", "priority", "id"),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
+    pool: Mapped[str]
+    priority: Mapped[int]
+    status: Mapped[JobStatus] = mapped_column(default="queued")
+    attempts: Mapped[int] = mapped_column(default=0)
+    lease: Mapped[str | None]
+    lease_expires_at: Mapped[datetime | None]
+    progress: Mapped[str] = mapped_column(default="")
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+    environment_id: Mapped[int | None] = mapped_column(ForeignKey("environments.id"))
+    complete: Mapped[bool] = mapped_column(default=False)
+    baseline_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    baseline_note: Mapped[str] = mapped_column(default="")
+    verdict: Mapped[Verdict | None]
+    reason: Mapped[str] = mapped_column(default="")
+    counts: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)
+    errors: Mapped[list[str]] = mapped_column(JSON, default=list)
+    report: Mapped[dict[str, Any] | None] = mapped_column(Packed, deferred=True)
+
+    run: Mapped[Run] = relationship(back_populates="jobs")
+    environment: Mapped[Environment | None] = relationship()
+    baseline: Mapped["Job | None"] = relationship(remote_side=id)
+
+
+class LogChunk(Base):
+    __tablename__ = "log_chunks"
+    __table_args__ = (Index(None, "job_id", "id"),)
+
+    id: Mapped[int] = mapped_column(BigId, primary_key=True)
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    text: Mapped[str]
+
+
+class StoredResult(Base):
+    """A judged result. `position` puts a job's results in order, worst first."""
+
+    __tablename__ = "results"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    check_name: Mapped[str]
+    outcome: Mapped[str]
+    data: Mapped[dict[str, Any]] = mapped_column(Packed)
+
+
+class Series(Base):
+    """Attributes:
+    digest: A hash of the columns after it, which may be too long for an index.
+    case_name: Empty in a series that sums up a whole check.
+    subject: The output of an error, or the direction of a time.
+    """
+
+    __tablename__ = "series"
+    __table_args__ = (
+        UniqueConstraint("project_id", "digest"),
+        Index(None, "project_id", "check_name"),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    digest: Mapped[str]
+    pool: Mapped[str]
+    check_name: Mapped[str]
+    case_name: Mapped[str]
+    mode: Mapped[str]
+    figure: Mapped[Figure]
+    subject: Mapped[str]
+
+
+class Measurement(Base):
+    """One point of a series. The table is narrow, and ordered so that a history is one range."""
+
+    __tablename__ = "measurements"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), primary_key=True)
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    value: Mapped[float]
+
+
+class Regression(Base):
+    """Attributes:
+    job: The earliest job known to show it. That job's baseline is the last known to be good.
+    members: The affected results, each with its `check`, `case`, `mode` and `reason`.
+    fixed_job: The job that showed it to be gone.
+    """
+
+    __tablename__ = "regressions"
+    __table_args__ = (Index(None, "project_id", "state"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    kind: Mapped[RegressionKind]
+    state: Mapped[RegressionState] = mapped_column(default="open")
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    culprit_id: Mapped[int | None] = mapped_column(ForeignKey("commits.id"))
+    fixed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    members: Mapped[list[dict[str, str]]] = mapped_column(JSON)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    job: Mapped[Job] = relationship(foreign_keys=job_id)
+    culprit: Mapped[Commit | None] = relationship()
+    fixed_job: Mapped[Job | None] = relationship(foreign_keys=fixed_job_id)
+
+    @property
+    def checks(self) -> list[str]:
+        return sorted({member["check"] for member in self.members})
+
+    @property
+    def reason(self) -> str:
+        return self.members[0]["reason"] if self.members else self.job.reason
+
+    @property
+    def first_bad(self) -> Commit:
+        return self.job.run.commit
+
+    @property
+    def last_good(self) -> Commit:
+        assert self.job.baseline, "only a job with a baseline opens a regression"
+        return self.job.baseline.run.commit

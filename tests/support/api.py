@@ -1,0 +1,52 @@
+"""A client for a test's own server."""
+
+import time
+
+import httpx
+
+
+def wait_for(condition, seconds=120):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.05)
+    return value
+
+
+class Api:
+    def __init__(self, url, token):
+        self.url = url
+        headers = {"Authorization": f"Bearer {token}"}
+        self.http = httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60)
+
+    def get(self, path, **query):
+        response = self.http.get(f"/api/v1{path}", params=query)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def register(self, repo, name="demo"):
+        response = self.http.post("/api/v1/projects", json={"name": name, "url": str(repo.path)})
+        assert response.status_code == 201, response.text
+        return response.json()
+
+    def post(self, commit, project="demo"):
+        """Returns the run's id."""
+        response = self.http.post(f"/api/v1/projects/{project}/runs", json={"commit": commit})
+        assert response.status_code == 202, response.text
+        return response.json()["id"]
+
+    def run(self, id):
+        return self.get(f"/runs/{id}")
+
+    def finished(self, id):
+        return wait_for(lambda: (run := self.run(id))["status"] == "finished" and run, 300)
+
+    def results(self, id):
+        return self.get(f"/runs/{id}/results")["items"]
+
+    def log(self, id):
+        return self.http.get(f"/api/v1/runs/{id}/log").text
+
+    def regressions(self, project="demo"):
+        return self.get(f"/projects/{project}/regressions")["items"]

@@ -1,0 +1,29 @@
+"""Reports made to order, for tests of what the service does with one."""
+
+from ulpwatch.report import Output, Report, Result, Timing
+
+ENVIRONMENT = {"device": "cpu", "device_name": "Test CPU", "torch": "2.13.0"}
+BROKEN_BUILD = Report(errors=("the build failed: `make` exited with status 2\nno such rule",))
+
+
+def measured(check="norm", rms=0.29, *, mode="eager", status="pass", params=None, **fields):
+    output = Output(name="output", dtype="bfloat16", rms=rms, max=rms, digest=str(rms), count=9999)
+    fields = {"outputs": (output,), "device": "cpu", "suite": "numerics/suite.py"} | fields
+    return Result(check=check, params=params or {}, mode=mode, status=status, **fields)
+
+
+def failed(check="norm", **fields):
+    return measured(check, 50.0, status="fail", reason="output: too far off", **fields)
+
+
+def crashed(check="norm", **fields):
+    return measured(check, status="crash", reason="killed by SIGSEGV", outputs=(), **fields)
+
+
+def timed(check="speed", seconds=1e-3, **fields):
+    timings = {"forward": Timing((seconds,), seconds)}
+    return measured(check, kind="benchmark", timings=timings, **fields)
+
+
+def report(*results, **environment):
+    return Report(environment=ENVIRONMENT | environment, results=results or (measured(),))

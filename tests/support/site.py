@@ -1,0 +1,65 @@
+"""The API and the dashboard on a loopback port, with the test itself as the worker."""
+
+import threading
+from contextlib import closing, contextmanager
+
+import uvicorn
+
+from support.api import Api
+from ulpwatch_migrations.upgrade import upgrade
+from ulpwatch_service.api.app import create_app
+from ulpwatch_service.api.dependencies import Context
+from ulpwatch_service.cli.listener import listen, url_of
+from ulpwatch_service.data_folder import DataFolder
+from ulpwatch_service.database import Database
+from ulpwatch_service.judging import hand_in, judge_waiting
+from ulpwatch_service.leases import claim_job
+from ulpwatch_service.runs import DEFAULT_POOL
+from ulpwatch_web.dashboard import add_dashboard
+
+TOKEN = "test-token"
+
+
+class Site(Api):
+    def __init__(self, url, context, repo):
+        super().__init__(url, TOKEN)
+        self.database, self.folder, self.repo = context.database, context.folder, repo
+
+    def claim(self, seconds=60):
+        return claim_job(self.database, DEFAULT_POOL, seconds)
+
+    def answer(self, report, lease=None):
+        """Hands in a report for the next job, and returns the SHA that the job was for."""
+        lease = lease or self.claim()
+        hand_in(self.database, lease, report)
+        judge_waiting(self.database)
+        return lease.sha
+
+    def judge(self, report, sha=None):
+        """Posts a commit, by default a new one, answers its job and returns the run."""
+        sha = sha or self.repo.commit()
+        id = self.post(sha)
+        assert self.answer(report) == sha
+        return self.run(id)
+
+
+@contextmanager
+def running_site(data, database_url, repo):
+    """It has one project, `demo`, whose repository has one commit."""
+    with closing(Database(database_url)) as database, listen("127.0.0.1", 0) as listener:
+        upgrade(database.writer)
+        context = Context(database, DataFolder(data), TOKEN)
+        app = create_app(context)
+        add_dashboard(app)
+        site = Site(url_of(listener), context, repo)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            repo.commit("Start")
+            site.register(repo)
+            yield site
+        finally:
+            site.http.close()
+            server.should_exit = True
+            thread.join()
