@@ -1,0 +1,82 @@
+import os
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+from support.api import wait_for
+from ulpwatch_service.leases import expire_leases, release_job
+from ulpwatch_worker.errors import Interrupted
+from ulpwatch_worker.journal import HEAD_CHARACTERS, TAIL_CHARACTERS, Journal
+from ulpwatch_worker.processes import Limits, run_command
+
+DAEMON = "setsid sh -c 'sleep 100 & echo $! > daemon'"
+
+
+class Job:
+    def __init__(self, site, cwd):
+        self.site, self.cwd, self.id = site, cwd, site.post("main")
+        self.lease = site.claim(seconds=2)
+        self.journal = Journal(site.database, self.lease, threading.Event())
+
+    def run(self, script, seconds=60, memory_gib=1):
+        with self.journal.beating():
+            limits = Limits(seconds, memory_gib)
+            return run_command(["sh", "-c", script], self.cwd, os.environ, limits, self.journal)
+
+    def daemon_lives(self):
+        return psutil.pid_exists(int((self.cwd / "daemon").read_text()))
+
+
+@pytest.fixture
+def job(site, tmp_path):
+    return Job(site, tmp_path)
+
+
+def test_status_and_output_come_back_and_a_daemon_does_not_survive(job):
+    exit = job.run(rf"{DAEMON}; printf '\033[31mred\033[0m \377\n' >&2; exit 3")
+    assert (str(exit), exit.ending) == ("exited with status 3", "red \ufffd")
+    assert job.site.log(job.id) == "red \ufffd\n"
+    assert not job.daemon_lives()
+
+
+def test_a_signal_is_named(job):
+    assert str(job.run("kill -SEGV $$")) == "was killed by SIGSEGV"
+
+
+def test_the_time_limit_holds_against_a_command_that_ignores_signals(job):
+    exit = job.run(f"trap '' TERM INT; {DAEMON}; sleep 100", seconds=2)
+    assert str(exit) == "was stopped at the time limit of 2 s"
+    assert not job.daemon_lives()
+
+
+def test_the_memory_limit_counts_all_the_processes(job):
+    hog = f"{sys.executable} -c 'import time; kept = b\"x\" * 2**27; time.sleep(30)'"
+    exit = job.run(f"{hog} & {hog} & wait", memory_gib=0.2)
+    assert str(exit) == "was stopped at the memory limit of 0.2 GiB"
+
+
+def test_a_flood_of_output_keeps_its_start_and_its_end(job):
+    assert job.run("echo first; yes | head -c 20000000; echo last").succeeded
+    log = job.site.log(job.id)
+    assert (log[:6], log[-5:]) == ("first\n", "last\n")
+    assert "[18,800,011 characters left out]" in log
+    assert len(log) < HEAD_CHARACTERS + TAIL_CHARACTERS + 100
+
+
+def test_the_heartbeat_holds_the_lease_and_reports_progress(job):
+    with job.journal.beating():
+        job.journal.step("Checking", "The checks")
+        job.journal.write("[3/40] pass  norm eager\n")
+        wait_for(lambda: job.site.run(job.id)["jobs"][0]["progress"] == "Checking 3/40")
+        time.sleep(job.lease.seconds + 0.5)
+        expire_leases(job.site.database)
+        assert job.site.run(job.id)["status"] == "running"
+
+
+def test_losing_the_lease_stops_the_command(job):
+    release_job(job.site.database, job.lease)
+    with pytest.raises(Interrupted):
+        job.run("sleep 100")

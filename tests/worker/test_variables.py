@@ -1,0 +1,13 @@
+from ulpwatch_worker.variables import inherited_variables
+
+
+def test_a_job_gets_its_tools_settings_and_no_secret():
+    kept = ["PATH", "PIP_INDEX_URL", "https_proxy", "CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"]
+    dropped = ["ULPWATCH_ADMIN_TOKEN", "GITHUB_TOKEN", "AWS_SECRET_ACCESS_KEY", "SSH_AUTH_SOCK"]
+    dropped += ["UV_PUBLISH_TOKEN", "PIP_TARGET", "PYTHONPATH", "ANYTHING_ELSE"]
+    assert list(inherited_variables(dict.fromkeys(kept + dropped, "x"), "")) == kept
+
+
+def test_more_can_be_passed_but_never_the_services_own():
+    environ = dict.fromkeys(["HF_TOKEN", "MY_A", "OTHER", "ULPWATCH_DATABASE_URL"], "x")
+    assert list(inherited_variables(environ, "HF_TOKEN, MY_*,ULP*")) == ["HF_TOKEN", "MY_A"]

@@ -1,0 +1,52 @@
+"""The base environment: the Python, with torch, that every job's own is layered on."""
+
+import json
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from ulpwatch_service.errors import Refusal
+
+_PROBE = """
+import importlib.util, json, site, sys, sysconfig
+user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+print(json.dumps({
+    "version": sys.version_info[:2],
+    "sites": user + site.getsitepackages(),
+    "scripts": sysconfig.get_path("scripts"),
+    "has": [name for name in ("pip", "torch") if importlib.util.find_spec(name)],
+}))
+"""
+
+
+@dataclass(frozen=True)
+class BaseEnvironment:
+    python: str
+    version: str
+    sites: tuple[str, ...]
+    scripts: str
+    has_pip: bool
+
+
+def inspect_base(python: str) -> BaseEnvironment:
+    """Asks an interpreter about itself, and refuses one in which no job could run."""
+    if (found := shutil.which(Path(python).expanduser())) is None:
+        raise Refusal(f"ULPWATCH_PYTHON: {python} is not an executable")
+    python = str(Path(found).absolute())  # Not resolved: a venv's python is a link out of it.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    try:
+        output = subprocess.check_output(
+            [python, "-c", _PROBE], cwd="/", env=env, stdin=subprocess.DEVNULL, timeout=60
+        )
+        facts = json.loads(output.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+        raise Refusal(f"ULPWATCH_PYTHON: {python} does not run as a Python interpreter") from None
+    version = "{}.{}".format(*facts["version"])
+    if facts["version"] < [3, 11]:
+        raise Refusal(f"ULPWATCH_PYTHON: {python} is Python {version}; jobs need 3.11 or newer")
+    if "torch" not in facts["has"]:
+        raise Refusal(f"{python} has no torch; install it, or set ULPWATCH_PYTHON to one that has")
+    sites = tuple(site for site in facts["sites"] if Path(site).is_dir())
+    return BaseEnvironment(python, version, sites, facts["scripts"], "pip" in facts["has"])

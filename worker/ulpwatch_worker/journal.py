@@ -1,0 +1,101 @@
+"""A running job's link to the database: its heartbeat, its progress and its bounded log."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from ulpwatch_service.database import Database
+from ulpwatch_service.leases import Lease, LeaseLost, heartbeat
+
+logger = logging.getLogger(__name__)
+
+#: Of each step's output, the characters kept from its start and from its end.
+HEAD_CHARACTERS = 1_000_000
+TAIL_CHARACTERS = 200_000
+
+_BEAT_INTERVAL = 0.5
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_HARNESS_PROGRESS = re.compile(r"^\[(\d{1,7}/\d{1,7})\] ", re.MULTILINE)
+
+
+class Journal:
+    def __init__(self, database: Database, lease: Lease, stop: threading.Event) -> None:
+        self._database, self._lease, self._stop = database, lease, stop
+        self._lock = threading.Lock()
+        self._lost = False
+        self._stage = self._progress = "Starting"
+        self._unsent: list[str] = []
+        self._written = 0
+        self._tail = ""
+
+    @property
+    def interrupted(self) -> bool:
+        return self._lost or self._stop.is_set()
+
+    @contextmanager
+    def beating(self) -> Iterator[None]:
+        """Holds the lease during the block, and sends the rest of the log at its end."""
+        done = threading.Event()
+        thread = threading.Thread(target=self._beat_until, args=(done,), name="heartbeat")
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            self._end_step()
+            self._send()
+
+    def step(self, stage: str, heading: str) -> None:
+        """Starts a section of the log."""
+        self._end_step()
+        self._stage = self._progress = stage
+        self.write(f"==> {heading}\n")
+
+    def write(self, text: str) -> str:
+        """Adds to the log, and returns the text as it was added."""
+        text = _TERMINAL_CODES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+        if counts := _HARNESS_PROGRESS.findall(text):  # Ninja counts its steps in the same way.
+            self._progress = f"{self._stage} {counts[-1]}"
+        room = max(0, HEAD_CHARACTERS - self._written)
+        self._written += len(text)
+        self._tail = (self._tail + text[room:])[-TAIL_CHARACTERS:]
+        if room:
+            with self._lock:
+                self._unsent.append(text[:room])
+        return text
+
+    def _end_step(self) -> None:
+        dropped = self._written - HEAD_CHARACTERS - len(self._tail)
+        gap = f"\n[{dropped:,} characters left out]\n" if dropped > 0 else ""
+        with self._lock:
+            self._unsent.append(gap + self._tail)
+        self._written, self._tail = 0, ""
+
+    def _beat_until(self, done: threading.Event) -> None:
+        sent_at, sent_progress = 0.0, ""
+        while not done.wait(_BEAT_INTERVAL) and not self._lost:
+            due = time.monotonic() - sent_at > self._lease.seconds / 6
+            if due or self._unsent or self._progress != sent_progress:
+                sent_at, sent_progress = time.monotonic(), self._progress
+                self._send()
+
+    def _send(self) -> None:
+        with self._lock:
+            pieces = list(self._unsent)
+        try:
+            heartbeat(self._database, self._lease, self._progress, "".join(pieces))
+        except LeaseLost:
+            self._lost = True
+        except SQLAlchemyError as error:  # The text is kept for the next beat.
+            logger.warning(
+                "Job %d missed a heartbeat: %s", self._lease.job_id, type(error).__name__
+            )
+        else:
+            with self._lock:
+                del self._unsent[: len(pieces)]

@@ -1,0 +1,109 @@
+"""Running a job's commands under limits."""
+
+import codecs
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from ulpwatch_service.settings import GIB
+from ulpwatch_worker.errors import Interrupted
+from ulpwatch_worker.journal import Journal
+
+_CHECK_INTERVAL = 0.25
+_ENDING_CHARACTERS = 4000
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For one stage of a job. The time counts from when the limits are made."""
+
+    seconds: float
+    memory_gib: float
+    started: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True)
+class Exit:
+    """Attributes:
+    breach: The limit that the command was stopped for, or "".
+    ending: The last lines that it printed.
+    """
+
+    status: int
+    breach: str
+    ending: str
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == 0 and not self.breach
+
+    def __str__(self) -> str:
+        if self.breach:
+            return f"was stopped at {self.breach}"
+        with suppress(ValueError):
+            return f"was killed by {signal.Signals(self.status - 128).name}"
+        return f"exited with status {self.status}"
+
+
+def run_command(
+    args: Sequence[str], cwd: Path, env: Mapping[str, str], limits: Limits, journal: Journal
+) -> Exit:
+    """Runs a command, with its output going to the journal. None of its processes survives it."""
+    keeper = subprocess.Popen(
+        [sys.executable, "-P", "-m", "ulpwatch_worker.keeper"],
+        env={name: value for name, value in os.environ.items() if not name.startswith("ULPWATCH_")},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,  # Ctrl-C is for the worker, which then stops the job in order.
+    )
+    assert keeper.stdin and keeper.stdout
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    breach, ending, checked = "", "", 0.0
+    with keeper:  # Leaving the block closes the keeper's input, and waits for it.
+        order = {"args": list(args), "cwd": str(cwd), "env": dict(env)}
+        keeper.stdin.write(json.dumps(order).encode() + b"\n")
+        keeper.stdin.flush()
+        while not breach:
+            if journal.interrupted:
+                raise Interrupted
+            if select.select([keeper.stdout], [], [], _CHECK_INTERVAL)[0]:
+                if not (raw := os.read(keeper.stdout.fileno(), 65536)):
+                    keeper.wait()
+                    break
+                text = journal.write(decoder.decode(raw))
+                ending = (ending + text)[-_ENDING_CHARACTERS:]
+            elif keeper.poll() is not None:
+                break
+            if time.monotonic() - checked >= _CHECK_INTERVAL:
+                breach, checked = _breach(keeper.pid, limits), time.monotonic()
+    return Exit(keeper.returncode, breach, "\n".join(ending.rstrip().splitlines()[-30:]))
+
+
+def _breach(keeper: int, limits: Limits) -> str:
+    if time.monotonic() - limits.started > limits.seconds:
+        return f"the time limit of {limits.seconds:g} s"
+    resident = 0
+    with suppress(psutil.Error):
+        for process in psutil.Process(keeper).children(recursive=True):
+            with suppress(psutil.Error):
+                resident += _own_memory(process)
+    if resident > limits.memory_gib * GIB:
+        return f"the memory limit of {limits.memory_gib:g} GiB"
+    return ""
+
+
+def _own_memory(process: psutil.Process) -> int:
+    # Without this, torch's libraries would count once for each of the processes that map them.
+    memory = process.memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))

@@ -1,0 +1,39 @@
+"""Which of the worker's environment variables a job gets. Whatever is not listed may be secret."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+_KEPT = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_*", "TZ", "TMPDIR"),
+    *("XDG_CONFIG_*", "XDG_CACHE_HOME"),
+    # Reaching a package index.
+    *("PIP_*", "UV_*", "*_PROXY", "*_proxy", "SSL_CERT_*", "*_CA_BUNDLE", "GIT_SSL_CAINFO"),
+    # Compiling.
+    *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "*_INCLUDE_PATH"),
+    *("LIBRARY_PATH", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_*", "CCACHE_*", "MAX_JOBS"),
+    *("CONDA_PREFIX", "SDKROOT", "MACOSX_DEPLOYMENT_TARGET"),
+    # Devices and threads.
+    *("CUDA*", "CUBLAS_*", "CUDNN_*", "NVCC_*", "NVIDIA_*", "NCCL_*", "ROCM_*", "HIP_*"),
+    *("TORCH_CUDA_ARCH_LIST", "PYTORCH_*ALLOC_CONF", "OMP_*", "MKL_*"),
+)
+_DROPPED = (
+    *("*TOKEN*", "*SECRET*", "*PASSWORD*", "*API_KEY*"),
+    # These would send an install somewhere other than the job's own environment.
+    *("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_USER", "PIP_PYTHON"),
+    *("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT"),
+)
+
+
+def inherited_variables(environ: Mapping[str, str], pass_env: str) -> dict[str, str]:
+    """`pass_env` holds further names or patterns, separated by commas."""
+    extra = tuple(pass_env.replace(",", " ").split())
+    return {
+        name: value
+        for name, value in environ.items()
+        if not name.startswith("ULPWATCH_")
+        and (_matches(name, extra) or (_matches(name, _KEPT) and not _matches(name, _DROPPED)))
+    }
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

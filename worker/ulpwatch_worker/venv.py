@@ -1,0 +1,74 @@
+"""A job's throwaway virtual environment, layered on the base so that torch is not copied."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import ulpwatch
+from ulpwatch_worker.base import BaseEnvironment
+from ulpwatch_worker.errors import WorkerFault
+from ulpwatch_worker.journal import Journal
+from ulpwatch_worker.processes import Limits, run_command
+from ulpwatch_worker.workspace import Workspace, remove_tree
+
+# A Unix socket's path has about 100 bytes, and multiprocessing makes sockets under TMPDIR.
+_LONGEST_TMPDIR = 64
+
+
+@dataclass(frozen=True)
+class Venv:
+    workspace: Workspace
+    base: BaseEnvironment
+
+    @property
+    def python(self) -> Path:
+        return self.workspace.venv / "bin" / "python"
+
+    @property
+    def site(self) -> Path:
+        return self.workspace.venv / "lib" / f"python{self.base.version}" / "site-packages"
+
+    def create(self, env: Mapping[str, str], limits: Limits, journal: Journal) -> None:
+        pip = ["--without-pip"] if self.base.has_pip else []
+        command = [self.base.python, "-m", "venv", *pip, str(self.workspace.venv)]
+        exit = run_command(command, self.workspace.root, env, limits, journal)
+        if not exit.succeeded:
+            raise WorkerFault(f"python -m venv {exit}: {exit.ending[-300:]}")
+        # Path files load in the order of their names, and an editable install of the commit must
+        # come before the base. `addsitedir` honours the base's own path files.
+        lines = (f"import site; site.addsitedir({site!a})\n" for site in self.base.sites)
+        (self.site / "zzz-ulpwatch-base.pth").write_text("".join(lines))
+        # The base's own `pip` would install into the base. Run by our Python, the same pip installs
+        # here, and refuses to uninstall anything that lies outside.
+        for name in ("pip", "pip3", f"pip{self.base.version}"):
+            script = self.python.with_name(name)
+            script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(self.python))} -P -m pip "$@"\n')
+            script.chmod(0o755)
+
+    def inject_harness(self) -> None:
+        """Copies in the worker's own harness, over any that the build installed."""
+        target = self.site / "ulpwatch"
+        remove_tree(target)
+        shutil.copytree(Path(ulpwatch.__file__).parent, target)
+
+    def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """The environment as `activate` would leave it, with the job's own caches."""
+        scratch = self.workspace.scratch
+        path = (str(self.python.parent), self.base.scripts, inherited.get("PATH", os.defpath))
+        return {
+            **inherited,
+            **({"TMPDIR": str(scratch)} if len(bytes(scratch)) <= _LONGEST_TMPDIR else {}),
+            "PATH": os.pathsep.join(path),
+            "VIRTUAL_ENV": str(self.workspace.venv),
+            "PYTHONUNBUFFERED": "1",
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "PIP_NO_INPUT": "1",
+            "PIP_USER": "0",
+            # A cache shared with another commit could serve that commit's code.
+            "TORCH_EXTENSIONS_DIR": str(scratch / "extensions"),
+            "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
+            "TRITON_CACHE_DIR": str(scratch / "triton"),
+        }
