@@ -1,0 +1,23 @@
+"""Adding the pages to the service's application."""
+
+from fastapi import FastAPI, Request, Response
+
+from ulpwatch_service.api.problems import REFUSALS, explain, problem_response
+from ulpwatch_web import assets
+from ulpwatch_web.pages import api_docs, history, project, projects, run
+from ulpwatch_web.rendering import render
+
+
+def add_dashboard(app: FastAPI) -> None:
+    for module in (projects, project, history, run, api_docs, assets):
+        app.include_router(module.router, include_in_schema=False)
+    for refusal in REFUSALS:
+        app.add_exception_handler(refusal, _problem)
+
+
+def _problem(request: Request, error: Exception) -> Response:
+    """A page for a browser, and the API's JSON for everyone else."""
+    if request.url.path.startswith("/api/") or "text/html" not in request.headers.get("accept", ""):
+        return problem_response(request, error)
+    problem = explain(request, error)
+    return render("problem.html", status_code=problem.status_code, problem=problem)

@@ -1,0 +1,30 @@
+"""Filling templates. Everything that goes into one is escaped."""
+
+from functools import cache
+
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ulpwatch_service.results import OUTCOMES
+from ulpwatch_web import formats
+from ulpwatch_web.assets import asset_url
+from ulpwatch_web.links import history_url
+
+
+def render(template: str, status_code: int = 200, **values: object) -> HTMLResponse:
+    page = _environment().get_template(template).render(values)
+    return HTMLResponse(page, status_code, headers={"Cache-Control": "no-cache"})
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("ulpwatch_web"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(asset=asset_url, history_url=history_url, OUTCOMES=OUTCOMES)
+    environment.filters.update(number=formats.number, duration=formats.duration, size=formats.size)
+    return environment

@@ -1,0 +1,78 @@
+"""A plot's vertical axis, with rows of their own for zero, infinity and failure.
+
+Plotly's log axis drops zero, and one infinite error would flatten every other point. So values
+are placed here, on a plain axis where the measured ones span 0 to 1.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ulpwatch.report import INFINITE_ERROR
+
+_ROW = 0.16
+_WIDEST_LINEAR_RATIO = 50
+_MOST_TICKS = 5
+_SMALLEST = 1e-30  # Less is drawn as zero, so that no power of ten underflows.
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Attributes:
+    marks: The values that get a tick. The first is placed at 0 and the last at 1.
+    """
+
+    marks: tuple[float, ...]
+    logarithmic: bool
+    has_zero: bool
+    has_infinity: bool
+    has_failures: bool
+
+    @classmethod
+    def fit(cls, values: Iterable[float], has_failures: bool) -> "Scale":
+        values = list(values)
+        measured = [value for value in values if _SMALLEST <= value < INFINITE_ERROR]
+        low, high = min(measured, default=1.0), max(measured, default=1.0)
+        logarithmic = high > low * _WIDEST_LINEAR_RATIO
+        return cls(
+            marks=_decades(low, high) if logarithmic else _steps(high),
+            logarithmic=logarithmic,
+            has_zero=any(value < _SMALLEST for value in values),
+            has_infinity=any(value >= INFINITE_ERROR for value in values),
+            has_failures=has_failures,
+        )
+
+    def place(self, value: float | None) -> float:
+        """None stands for a failure that left no figure."""
+        if value is None:
+            return 1 + _ROW * (1 + self.has_infinity)
+        if value >= INFINITE_ERROR:
+            return 1 + _ROW
+        if value < _SMALLEST:
+            return -_ROW if self.logarithmic else 0.0
+        if self.logarithmic:
+            return math.log(value / self.marks[0]) / math.log(self.marks[-1] / self.marks[0])
+        return value / self.marks[-1]
+
+    def ticks(self, label: Callable[[float], str]) -> dict[float, str]:
+        ticks = {self.place(mark): label(mark) for mark in self.marks}
+        if self.has_zero:
+            ticks[self.place(0)] = "0"
+        if self.has_infinity:
+            ticks[self.place(INFINITE_ERROR)] = "∞"
+        if self.has_failures:
+            ticks[self.place(None)] = "failed"
+        return ticks
+
+
+def _steps(high: float) -> tuple[float, ...]:
+    unit = 10.0 ** math.floor(math.log10(high / _MOST_TICKS))
+    step = next(unit * n for n in (1, 2, 5, 10, 20) if unit * n * _MOST_TICKS >= high)
+    return tuple(step * i for i in range(math.ceil(high / step) + 1))
+
+
+def _decades(low: float, high: float) -> tuple[float, ...]:
+    first, last = math.floor(math.log10(low)), min(math.ceil(math.log10(high)), 29)
+    stride = math.ceil((last - first) / _MOST_TICKS)
+    count = math.ceil((last - first) / stride)
+    return tuple(10.0 ** (last - stride * i) for i in range(count, -1, -1))

@@ -1,0 +1,1 @@
+SwaggerUIBundle({ url: "/openapi.json", dom_id: "#api-docs", validatorUrl: null, deepLinking: true });

@@ -1,0 +1,64 @@
+// Local times, copy buttons, and keeping a page up to date while a run on it is unfinished.
+"use strict";
+
+const REFRESH_MS = 1500;
+const log = document.getElementById("log");
+// Each live section as the server last sent it, before any script touched it.
+const served = new Map([...document.querySelectorAll("[data-live]")].map((s) => [s.id, s.innerHTML]));
+
+function localiseTimes(root) {
+  for (const time of root.querySelectorAll("time")) {
+    time.title = time.textContent;
+    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  }
+}
+
+function appendLog(more) {
+  const following = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+  log.append(more.textContent);
+  log.dataset.cursor = more.dataset.cursor;
+  if (following) log.scrollTop = log.scrollHeight;
+}
+
+function update(page) {
+  document.title = page.title;
+  for (const fresh of page.querySelectorAll("[data-live]")) {
+    if (served.get(fresh.id) === fresh.innerHTML) continue;
+    served.set(fresh.id, fresh.innerHTML);
+    document.getElementById(fresh.id).replaceWith(fresh);
+    localiseTimes(fresh);
+    drawPlots(fresh);
+  }
+  if (log) appendLog(page.getElementById("log"));
+  document.body.toggleAttribute("data-busy", page.body.hasAttribute("data-busy"));
+}
+
+async function refresh() {
+  const url = new URL(location.href);
+  if (log) url.searchParams.set("log_after", log.dataset.cursor);
+  const html = await fetch(url).then((response) => (response.ok ? response.text() : null)).catch(() => null);
+  document.getElementById("offline").hidden = html !== null;
+  if (html !== null) update(new DOMParser().parseFromString(html, "text/html"));
+  refreshIfBusy();
+}
+
+function refreshIfBusy() {
+  if (document.body.hasAttribute("data-busy")) setTimeout(refresh, REFRESH_MS);
+}
+
+document.addEventListener("click", async ({ target }) => {
+  if (!target.matches("[data-copy]")) return;
+  const code = target.previousElementSibling;
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    target.textContent = "Copied";
+  } catch {
+    getSelection().selectAllChildren(code); // Over plain HTTP, a page has no clipboard.
+    target.textContent = "Selected";
+  }
+  setTimeout(() => (target.textContent = "Copy"), 1500);
+});
+
+localiseTimes(document);
+if (log) log.scrollTop = log.scrollHeight;
+refreshIfBusy();
