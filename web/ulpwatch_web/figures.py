@@ -65,7 +65,7 @@ def history_figure(
             "range": [min(ticks) - 0.08, max(ticks) + 0.08],
             "tickvals": list(ticks),
             "ticktext": list(ticks.values()),
-            "title": {"text": f"{unit} (log scale)" if scale.logarithmic else unit},
+            "title": {"text": f"{unit} (log scale)" if scale.logarithmic else unit, "standoff": 10},
         },
         "shapes": [_rule(x - 0.5) for x, _ in upgrades],
         "annotations": [_upgrade_note(x - 0.5, text) for x, text in upgrades],
@@ -111,6 +111,7 @@ def _trace(
         "y": [y for _, y, _ in points],
         "hovertext": [_hover(stops[x], text) for x, _, text in points],
         "hoverinfo": "text",
+        "cliponaxis": False,
     }
 
 

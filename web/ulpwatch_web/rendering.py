@@ -4,6 +4,7 @@ from functools import cache
 
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from ulpwatch_service.results import OUTCOMES
 from ulpwatch_web import formats
@@ -27,4 +28,10 @@ def _environment() -> Environment:
     )
     environment.globals.update(asset=asset_url, history_url=history_url, OUTCOMES=OUTCOMES)
     environment.filters.update(number=formats.number, duration=formats.duration, size=formats.size)
+    environment.filters.update(breakable=_breakable)
     return environment
+
+
+def _breakable(text: str) -> Markup:
+    """Lets a case's long name wrap between its parameters."""
+    return Markup(",<wbr>").join(text.split(","))
