@@ -112,9 +112,9 @@ def _relaxations(new: Result, old: Result) -> list[str]:
     ]
     if new.status == old.status == "pass":
         checked = {output.name for _, output in _pairs(old, new)}
-        if lost := [o.name for o in old.outputs if o.name not in checked]:
-            if len(new.outputs) < len(old.outputs):
-                notes.append(f"no longer checked: {', '.join(lost[:8])}")
+        lost = [o.name for o in old.outputs if o.name not in checked]
+        if len(new.outputs) < len(old.outputs):
+            notes.append(f"no longer checked: {', '.join(lost[:8])}")
     return notes
 
 
@@ -142,6 +142,9 @@ def _new_baseline_cause(new: Result, old: Result) -> str | None:
 
 
 def _compare_figures(new: Result, old: Result) -> Result:
+    for before, after in _pairs(old, new):
+        if after.detached and not before.detached and new.inputs == old.inputs:
+            return replace(new, change="regressed", reason=f"{after.name} lost its gradient")
     if cause := _new_baseline_cause(new, old):
         note = f"the case's {cause} changed, so its figures start a new baseline"
         return replace(new, change="new", notes=(*new.notes, note))

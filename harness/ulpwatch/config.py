@@ -15,7 +15,7 @@ from typing import Any
 from ulpwatch.modes import MODES
 
 DEFAULT_MODES = ("eager", "compile", "export")
-DEFAULT_TIMEOUT = 600.0
+DEFAULT_TIMEOUT = 300.0
 
 
 class ConfigError(ValueError):
@@ -35,7 +35,7 @@ class Config:
     modes: The modes of a case that names none.
     paths: Glob patterns for the files that results depend on. None means every file.
     submodules: Whether a checkout includes git submodules.
-    timeout: Seconds that one result may take.
+    timeout: Seconds that one stage of a result may take: a call, a compile or a probe.
     """
 
     suites: tuple[str, ...]

@@ -20,6 +20,9 @@ Param = str | int | float | bool | None
 
 FAILING: frozenset[Status] = frozenset({"fail", "crash", "timeout"})
 
+#: The fault of an op that has this tag and fails opcheck. No known-failure mark excuses it.
+BROKEN_PROMISE = "pt2_compliant"
+
 
 def case_name(check: str, params: dict[str, Param]) -> str:
     """A case's identity along the commits, such as `rms_norm[cols=7,dtype=bfloat16]`."""
@@ -83,6 +86,7 @@ class Output(Figures):
         plain: The figures of the reference run at working precision, where it can be.
         budget: The `rms` above which this output fails.
         checksum: A projection of the reference's values, which shows whether the reference changed.
+        detached: The op's output carries no gradient, though the reference's does.
         accepted: The level that earlier comparisons carried forward, so that small steps add up.
     """
 
@@ -93,6 +97,7 @@ class Output(Figures):
     plain: Figures | None = None
     budget: float | None = None
     checksum: float = 0.0
+    detached: bool = False
     accepted: Figures | None = None
     detail: Detail | None = None
 

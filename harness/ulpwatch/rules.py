@@ -73,12 +73,12 @@ def declared_limits(budget: float, derived: Limits) -> Limits:
     )
 
 
-def widened(limits: Limits, seen: Figures) -> Limits:
+def widened(limits: Limits, ordinary: Limits, seen: Figures) -> Limits:
     """Limits for a probe, which must not fail for an error that the ordinary call has too."""
     return Limits(
-        rms=max(limits.rms, 2 * seen.rms),
-        max=max(limits.max, _max_room(seen.max)),
-        peak=max(limits.peak, 2 * seen.peak),
+        rms=max(limits.rms, ordinary.rms, 2 * seen.rms),
+        max=max(limits.max, ordinary.max, _max_room(seen.max)),
+        peak=max(limits.peak, ordinary.peak, 2 * seen.peak),
     )
 
 

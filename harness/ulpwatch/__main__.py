@@ -1,0 +1,5 @@
+import sys
+
+from ulpwatch.cli import main
+
+sys.exit(main())

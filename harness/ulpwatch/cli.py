@@ -1,0 +1,160 @@
+"""`check`, `bench` and `init`: the commands that need no server, and nothing but torch."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ulpwatch import codec, junit, table
+from ulpwatch.compare import compare
+from ulpwatch.config import ConfigError
+from ulpwatch.modes import MODES
+from ulpwatch.project import find_project
+from ulpwatch.report import FAILING, Kind, Report, Result
+from ulpwatch.scaffold import initialise
+from ulpwatch.selection import Selection
+from ulpwatch.session import run_session
+from ulpwatch.supervisor import Options
+
+PASSED, FAILED, COULD_NOT_RUN = 0, 1, 2
+
+
+class _UsageError(Exception):
+    pass
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return _init() if arguments.command == "init" else _run(arguments)
+    except (_UsageError, ConfigError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return COULD_NOT_RUN
+    except KeyboardInterrupt:
+        return 130
+
+
+def exit_code(report: Report) -> int:
+    if report.errors:
+        return COULD_NOT_RUN
+    if any(result.status in FAILING or result.change == "regressed" for result in report.results):
+        return FAILED
+    return PASSED if any(result.status == "pass" for result in report.results) else COULD_NOT_RUN
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < (value := float(text)) < math.inf:
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="ulpwatch")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, what in [("check", "checks"), ("bench", "benchmarks")]:
+        command = commands.add_parser(
+            name,
+            help=f"run {what} with no server",
+            description=f"Runs {what}. Exit 0: passed. 1: something failed or regressed. "
+            "2: could not run.",
+            allow_abbrev=False,
+        )
+        add = command.add_argument
+        add("suites", nargs="*", metavar="SUITE", help="files or folders (default: the config's)")
+        add("-k", default="", metavar="TEXT", help="only cases whose name holds TEXT")
+        add(
+            "--case", action="append", default=[], metavar="NAME", help="only this case; repeatable"
+        )
+        add("--mode", action="append", default=[], choices=MODES, help="only this mode; repeatable")
+        add("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+        add("--json", type=Path, metavar="FILE", help="write the report here")
+        add("--junit", type=Path, metavar="FILE", help="write JUnit XML here")
+        add("--baseline", type=Path, metavar="FILE", help="compare with this earlier report")
+        add("--seed", type=int, default=0, help="draw other inputs")
+        add("--timeout", type=_positive, metavar="SECONDS", help="for one call, compile or probe")
+        add("--memory-limit", type=_positive, metavar="GIB", help="default: 80%% of the machine's")
+        add("-v", "--verbose", action="store_true", help="show all that the kernels print")
+        if name == "check":
+            add("--with-benchmarks", action="store_true", help="run the benchmarks too")
+    commands.add_parser("init", help="write a config and a first suite")
+    return parser
+
+
+def _init() -> int:
+    for path in initialise(Path.cwd()):
+        print(f"wrote {path.relative_to(Path.cwd())}")
+    print("Now run: ulpwatch check")
+    return PASSED
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    baseline = _read_baseline(arguments.baseline) if arguments.baseline else None
+    if not 0 <= arguments.seed < 2**63:
+        raise _UsageError("--seed must lie between 0 and 2^63")
+    outputs = [(arguments.json, codec.dumps), (arguments.junit, junit.render)]
+    outputs = [(path, write) for path, write in outputs if path is not None]
+    for path, _ in outputs:  # Find out now, and not after the work is done.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise _UsageError(f"cannot write {path}")
+
+    report = _report(arguments, baseline)
+    for path, write in outputs:
+        path.write_text(write(report), encoding="utf-8")
+    text = table.render(report, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, errors="replace").decode(encoding))
+    code = exit_code(report)
+    if code == COULD_NOT_RUN and not report.errors:
+        print("error: nothing passed, since nothing could run or all of it is known to fail")
+    return code
+
+
+def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
+    try:
+        project = find_project(Path.cwd(), arguments.suites)
+    except ConfigError as error:
+        return Report(errors=(str(error),))
+    kinds: tuple[Kind, ...] = ("benchmark",)
+    if arguments.command == "check":
+        kinds = ("check", "benchmark") if arguments.with_benchmarks else ("check",)
+    selection = Selection(
+        kinds,
+        arguments.k,
+        tuple(arguments.case),
+        tuple(dict.fromkeys(arguments.mode)),
+        project.suites if arguments.suites else (),
+    )
+    limit = arguments.memory_limit and int(arguments.memory_limit * 2**30)
+    options = Options(arguments.device, arguments.seed, arguments.timeout, limit, arguments.verbose)
+    report = run_session(project, selection, options, _show_progress)
+    if baseline is None:
+        return report
+    keys = sorted(baseline.environment | report.environment)
+    if differing := [k for k in keys if baseline.environment.get(k) != report.environment.get(k)]:
+        print(
+            f"warning: the baseline's environment differs ({', '.join(differing)}), "
+            "so a change may not be the code's doing",
+            file=sys.stderr,
+        )
+    return compare(report, selection.narrow(baseline, report))
+
+
+def _read_baseline(path: Path) -> Report:
+    try:
+        return codec.loads(path.read_bytes())
+    except OSError as error:
+        raise _UsageError(f"cannot read the baseline {path}: {error.strerror}") from None
+    except codec.ReportError as error:
+        raise _UsageError(f"cannot read the baseline {path}: {error}") from None
+
+
+def _show_progress(result: Result, done: int, total: int) -> None:
+    print(table.progress_line(result, done, total), file=sys.stderr, flush=True)

@@ -1,0 +1,85 @@
+"""Chooses the device, and describes what results depend on besides the commit."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import platform
+import shlex
+import subprocess
+from pathlib import Path
+
+import torch
+
+
+def choose_device(wanted: str) -> torch.device:
+    """Raises ValueError for a device that is not there. It never falls back to the CPU."""
+    if wanted == "auto":
+        wanted = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(wanted)
+    except RuntimeError:
+        device = torch.device("meta")
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if device.type != "cuda":
+        raise ValueError(f"unknown device {wanted!r}; choose auto, cpu, cuda or cuda:N")
+    if (device.index or 0) >= (torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        raise ValueError(f"device {wanted} is not available to torch {torch.__version__} here")
+    torch.cuda.set_device(device.index or 0)
+    return torch.device("cuda", device.index or 0)
+
+
+def describe(device: torch.device) -> dict[str, str]:
+    found = {
+        "device": device.type,
+        "device_name": _cpu_name(),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "triton": _installed("triton"),
+        "compiler": _first_line([*shlex.split(os.environ.get("CXX") or "c++"), "--version"]),
+    }
+    if device.type == "cpu":
+        found["instruction_set"] = torch.backends.cpu.get_cpu_capability()
+        found["threads"] = str(torch.get_num_threads())
+    else:
+        found |= {
+            "device_name": torch.cuda.get_device_name(device),
+            "capability": ".".join(map(str, torch.cuda.get_device_capability(device))),
+            "cuda": torch.version.cuda or torch.version.hip or "",
+            "cudnn": str(torch.backends.cudnn.version() or ""),
+            "cublas": _installed("nvidia-cublas") or _installed("nvidia-cublas-cu12"),
+            "driver": _first_line(
+                ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+            ),
+        }
+    return {key: value for key, value in found.items() if value}
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def _installed(distribution: str) -> str:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
+def _first_line(command: list[str]) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout.partition("\n")[0].strip()
+
+
+def _cpu_name() -> str:
+    try:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    except OSError:
+        lines = []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())

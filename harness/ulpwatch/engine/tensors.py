@@ -1,0 +1,120 @@
+"""Copying, comparing and naming tensors without disturbing their layout."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+Convert = Callable[[Tensor], Tensor]
+
+
+def is_inexact(value: Any) -> bool:
+    """Whether `value` is a floating-point or complex tensor."""
+    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def is_plain(value: Any) -> bool:
+    """Whether `value` is a tensor that its storage, sizes and strides describe in full."""
+    return (
+        type(value) in (Tensor, torch.nn.Parameter)
+        and value.layout == torch.strided
+        and not (value.is_nested or value.is_quantized or value.is_conj() or value.is_neg())
+    )
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """A floating or complex tensor in double precision. Any other is returned as it is."""
+    if not is_inexact(tensor):
+        return tensor
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def whole_storage(tensor: Tensor) -> Tensor:
+    """Every element of the tensor's storage, those that its strides skip included."""
+    size = tensor.untyped_storage().nbytes() // tensor.element_size()
+    return tensor.detach().as_strided((size,), (1,), 0)
+
+
+def copy_leaves(leaves: Sequence[Any], convert: Convert = torch.clone) -> list[Any]:
+    """Copies the tensors among `leaves`, keeping their strides, offsets and shared memory.
+
+    `convert` makes the copy of each storage, and may change its device, dtype or values.
+    """
+    storages: dict[tuple[int, torch.dtype], Tensor] = {}
+    copies: dict[int, Tensor] = {}
+
+    def copy(tensor: Tensor) -> Tensor:
+        if is_plain(tensor) and tensor.numel():
+            key = (tensor.untyped_storage().data_ptr(), tensor.dtype)
+            if key not in storages:
+                storages[key] = convert(whole_storage(tensor))
+            new = storages[key].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        else:
+            new = convert(tensor.detach())
+        if isinstance(tensor, torch.nn.Parameter):
+            return torch.nn.Parameter(new.data, tensor.requires_grad)
+        return new.data.requires_grad_(tensor.requires_grad)
+
+    for leaf in leaves:
+        if isinstance(leaf, Tensor) and id(leaf) not in copies:
+            copies[id(leaf)] = copy(leaf)
+    return [copies.get(id(leaf), leaf) for leaf in leaves]
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """The tensor's values, contiguous and outside autograd. It may share the tensor's memory."""
+    tensor = tensor.detach()
+    if tensor.is_nested:
+        tensor = torch.cat([part.reshape(-1) for part in tensor.unbind()])
+    elif tensor.is_quantized:
+        tensor = tensor.dequantize()
+    elif tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    return tensor.resolve_conj().resolve_neg().contiguous()
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    values = dense(tensor)
+    return values.as_strided((values.numel(),), (1,)).view(torch.uint8)
+
+
+def same_bits(a: Tensor, b: Tensor) -> bool:
+    a, b = dense(a), dense(b)
+    return a.shape == b.shape and a.dtype == b.dtype and torch.equal(_bytes(a), _bytes(b))
+
+
+def digest(values: Iterable[Any]) -> str:
+    """A hash of tensors' shapes, dtypes and bits, and of other values' text where it is stable."""
+    state = hashlib.sha256()
+    for value in values:
+        if isinstance(value, Tensor):
+            value = dense(value)
+            state.update(f"{value.dtype}{tuple(value.shape)}".encode())
+            if value.numel():
+                raw = _bytes(value).cpu()
+                state.update((ctypes.c_char * raw.numel()).from_address(raw.data_ptr()))
+        else:
+            stable = isinstance(value, int | float | complex | str | torch.dtype)
+            state.update((repr(value) if stable else type(value).__name__).encode())
+    return state.hexdigest()[:16]
+
+
+def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """A pytree's leaves in their usual order. Tuples, lists and named tuples are named alike."""
+    children, spec = pytree.tree_flatten(tree, is_leaf=lambda node: node is not tree)
+    if spec.is_leaf():
+        yield name, tree
+        return
+    keys = list(tree) if isinstance(tree, dict) else range(len(children))
+    for key, child in zip(keys, children, strict=True):
+        yield from named_leaves(child, f"{name}[{key!r}]")

@@ -1,0 +1,86 @@
+"""A process that imports torch once, and forks a fresh engine whenever one is asked for.
+
+It never imports a suite, runs an op or touches CUDA, so forking it is safe on a GPU machine too.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import os
+import resource
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main(descriptor: int) -> None:
+    """For each socket sent over `descriptor`, answers with an engine's id, then its exit code."""
+    control, engine = socket.socket(fileno=descriptor), 0
+    control.set_inheritable(False)
+
+    def stop(*_: object) -> None:
+        _kill_group(engine)
+        os._exit(0)
+
+    signal.signal(signal.SIGTERM, stop)
+    _die_with_parent(signal.SIGTERM)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _preload()
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as connection:
+            if (engine := os.fork()) == 0:
+                control.close()
+                _be_engine(connection)
+        with suppress(OSError):  # The engine does the same, and either may come first.
+            os.setpgid(engine, engine)
+        control.sendall(f"{engine}\n".encode())
+        os.waitid(os.P_PID, engine, os.WEXITED | os.WNOWAIT)
+        _kill_group(engine)  # Whatever it started, while its id is still its own.
+        code = os.waitstatus_to_exitcode(os.waitpid(engine, 0)[1])
+        engine = 0
+        control.sendall(f"{code}\n".encode())
+
+
+def _preload() -> None:
+    import torch
+
+    if not torch.backends.cuda.is_built():  # In a CUDA build, these may ask after the GPU.
+        import torch._dynamo
+        import torch._inductor.compile_fx
+
+
+def _be_engine(connection: socket.socket) -> None:
+    try:
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _die_with_parent(signal.SIGKILL)
+        connection.set_inheritable(False)
+        faulthandler.enable(all_threads=False)
+        faulthandler.register(signal.SIGUSR1, all_threads=False)
+        from ulpwatch.engine.server import Server
+
+        # A cached suite is told from an edited one by size and whole seconds, which is too coarse.
+        sys.dont_write_bytecode = True
+        Server(connection).serve()
+    except SystemExit as exit_:
+        os._exit(exit_.code if isinstance(exit_.code, int) else 1)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _die_with_parent(number: signal.Signals) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number))
+
+
+def _kill_group(leader: int) -> None:
+    if leader:
+        with suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)

@@ -1,0 +1,52 @@
+"""Which of a project's results an invocation is about."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ulpwatch.report import Kind, Report, Result
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Attributes:
+    keyword: Text that a case's name must hold.
+    cases: Exact names of cases. None given means any.
+    modes: None given means each case's own.
+    suites: The suites that were named, if not the config's.
+    """
+
+    kinds: tuple[Kind, ...] = ("check",)
+    keyword: str = ""
+    cases: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ()
+    suites: tuple[str, ...] = ()
+
+    def takes(self, case: Result) -> bool:
+        return (
+            case.kind in self.kinds
+            and self.keyword.lower() in case.case.lower()
+            and (not self.cases or case.case in self.cases)
+        )
+
+    def narrow(self, baseline: Report, report: Report) -> Report:
+        """The baseline without what was left out on purpose, which is not `removed`."""
+        ran = {result.key for result in report.results}
+        # If no suite's path matches, the baseline was made elsewhere, and all of it counts.
+        by_suite = any(result.suite in self.suites for result in baseline.results)
+        kept = [
+            result
+            for result in baseline.results
+            if self.takes(result)
+            and (not self.modes or result.mode in self.modes)
+            and (not by_suite or result.suite in self.suites or result.key in ran)
+        ]
+        return replace(baseline, results=tuple(kept))
+
+    def why_empty(self, cases: list[Result]) -> str:
+        wanted = " or ".join(f"{kind}s" for kind in self.kinds)
+        if not any(case.kind in self.kinds for case in cases):
+            return f"the suite is empty: it holds no {wanted}"
+        if not any(map(self.takes, cases)):
+            return f"no case matches {' '.join([*self.cases, self.keyword]).strip()!r}"
+        return f"none of these cases runs in {', '.join(self.modes)}"
