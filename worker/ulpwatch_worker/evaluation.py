@@ -16,7 +16,7 @@ from ulpwatch_worker.errors import CommitFault
 from ulpwatch_worker.harness import run_harness
 from ulpwatch_worker.journal import Journal
 from ulpwatch_worker.processes import Limits, run_command
-from ulpwatch_worker.stand_ins import find_stand_ins, own_modules
+from ulpwatch_worker.stand_ins import editable_copies, find_stand_ins, own_modules
 from ulpwatch_worker.variables import inherited_variables
 from ulpwatch_worker.venv import Venv
 from ulpwatch_worker.workspace import Workspace, throwaway_workspace
@@ -54,7 +54,8 @@ def _build_and_check(config: Config, venv: Venv, settings: Settings, journal: Jo
     own = own_modules(venv.workspace.source, venv.base.sites)
     inherited = inherited_variables(os.environ, settings.pass_env)
     journal.step("Preparing", f"Making an environment on top of {venv.base.python}")
-    venv.create(inherited, Limits(_CHECKOUT_SECONDS, settings.memory_limit), journal)
+    hidden = editable_copies(own | {"ulpwatch"}, venv.base.sites)
+    venv.create(hidden, inherited, Limits(_CHECKOUT_SECONDS, settings.memory_limit), journal)
     env = venv.variables(inherited) | config.env
     _build(config, venv, env, Limits(settings.build_timeout, settings.memory_limit), journal)
 

@@ -1,4 +1,4 @@
-"""Noticing when the checks loaded the base environment's copy of the package, not the commit's.
+"""Keeping the base environment's copy of a package from standing in for the commit's.
 
 Only a module that the checkout offers where a build would look counts as the commit's, so that a
 vendored copy of NumPy or a test folder named `torch` raises no alarm.
@@ -32,6 +32,21 @@ def own_modules(source: Path, base_sites: Sequence[str]) -> set[str]:
             for installed in Distribution.discover(name=name, path=list(base_sites)):
                 names.update(_modules_of(installed))
     return names
+
+
+def editable_copies(own: set[str], base_sites: Sequence[str]) -> set[str]:
+    """The path files by which the base has an editable install of any of these modules.
+
+    A job must not load them. The import hook of such an install would supply any submodule that
+    the commit's package lacks, such as its compiled part, and the report would not show it.
+    """
+    hidden: set[str] = set()
+    for installed in Distribution.discover(path=list(base_sites)):
+        if re.search(r'"editable":\s*true', installed.read_text("direct_url.json") or ""):
+            names = [installed.name.replace("-", "_"), *_modules_of(installed)]
+            if own.intersection(names):
+                hidden.update(file.name for file in installed.files or () if file.suffix == ".pth")
+    return hidden
 
 
 def find_stand_ins(loaded: Mapping[str, str], own: set[str], workspace: Path) -> list[str]:

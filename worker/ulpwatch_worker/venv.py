@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,16 +31,18 @@ class Venv:
     def site(self) -> Path:
         return self.workspace.venv / "lib" / f"python{self.base.version}" / "site-packages"
 
-    def create(self, env: Mapping[str, str], limits: Limits, journal: Journal) -> None:
+    def create(
+        self, hidden: set[str], env: Mapping[str, str], limits: Limits, journal: Journal
+    ) -> None:
+        """`hidden` names the path files of the base that the job is not to load."""
         pip = ["--without-pip"] if self.base.has_pip else []
         command = [self.base.python, "-m", "venv", *pip, str(self.workspace.venv)]
         exit = run_command(command, self.workspace.root, env, limits, journal)
         if not exit.succeeded:
             raise WorkerFault(f"python -m venv {exit}: {exit.ending[-300:]}")
         # Path files load in the order of their names, and an editable install of the commit must
-        # come before the base. `addsitedir` honours the base's own path files.
-        lines = (f"import site; site.addsitedir({site!a})\n" for site in self.base.sites)
-        (self.site / "zzz-ulpwatch-base.pth").write_text("".join(lines))
+        # come before the base.
+        (self.site / "zzz-ulpwatch-base.pth").write_text("\n".join(self._base_lines(hidden)) + "\n")
         # The base's own `pip` would install into the base. Run by our Python, the same pip installs
         # here, and refuses to uninstall anything that lies outside.
         for name in ("pip", "pip3", f"pip{self.base.version}"):
@@ -72,3 +74,11 @@ class Venv:
             "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
             "TRITON_CACHE_DIR": str(scratch / "triton"),
         }
+
+    def _base_lines(self, hidden: set[str]) -> Iterator[str]:
+        """What `site.addsitedir` would do for each of the base's folders."""
+        for folder in self.base.sites:
+            yield f"import sys; {folder!a} in sys.path or sys.path.append({folder!a})"
+            for file in sorted(Path(folder).glob("[!.]*.pth")):
+                if file.name not in hidden:
+                    yield f"import site; site.addpackage({folder!a}, {file.name!a}, None)"

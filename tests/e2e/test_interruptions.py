@@ -1,0 +1,46 @@
+import shutil
+import signal
+
+import psutil
+import pytest
+
+from support import toy
+from support.api import wait_for
+from support.server import running_server
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_job_dies_with_its_server_and_runs_again_at_the_next_start(repo, tmp_path, how):
+    pid, data = tmp_path / "pid", tmp_path / "data"
+    hang_once = f"test -e {pid} && exit 7; echo $$ > {pid}; echo hanging; exec sleep 100"
+    repo.commit(files={"ulpwatch.toml": toy.CONFIG + f"build = ['{hang_once}']"})
+    with running_server(data, "--repo", repo.path, ULPWATCH_LEASE_TIMEOUT="3") as server:
+        wait_for(lambda: "hanging\n" in server.log(1))
+        server.process.send_signal(how)
+        wait_for(lambda: has_ended(int(pid.read_text())), seconds=20)
+        server.process.wait(20)
+        assert "Traceback" not in server.output
+    with running_server(data) as server:
+        assert "exited with status 7" in server.finished(1)["reason"]
+        assert "The job will start again" in server.log(1)
+        assert list((data / "workspaces").iterdir()) == []
+
+
+def test_a_hang_fails_the_commit_and_a_fault_of_the_service_does_not(repo, tmp_path):
+    data = tmp_path / "data"
+    repo.commit(files={"ulpwatch.toml": toy.CONFIG + "build = ['sleep 100']"})
+    with running_server(data, "--repo", repo.path, ULPWATCH_BUILD_TIMEOUT="4") as server:
+        wait_for(lambda: "sleep 100" in server.log(1))
+        second = server.post(repo.commit(), "repo")
+        shutil.rmtree(data / "mirrors")
+        hung, unlucky = server.finished(1), server.finished(second)
+    assert (hung["verdict"], unlucky["verdict"]) == ("fail", "error")
+    assert "time limit of 4 s" in hung["reason"]
+    assert "git clone exited" in unlucky["reason"]

@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+
+from ulpwatch_worker.base import inspect_base
+from ulpwatch_worker.journal import Journal
+from ulpwatch_worker.processes import Limits
+from ulpwatch_worker.stand_ins import editable_copies
+from ulpwatch_worker.venv import Venv
+from ulpwatch_worker.workspace import throwaway_workspace
+
+
+def install_editable(site, name):
+    (site / f"{name}-source").mkdir(parents=True)
+    (site / f"{name}-source" / f"{name}.py").touch()
+    (site / f"_{name}.pth").write_text(f"{name}-source\n")
+    info = site / f"{name}-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+    (info / "RECORD").write_text(f"_{name}.pth,,\n")
+    (info / "direct_url.json").write_text('{"dir_info": {"editable": true}, "url": "file:///x"}')
+
+
+def test_a_job_sees_the_base_but_not_an_editable_copy_of_its_own_package(site, tmp_path):
+    extra = tmp_path / "base site é"
+    install_editable(extra, "mine")
+    install_editable(extra, "dependency")
+    base = inspect_base(sys.executable)
+    base = replace(base, sites=(*base.sites, str(extra)))
+    site.post("main")
+    journal = Journal(site.database, site.claim(), threading.Event())
+    names = ["torch", "dependency", "ulpwatch", "mine"]
+    code = f"from importlib.util import find_spec; print(*filter(find_spec, {names}))"
+
+    with throwaway_workspace(tmp_path, 1) as workspace:
+        venv = Venv(workspace, base)
+        hidden = editable_copies({"mine", "ulpwatch"}, base.sites)
+        venv.create(hidden, os.environ, Limits(60, 1), journal)
+        venv.inject_harness()
+        found = subprocess.check_output(
+            [venv.python, "-c", code], env=venv.variables({}), text=True
+        )
+    assert found.split() == ["torch", "dependency", "ulpwatch"]
