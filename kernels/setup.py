@@ -111,7 +111,7 @@ class BuildLibrary(build_ext):
         def compile_command(source: Path) -> list[str]:
             if nvcc and source.suffix == ".cu":
                 flags = ["-std=c++17", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden"]
-                return [nvcc, "-Icsrc", *flags, *architecture_flags(), *words("NVCCFLAGS")]
+                return [*cache, nvcc, "-Icsrc", *flags, *architecture_flags(), *words("NVCCFLAGS")]
             return [
                 *cache,
                 *cxx,
@@ -119,7 +119,7 @@ class BuildLibrary(build_ext):
                 *["-fPIC", "-fvisibility=hidden", "-fno-math-errno"],
                 "-O3" if source.parent.name == "cpu" else "-O1",
                 f"-DTORCH_TARGET_VERSION={TORCH_2_10}",
-                *(["-DUSE_CUDA"] if nvcc else []),
+                *(["-DUSE_CUDA"] if nvcc and source.name == "devices.cpp" else []),
                 *ISA_FLAGS.get(source.name, []),
                 *words("CXXFLAGS"),
             ]

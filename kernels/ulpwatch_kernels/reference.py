@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -123,10 +123,7 @@ class TableBatchedEmbedding(nn.Module):
         per_sample_weights: Tensor | None = None,
         batch_sizes: Sequence[int] | None = None,
     ) -> Tensor:
-        if self.optimizer is None:
-            flat = _widened(self.weights)
-        else:
-            flat = _Step.apply(self.weights, self)  # type: ignore[no-untyped-call]
+        flat = _widened(self.weights) if self.optimizer is None else _stepping(self.weights, self)
         tables = _matrices(flat, self.tables)
         features = len(self.feature_table_map)
         batches = batch_sizes or [(len(offsets) - 1) // features] * features
@@ -176,3 +173,6 @@ class _Step(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[None, None]:
         ctx.module._step(grad)
         return None, None
+
+
+_stepping: Callable[..., Tensor] = _Step.apply

@@ -134,8 +134,8 @@ void CpuBackend::update_rows(const Lookup& lookup, const void* grad, const Updat
     longest = std::max(longest, task.count + 1);
     widened = std::max(widened, task.widened);
   }
-  const int64_t sum_floats = ceil_div(widest, 32) * 32;
-  const int64_t floats = sum_floats + ceil_div(widened, 32) * 32;
+  const int64_t sum_floats = kRowsAtOnce * padded(widest);
+  const int64_t floats = sum_floats + padded(widened);
   Occurrence* const lists = arena_.array<Occurrence>(workers * 2 * longest);
   float* const buffers = arena_.array<float>(workers * floats);
 

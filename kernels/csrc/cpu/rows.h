@@ -27,13 +27,18 @@ struct Occurrence {
   float scale;
 };
 
+constexpr int kRowsAtOnce = 4;
+
+// Rounds a number of floats up to whole cache lines.
+UW_INLINE int64_t padded(int64_t floats) { return ceil_div(floats, 16) * 16; }
+
 // Occurrences in one table, sorted by row.
 struct SortedRows {
   const Feature* feature;  // Any that uses the table.
   const Occurrence* occurrences;
   int64_t count;
   bool widened;  // The slices are float32, whatever the tables are.
-  float* sum;    // Room for one row.
+  float* sums;   // Room for kRowsAtOnce rows of padded(width).
 };
 
 struct RowKernels {

@@ -14,16 +14,18 @@ namespace {
 
 constexpr int kTile = 8;  // Vectors held in registers while rows are summed.
 constexpr int64_t kLine = 64;
+// A hot row has thousands of terms. Adding them in groups keeps the rounding error small.
+constexpr int64_t kTerms = 64;
 
-// How many rows ahead to prefetch, so that a similar number of cache lines is always in flight.
+// How many rows ahead to prefetch: about 4 KB, which covers the latency and still fits L1.
 UW_INLINE int64_t rows_ahead(int64_t row_bytes) {
-  return row_bytes <= 128 ? 32 : row_bytes <= 512 ? 16 : 8;
+  return lesser(32, 4096 / (row_bytes + 1) + 2);
 }
 
 UW_INLINE void prefetch(const void* start, int64_t bytes) {
   const uintptr_t first = reinterpret_cast<uintptr_t>(start);
   for (uintptr_t line = first & -kLine; line < first + bytes; line += kLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(line));
   }
 }
 
@@ -111,6 +113,7 @@ void pool(const Lookup& batch, const Bags& bags, const void* tables, void* out) 
   for (int64_t bag = bags.first; bag < bags.last; ++bag) {
     const int64_t begin = lookup.offsets[bag], end = lookup.offsets[bag + 1];
     T* to = static_cast<T*>(out) + lookup.slice(*bags.feature, bag, begin);
+    prefetch(to, rows.width * sizeof(T));
     const Vec divisor = splat(lookup.divisor(end - begin));
     sum_rows(rows, begin, end, rows.width, [&](int64_t column, Vec sum, int n) {
       store(to + column, mean ? sum / divisor : sum, n);
@@ -174,15 +177,35 @@ struct Slices {
   int64_t stop;  // Zero where the slices are in cache already.
 };
 
+template <class G>
+UW_INLINE void sum_run(const Slices<G>& slices, int64_t begin, int64_t end, int64_t width,
+                       float* sum) {
+  for (int64_t first = begin; first < end; first += kTerms) {
+    sum_rows(slices, first, lesser(first + kTerms, end), width, [&](int64_t column, Vec g, int n) {
+      store(sum + column, first == begin ? g : g + load(sum + column, n), n);
+    });
+  }
+}
+
+UW_INLINE float mean_square(const float* row, int64_t width) {
+  Vec squares = splat(0);
+  for_vectors(width, [&](int64_t column, int n) {
+    const Vec g = load(row + column, n);
+    squares = fma(g, g, squares);
+  });
+  return total(squares) / static_cast<float>(width);
+}
+
 template <class T, class G>
-void update_from(const SortedRows& sorted, const Update update) {
+void update_from(const SortedRows sorted, const Update update) {
   const Occurrence* const at = sorted.occurrences;
   const int64_t count = sorted.count, width = sorted.feature->width;
   const Slices<G> slices{at, sorted.widened ? 0 : count};
   T* const table = static_cast<T*>(update.tables) + sorted.feature->table_start;
   const bool adagrad = update.rule == Update::Rule::kRowwiseAdagrad;
   float* const momentum = adagrad ? update.momentum + sorted.feature->first_row : nullptr;
-  float* const sum = sorted.sum;
+  const bool dense = update.rule == Update::Rule::kStore;
+  const int64_t stride = padded(width);
 
   const auto run_end = [&](int64_t i) {
     const int64_t row = at[i].row;
@@ -199,32 +222,31 @@ void update_from(const SortedRows& sorted, const Update update) {
   };
   for (int64_t k = rows_ahead(width * sizeof(T)); k > 0; --k) prefetch_next_row();
 
-  for (int64_t begin = 0, end; begin < count; begin = end) {
-    prefetch_next_row();
-    end = run_end(begin);
-    Vec squares = splat(0);
-    sum_rows(slices, begin, end, width, [&](int64_t column, Vec g, int n) {
-      store(sum + column, g, n);
-      // Lanes past the row are 0 * scale, which an infinite scale would turn into NaN.
-      if (n < kLanes) g = load(sum + column, n);
-      squares = fma(g, g, squares);
-    });
-
-    T* const row = table + at[begin].row * width;
-    if (update.rule == Update::Rule::kStore) {
-      for_vectors(width, [&](int64_t column, int n) { store(row + column, load(sum + column, n), n); });
-      continue;
+  // A few rows go through each stage together, so that their roots and divisions overlap.
+  for (int64_t begin = 0; begin < count;) {
+    int64_t rows[kRowsAtOnce];
+    float rates[kRowsAtOnce];
+    int taken = 0;
+    for (; taken < kRowsAtOnce && begin < count; ++taken) {
+      prefetch_next_row();
+      const int64_t end = run_end(begin);
+      sum_run(slices, begin, end, width, sorted.sums + taken * stride);
+      rows[taken] = at[begin].row;
+      rates[taken] = update.lr;
+      begin = end;
     }
-    float rate = update.lr;
-    if (adagrad) {
-      float& m = momentum[at[begin].row];
-      m += total(squares) / static_cast<float>(width);
-      rate /= __builtin_sqrtf(m) + update.eps;
+    for (int r = 0; adagrad && r < taken; ++r) {
+      momentum[rows[r]] += mean_square(sorted.sums + r * stride, width);
+      rates[r] /= __builtin_sqrtf(momentum[rows[r]]) + update.eps;
     }
-    const Vec step = splat(-rate);
-    for_vectors(width, [&](int64_t column, int n) {
-      store(row + column, fma(load(sum + column, n), step, load(row + column, n)), n);
-    });
+    for (int r = 0; r < taken; ++r) {
+      T* const row = table + rows[r] * width;
+      const Vec step = splat(-rates[r]);
+      for_vectors(width, [&](int64_t column, int n) {
+        const Vec g = load(sorted.sums + r * stride + column, n);
+        store(row + column, dense ? g : fma(g, step, load(row + column, n)), n);
+      });
+    }
   }
 }
 
