@@ -26,6 +26,8 @@ class ReportError(ValueError):
 
 def to_data(value: Any) -> Any:
     """The JSON form of a report, or of any part of one."""
+    if value is None or isinstance(value, float | int | str):
+        return value
     if dataclasses.is_dataclass(value):
         data = {f.name: to_data(getattr(value, f.name)) for f in dataclasses.fields(value)}
         if isinstance(value, Result):
@@ -33,9 +35,7 @@ def to_data(value: Any) -> Any:
         return data
     if isinstance(value, dict):
         return {key: to_data(item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [to_data(item) for item in value]
-    return value
+    return [to_data(item) for item in value]
 
 
 def from_data(kind: type[T], data: Any) -> T:

@@ -29,7 +29,12 @@ _FORCED = {
     "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
     "PYTHONUNBUFFERED": "1",
 }
-_DEFAULTS = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "PYTHONHASHSEED": "0"}
+_DEFAULTS = {
+    # On a busy machine, threads that spin while they wait make small ops ten times slower.
+    "OMP_WAIT_POLICY": "passive",
+    "PYTHONHASHSEED": "0",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+}
 
 _BOOT = """\
 import json, sys

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.program import Program
-from ulpwatch.engine.sample import Sample, seed_everything
+from ulpwatch.engine.sample import Sample, derive_seed, seed_everything
 from ulpwatch.engine.tensors import Convert, copy_leaves, dense, same_bits
 
 Role = Literal["output", "gradient", "argument", "state"]
@@ -127,7 +127,7 @@ class _Run:
         seen = Observation(steps, leaves, hidden=hidden)
         case = self.sample.subject.case
         make_optimizer = case.optimizer or (DEFAULT_OPTIMIZER if steps > 1 else None)
-        seed_everything(self.sample.seed)
+        seed_everything(derive_seed(self.sample.seed, "call"))  # Not the inputs' own stream.
         with self.program.state.holding(self.state):
             parameters = list(self.program.state.trainable().values())
             optimizer = make_optimizer(parameters) if make_optimizer and parameters else None

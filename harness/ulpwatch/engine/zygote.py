@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
+import gc
 import os
 import resource
 import signal
@@ -52,6 +53,7 @@ def _preload() -> None:
     if not torch.backends.cuda.is_built():  # In a CUDA build, these may ask after the GPU.
         import torch._dynamo
         import torch._inductor.compile_fx
+    gc.freeze()  # Else each collection walks all of torch, and an engine copies every page of it.
 
 
 def _be_engine(connection: socket.socket) -> None:
