@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+LOCK := constraints.txt
+KERNEL_SOURCES := $(shell find kernels/csrc kernels/ulpwatch_kernels kernels/setup.py \
+	kernels/pyproject.toml -type f ! -name '*.pyc' ! -name '*.so')
+
+.PHONY: run test lint install lock prerequisites
+
+# Serves the dashboard and runs this repository's HEAD. Pass more flags in ARGS.
+run: install
+	$(BIN)/ulpwatch serve --repo . $(ARGS)
+
+test: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.kernels
+
+# Pins what .venv holds. Torch's own GPU libraries are left to torch.
+lock:
+	{ echo "# The development environment's versions. 'make lock' writes this file."; \
+	  $(PIP) freeze --all --exclude-editable | sed 's/+cpu$$//' \
+	  | grep -viE '^(ulpwatch|triton|nvidia|cuda)'; } > $(LOCK)
+
+prerequisites:
+	@PYTHON='$(PYTHON)' sh scripts/prerequisites.sh
+
+.venv/.dependencies: pyproject.toml $(LOCK) | prerequisites
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) install --quiet --constraint $(LOCK) pip
+	$(PIP) install --constraint $(LOCK) --group dev --editable .
+	$(PIP) install --constraint $(LOCK) --no-deps torchrec
+	touch $@
+
+.venv/.kernels: .venv/.dependencies $(KERNEL_SOURCES)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) install --no-build-isolation --no-deps ./kernels
+	touch $@

@@ -1,0 +1,118 @@
+"""Collects suites as pytest tests: one for each case and mode.
+
+A file is a suite when the project's config lists it, or when it is named on the command line and
+declares a check. It is imported in the engine's process, never in pytest's.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ulpwatch import table
+from ulpwatch.config import ConfigError, MissingConfigError
+from ulpwatch.modes import MODES
+from ulpwatch.project import Project, find_project
+from ulpwatch.report import FAILING, Result
+from ulpwatch.supervisor import Options, Supervisor
+
+_IMPORTS_THE_API = re.compile(rb"^\s*(from ulpwatch import|import ulpwatch\b)", re.MULTILINE)
+_DECLARES_A_CHECK = re.compile(rb"^\s*@(ulpwatch\.)?check\b", re.MULTILINE)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("ulpwatch")
+    group.addoption(
+        "--ulpwatch-mode",
+        action="append",
+        default=[],
+        choices=MODES,
+        help="run ulpwatch suites only in this mode; repeatable",
+    )
+    group.addoption("--ulpwatch-device", default="auto", help="cpu, cuda or cuda:N")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> SuiteFile | None:
+    if file_path.suffix != ".py":
+        return None
+    source = file_path.read_bytes()
+    if not _IMPORTS_THE_API.search(source):
+        return None
+    if parent.session.isinitpath(file_path) and _DECLARES_A_CHECK.search(source):
+        return SuiteFile.from_parent(parent, path=file_path)
+    try:
+        with suppress(MissingConfigError):
+            project = find_project(parent.config.invocation_params.dir)
+            if file_path in (project.root / suite for suite in project.suites):
+                return SuiteFile.from_parent(parent, path=file_path)
+    except ConfigError as error:
+        raise pytest.UsageError(f"ulpwatch: {error}") from None
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> Any:
+    """Keeps pytest from importing a suite that was named on its command line."""
+    is_named_for_pytest = any(map(module_path.match, parent.config.getini("python_files")))
+    if is_named_for_pytest or pytest_collect_file(module_path, parent) is None:
+        return None
+    return _NoTests.from_parent(parent, path=module_path)
+
+
+class _NoTests(pytest.File):
+    def collect(self) -> list[pytest.Item]:
+        return []
+
+
+class SuiteFile(pytest.File):
+    """Its engine lives while it is collected, and again while its tests run."""
+
+    supervisor: Supervisor
+
+    def _open(self) -> Supervisor:
+        project: Project = find_project(self.config.invocation_params.dir, [str(self.path)])
+        supervisor = Supervisor(project, Options(self.config.getoption("--ulpwatch-device")))
+        supervisor.collect()
+        return supervisor
+
+    def collect(self) -> Iterator[pytest.Item]:
+        wanted = tuple(self.config.getoption("--ulpwatch-mode"))
+        with self._open() as supervisor:
+            if supervisor.errors:
+                raise self.CollectError("\n".join(supervisor.errors))
+            for case in supervisor.cases:
+                for mode in supervisor.modes(case, wanted) if case.kind == "check" else ():
+                    name = f"{case.case}-{mode}"
+                    yield CaseItem.from_parent(self, name=name, case=case, mode=mode)
+
+    def setup(self) -> None:
+        self.supervisor = self._open()
+
+    def teardown(self) -> None:
+        self.supervisor.close()
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, case: Result, mode: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.case, self.mode = case, mode
+
+    def runtest(self) -> None:
+        assert isinstance(self.parent, SuiteFile)
+        result = self.parent.supervisor.run(self.case, self.mode)
+        if result.status in FAILING:
+            pytest.fail(table.explain(result), pytrace=False)
+        if result.status == "known":
+            pytest.xfail(result.reason)
+        if result.status == "unsupported":
+            pytest.skip(result.reason)
+        if result.reason:
+            self.warn(pytest.PytestWarning(result.reason))
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
