@@ -42,6 +42,16 @@ def test_status_and_output_come_back_and_a_daemon_does_not_survive(job):
     assert not job.daemon_lives()
 
 
+@pytest.mark.parametrize(
+    "error", ["a.cpp:3:5: error: no such name", "b.cu(7): error: no such name"]
+)
+def test_a_compilers_first_error_is_not_buried(job, error):
+    lines = job.run(
+        f"echo '  {error}'; echo 'a.cpp:9:1: error: next'; seq 5000"
+    ).ending.splitlines()
+    assert (lines[0], lines[-1]) == (error, "5000")
+
+
 def test_a_signal_is_named(job):
     assert str(job.run("kill -SEGV $$")) == "was killed by SIGSEGV"
 

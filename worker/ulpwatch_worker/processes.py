@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -21,6 +22,8 @@ from ulpwatch_worker.journal import Journal
 
 _CHECK_INTERVAL = 0.25
 _ENDING_CHARACTERS = 4000
+# As GCC, Clang and nvcc write one. Pip buries it under pages of its own traceback.
+_COMPILER_ERROR = re.compile(r"[:(]\d+\)?: (fatal )?error\b")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Limits:
 class Exit:
     """Attributes:
     breach: The limit that the command was stopped for, or "".
-    ending: The last lines that it printed.
+    ending: The last lines that it printed, after the first error of any compiler.
     """
 
     status: int
@@ -69,7 +72,7 @@ def run_command(
     )
     assert keeper.stdin and keeper.stdout
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    breach, ending, checked = "", "", 0.0
+    breach, ending, first_error, checked = "", "", "", 0.0
     with keeper:  # Leaving the block closes the keeper's input, and waits for it.
         order = {"args": list(args), "cwd": str(cwd), "env": dict(env)}
         keeper.stdin.write(json.dumps(order).encode() + b"\n")
@@ -82,12 +85,23 @@ def run_command(
                     keeper.wait()
                     break
                 text = journal.write(decoder.decode(raw))
+                first_error = first_error or _compiler_error(ending + text)
                 ending = (ending + text)[-_ENDING_CHARACTERS:]
             elif keeper.poll() is not None:
                 break
             if time.monotonic() - checked >= _CHECK_INTERVAL:
                 breach, checked = _breach(keeper.pid, limits), time.monotonic()
-    return Exit(keeper.returncode, breach, "\n".join(ending.rstrip().splitlines()[-30:]))
+    ending = "\n".join(ending.rstrip().splitlines()[-30:])
+    if first_error not in ending:
+        ending = f"{first_error}\n[…]\n{ending}"
+    return Exit(keeper.returncode, breach, ending)
+
+
+def _compiler_error(text: str) -> str:
+    if not _COMPILER_ERROR.search(text):
+        return ""
+    whole_lines = text.split("\n")[:-1]
+    return next((line.strip()[:500] for line in whole_lines if _COMPILER_ERROR.search(line)), "")
 
 
 def _breach(keeper: int, limits: Limits) -> str:

@@ -61,6 +61,7 @@ class Venv:
         scratch = self.workspace.scratch
         path = (str(self.python.parent), self.base.scripts, inherited.get("PATH", os.defpath))
         return {
+            "PIP_VERBOSE": "1",  # Or the log would be silent for the whole of a long compile.
             **inherited,
             **({"TMPDIR": str(scratch)} if len(bytes(scratch)) <= _LONGEST_TMPDIR else {}),
             "PATH": os.pathsep.join(path),
