@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Exists, exists, select
+from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.environments import describe_change
@@ -88,7 +88,7 @@ def timed_cases(session: Session, job_id: int) -> dict[str, str]:
     job = session.get_one(Job, job_id)
     query = select(Series.check_name, Series.case_name).order_by(Series.id)
     query = query.filter_by(project_id=job.run.project_id, pool=job.pool, figure="time")
-    query = query.where(_measured_in(job_id))
+    query = query.join(Measurement).where(Measurement.job_id == job_id)
     first: dict[str, str] = {}
     for check, case in session.execute(query):
         first.setdefault(check, case)
@@ -96,11 +96,13 @@ def timed_cases(session: Session, job_id: int) -> dict[str, str]:
 
 
 def measured_checks(session: Session, job_id: int) -> list[str]:
-    """The checks that have an error or a failure in a job."""
+    """A job's checks: those that fail, then the others from the largest error down."""
     job = session.get_one(Job, job_id)
-    query = select(Series.check_name).order_by(Series.id)
+    query = select(Series.check_name)
     query = query.filter_by(project_id=job.run.project_id, pool=job.pool, case_name=WHOLE_CHECK)
-    return list(dict.fromkeys(session.scalars(query.where(_measured_in(job_id)))))
+    query = query.join(Measurement).where(Measurement.job_id == job_id)
+    query = query.order_by(Series.figure != "failure", Measurement.value.desc(), Series.id)
+    return list(dict.fromkeys(session.scalars(query)))
 
 
 def load_series(
@@ -117,7 +119,3 @@ def load_series(
     for series_id, job_id, value in session.execute(points):
         values[series_id][job_id] = value
     return [(one, values[one.id]) for one in series if one.id in values]
-
-
-def _measured_in(job_id: int) -> Exists:
-    return exists().where(Measurement.series_id == Series.id, Measurement.job_id == job_id)

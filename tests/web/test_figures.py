@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ulpwatch.report import INFINITE_ERROR
@@ -14,6 +14,8 @@ def stop(job, subject="Subject", measured=True):
 
 
 @given(st.lists(st.floats(0, INFINITE_ERROR), min_size=1))
+@example([1e26, 3e29])
+@example([9.9e29])
 def test_every_value_lies_in_order_between_the_ticks(values):
     scale = Scale.fit(values, has_failures=True)
     places = [scale.place(value) for value in sorted(values)]

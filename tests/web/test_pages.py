@@ -42,6 +42,12 @@ def test_a_project_whose_only_results_are_on_a_branch_has_plots(site):
     assert figures(site, "/projects/demo")[0]["runs"][-1] == run["id"]
 
 
+def test_the_overview_starts_with_the_worst_check(site):
+    site.judge(report(measured("exact", 0.0), measured("rough", 3.0), crashed("broken")))
+    page = site.http.get("/projects/demo").text
+    assert re.findall(r"<figcaption><a [^>]*>(\w+)", page) == ["broken", "rough", "exact"]
+
+
 def test_an_upgrade_is_marked(site):
     site.judge(report())
     site.judge(report())

@@ -73,7 +73,7 @@ class Plotter:
         return plots
 
     def overview(self) -> list[Plot]:
-        """The error of the first few checks and the time of the first few benchmarks."""
+        """The error of the worst few checks, and the time of the first few benchmarks."""
         newest = next((stop.job_id for stop in reversed(self.stops) if stop.measured), None)
         if newest is None:
             return []

@@ -14,6 +14,7 @@ _ROW = 0.16
 _WIDEST_LINEAR_RATIO = 50
 _MOST_TICKS = 5
 _SMALLEST = 1e-30  # Less is drawn as zero, so that no power of ten underflows.
+_LARGEST = INFINITE_ERROR / 10  # More is drawn here, so that no tick is taken for infinity.
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Scale:
     @classmethod
     def fit(cls, values: Iterable[float], has_failures: bool) -> "Scale":
         values = list(values)
-        measured = [value for value in values if _SMALLEST <= value < INFINITE_ERROR]
+        measured = [min(value, _LARGEST) for value in values if _SMALLEST <= value < INFINITE_ERROR]
         low, high = min(measured, default=1.0), max(measured, default=1.0)
         logarithmic = high > low * _WIDEST_LINEAR_RATIO
         return cls(
@@ -50,6 +51,7 @@ class Scale:
             return 1 + _ROW
         if value < _SMALLEST:
             return -_ROW if self.logarithmic else 0.0
+        value = min(value, _LARGEST)
         if self.logarithmic:
             return math.log(value / self.marks[0]) / math.log(self.marks[-1] / self.marks[0])
         return value / self.marks[-1]
@@ -72,7 +74,7 @@ def _steps(high: float) -> tuple[float, ...]:
 
 
 def _decades(low: float, high: float) -> tuple[float, ...]:
-    first, last = math.floor(math.log10(low)), min(math.ceil(math.log10(high)), 29)
+    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
     stride = math.ceil((last - first) / _MOST_TICKS)
     count = math.ceil((last - first) / stride)
     return tuple(10.0 ** (last - stride * i) for i in range(count, -1, -1))
