@@ -23,16 +23,11 @@ _POLL_SECONDS = 0.05
 #: Importing torch from a cold disk may take longer than a short limit meant for kernels.
 _START_SECONDS = 300.0
 
-_FORCED = {
-    # These caches do not key on a custom op's Python backward, and so would hide a change to it.
-    "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
-    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
-    "PYTHONUNBUFFERED": "1",
-}
 _DEFAULTS = {
     # On a busy machine, threads that spin while they wait make small ops ten times slower.
     "OMP_WAIT_POLICY": "passive",
     "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
 }
 
@@ -84,7 +79,7 @@ class EngineProcess:
             self._zygote = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOT, json.dumps(folders), str(theirs.fileno())],
                 cwd=root,
-                env={**_DEFAULTS, **os.environ, "PATH": path, **env, **_FORCED},
+                env={**_DEFAULTS, **os.environ, "PATH": path, **env},
                 stdin=subprocess.DEVNULL,
                 stdout=self._output or 2,
                 stderr=subprocess.STDOUT,
@@ -150,7 +145,10 @@ class EngineProcess:
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - OUTPUT_LIMIT))
         text = self._output.read().decode(errors="replace")
         self._output.truncate(0)
-        return text.partition("\nExtension modules:")[0].strip()
+        # A crash dump lists the newest call first, and the harness's own calls say nothing.
+        lines = text.partition("\nExtension modules:")[0].splitlines()
+        ours = (f'  File "{Path(__file__).parent}', '  File "<string>"')
+        return "\n".join(line for line in lines if not line.startswith(ours)).strip()
 
     def _wait(self, deadline: float, limit: float) -> tuple[Status, str] | None:
         """Waits a moment for more of a message. Says how the engine ended, if it did."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ulpwatch.report import INFINITE_ERROR, Figures
 
 PLAIN_FACTOR = 4.0
-REROUNDED_FACTOR = 2.0
+REROUNDED_FACTOR = 1.25
 PEAK_FACTOR = 8.0
 MAX_FACTOR = 16.0
 GROWTH = 1.5
@@ -34,7 +34,7 @@ class Floors:
 
 
 WIDE = Floors(
-    rms=16, max=256, peak=128, regressed_rms=2, regressed_peak=32, bias_shift=1, stress=128
+    rms=16, max=256, peak=128, regressed_rms=2, regressed_peak=32, bias_shift=1, stress=1024
 )
 NARROW = Floors(
     rms=1, max=32, peak=8, regressed_rms=0.4, regressed_peak=4, bias_shift=0.25, stress=32

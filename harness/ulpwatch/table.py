@@ -48,7 +48,7 @@ def explain(result: Result) -> str:
     for output in named[:2]:
         if output.detail is not None:
             lines += _detail(output, output.detail)
-    lines += result.traceback.splitlines()[-12:]
+    lines += result.traceback.splitlines()[-20:]
     lines.append(f"rerun: {result.command}")
     body = textwrap.indent("\n".join(lines), "  ")
     return printable(f"{word.upper()}  {result.case} {result.mode}\n{body}")

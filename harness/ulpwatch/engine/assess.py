@@ -177,7 +177,7 @@ def _judge(
             problem = "the reference changes it, and the op does not"
         found.faults.setdefault(
             name,
-            f"{name}{_at(sample)}: {problem}; element {list(index)} is "
+            f"{name}{_at(sample)}: {problem}; {f'element {list(index)}' if index else 'it'} is "
             f"{element_text(draw.got, index)}, and the reference has "
             f"{element_text(draw.target.value, index, draw.got.dtype)}",
         )

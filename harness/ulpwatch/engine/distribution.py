@@ -40,16 +40,16 @@ def assess(runs: Sequence[tuple[Sample, Observation]]) -> Assessment:
                 found.faults.setdefault(str(key), f"{key}: {problem}")
             elif got.numel():
                 value, beside = right.values[key], other.values.get(key)
-                usable = isinstance(beside, Tensor) and beside.shape == value.shape
-                pooled.setdefault(key, []).append((got, value, beside if usable else value))
+                if isinstance(beside, Tensor) and beside.shape == value.shape:
+                    pooled.setdefault(key, []).append((got, value, beside))
     for key, draws in pooled.items():
         found.outputs[str(key)] = Output(
             name=str(key),
             dtype=dtype_name(draws[0][0].dtype),
             digest=digest(got for got, _, _ in draws),
         )
-        if problem := _differs(draws):
-            found.faults.setdefault(str(key), f"{key}: {problem}")
+        if difference := _differs(draws):
+            found.faults.setdefault(str(key), f"{key}: {difference}")
     return found
 
 

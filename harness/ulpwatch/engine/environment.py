@@ -7,6 +7,7 @@ import os
 import platform
 import shlex
 import subprocess
+import uuid
 from pathlib import Path
 
 import torch
@@ -54,6 +55,15 @@ def describe(device: torch.device) -> dict[str, str]:
             ),
         }
     return {key: value for key, value in found.items() if value}
+
+
+def forget_compiled_graphs() -> None:
+    """Makes Inductor's graph caches start empty. Those keyed on generated source stay warm.
+
+    The graph caches do not key on a custom op's Python backward, so they would hide a change to it.
+    They stay on all the same, since users have them on, and some faults only come through them.
+    """
+    torch.compiler.config.cache_key_tag = uuid.uuid4().hex
 
 
 def synchronize(device: torch.device) -> None:

@@ -50,12 +50,12 @@ def run_check(draws: Draws, mode: Mode, result: Result, progress: Progress) -> R
     runs: list[tuple[Sample, Observation]] = []
     notes, compile_seconds = [], None
     for samples in groups:
-        progress.stage("the op")
+        progress.stage("tracing")
         with explained(mode, samples):
             started = time.perf_counter()
             program = mode.prepare(samples)
             for sample in samples:
-                runs.append((sample, observe(program, sample, steps)))
+                runs.append((sample, _observe_in_stages(program, sample, steps, progress)))
                 if compile_seconds is None and not mode.probes:
                     compile_seconds = round(time.perf_counter() - started, 3)
             program.finish()
@@ -81,6 +81,14 @@ def run_check(draws: Draws, mode: Mode, result: Result, progress: Progress) -> R
         progress.stage("the search for the layer at fault")
         return replace(result, reason=f"{result.reason} ({_blame(draws, mode, groups, steps)})")
     return result
+
+
+def _observe_in_stages(
+    program: Program, sample: Sample, steps: int, progress: Progress
+) -> Observation:
+    where = f" at {sample.label}" if sample.label else ""
+    progress.stage(f"forward{where}")
+    return observe(program, sample, steps, between=lambda: progress.stage(f"backward{where}"))
 
 
 def with_faults(result: Result, faults: dict[str, str]) -> Result:

@@ -203,7 +203,8 @@ def _snapshot(value: Any) -> Any:
 
 def _inner(leaves: Sequence[Any]) -> list[Any]:
     nodes = {id(x): x for x in leaves if isinstance(x, Tensor) and x.requires_grad}
-    nodes = {key: _InnerNode.apply(tensor) for key, tensor in nodes.items()}
+    apply: Callable[[Tensor], Tensor] = _InnerNode.apply
+    nodes = {key: apply(tensor) for key, tensor in nodes.items()}
     return [nodes.get(id(leaf), leaf) for leaf in leaves]
 
 

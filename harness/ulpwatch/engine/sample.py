@@ -103,13 +103,26 @@ def _argument_names(case: Case) -> list[str]:
     """The reference's names come first, as they change less often than the op's."""
     names: list[str] = []
     for function in (case.reference, case.op):
-        if isinstance(function, torch.nn.Module):
-            function = function.forward
-        try:
-            parameters = inspect.signature(function).parameters.values()
-        except (TypeError, ValueError):
-            continue
-        found = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        found = _parameter_names(function)
         names += [name for name in found[len(names) :] if name not in names]
     names += [f"args[{i}]" for i in range(len(names), len(case.args))]
     return [f"args[{i}]" if name == "output" else name for i, name in enumerate(names)]
+
+
+def _parameter_names(function: Any) -> list[str]:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
+        return [name for name in _parameter_names(owner.forward) if name != "ctx"]
+    if isinstance(function, torch.nn.Module):
+        function = function.forward
+    elif hasattr(function, "_opoverload"):  # What `torch.library.custom_op` returns.
+        function = function._opoverload
+    elif isinstance(function, torch._ops.OpOverloadPacket):
+        function = getattr(function, "default", function)
+    if isinstance(function, torch._ops.OpOverload):
+        return [x.name for x in function._schema.arguments if not x.kwarg_only]
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]

@@ -74,6 +74,7 @@ class Server:
             # The first threaded call into MKL's vector maths races with its start-up, and now and
             # then comes out at a lower accuracy. Spend it here.
             torch.ones(1 << 17, dtype=dtype).sqrt()
+        environment.forget_compiled_graphs()
         self.collection = collect(suites, self.stage)
         self.settings = [read() for read, _ in _SETTINGS]
         cases = [self._blank(name, "") for name in self.collection.entries]
@@ -102,8 +103,8 @@ class Server:
             result = replace(result, declared_budget=draws.case.budget and float(draws.case.budget))
             run = run_benchmark if result.kind == "benchmark" else run_check
             result = run(draws, load_mode(mode), result, self)
-        except Unsupported as reason:
-            result = replace(result, status="unsupported", reason=str(reason))
+        except Unsupported as cause:
+            result = replace(result, status="unsupported", reason=str(cause))
         except Fault as fault:
             result = with_faults(result, {fault.name: str(fault)})
             result = replace(result, traceback=trace(fault.__cause__) if fault.__cause__ else "")

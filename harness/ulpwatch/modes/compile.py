@@ -9,6 +9,7 @@ import torch
 import torch._dynamo
 from torch import Tensor
 
+from ulpwatch.engine.environment import forget_compiled_graphs
 from ulpwatch.engine.errors import Fault, summary
 from ulpwatch.engine.mode import Mode, dynamic_dims, form, rehearse
 from ulpwatch.engine.observe import observe
@@ -28,6 +29,7 @@ _SETTINGS = {
 class _Compiled(Program):
     def __init__(self, samples: Sequence[Sample], backend: str) -> None:
         torch._dynamo.reset()
+        forget_compiled_graphs()
         self.samples, self.backend = samples, backend
         self.dims = dynamic_dims(samples)
         self.compiles = 0
@@ -43,8 +45,10 @@ class _Compiled(Program):
         def call(*args: Any, **kwargs: Any) -> Any:  # Dynamo skips a bare op from torch itself.
             return op(*args, **kwargs)
 
+        # A float that varies is traced as a symbol, as it is in a model with any dynamic size.
+        floats = {tuple(x for x in s.leaves if isinstance(x, float)) for s in samples}
         super().__init__(
-            torch.compile(call, backend=counting, fullgraph=True),
+            torch.compile(call, backend=counting, fullgraph=True, dynamic=len(floats) > 1 or None),
             samples[0].subject.state,
             context=lambda: torch._dynamo.config.patch(_SETTINGS),
         )

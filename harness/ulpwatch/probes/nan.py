@@ -51,8 +51,8 @@ def _plant(trial: Trial, sample: Sample, position: int, place: int) -> bool:
         for key, value in right.values.items()
         if key.role == "output"
         and is_inexact(value)
-        and is_inexact(got := seen.values.get(key))
-        and got.shape == value.shape  # type: ignore[union-attr]
+        and isinstance(got := seen.values.get(key), Tensor)
+        and got.shape == value.shape
     }
     if not any(bool(mask.any()) for mask in swallowed.values()):
         return True

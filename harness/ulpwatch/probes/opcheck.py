@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ulpwatch.engine.errors import Fault, summary
 from ulpwatch.engine.probing import Trial
 from ulpwatch.engine.program import Program
+from ulpwatch.engine.sample import Sample
 from ulpwatch.engine.tensors import copy_leaves
 from ulpwatch.report import BROKEN_PROMISE, ProbeStatus
 
@@ -54,7 +55,16 @@ class _Differentiated(TorchFunctionMode):
 
 
 def probe(trial: Trial) -> ProbeStatus:
-    sample, calls, differentiated = trial.sample, _Calls(), _Differentiated()
+    # Tracing is slow, and at further sizes it is the fake kernel that may go wrong.
+    others = [sample for sample in trial.each_size() if sample.label != trial.sample.label]
+    called = _check_calls(trial, trial.sample, _TESTS)
+    for sample in others:
+        called |= _check_calls(trial, sample, _TESTS[:-1])
+    return "pass" if called else "skipped"
+
+
+def _check_calls(trial: Trial, sample: Sample, tests: Sequence[str]) -> bool:
+    calls, differentiated = _Calls(), _Differentiated()
 
     @contextmanager
     def recording() -> Iterator[None]:
@@ -68,19 +78,21 @@ def probe(trial: Trial) -> ProbeStatus:
         trial.stage(f"the opcheck probe, on {op}")
         if op.overloadpacket not in differentiated.ops:
             leaves = [x.detach() if isinstance(x, Tensor) else x for x in leaves]
-        if problem := _opcheck(trial, op, leaves, spec):
+        if problem := _opcheck(trial, op, leaves, spec, tests):
             if torch.Tag.pt2_compliant_tag in op.tags:
                 raise Fault(BROKEN_PROMISE, f"{op} is tagged pt2_compliant and fails {problem}")
             faults.append(f"{op} fails {problem}")
     if faults:
         raise trial.fault(faults[0])
-    return "pass" if calls.first else "skipped"
+    return bool(calls.first)
 
 
-def _opcheck(trial: Trial, op: Any, leaves: list[Any], spec: pytree.TreeSpec) -> str | None:
+def _opcheck(
+    trial: Trial, op: Any, leaves: list[Any], spec: pytree.TreeSpec, tests: Sequence[str]
+) -> str | None:
     # The last test compares values with assert_close, which these ops cannot promise to meet.
     unsteady = trial.case.random or trial.case.nondeterministic
-    for test in _TESTS:
+    for test in tests:
         args, kwargs = pytree.tree_unflatten(copy_leaves(leaves), spec)
         try:
             torch.library.opcheck(op, args, kwargs, test_utils=test)
