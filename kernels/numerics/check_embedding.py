@@ -9,8 +9,8 @@ from ulpwatch_kernels import reference
 
 # Widths of one vector, of a vector and a tail, and of less than one. The odd width leaves the
 # table after it misaligned, which takes CUDA off its 16-byte loads. Two features share table 0.
-MIXED = {"tables": [(40, 16), (25, 37), (30, 8)], "feature_table_map": [0, 1, 0, 2]}
-EQUAL = {"tables": [(40, 24), (25, 24)], "feature_table_map": [1, 0, 1]}
+MIXED = {"tables": [(1500, 16), (301, 37), (1000, 8)], "feature_table_map": [0, 1, 0, 2]}
+EQUAL = {"tables": [(2500, 8), (300, 8)], "feature_table_map": [1, 0, 1]}
 OPTIMIZERS = [None, "sgd", "rowwise_adagrad"]
 
 
@@ -30,13 +30,13 @@ def embedding_case(
     return Case(op, plain, args, variable, modes=modes)
 
 
-@check(weighted=[False, True], batch=Dynamic(12, 7))
+@check(weighted=[False, True], batch=Dynamic(280, 171))
 def embedding(weighted, batch):
     pooling = "mean" if weighted else "sum"
     return embedding_case(MIXED, ragged_lengths(4, batch), weighted=weighted, pooling=pooling)
 
 
-@check(optimizer=["sgd", "rowwise_adagrad"], batch=Dynamic(12, 7))
+@check(optimizer=["sgd", "rowwise_adagrad"], batch=Dynamic(280, 171))
 def embedding_fused(optimizer, batch):
     weighted = optimizer == "rowwise_adagrad"
     return embedding_case(MIXED, ragged_lengths(4, batch), weighted=weighted, optimizer=optimizer)
@@ -46,7 +46,7 @@ def embedding_fused(optimizer, batch):
 def embedding_pooled(dtype, pooling, weighted):
     return embedding_case(
         MIXED,
-        ragged_lengths(4, 16),
+        ragged_lengths(4, 280),
         weighted=weighted,
         index_dtype=torch.int32,
         pooling=pooling,
@@ -58,10 +58,10 @@ def embedding_pooled(dtype, pooling, weighted):
 @check(dtype=[torch.float16, torch.bfloat16], optimizer=["sgd", "rowwise_adagrad"])
 def embedding_fused_narrow(dtype, optimizer):
     options = {"pooling": "mean", "optimizer": optimizer, "dtype": dtype}
-    return embedding_case(MIXED, ragged_lengths(4, 16), weighted=True, modes=EAGER, **options)
+    return embedding_case(MIXED, ragged_lengths(4, 280), weighted=True, modes=EAGER, **options)
 
 
-@check(dtype=[torch.float32, torch.bfloat16], batch=Dynamic(12, 7))
+@check(dtype=[torch.float32, torch.bfloat16], batch=Dynamic(280, 171))
 def embedding_unpooled(dtype, batch):
     options = {} if dtype == torch.float32 else {"optimizer": "rowwise_adagrad", "modes": EAGER}
     return embedding_case(EQUAL, ragged_lengths(3, batch), pooling="none", dtype=dtype, **options)
@@ -69,25 +69,25 @@ def embedding_unpooled(dtype, batch):
 
 @check(optimizer=[None, "rowwise_adagrad"])
 def embedding_variable_batch(optimizer):
-    lengths = [ragged_lengths(batch) for batch in (9, 0, 14, 3)]
+    lengths = [ragged_lengths(batch) for batch in (600, 0, 500, 3)]
     modes = EAGER if optimizer else None
     return embedding_case(MIXED, lengths, weighted=True, optimizer=optimizer, modes=modes)
 
 
 # 1 and 3 fill no vector. 128 fills the CPU's registers and one warp exactly, 129 starts a second
 # pass over the bag, and 300 a third.
-@check(width=[1, 3, 128, 129, 300], optimizer=[None, "rowwise_adagrad"])
-def embedding_width(width, optimizer):
-    layout = {"tables": [(max(12, 600 // width), width)]}
-    lengths = ragged_lengths(1, max(6, 300 // width))
+@check(optimizer=[None, "rowwise_adagrad"])
+def embedding_widths(optimizer):
+    layout = {"tables": [(40, 128), (40, 300), (40, 129), (1400, 3), (1400, 1)]}
+    lengths = ragged_lengths(5, 100)
     return embedding_case(layout, lengths, weighted=True, optimizer=optimizer, modes=EAGER)
 
 
 # Bags longer than a warp, and rows with hundreds of uses, which CUDA gives to a whole block.
 @check(optimizer=OPTIMIZERS)
 def embedding_hot_rows(optimizer):
-    layout = {"tables": [(30, 40)], "feature_table_map": [0, 0]}
-    lengths = ragged_lengths(2, 14, longest=70)
+    layout = {"tables": [(2800, 12)], "feature_table_map": [0, 0]}
+    lengths = ragged_lengths(2, 55, longest=70)
     return embedding_case(layout, lengths, weighted=True, hot=0.8, optimizer=optimizer, modes=EAGER)
 
 

@@ -7,7 +7,7 @@ import ulpwatch_kernels as kernels
 from ulpwatch import Case, check
 from ulpwatch_kernels import reference
 
-ROWS, COLUMNS = [20, 3, 11], [16, 37, 8]
+ROWS, COLUMNS = [120, 3, 110], [16, 37, 8]
 
 
 def select_case(counts, side_by_side, dtype, modes=None):
@@ -21,12 +21,12 @@ def select_case(counts, side_by_side, dtype, modes=None):
 
 @check
 def batch_index_select_dim0():
-    return select_case([30, 9, 0], False, torch.float32)
+    return select_case([130, 40, 0], False, torch.float32)
 
 
 @check(dtype=FLOATS)
 def batch_index_select_side_by_side(dtype):
-    return select_case([14] * 3, True, dtype, EAGER)
+    return select_case([140] * 3, True, dtype, EAGER)
 
 
 @check

@@ -46,7 +46,7 @@ def draw(batch, filled=True):
     return torch.randint(1000, (size,)), lengths, floats(size)
 
 
-@check(batch=Dynamic(30, 17))
+@check(batch=Dynamic(2000, 170))
 def keyed_jagged_tensor(batch):
     """The container is the traced function's argument."""
     kjt = KeyedJaggedTensor(KEYS, *draw(batch))
@@ -58,7 +58,7 @@ def unpadded(values, lengths, weights, keep_values, keep_weights):
     return values[keep_values], lengths, weights[keep_weights]
 
 
-@check(batch=Dynamic(30, 17, 17), filled=Dynamic(True, True, False))
+@check(batch=Dynamic(2000, 170, 17), filled=Dynamic(True, True, False))
 def keyed_jagged_tensor_unbacked(batch, filled):
     """Built inside the graph, and replayed on other sizes and on a batch of empty lists."""
     values, lengths, _ = draw(batch, filled)

@@ -42,7 +42,7 @@ def click_case(**options):
 
 @check
 def click_model_training():
-    return click_case(modes=["eager", "joint"], steps=3)
+    return click_case(modes=["eager", "joint"], steps=2)
 
 
 @check

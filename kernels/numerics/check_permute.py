@@ -28,7 +28,7 @@ def jagged_case(lengths, order, *, dtype=None, hint=False, modes=None):
     )
 
 
-@check(order=list(ORDERS), batch=Dynamic(40, 23))
+@check(order=list(ORDERS), batch=Dynamic(1400, 923))
 def permute_2d_sparse_data(order, batch):
     modes = None if order == "repeats" else UNCOMPILED
     return jagged_case(ragged_lengths(4, batch), ORDERS[order], modes=modes)
@@ -36,7 +36,7 @@ def permute_2d_sparse_data(order, batch):
 
 @check(dtype=[torch.float64, torch.float16, torch.bfloat16])
 def permute_2d_float_values(dtype):
-    lengths = ragged_lengths(4, 40, dtype=torch.int32)
+    lengths = ragged_lengths(4, 500, dtype=torch.int32)
     return jagged_case(lengths, ORDERS["repeats"], dtype=dtype, hint=True, modes=EAGER)
 
 
@@ -46,13 +46,13 @@ def permute_2d_empty(batch):
     return jagged_case(lengths, ORDERS["repeats"], modes=UNCOMPILED)
 
 
-@check(segments=Dynamic(150, 90))
+@check(segments=Dynamic(2800, 900))
 def permute_1d_sparse_data(segments):
     order = [0, 0, *torch.randint(segments, (segments + 5,)).tolist()]
     return jagged_case(ragged_lengths(segments), order)
 
 
-@check(order=list(ORDERS), batch=Dynamic(12, 7))
+@check(order=list(ORDERS), batch=Dynamic(120, 71))
 def permute_pooled_embs(order, batch):
     widths = [16, 1, 37, 8]
     return Case(
@@ -64,9 +64,9 @@ def permute_pooled_embs(order, batch):
     )
 
 
-# Blocks that are all multiples of 16 bytes, which CUDA copies in wide words.
-@check(batch=[0, 12])
-def permute_pooled_embs_aligned(batch):
+@check(batch=[0, 60])
+def permute_pooled_embs_empty(batch):
+    """A block of no columns, and a batch of no rows."""
     widths = [16, 0, 32, 8]
     args = (floats(batch, sum(widths), dtype=torch.bfloat16), widths, [1, *ORDERS["repeats"]])
     return Case(kernels.permute_pooled_embs, reference.permute_pooled_embs, args, modes=EAGER)

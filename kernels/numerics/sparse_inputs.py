@@ -1,4 +1,8 @@
-"""Random inputs for the suites. The harness seeds torch before each draw."""
+"""Random inputs for the suites. The harness seeds torch before each draw.
+
+It draws a case again until its smallest result has some thousands of elements, so a case of about
+3,000 indices is checked sooner than a tiny one.
+"""
 
 import torch
 

@@ -58,8 +58,7 @@ def _call(
     if not isinstance(permute, Tensor):
         dtype = None if len(permute) else torch.int64
         permute = torch.tensor(permute, dtype=dtype, device=lengths.device)
-    new_lengths, new_values, new_weights = op(permute, lengths, values, weights, hint)
-    # The operator returns an empty tensor for no weights: AOTInductor has no optional results.
+    new_weights, new_values, new_lengths = op(permute, lengths, values, weights, hint)
     return new_lengths, new_values, None if weights is None else new_weights
 
 
@@ -76,9 +75,9 @@ def _fake(
     check_rank(op, "lengths", lengths, rank)
     size = torch.library.get_ctx().new_dynamic_size() if hint is None else hint
     return (
-        lengths.new_empty((permute.shape[0], *lengths.shape[1:])),
-        values.new_empty(size),
         values.new_empty(0) if weights is None else weights.new_empty(size),
+        values.new_empty(size),
+        lengths.new_empty((permute.shape[0], *lengths.shape[1:])),
     )
 
 
@@ -87,11 +86,12 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
     ctx.save_for_backward(permute, lengths)
     ctx.sizes = values.shape[0], None if weights is None else weights.shape[0]
     ctx.set_materialize_grads(False)
-    pairs = zip((values, weights), output[1:], strict=True)
+    pairs = zip((weights, values), output[:2], strict=True)
     ctx.mark_non_differentiable(*(out for x, out in pairs if x is None or not x.requires_grad))
 
 
-def _backward(ctx: Any, _: None, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+    grads = upstream[1], upstream[0]
     scatter = ops.permute_sparse_data_backward.default
     values, weights = (
         scatter(grad, *ctx.saved_tensors, size) if needed and grad is not None else None
@@ -116,9 +116,12 @@ def _double_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return gather(permute, lengths, grad, None, ctx.size)[1], None, None, None
 
 
+# The results come in reverse, since opcheck cannot differentiate an operator whose first result is
+# an integer. Without weights, theirs is empty.
 _SCHEMA = (
     "(Tensor permute, Tensor lengths, Tensor values, Tensor? weights, "
-    "SymInt? permuted_lengths_sum) -> (Tensor, Tensor, Tensor)"
+    "SymInt? permuted_lengths_sum) "
+    "-> (Tensor new_weights, Tensor new_values, Tensor new_lengths)"
 )
 define("permute_1d_sparse_data", _SCHEMA, partial(_fake, 1), _backward, _save)
 define("permute_2d_sparse_data", _SCHEMA, partial(_fake, 2), _backward, _save)

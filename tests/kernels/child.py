@@ -14,7 +14,7 @@ def run(command, **env):
     """The output of a command that must succeed."""
     done = subprocess.run(
         list(map(str, command)),
-        env={**os.environ, **env},
+        env={**os.environ, "OMP_WAIT_POLICY": "passive", **env},
         cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

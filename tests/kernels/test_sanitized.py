@@ -61,7 +61,7 @@ def test_both_backends_pass_the_operators_tests(runtimes, tmp_path):
     )
     assert b"ASan runtime" in bare.stderr
     env = {"PYTHONPATH": str(tmp_path), "LD_PRELOAD": runtimes, "ASAN_OPTIONS": OPTIONS}
-    env |= {"CUDA_VISIBLE_DEVICES": "", "OMP_WAIT_POLICY": "passive"}
+    env |= {"CUDA_VISIBLE_DEVICES": ""}
     for backend in ("cuda", "cpu"):
         assert passing_tests(HERE / "ops", SANITIZED_BACKEND=backend, **env) > 300
 

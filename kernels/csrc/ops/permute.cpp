@@ -4,7 +4,7 @@
 namespace ulpwatch {
 namespace {
 
-using Permuted = std::tuple<Tensor, Tensor, Tensor>;
+using Permuted = std::tuple<Tensor, Tensor, Tensor>;  // Weights, values and lengths.
 
 int64_t last_offset(Call& call, const int64_t* offsets, int64_t segments) {
   return call.to_host({const_cast<int64_t*>(offsets + segments), true}, 1)[0];
@@ -90,9 +90,9 @@ Permuted permute_sparse_data(const Tensor& permute, const Tensor& lengths, const
     call.require(*hint == map.out_size, "permuted_lengths_sum is ", *hint,
                  " but the permuted lengths add up to ", map.out_size);
   }
-  return {permuted, gather(call, map, dense_values, {map.out_size}),
-          weights ? gather(call, map, call.input("weights", *weights, 1), {map.out_size})
-                  : call.empty({0}, values.scalar_type())};
+  return {weights ? gather(call, map, call.input("weights", *weights, 1), {map.out_size})
+                  : call.empty({0}, values.scalar_type()),
+          gather(call, map, dense_values, {map.out_size}), permuted};
 }
 
 Tensor permute_sparse_data_backward(const Tensor& grad, const Tensor& permute,
