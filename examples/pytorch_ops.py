@@ -98,6 +98,13 @@ OPS = {
 }
 
 
+# What the CPU kernels of torch 2.13 lose in fp16 and bf16.
+REAL_LOSSES = {
+    "logsumexp": "backward takes exp(x - result), with the result already rounded",
+    "layer_norm": "backward sums the weight's and the bias's gradients in the narrow type",
+}
+
+
 @check(name=list(OPS), dtype=DTYPES)
 def pytorch_op(name, dtype):
     op, formula, shapes = OPS[name]
@@ -107,4 +114,5 @@ def pytorch_op(name, dtype):
         else torch.randn(shape, dtype=dtype, requires_grad=True)
         for shape in shapes
     ]
-    return Case(op, formula, args=args)
+    known = REAL_LOSSES.get(name) if dtype != torch.float32 else None
+    return Case(op, formula, args=args, known_failure=known)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ulpwatch.report import INFINITE_ERROR, Figures
 
 PLAIN_FACTOR = 4.0
 REROUNDED_FACTOR = 1.25
+NARROW_SAVES_FACTOR = 2.0
 PEAK_FACTOR = 8.0
 MAX_FACTOR = 16.0
 GROWTH = 1.5
@@ -40,8 +41,13 @@ NARROW = Floors(
     rms=1, max=32, peak=8, regressed_rms=0.4, regressed_peak=4, bias_shift=0.25, stress=32
 )
 
+#: A whole fp8 value is only 4 to 16 ULP, so a wrong element has to show sooner.
+FP8 = replace(NARROW, max=4, peak=2, regressed_peak=1)
+
 
 def floors_for(dtype: str) -> Floors:
+    if dtype.startswith("float8"):
+        return FP8
     return WIDE if dtype in _WIDE_TYPES else NARROW
 
 
@@ -54,14 +60,27 @@ class Limits:
     peak: float
 
 
-def derive_limits(dtype: str, plain: Figures | None, rerounded: Figures | None) -> Limits:
-    """Limits from plain PyTorch's error and, for a narrow type, that of rounding inputs twice."""
+def derive_limits(
+    dtype: str, plain: Figures | None, rerounded: Figures | None, narrow_saves: Figures | None
+) -> Limits:
+    """Limits from the errors of three honest ways to compute an output.
+
+    They are plain PyTorch's and, for narrow types, those of an otherwise exact kernel that rounds
+    its inputs once more, or that rounds what it saves for backward.
+    """
     floors = floors_for(dtype)
-    plain, rerounded = plain or Figures(), rerounded or Figures()
+    yardsticks = [
+        (factor, figures or Figures())
+        for factor, figures in [
+            (PLAIN_FACTOR, plain),
+            (REROUNDED_FACTOR, rerounded),
+            (NARROW_SAVES_FACTOR, narrow_saves),
+        ]
+    ]
     return Limits(
-        rms=max(floors.rms, PLAIN_FACTOR * plain.rms, REROUNDED_FACTOR * rerounded.rms),
-        max=max(floors.max, _max_room(plain.max), _max_room(rerounded.max)),
-        peak=max(floors.peak, PEAK_FACTOR * plain.peak),
+        rms=max(floors.rms, *(factor * figures.rms for factor, figures in yardsticks)),
+        max=max(floors.max, *(_max_room(figures.max) for _, figures in yardsticks)),
+        peak=max(floors.peak, *(PEAK_FACTOR * figures.peak for _, figures in yardsticks)),
     )
 
 

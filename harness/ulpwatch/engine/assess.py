@@ -59,6 +59,10 @@ def assess(pairs: Sequence[Pair], ordinary: Assessment | None = None) -> Assessm
             else:
                 errors = measure.errors(got, expected.targets[key])
                 pooled.setdefault(key, []).append((errors, sample))
+    values = [errors.target.value for draws in pooled.values() for errors, _ in draws]
+    values = [x for x in values if x.numel()]
+    if ordinary is None and values and all(bool(x.isnan().all()) for x in values):
+        found.faults["reference"] = "the reference gives only NaN; is a tensor left uninitialised?"
     first, expected = pairs[0]
     detached = [name for name in expected.seen.differentiable if name not in first.differentiable]
     for key, draws in pooled.items():
@@ -137,7 +141,9 @@ def _judge(
     dtype = dtype_name(target.dtype)
     figures, plain = measure.figures(draws), _yardstick(draws, "plain")
     count = sum(int(draw.target.active.sum()) for draw in draws)
-    limits = rules.derive_limits(dtype, plain, _yardstick(draws, "rerounded"))
+    limits = rules.derive_limits(
+        dtype, plain, _yardstick(draws, "rerounded"), _yardstick(draws, "narrow_saves")
+    )
     if case.budget is not None:
         limits = rules.declared_limits(case.budget, limits)
     judged = figures

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import torch
@@ -26,6 +28,18 @@ WANTED_ELEMENTS = 8192
 MAX_DRAWS = 24
 #: In the units of `Fp64.work`, for one evaluation of each draw. It comes to a few seconds.
 WORK_LIMIT = 60_000_000
+
+
+@contextmanager
+def _filling_empty_tensors() -> Iterator[None]:
+    """An output buffer from `torch.empty` holds NaN, so that a case's inputs never vary."""
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(enabled, warn_only=warn_only)
 
 
 class Draws:
@@ -95,7 +109,9 @@ class Draws:
     def _build(self, draw: int) -> Case:
         seed_everything(self._seed(draw))
         try:
-            case = self.entry.declaration.build(**(self.entry.values | self.entry.chosen(draw)))
+            with _filling_empty_tensors():
+                values = self.entry.values | self.entry.chosen(draw)
+                case = self.entry.declaration.build(**values)
         except Exception as error:
             raise Fault("suite", f"{self.entry.check}() raised {summary(error)}") from error
         if not isinstance(case, Case):

@@ -115,7 +115,7 @@ def _probe(trial: Trial, result: Result, progress: Progress) -> Result:
                 result = replace(result, notes=(*result.notes, sentence))
             result = with_faults(result, dict.fromkeys([name, fault.name], sentence))
         progress.so_far(result)
-    return replace(result, notes=(*result.notes, *trial.notes))
+    return replace(result, notes=tuple(dict.fromkeys([*result.notes, *trial.notes])))
 
 
 def _blame(draws: Draws, mode: Mode, groups: list[list[Sample]], steps: int) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -33,6 +33,7 @@ class Target:
         active: Where the reference did something. Zeros and untouched state would dilute the rms.
         plain: The reference's value at working precision.
         rerounded: What a kernel would give that rounded its inputs once more, and was else exact.
+        narrow_saves: A gradient from a backward that was exact, but had its saved tensors rounded.
         ill_conditioned: Whether most elements get so much room that little is checked.
     """
 
@@ -43,6 +44,7 @@ class Target:
     active: Tensor
     plain: Tensor | None = None
     rerounded: Tensor | None = None
+    narrow_saves: Tensor | None = None
     ill_conditioned: bool = False
 
 
@@ -98,7 +100,20 @@ def expect(sample: Sample, like: Observation) -> Expectation:
         else:
             room = moves[key].spread
             targets[key] = Target(value, dtype, room, room, torch.ones_like(room).bool(), working)
+    if seen.through and input_eps > eps:
+        _add_narrow_saves(targets, sample, like)
     return Expectation(sample, seen, targets)
+
+
+def _add_narrow_saves(targets: dict[Key, Target], sample: Sample, like: Observation) -> None:
+    # Saved tensors are taken to be as coarse as the outputs that gradients come back through.
+    eps = max((torch.finfo(dtype).eps for dtype in (like.through or {}).values()), default=0.0)
+    if eps <= torch.finfo(torch.float32).eps:
+        return
+    seen = reference.with_narrow_saves(sample, like.steps, like.through, eps)
+    for key, value in seen.values.items() if seen else ():
+        if key.role == "gradient" and key in targets and value.shape == targets[key].value.shape:
+            targets[key] = replace(targets[key], narrow_saves=value.to(targets[key].dtype))
 
 
 def ulp(value: Tensor, dtype: torch.dtype) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,8 +25,18 @@ def export_mode(*, strict: bool) -> Mode:
         functools.partial(_Exported, strict=strict),
         group=form,
         max_programs=4,
-        explain=lambda error, _: f"export failed: {summary(error)}",
+        explain=_explain,
     )
+
+
+def _explain(error: Exception, samples: Sequence[Sample]) -> str:
+    size = re.match(
+        r"Constraints violated \(L\['tensors'\]\[(\d+)\]\.size\(\)\[(\d+)\]", str(error)
+    )
+    if size is None:
+        return f"export failed: {summary(error)}"
+    name = samples[0].names[list(samples[0].tensors())[int(size[1])]]
+    return f"export specialised dimension {size[2]} of {name}, whose size differs between draws"
 
 
 def flat_call(sample: Sample) -> Callable[[Sequence[Tensor]], tuple[Any, ...]]:

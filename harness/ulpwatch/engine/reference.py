@@ -55,6 +55,27 @@ def at_working_precision(sample: Sample, steps: int, through: Through) -> Observ
         return None
 
 
+def with_narrow_saves(
+    sample: Sample, steps: int, through: Through, eps: float
+) -> Observation | None:
+    """The answer in fp64, but for what is saved for backward, which is rounded to `eps`.
+
+    Most kernels save their output in its own dtype, where a reference in fp32 saves more.
+    """
+
+    def rounded(tensor: Tensor) -> Tensor:
+        if tensor.dtype != torch.float64 or tensor.layout != torch.strided:
+            return tensor.detach()
+        mantissa, exponent = torch.frexp(tensor.detach())
+        return (mantissa * (2 / eps)).round() * (eps / 2) * torch.exp2(exponent.double())
+
+    try:
+        with torch.autograd.graph.saved_tensors_hooks(rounded, lambda tensor: tensor):
+            return in_fp64(sample, steps, through)[0]
+    except Fault:
+        return None
+
+
 def perturbed(
     sample: Sample, steps: int, through: Through, eps: float, *, spare_integers: bool
 ) -> Iterator[Observation]:

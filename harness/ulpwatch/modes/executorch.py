@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
+from torch import Tensor
 from torch.export import ExportedProgram
 
 from ulpwatch.engine.errors import Unsupported, summary
@@ -28,18 +30,27 @@ def _lower(exported: ExportedProgram) -> Runner:
 
     runtime = Runtime.get()
     edge = exir.to_edge(exported, compile_config=exir.EdgeCompileConfig(_check_ir_validity=False))
-    available = {name.partition(".")[0] for name in runtime.operator_registry.operator_names}
-    schemas = [getattr(n.target, "_schema", None) for n in edge.exported_program().graph.nodes]
-    needed = {schema.name for schema in schemas if schema and "Tensor" in str(schema.returns)}
-    if missing := sorted(needed - available):
-        raise Unsupported(f"the ExecuTorch runtime has no kernel for {', '.join(missing)}")
-    program = runtime.load_program(edge.to_executorch().buffer)
+    try:
+        lowered = edge.to_executorch()
+    except RuntimeError as error:
+        if not (lacking := re.match(r"Missing out variants: \{(.*)\}", str(error))):
+            raise
+        raise _no_kernel(re.findall(r"'(.+?)'", lacking[1])) from None
+    operators = lowered.executorch_program.execution_plan[0].operators
+    needed = {f"{op.name}.{op.overload}" if op.overload else op.name for op in operators}
+    if missing := needed - set(runtime.operator_registry.operator_names):
+        raise _no_kernel(missing)
+    program = runtime.load_program(lowered.buffer)
     method = program.load_method("forward")
 
-    def run(inputs: Sequence[object], _owner: object = program) -> Sequence[object]:
+    def run(inputs: Sequence[Tensor], _keeps_alive: object = program) -> Sequence[Tensor]:
         return list(method.execute(inputs))
 
-    return run  # type: ignore[return-value]
+    return run
+
+
+def _no_kernel(names: Iterable[str]) -> Unsupported:
+    return Unsupported(f"the ExecuTorch runtime has no kernel for {', '.join(sorted(names))}")
 
 
 MODE = Mode(

@@ -28,9 +28,14 @@ def probe(trial: Trial) -> ProbeStatus:
     return status_of([_record(trial, *variant) for variant in _variants(trial.sample)])
 
 
+def _holds_data(tensor: Tensor) -> bool:
+    """Not a mask, labels or an empty output buffer."""
+    return not holds_integers(tensor) and not bool(widen(tensor).isnan().all())
+
+
 def _variants(sample: Sample) -> Iterator[tuple[str, Sample]]:
     floats = [i for i, x in movable(sample).items() if x.is_floating_point()]
-    floats = [i for i in floats if not holds_integers(sample.leaves[i])]
+    floats = [i for i in floats if _holds_data(sample.leaves[i])]
     for n, i in enumerate(floats[:_MAX_INPUTS]):
         tensor, name = sample.leaves[i].detach(), sample.names[i]
         wide = widen(tensor)
@@ -48,8 +53,9 @@ def _variants(sample: Sample) -> Iterator[tuple[str, Sample]]:
 def _record(trial: Trial, what: str, sample: Sample) -> bool:
     if (seen := trial.attempt(f"with {what}", sample)) is None:
         return False
-    if (expected := trial.expect(sample, seen)) is None:
-        return True
+    expected = trial.expect(sample, seen)
+    if expected is None or not all(x.value.isfinite().all() for x in expected.targets.values()):
+        return True  # The input is beyond the reference itself.
     peak = 0.0
     for key, got, problem in match(seen, expected.seen, sample, expected.targets):
         if not problem and is_inexact(got):

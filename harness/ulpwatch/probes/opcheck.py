@@ -26,6 +26,8 @@ _TESTS = (
     "test_faketensor",
     "test_aot_dispatch_dynamic",
 )
+#: Errors from opcheck's own arithmetic on the outputs: fp8 ones, or an integer one that is first.
+_OWN_LIMITS = ("not implemented for 'Float8", "can't be cast to the desired output type")
 
 
 class _Calls(TorchDispatchMode):
@@ -103,6 +105,7 @@ def _opcheck(
             cause = error.__cause__ or error
             if unsteady and test == _TESTS[-1] and isinstance(cause, AssertionError):
                 continue
-            if "not implemented for 'Float8" not in str(cause):  # opcheck's own arithmetic
+            if not any(words in str(cause) for words in _OWN_LIMITS):
                 return f"{test}: {summary(cause)}"
+            trial.notes.append(f"opcheck's {test} cannot handle the dtypes of {op}")
     return None

@@ -1,0 +1,57 @@
+import pytest
+import torch
+
+from support.harness import EXAMPLES, ulpwatch
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    report = tmp_path_factory.mktemp("examples") / "r.json"
+    return ulpwatch(EXAMPLES, "check", "--device", "cpu", to=report, env={"TRITON_INTERPRET": "1"})
+
+
+def test_pytorchs_kernels_pass_but_for_two_real_losses(ran):
+    results = [result for result in ran.report.results if result.check == "pytorch_op"]
+    assert len({result.params["name"] for result in results}) >= 25
+    assert {(*r.params.values(), r.status) for r in results if r.status != "pass"} == {
+        (name, dtype, "known")
+        for name in ("logsumexp", "layer_norm")
+        for dtype in ("float16", "bfloat16")
+    }
+    assert all(any(o.name.startswith("grad of") for o in r.outputs) for r in results)
+
+
+def test_the_loss_in_layer_norm_is_real():
+    rows, bias = 2**16, torch.zeros(8, dtype=torch.bfloat16, requires_grad=True)
+    x = torch.randn(rows, 8, dtype=torch.bfloat16)
+    torch.nn.functional.layer_norm(x, (8,), torch.ones_like(bias), bias).sum().backward()
+    assert bias.grad.max() <= 256 * torch.get_num_threads()  # It should be `rows`.
+
+
+def test_the_loss_in_logsumexp_is_real():
+    x = torch.full((2,), 256.0, dtype=torch.bfloat16, requires_grad=True)
+    x.logsumexp(0).backward()
+    assert x.grad.tolist() == [1, 1]  # It should be a half each.
+
+
+def test_the_four_real_faults_are_found(ran):
+    # FBGEMM's backward reads memory that it never wrote, so it gives a wrong gradient or crashes.
+    fbgemm = ran["fbgemm_permute_with_repeats"]
+    assert fbgemm.status in ("fail", "crash")
+    assert "grad of weights" in fbgemm.reason or "in backward" in fbgemm.reason
+    assert ran["fused_sgd_in_bf16"].faults[0] == "output"
+    for case in ("remainder_of_large_floats", "clamped_swiglu"):
+        assert ran[case].status == "pass"
+        assert ran[case, "compile"].reason.endswith("(from Inductor)")
+
+
+def test_a_triton_kernel_runs_in_the_interpreter(ran):
+    result = ran["triton_softmax[dtype=float16]"]
+    assert (result.status, result.probes["opcheck"]) == ("pass", "pass")
+
+
+def test_a_classifier_trains_on_executorch(ran):
+    result = ran["classifier", "executorch"]
+    assert (result.status, len(result.outputs)) == ("pass", 10 * 5)
+    assert result.outputs[-1].name == "state linear.bias (step 10)"
+    assert max(output.rms for output in result.outputs) < 4

@@ -1,0 +1,96 @@
+import re
+
+import pytest
+
+from support.harness import SUITES, ulpwatch
+
+CHECKS = re.findall(r"^def ((?:right|wrong)_\w+)", (SUITES / "kinds.py").read_text(), re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kinds")
+    return ulpwatch(folder, "check", SUITES / "kinds.py", "--mode", "eager", to=folder / "r.json")
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_verdict(ran, name):
+    results = [result for result in ran.report.results if result.check == name]
+    assert results
+    for result in results:
+        assert result.status == ("pass" if name.startswith("right") else "fail"), result.reason
+        assert not {"harness", "suite", "reference"} & set(result.faults), result.traceback
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        (
+            "wrong_form[fault=missing]",
+            "the op returns output[0], the reference output[0], output[1]",
+        ),
+        ("wrong_form[fault=none]", "output[1]: the op gives None, the reference a tensor"),
+        ("wrong_form[fault=shape]", "its shape is [1, 3000], and the reference's is [3000]"),
+        ("wrong_form[fault=dtype]", "its dtype is float64, and the reference's is float32"),
+        ("wrong_form[fault=nan]", "element [0] is nan"),
+        ("wrong_form[fault=no_gradient]", "grad of x: the op gives no gradient"),
+        ("wrong_form[fault=raises]", "the op raised RuntimeError: shape '[7, 11]' is invalid"),
+        (
+            "wrong_integer_beyond_fp64",
+            "is 4611686018427387905, and the reference has 4611686018427387904",
+        ),
+        ("wrong_buffers_that_change", "state running_mean"),
+        ("wrong_gradient_of_a_captured_tensor", "grad of w"),
+        ("wrong_at_a_captured_scalar", "output at scale=3.0"),
+    ],
+)
+def test_reason_names_the_fault(ran, case, words):
+    assert words in ran[case].reason
+
+
+def test_correct_rounding_measures_one_over_root_twelve(ran):
+    output = ran["right_product[dtype=bfloat16]"].outputs[0]
+    assert output.rms == pytest.approx(12**-0.5, abs=0.03)
+    assert output.max <= 0.5
+    assert abs(output.bias) < 0.05
+
+
+def test_casts_in_the_reference_do_not_narrow_it(ran):
+    # A reference left in fp32 would equal plain PyTorch, and measure it at zero.
+    assert ran["right_reference_with_casts"].outputs[0].plain.rms > 0.1
+
+
+def test_outputs_are_named_by_their_place(ran):
+    assert [output.name for output in ran["right_nested_and_optional"].outputs] == [
+        "output['range'][0]",
+        "output['range'][1]",
+        "output['rest'][0]",
+        "output['size']",
+        "grad of inputs['pair'][1]",
+    ]
+
+
+def test_a_skipped_probe_is_not_shown_as_passed(ran):
+    probes = ran["right_with_a_probe_skipped"].probes
+    assert (probes["repeat"], probes["stream"], probes["layout"]) == ("skipped", "skipped", "pass")
+
+
+def test_a_failure_is_located_at_a_bounded_size(ran):
+    output = ran["wrong_fp8_element"].outputs[0]
+    assert (output.detail.index, output.detail.value) == ((7,), "0")
+    assert [cell > 1 for cell in output.detail.map[0]] == [True] + [False] * 7
+    assert sum(output.detail.histogram) == output.count
+    assert "rerun: ulpwatch check" in ran.out
+
+
+def test_report_is_strict_json_that_names_the_device(ran):
+    assert ran.code == 1
+    assert ran.data["schema"] == 1
+    assert {result["device"] for result in ran.data["results"]} == {
+        ran.data["environment"]["device"]
+    }
+
+
+def test_agreeing_on_nothing_but_nan_is_no_pass(ran):
+    assert ran["uninitialised"].status == "fail"
+    assert ran["uninitialised"].reason.startswith("the reference gives only NaN")
