@@ -14,8 +14,10 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -24,6 +26,7 @@ from torch.nn.functional import embedding_bag
 from ulpwatch_kernels import TableBatchedEmbedding
 
 BATCHES = 6  # Rotated, so that the cache is not what is measured.
+WARM_UP, PATIENCE = 2, 600  # Rounds, and seconds to wait for idle cores.
 FORWARD_TARGET, STEP_TARGET, FLOOR = 1.2, 1.5, 0.9
 
 
@@ -105,14 +108,27 @@ def fbgemm_module(shape: Shape, ours: TableBatchedEmbedding) -> torch.nn.Module:
     return module
 
 
+def seconds_denied() -> float:
+    """How long this process's threads have waited for a core. Zero where Linux does not say."""
+    total = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):
+            total += int(path.read_text().split()[1])
+    return total / 1e9
+
+
 def alternate(
     contenders: dict[str, Callable[[Batch], object]], batches: list[Batch], rounds: int
 ) -> dict[str, float]:
-    """Median milliseconds. The order rotates, and no call sees the batch of the call before."""
+    """Median milliseconds. The order rotates, and so do the batches.
+
+    A round in which another process took a core is thrown away, whoever it favoured.
+    """
     wait = torch.cuda.synchronize if batches[0].indices.is_cuda else lambda: None
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
-    names = list(contenders)
-    for turn in range(rounds + 2):
+    names, kept, turn = list(contenders), [], 0
+    deadline = time.monotonic() + PATIENCE
+    while len(kept) < rounds + WARM_UP:
+        times, denied = {}, seconds_denied()
         for place in range(len(names)):
             number = (turn + place) % len(names)
             batch = batches[(turn + 2 * number + number // 3) % len(batches)]
@@ -120,8 +136,16 @@ def alternate(
             start = time.perf_counter()
             contenders[names[number]](batch)
             wait()
-            samples[names[number]].append(time.perf_counter() - start)
-    return {name: 1e3 * statistics.median(times[2:]) for name, times in samples.items()}
+            times[names[number]] = time.perf_counter() - start
+        turn += 1
+        if seconds_denied() - denied < 0.1 * sum(times.values()):
+            kept.append(times)
+            deadline = time.monotonic() + PATIENCE
+        elif time.monotonic() > deadline:
+            sys.exit(f"other processes have kept the cores busy for {PATIENCE} s; try again later")
+        else:
+            time.sleep(1)
+    return {name: 1e3 * statistics.median(t[name] for t in kept[WARM_UP:]) for name in names}
 
 
 def measure(

@@ -18,7 +18,9 @@ template <class Body>
 void parallel_ranges(int64_t count, int64_t grain, Body body) {
   if (count <= 0) return;
   if (count <= grain) return body(0, count);
-  const auto run = [](int64_t begin, int64_t end, void* f) { (*static_cast<Body*>(f))(begin, end); };
+  const auto run = [](int64_t begin, int64_t end, void* f) {
+    (*static_cast<Body*>(f))(begin, end);
+  };
   if (torch_parallel_for(0, count, grain, run, &body) != AOTI_TORCH_SUCCESS) {
     throw std::runtime_error("ulpwatch_kernels: a parallel loop failed");
   }

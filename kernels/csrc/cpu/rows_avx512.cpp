@@ -48,4 +48,6 @@ UW_INLINE void store(BFloat16* p, Vec v, int n) {
 
 #include "cpu/rows_impl.h"
 
-ulpwatch::cpu::RowKernels ulpwatch::cpu::avx512_kernels(FloatType type) { return kernels_for(type); }
+ulpwatch::cpu::RowKernels ulpwatch::cpu::avx512_kernels(FloatType type) {
+  return kernels_for(type);
+}

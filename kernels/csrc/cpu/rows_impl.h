@@ -18,9 +18,7 @@ constexpr int64_t kLine = 64;
 constexpr int64_t kTerms = 64;
 
 // How many rows ahead to prefetch: about 4 KB, which covers the latency and still fits L1.
-UW_INLINE int64_t rows_ahead(int64_t row_bytes) {
-  return lesser(32, 4096 / (row_bytes + 1) + 2);
-}
+UW_INLINE int64_t rows_ahead(int64_t row_bytes) { return lesser(32, 4096 / (row_bytes + 1) + 2); }
 
 UW_INLINE void prefetch(const void* start, int64_t bytes) {
   const uintptr_t first = reinterpret_cast<uintptr_t>(start);
@@ -160,7 +158,8 @@ void widen(const Feature& f, const void* grad, float* out) {
     const T* from = static_cast<const T*>(grad) + f.out_start + b * f.out_stride;
     float* to = out + b * width;
     if (b + ahead < f.bags) prefetch(from + ahead * f.out_stride, width * sizeof(T));
-    for_vectors(width, [&](int64_t column, int n) { store(to + column, load(from + column, n), n); });
+    for_vectors(width,
+                [&](int64_t column, int n) { store(to + column, load(from + column, n), n); });
   }
 }
 

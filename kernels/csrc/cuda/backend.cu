@@ -30,7 +30,8 @@ bool CudaBackend::faulted() {
 void CudaBackend::upload(void* device, const void* host, int64_t bytes) {
   if (bytes == 0) return;
   const auto stream = static_cast<cudaStream_t>(stream_);
-  check(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream), "a copy to the device");
+  check(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream),
+        "a copy to the device");
 }
 
 void CudaBackend::download(void* host, const void* device, int64_t bytes) {

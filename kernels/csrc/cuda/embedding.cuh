@@ -26,8 +26,10 @@ struct Plan {
 // `slices` is the output or its gradient.
 inline bool is_aligned(const Lookup& lookup, const Feature& f, const void* tables,
                        const void* slices) {
-  const int64_t bytes = (f.table_start | f.width | f.out_start | f.out_stride) * size_of(lookup.type);
-  return (reinterpret_cast<uintptr_t>(tables) | reinterpret_cast<uintptr_t>(slices) | bytes) % 16 == 0;
+  const int64_t bytes =
+      (f.table_start | f.width | f.out_start | f.out_stride) * size_of(lookup.type);
+  return (reinterpret_cast<uintptr_t>(tables) | reinterpret_cast<uintptr_t>(slices) | bytes) % 16 ==
+         0;
 }
 
 inline Plan plan_features(Backend& backend, Arena& arena, const Lookup& lookup, const void* tables,

@@ -206,7 +206,8 @@ void CudaBackend::update_rows(const Lookup& lookup, const void* grad, const Upda
   std::vector<uint8_t> aligned_tables;
   for (int64_t t = 0; t < lookup.num_features; ++t) {
     const Feature& f = lookup.features[t];
-    if (aligned_tables.size() <= static_cast<size_t>(f.table)) aligned_tables.resize(f.table + 1, 1);
+    if (aligned_tables.size() <= static_cast<size_t>(f.table))
+      aligned_tables.resize(f.table + 1, 1);
     aligned_tables[f.table] &= is_aligned(lookup, f, update.tables, grad);
   }
   const uint8_t* aligned = ulpwatch::upload(*this, arena_, aligned_tables);
@@ -214,11 +215,13 @@ void CudaBackend::update_rows(const Lookup& lookup, const void* grad, const Upda
   // The fault word is final by now, so after a fault these two write nothing.
   with_table_type(lookup.type, [&](auto element) {
     using T = decltype(element);
-    const Sorted<T> runs{pairs.keys,    pairs.values,                occurrences, count,
-                         plan.features, static_cast<const T*>(grad), aligned,     fault()};
-    launch("update_long_runs", update_long_runs<T>, ceil_div(count, kLongRun), stream_, runs, update);
-    launch("update_short_runs", update_short_runs<T>, ceil_div(count, kWarpsPerBlock), stream_, runs,
+    const Sorted<T> runs{pairs.keys, pairs.values,  occurrences,
+                         count,      plan.features, static_cast<const T*>(grad),
+                         aligned,    fault()};
+    launch("update_long_runs", update_long_runs<T>, ceil_div(count, kLongRun), stream_, runs,
            update);
+    launch("update_short_runs", update_short_runs<T>, ceil_div(count, kWarpsPerBlock), stream_,
+           runs, update);
   });
 }
 

@@ -54,7 +54,8 @@ struct Group {
   // Every lane gets the same bits.
   template <class T>
   __device__ __forceinline__ T sum(T value) const {
-    for (int step = size / 2; step > 0; step /= 2) value += __shfl_xor_sync(mask, value, step, size);
+    for (int step = size / 2; step > 0; step /= 2)
+      value += __shfl_xor_sync(mask, value, step, size);
     return value;
   }
 

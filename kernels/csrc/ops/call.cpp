@@ -85,8 +85,9 @@ void Call::require_shape(const char* name, const Tensor& tensor, const Sizes& sh
 
 int64_t Call::add_product(int64_t total, int64_t a, int64_t b) const {
   int64_t product;
-  require(!__builtin_mul_overflow(a, b, &product) && !__builtin_add_overflow(total, product, &total),
-          "the sizes overflow 64 bits");
+  require(
+      !__builtin_mul_overflow(a, b, &product) && !__builtin_add_overflow(total, product, &total),
+      "the sizes overflow 64 bits");
   return total;
 }
 

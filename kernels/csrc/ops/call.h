@@ -74,6 +74,6 @@ double read_scalar(const Call& call, const char* name, const Tensor& tensor);
 }  // namespace ulpwatch
 
 // Registers the same kernels for both devices. A build without CUDA says so in open_backend.
-#define UW_REGISTER(function)                                           \
+#define UW_REGISTER(function)                                          \
   STABLE_TORCH_LIBRARY_IMPL(ulpwatch_kernels, CPU, m) { function(m); } \
   STABLE_TORCH_LIBRARY_IMPL(ulpwatch_kernels, CUDA, m) { function(m); }

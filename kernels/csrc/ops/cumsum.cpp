@@ -9,7 +9,8 @@ Tensor complete_cumsum(const Tensor& x) {
   const Ints in = call.ints("x", x, x.dim());
   const int64_t rows = x.dim() == 2 ? x.size(0) : 1;
   const int64_t count = x.size(x.dim() - 1);
-  Tensor out = call.empty(x.dim() == 2 ? Sizes{rows, count + 1} : Sizes{count + 1}, x.scalar_type());
+  Tensor out =
+      call.empty(x.dim() == 2 ? Sizes{rows, count + 1} : Sizes{count + 1}, x.scalar_type());
   call.backend().cumsum(in, {out.mutable_data_ptr(), in.wide}, rows, count);
   call.require(in.wide || !call.backend().faulted(), "a sum overflows int32; pass int64");
   return out;

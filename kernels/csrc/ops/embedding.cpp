@@ -9,7 +9,7 @@ using Optional = std::optional<Tensor>;
 constexpr const char* kName = "TableBatchedEmbedding";
 
 // Every embedding operator's schema ends with these.
-#define UW_LAYOUT_PARAMETERS                                                                     \
+#define UW_LAYOUT_PARAMETERS                                                                       \
   const Sizes &rows, const Sizes &widths, const Sizes &feature_tables, const std::string &pooling, \
       const std::optional<Sizes>&batch_sizes
 #define UW_LAYOUT rows, widths, feature_tables, pooling, batch_sizes

@@ -134,8 +134,8 @@ Tensor permute_pooled_embs(const Tensor& x, const Sizes& widths, const Sizes& pe
   Call call("permute_pooled_embs", "x", x);
   const Tensor dense = call.input("x", x, 2);
   const SegmentMap map = plan_columns(call, x.size(0), widths, permute);
-  call.require(map.in_size == x.size(1), "widths add up to ", map.in_size, " but x has ",
-               x.size(1), " columns");
+  call.require(map.in_size == x.size(1), "widths add up to ", map.in_size, " but x has ", x.size(1),
+               " columns");
   return gather(call, map, dense, {map.rows, map.out_size});
 }
 

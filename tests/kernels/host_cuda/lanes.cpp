@@ -118,7 +118,8 @@ void run_grid(unsigned blocks, unsigned count, const std::function<void()>& kern
 void sync_block() { pause(State::kInBlockSync); }
 
 uint64_t exchange(unsigned mask, uint64_t bits, int source) {
-  if (!(mask >> lane() & 1) || !(mask >> source & 1)) die("a shuffle names a lane outside its mask");
+  if (!(mask >> lane() & 1) || !(mask >> source & 1))
+    die("a shuffle names a lane outside its mask");
   Thread& self = threads[threadIdx.x];
   self.mask = mask;
   self.source = source;
