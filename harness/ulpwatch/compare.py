@@ -161,11 +161,11 @@ def _compare_figures(new: Result, old: Result) -> Result:
             )
         else:
             levels[after.name] = level  # A reported move starts a new level. No other move does.
-    dtype = new.outputs[0].dtype if new.outputs else ""
+    dtypes = {output.dtype for output in new.outputs}
     worse += [
         f"with {name}, the peak error rose from {ulps(old.stress[name])} to {ulps(peak)} ULP"
         for name, peak in new.stress.items()
-        if name in old.stress and stress_worsened(dtype, old.stress[name], peak)
+        if name in old.stress and stress_worsened(dtypes, old.stress[name], peak)
     ]
     new = replace(new, outputs=tuple(replace(o, accepted=levels.get(o.name)) for o in new.outputs))
     if worse:

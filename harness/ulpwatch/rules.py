@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ulpwatch.report import INFINITE_ERROR, Figures
@@ -38,7 +39,7 @@ WIDE = Floors(
     rms=16, max=256, peak=128, regressed_rms=2, regressed_peak=32, bias_shift=1, stress=1024
 )
 NARROW = Floors(
-    rms=1, max=32, peak=8, regressed_rms=0.4, regressed_peak=4, bias_shift=0.25, stress=32
+    rms=1, max=32, peak=8, regressed_rms=0.4, regressed_peak=2, bias_shift=0.25, stress=32
 )
 
 #: A whole fp8 value is only 4 to 16 ULP, so a wrong element has to show sooner.
@@ -132,9 +133,9 @@ def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
     return None
 
 
-def stress_worsened(dtype: str, old: float, new: float) -> bool:
+def stress_worsened(dtypes: Iterable[str], old: float, new: float) -> bool:
     """Whether the peak error on inputs of unusual magnitude rose beyond any doubt."""
-    return new > max(floors_for(dtype).stress, STRESS_GROWTH * old)
+    return new > max([STRESS_GROWTH * old, *(floors_for(dtype).stress for dtype in dtypes)])
 
 
 def ulps(value: float) -> str:

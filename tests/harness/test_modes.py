@@ -34,7 +34,7 @@ def test_aoti_replays_forward_at_every_size(ran):
 @pytest.mark.parametrize("mode", EXPORTS)
 def test_every_value_of_a_scalar_runs(ran, mode):
     assert ran["scalar", mode].status == "pass"
-    assert ran["scalar", mode].outputs[0].count == 3 * 3000
+    assert ran["scalar", mode].outputs[0].count == 4 * 3000
 
 
 @pytest.mark.parametrize("mode", EXPORTS)

@@ -45,7 +45,7 @@ def ulpwatch(cwd, *arguments, to, env=None, python=sys.executable):
     done = subprocess.run(
         [python, "-m", "ulpwatch", *map(str, arguments), "--json", str(to)],
         cwd=cwd,
-        env=os.environ | {"OMP_NUM_THREADS": "1"} | (env or {}),
+        env=os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""} | (env or {}),
         capture_output=True,
         text=True,
         timeout=1200,

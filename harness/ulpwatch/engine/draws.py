@@ -78,7 +78,7 @@ class Draws:
     @cached_property
     def pooled(self) -> list[Sample]:
         """Enough samples for steady figures. How many does not depend on the op."""
-        least = max(2, self.entry.period)
+        least = self.entry.period + 1  # Every `Dynamic` value, and the first again on fresh data.
         seen, work = reference.in_fp64(self.first(1)[0], self.case.steps)
         sizes = [x.numel() for x in seen.values.values() if isinstance(x, Tensor) and x.numel()]
         wanted = max(3, math.ceil(WANTED_ELEMENTS / min(sizes, default=WANTED_ELEMENTS)))

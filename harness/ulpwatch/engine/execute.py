@@ -60,6 +60,8 @@ def run_check(draws: Draws, mode: Mode, result: Result, progress: Progress) -> R
                     compile_seconds = round(time.perf_counter() - started, 3)
             program.finish()
         notes += program.notes
+    if not mode.probes and all(len(samples) == 1 for samples in groups):
+        notes.append("not replayed on fresh data: each draw has its own scalars or captured values")
     if unpaired := sorted(set(subject.state.trainable()) - set(subject.shared)):
         notes.append(f"not compared, as the reference has no match: {', '.join(unpaired[:8])}")
 

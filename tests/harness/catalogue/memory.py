@@ -79,6 +79,15 @@ def faulty_one_element_wrong():
 
 
 @check()
+def faulty_one_row_slightly_wrong():
+    def last_row_off(x):
+        return double(torch.cat([x[:-1], x[-1:] * 1.06]))
+
+    kernel = unary("one_row", double, last_row_off)
+    return Case(kernel, double, args=(randn(200, 64, dtype=BF16),))
+
+
+@check()
 def faulty_output_partly_unwritten():
     def masked(x):
         out = changed(torch.zeros, torch.empty)(x.shape, device=x.device)
