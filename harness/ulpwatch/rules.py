@@ -39,7 +39,7 @@ WIDE = Floors(
     rms=16, max=256, peak=128, regressed_rms=2, regressed_peak=32, bias_shift=1, stress=1024
 )
 NARROW = Floors(
-    rms=1, max=32, peak=8, regressed_rms=0.4, regressed_peak=2, bias_shift=0.25, stress=32
+    rms=1, max=32, peak=8, regressed_rms=0.4, regressed_peak=2, bias_shift=0.1, stress=32
 )
 
 #: A whole fp8 value is only 4 to 16 ULP, so a wrong element has to show sooner.
@@ -117,7 +117,7 @@ def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
     floors = floors_for(dtype)
     shift = abs(new.bias) - abs(old.bias)
     biased = shift > max(
-        floors.bias_shift, SIGMAS * math.hypot(old.bias_noise, new.bias_noise), old.rms / 2
+        floors.bias_shift, SIGMAS * math.hypot(old.bias_noise, new.bias_noise), old.rms / 3
     )
     lean = f"biased {'toward' if new.bias < 0 else 'away from'} zero"
     if new.rms > max(floors.regressed_rms, GROWTH * old.rms) and _beyond_sampling(old, new):

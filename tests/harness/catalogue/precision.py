@@ -67,6 +67,16 @@ def faulty_truncating_store():
 
 
 @check()
+def faulty_ties_rounded_away():
+    def half_up(x, y):
+        bits = (x.float() + y.float()).contiguous().view(torch.int32)
+        return ((bits + 32768) & -65536).view(torch.float32).to(BF16)
+
+    args = randn(3000, dtype=BF16), randn(3000, dtype=BF16)
+    return Case(binary("half_up", in_fp32(torch.add), half_up), torch.add, args=args)
+
+
+@check()
 def faulty_tf32_inputs():
     def tf32(x):
         return ((x.contiguous().view(torch.int32) + 4096) & -8192).view(torch.float32)
