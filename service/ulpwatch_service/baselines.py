@@ -47,7 +47,9 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
         return Baseline(None, "The commit shares no history with the default branch.")
 
     query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.pool == job.pool)
-    jobs = list(session.scalars(query.order_by(Job.id.desc())))
+    jobs = list(session.scalars(query.where(Run.purpose != "bisection").order_by(Job.id.desc())))
+    cancelled = [other for other in jobs if other.run.status == "cancelled"]
+    jobs = [other for other in jobs if other not in cancelled]
     complete = [other for other in jobs if other.complete and other.status == "finished"]
     for other in complete:
         if other.environment_id == job.environment_id or job.environment is None:
@@ -56,6 +58,8 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
         return Baseline(None, "There was nothing to compare.")
     if any(other.status != "finished" for other in jobs):
         return Pending(commit)
+    if any(other.run.purpose == "baseline" and other.id > job.id for other in cancelled):
+        return Unobtainable(f"The run of the baseline, {commit.short}, was cancelled.")
     if _started_after(jobs, job):
         return _last_resort(jobs[0], job)
     if not complete and any(other.verdict == "fail" for other in jobs):
@@ -72,7 +76,7 @@ def _nearest_ancestor(session: Session, job: Job) -> Commit | None:
         .join(Run, Run.commit_id == Commit.id)
         .join(Run.jobs)
         .where(Commit.project_id == commit.project_id, Commit.mainline.is_(True))
-        .where(Commit.depth < commit.depth)
+        .where(Commit.depth < commit.depth, Run.purpose != "bisection")
         .where(Job.pool == job.pool, or_(Job.complete, Job.status != "finished"))
         .order_by(Commit.depth.desc())
         .limit(1)

@@ -10,4 +10,4 @@ class NotFound(Refusal):
 
 
 class Conflict(Refusal):
-    """It would create something that exists already."""
+    """The present state does not allow it, as when a name is taken."""

@@ -23,7 +23,11 @@ class LeaseLost(Exception):
 
 @dataclass(frozen=True)
 class Lease:
-    """A worker's hold on a job, with all that it needs to do the job."""
+    """A worker's hold on a job, with all that it needs to do the job.
+
+    Attributes:
+        selection: The case and mode of each result to get. Empty means all.
+    """
 
     job_id: int
     token: str
@@ -31,6 +35,7 @@ class Lease:
     project_id: int
     url: str
     sha: str
+    selection: frozenset[tuple[str, str]]
 
 
 def claim_job(database: Database, pool: str, seconds: float) -> Lease | None:
@@ -48,8 +53,8 @@ def claim_job(database: Database, pool: str, seconds: float) -> Lease | None:
         job.started_at = now()
         job.lease = secrets.token_hex(16)
         job.lease_expires_at = now() + timedelta(seconds=seconds)
-        run = job.run
-        return Lease(job.id, job.lease, seconds, run.project_id, run.project.url, run.commit.sha)
+        project, sha, selection = job.run.project, job.run.commit.sha, frozenset(job.selected)
+        return Lease(job.id, job.lease, seconds, project.id, project.url, sha, selection)
 
 
 def held_job(session: Session, lease: Lease) -> Job:

@@ -1,14 +1,24 @@
-"""Opening regressions when the default branch gets worse, and closing them when it recovers."""
+"""Finding regressions, and opening them when the default branch gets worse."""
+
+from typing import get_args
 
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
-from ulpwatch.compare import compare
 from ulpwatch.report import Report
-from ulpwatch_service.results import load_report
-from ulpwatch_service.tables import Commit, Job, Regression, RegressionKind, RegressionState, Run
+from ulpwatch_service.columns import MAX_ID, now
+from ulpwatch_service.errors import NotFound
+from ulpwatch_service.tables import Commit, Job, Regression, RegressionState, Run, StateChange
+from ulpwatch_service.worsenings import Member, keys_of, without, worsenings
 
-Member = dict[str, str]
+#: The states of a regression that is still there, and that nobody has agreed to keep.
+UNRESOLVED: tuple[RegressionState, ...] = ("open", "acknowledged")
+
+
+def find_regression(session: Session, regression_id: int) -> Regression:
+    if 0 < regression_id <= MAX_ID and (regression := session.get(Regression, regression_id)):
+        return regression
+    raise NotFound(f"unknown regression {regression_id}")
 
 
 def list_regressions(
@@ -29,96 +39,62 @@ def count_open(session: Session) -> dict[int, int]:
     return dict(session.execute(query.group_by(Regression.project_id)).all())
 
 
-def track_regressions(session: Session, job: Job, report: Report) -> None:
-    """Takes account of a job that has just been judged."""
-    if not job.run.commit.mainline:
-        return
-    if job.baseline:
-        for kind, members in _worsenings(report).items():
-            _open(session, job, kind, members)
-    if newest := _newest_complete(session, job):
-        for regression in session.scalars(_of_pool(job).where(Regression.state == "open")).all():
-            if _is_later(newest, regression) and _is_fixed(session, regression, newest):
-                regression.state, regression.fixed_job = "fixed", newest
-
-
-def _worsenings(report: Report) -> dict[RegressionKind, list[Member]]:
-    found: dict[RegressionKind, list[Member]] = {"build": []} if report.errors else {}
-    for r in report.results:
-        if r.newly_wrong:
-            member = {"check": r.check, "case": r.case, "mode": r.mode, "reason": r.reason}
-            found.setdefault("accuracy" if r.status == "pass" else "failure", []).append(member)
-    return found
-
-
-def _open(session: Session, job: Job, kind: RegressionKind, members: list[Member]) -> None:
-    """Records a worsening once, at the earliest commit that shows it, in any order of arrival."""
-    assert job.baseline
-    bad, good = job.run.commit, job.baseline.run.commit
-    regression = None
-    query = _of_pool(job).where(Regression.kind == kind, Commit.mainline, Commit.depth > good.depth)
-    for other in session.scalars(query).all():
-        if other.last_good.depth >= bad.depth:
-            continue
-        if other.first_bad.depth > bad.depth:
-            if rest := _without(other.members, members):
-                other.members = rest
-            elif regression is None:
-                regression = other
-            else:
-                session.delete(other)
-        elif other.fixed_job is None or other.fixed_job.run.commit.depth > bad.depth:
-            if not (members := _without(members, other.members)):
-                return
-            if other.first_bad is bad:
-                regression, members = other, other.members + members
-    regression = regression or Regression(project_id=bad.project_id, kind=kind)
-    culprit = bad if bad.parent == good.sha else None
-    regression.job, regression.members, regression.culprit = job, members, culprit
-    session.add(regression)
-
-
-def _is_later(job: Job, regression: Regression) -> bool:
-    bad = regression.first_bad
-    if not bad.mainline:  # A force push removed it.
-        return job.id > regression.job_id
-    return (job.run.commit.depth, job.id) > (bad.depth, regression.job_id)
-
-
-def _is_fixed(session: Session, regression: Regression, job: Job) -> bool:
-    """Whether the members that the suite still has are all as good as they were."""
-    if regression.kind == "build":
-        return True
-    report = load_report(session, job, regression.checks)
-    if regression.kind == "accuracy":
-        assert regression.job.baseline
-        report = compare(report, load_report(session, regression.job.baseline, regression.checks))
-    keys = _keys(regression.members)
-    present = [r for r in report.results if r.key in keys and r.change != "removed"]
-    return bool(present) and all(r.status == "pass" and not r.newly_wrong for r in present)
-
-
-def _newest_complete(session: Session, job: Job) -> Job | None:
-    return session.scalar(
-        select(Job)
-        .join(Job.run)
-        .join(Run.commit)
-        .where(Commit.project_id == job.run.project_id, Commit.mainline.is_(True))
-        .where(Job.pool == job.pool, Job.complete, Job.status == "finished")
-        .order_by(Commit.depth.desc(), Job.id.desc())
-        .limit(1)
-    )
-
-
-def _of_pool(job: Job) -> Select[Regression]:
+def of_pool(job: Job) -> Select[Regression]:
+    """The regressions of a job's project and pool, joined to their first bad commits."""
     query = select(Regression).join(Regression.job).join(Job.run).join(Run.commit)
-    return query.where(Regression.project_id == job.run.project_id, Job.pool == job.pool)
+    query = query.where(Regression.project_id == job.run.project_id, Job.pool == job.pool)
+    return query.order_by(Regression.id)
 
 
-def _keys(members: list[Member]) -> set[tuple[str, str]]:
-    return {(member["case"], member["mode"]) for member in members}
+def open_regressions(session: Session, job: Job, report: Report) -> None:
+    """Records what a mainline job shows to be worse, unless it is on record already."""
+    if job.baseline is None:
+        return
+    bad, good = job.run.commit, job.baseline.run.commit
+    query = of_pool(job).where(Commit.mainline, Commit.depth > good.depth)
+    for kind, members in worsenings(report).items():
+        known = [
+            other
+            for other in session.scalars(query.where(Regression.kind == kind))
+            if other.last_good.depth < bad.depth
+            and (other.fixed_job is None or other.fixed_job.run.commit.depth > bad.depth)
+        ]
+        members = without(members, keys_of(m for other in known for m in other.members))
+        if members or not known:
+            regression = Regression(project_id=bad.project_id, kind=kind, state="open")
+            place(session, regression, job.baseline, job, members)
+            merge_with_twin(session, regression)
 
 
-def _without(members: list[Member], others: list[Member]) -> list[Member]:
-    keys = _keys(others)
-    return [member for member in members if (member["case"], member["mode"]) not in keys]
+def place(
+    session: Session, regression: Regression, good: Job, bad: Job, members: list[Member]
+) -> None:
+    """Gives a regression its range, and its culprit if the range is one commit."""
+    commit = bad.run.commit
+    culprit = commit if commit.parent == good.run.commit.sha else None
+    regression.good_job, regression.job, regression.culprit = good, bad, culprit
+    regression.members = members
+    session.add(regression)
+    session.flush()
+
+
+def merge_with_twin(session: Session, regression: Regression) -> None:
+    """Keeps one regression per range and kind: the older, in the less settled of the two states."""
+    query = of_pool(regression.job).where(Regression.kind == regression.kind)
+    query = query.where(Regression.awaited_job_id.is_(None))
+    same_end = session.scalars(query.where(Commit.id == regression.first_bad.id))
+    kept, *twins = [other for other in same_end if other.last_good is regression.last_good]
+    states = get_args(RegressionState)
+    for twin in twins:
+        kept.members = kept.members + without(twin.members, keys_of(kept.members))
+        shared = {change.at for change in kept.changes}  # Both may be parts of one that was split.
+        kept.changes += [change.copy() for change in twin.changes if change.at not in shared]
+        if states.index(twin.state) < states.index(kept.state):
+            change_state(kept, twin.state, None, "It was seen again, or in more results.")
+        session.delete(twin)
+    session.flush()
+
+
+def change_state(regression: Regression, state: RegressionState, by: str | None, why: str) -> None:
+    regression.state, regression.fixed_job = state, None
+    regression.changes.append(StateChange(state=state, by=by, why=why, at=now()))

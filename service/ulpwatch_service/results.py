@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from sqlalchemy import insert, select
@@ -30,8 +31,12 @@ def outcome_of(result: Result) -> Outcome:
     return "known" if result.status == "known" else "unsupported"
 
 
+def worst_first(report: Report) -> list[Result]:
+    return sorted(report.results, key=lambda r: (OUTCOMES.index(outcome_of(r)), not r.notes))
+
+
 def store_results(session: Session, job: Job, report: Report) -> None:
-    ordered = sorted(report.results, key=lambda r: (OUTCOMES.index(outcome_of(r)), not r.notes))
+    ordered = worst_first(report)
     rows = [
         {
             "job_id": job.id,
@@ -69,6 +74,21 @@ def load_report(session: Session, job: Job, checks: Collection[str] | None = Non
         environment=job.environment.facts if job.environment else {},
         results=tuple(from_data(Result, _unjudged(data)) for data in stored),
     )
+
+
+def load_measured(session: Session, job: Job) -> Report:
+    """A job's report without the reasons, notes and levels that came of its own baseline."""
+    report = load_report(session, job)
+    results = [
+        replace(
+            result,
+            reason="" if result.status == "pass" else result.reason,
+            notes=(),
+            outputs=tuple(replace(output, accepted=None) for output in result.outputs),
+        )
+        for result in report.results
+    ]
+    return replace(report, results=tuple(results))
 
 
 def _unjudged(data: dict[str, Any]) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from ulpwatch_service.tables import Commit, Job, Purpose, Run, Verdict
 DEFAULT_POOL = "default"
 
 # A baseline goes first, because a run that is already measured is waiting for it.
-_PRIORITIES: dict[Purpose, int] = {"baseline": 1, "commit": 3}
-_WORST_FIRST = ("fail", "error", "pass")
+_PRIORITIES: dict[Purpose, int] = {"baseline": 1, "commit": 3, "bisection": 5}
+_WORST_FIRST = ("fail", "error", None, "pass")
 
 
 def queue_run(
@@ -25,12 +25,12 @@ def queue_run(
     return run
 
 
-def finish_job(job: Job, verdict: Verdict, reason: str) -> None:
+def finish_job(job: Job, verdict: Verdict | None, reason: str) -> None:
     """Ends a job, and its run too once every job has answered."""
     job.status, job.verdict, job.reason, job.finished_at = "finished", verdict, reason, now()
     job.lease, job.lease_expires_at, job.report, job.progress = None, None, None, ""
     run = job.run
-    if all(sibling.verdict for sibling in run.jobs):
+    if all(sibling.status == "finished" for sibling in run.jobs):
         worst = min(run.jobs, key=lambda sibling: _WORST_FIRST.index(sibling.verdict))
         run.status, run.finished_at = "finished", job.finished_at
         run.verdict, run.reason = worst.verdict, worst.reason

@@ -16,16 +16,23 @@ from ulpwatch_service.tables import Commit, Project, Run
 _UNFINISHED = ("queued", "running")
 
 
-def submit_commit(database: Database, folder: DataFolder, project: Project, ref: str) -> int:
-    """Queues a run and returns its id. A commit already queued or running gets no second run."""
+def submit_commit(
+    database: Database, folder: DataFolder, project: Project, ref: str, sha: str | None = None
+) -> int:
+    """Queues a run and returns its id. A commit already queued or running gets no second run.
+
+    With `sha`, it runs that commit, wherever `ref` points by now.
+    """
     mirror = Mirror(folder.mirror(project.id), project.url)
     with mirror.updated():
-        facts = mirror.keep(mirror.resolve(ref))
+        facts = mirror.keep(mirror.resolve(sha or ref))
         line = mirror.mainline(project.default_branch)
         mainline = set(line)
         # A force push may have taken the commit of an unfinished run off the mainline.
         strays = {facts.sha, *_commits_without_merge_base(database, project.id)} - mainline
-        bases = {sha: mirror.keep(b) for sha in strays if (b := mirror.merge_base(sha, line))}
+        bases = {s: mirror.keep(b) for s in strays if (b := mirror.merge_base(s, line))}
+        posted = {facts.sha, *(base.sha for base in bases.values())}
+        gaps = _gaps(database, project.id, mirror, line, posted)
 
         with database.write() as session:
             lock_project(session, project.id)
@@ -33,11 +40,26 @@ def submit_commit(database: Database, folder: DataFolder, project: Project, ref:
             run = latest_run_of(session, project.id, facts.sha)
             if run is None or run.status not in _UNFINISHED:
                 run = queue_run(session, commit, ref, "commit")
-            for sha, base in bases.items():
-                if stray := latest_run_of(session, project.id, sha):
+            for stray_sha, base in bases.items():
+                if stray := latest_run_of(session, project.id, stray_sha):
                     stray.merge_base = _record(session, project.id, base)
+            session.add_all(Commit(project_id=project.id, mainline=True, **vars(g)) for g in gaps)
             _mark_mainline(session, project.id, line)
             return run.id
+
+
+def _gaps(
+    database: Database, project_id: int, mirror: Mirror, line: list[str], posted: set[str]
+) -> list[CommitFacts]:
+    """The mainline's commits that lie between known ones, any of which a bisection may run."""
+    with database.read() as session:
+        known = {*posted, *session.scalars(select(Commit.sha).filter_by(project_id=project_id))}
+    places = [place for place, sha in enumerate(line) if sha in known] or [0]
+    if not (missing := [p for p in range(places[0], places[-1]) if line[p] not in known]):
+        return []
+    first, last = missing[0], missing[-1]
+    found = mirror.describe_line(line[first], len(line) - 1 - first, last - first + 1)
+    return [facts for facts in found if facts.sha not in known]
 
 
 def _commits_without_merge_base(database: Database, project_id: int) -> list[str]:

@@ -8,13 +8,13 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, registry, rel
 
 from ulpwatch_service.columns import BigId, Moment, Packed, now
 
-Purpose = Literal["commit", "baseline"]
+Purpose = Literal["commit", "baseline", "bisection"]
 RunStatus = Literal["queued", "running", "finished", "cancelled"]
 JobStatus = Literal["queued", "running", "waiting", "finished"]
 Verdict = Literal["pass", "fail", "error"]
 Figure = Literal["error", "time", "failure"]
 RegressionKind = Literal["build", "failure", "accuracy"]
-RegressionState = Literal["open", "fixed"]
+RegressionState = Literal["open", "acknowledged", "accepted", "fixed"]
 
 
 class Base(DeclarativeBase):
@@ -44,7 +44,7 @@ class Project(Base):
 
 
 class Commit(Base):
-    """A commit that has a run, or that one is to be compared with.
+    """A commit that has a run or is a merge base, or one of the mainline between two such.
 
     Attributes:
         parent: The first parent's SHA.
@@ -118,6 +118,7 @@ class Job(Base):
     progress: What the job is doing, in a few words.
     complete: Whether every suite was collected and something ran. Only then can the job be a
         baseline.
+    selection: The case and mode of each result that a bisection needs, or None to run them all.
     counts: How many results have each outcome.
     report: The report, only while the job waits for its baseline.
     """
@@ -141,6 +142,7 @@ class Job(Base):
     finished_at: Mapped[datetime | None]
     environment_id: Mapped[int | None] = mapped_column(ForeignKey("environments.id"))
     complete: Mapped[bool] = mapped_column(default=False)
+    selection: Mapped[list[list[str]] | None] = mapped_column(Packed)
     baseline_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     baseline_note: Mapped[str] = mapped_column(default="")
     verdict: Mapped[Verdict | None]
@@ -152,6 +154,10 @@ class Job(Base):
     run: Mapped[Run] = relationship(back_populates="jobs")
     environment: Mapped[Environment | None] = relationship()
     baseline: Mapped["Job | None"] = relationship(remote_side=id)
+
+    @property
+    def selected(self) -> set[tuple[str, str]]:
+        return {(case, mode) for case, mode in self.selection or ()}
 
 
 class LogChunk(Base):
@@ -212,27 +218,40 @@ class Measurement(Base):
 
 class Regression(Base):
     """Attributes:
-    job: The earliest job known to show it. That job's baseline is the last known to be good.
-    members: The affected results, each with its `check`, `case`, `mode` and `reason`.
+    job: The earliest job known to show it.
+    good_job: The last job before it that is known not to.
+    awaited_job: The job that its bisection waits for.
+    members: The affected results, each with its `check`, `case`, `mode`, `reason` and `command`.
     fixed_job: The job that showed it to be gone.
+    removed_job: The job that showed the suite to have none of its members, while that lasts.
     """
 
     __tablename__ = "regressions"
-    __table_args__ = (Index(None, "project_id", "state"),)
+    # A regression can be merged into another, and its number must not then be given out again.
+    __table_args__ = (Index(None, "project_id", "state"), {"sqlite_autoincrement": True})
 
     id: Mapped[int] = mapped_column(primary_key=True)
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
     kind: Mapped[RegressionKind]
     state: Mapped[RegressionState] = mapped_column(default="open")
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    good_job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    awaited_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
     culprit_id: Mapped[int | None] = mapped_column(ForeignKey("commits.id"))
     fixed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    removed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     members: Mapped[list[dict[str, str]]] = mapped_column(JSON)
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     job: Mapped[Job] = relationship(foreign_keys=job_id)
+    good_job: Mapped[Job] = relationship(foreign_keys=good_job_id)
+    awaited_job: Mapped[Job | None] = relationship(foreign_keys=awaited_job_id)
     culprit: Mapped[Commit | None] = relationship()
     fixed_job: Mapped[Job | None] = relationship(foreign_keys=fixed_job_id)
+    removed_job: Mapped[Job | None] = relationship(foreign_keys=removed_job_id)
+    changes: Mapped[list["StateChange"]] = relationship(
+        order_by="[StateChange.at, StateChange.id]", cascade="all, delete-orphan"
+    )
 
     @property
     def checks(self) -> list[str]:
@@ -248,5 +267,20 @@ class Regression(Base):
 
     @property
     def last_good(self) -> Commit:
-        assert self.job.baseline, "only a job with a baseline opens a regression"
-        return self.job.baseline.run.commit
+        return self.good_job.run.commit
+
+
+class StateChange(Base):
+    """A regression's move to a state. `by` is None when the service made it."""
+
+    __tablename__ = "state_changes"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    regression_id: Mapped[int] = mapped_column(ForeignKey("regressions.id"), index=True)
+    state: Mapped[RegressionState]
+    by: Mapped[str | None] = mapped_column("changed_by")
+    why: Mapped[str]
+    at: Mapped[datetime] = mapped_column("changed_at")
+
+    def copy(self) -> "StateChange":
+        return StateChange(state=self.state, by=self.by, why=self.why, at=self.at)

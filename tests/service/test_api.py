@@ -20,6 +20,8 @@ def assert_refused(response, status, cause):
 
 def test_writes_need_the_token_and_reads_do_not(site):
     writes = [("POST", PROJECTS), ("POST", RUNS), ("PATCH", f"{PROJECTS}/demo")]
+    writes += [("POST", f"/api/v1/runs/1/{action}") for action in ("cancel", "rerun")]
+    writes += [("PATCH", "/api/v1/regressions/1")]
     headers = [b"", b"Bearer wrong", b"Basic test-token", b"Bearer", "Bearer é".encode()]
     with httpx.Client(base_url=site.url, trust_env=False, headers=JSON) as stranger:
         for method, path in [*writes, ("POST", f"{PROJECTS}/absent/runs")]:
@@ -61,7 +63,9 @@ def test_a_bad_body_is_refused_with_the_cause(site):
     ]:
         assert_refused(site.http.post(RUNS, content=body, headers=JSON), 422, cause)
     assert_refused(site.http.post(RUNS, data={"commit": "main"}), 422, "Content-Type")
-    assert site.http.post(RUNS, json={"commit": "x" * 100_000}).status_code == 413
+    assert_refused(site.http.post(RUNS, json={"commit": "x" * 100_000}), 413, "over 64 KiB")
+    chunks = iter([b" " * 50_000] * 2)
+    assert_refused(site.http.post(RUNS, content=chunks, headers=JSON), 413, "over 64 KiB")
 
 
 def test_what_does_not_exist_is_named(site):

@@ -18,6 +18,7 @@ def refused(done, cause):
 def test_help_lists_every_command():
     words = ulpwatch("--help", NO_COLOR="1").stdout.split()
     assert {"check", "bench", "init", "serve", "submit"} <= set(words)
+    assert {"rerun", "cancel", "compare", "regressions", "triage"} <= set(words)
 
 
 def test_the_harness_works_with_none_of_the_dependencies(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from support.reports import report
 from ulpwatch.codec import ReportError, dumps
-from ulpwatch_worker.harness import MAX_REPORT_BYTES, read_report
+from ulpwatch_worker.harness import MAX_REPORT_BYTES, read_report, selection_flags
 
 
 def test_a_report_is_read_only_from_a_plain_file_of_bounded_size(tmp_path):
@@ -19,3 +19,12 @@ def test_a_report_is_read_only_from_a_plain_file_of_bounded_size(tmp_path):
     os.truncate(tmp_path / "plain", MAX_REPORT_BYTES + 1)
     with pytest.raises(ReportError, match="larger than"):
         read_report(tmp_path / "plain")
+
+
+def test_a_selection_never_forces_a_mode_that_the_config_leaves_out():
+    selection = {("a[n=1]", "eager"), ("b", "compile")}
+    cases = ["--case=a[n=1]", "--case=b"]
+    modes = ["--mode=compile", "--mode=eager"]
+    assert selection_flags(selection, ["eager", "compile", "export"]) == cases + modes
+    assert selection_flags(selection, ["eager"]) == cases
+    assert selection_flags((), ["eager"]) == []

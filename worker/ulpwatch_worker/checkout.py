@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ulpwatch_service.git.command import NETWORK_PROTOCOLS, git_environment
-from ulpwatch_service.git.mirror import Mirror, pinned_ref
+from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.git.remote import is_local
 from ulpwatch_worker.errors import CommitFault, WorkerFault
 from ulpwatch_worker.journal import Journal
@@ -14,7 +14,7 @@ def check_out(mirror: Mirror, sha: str, source: Path, limits: Limits, journal: J
     source.mkdir()
     for arguments in (
         ("clone", "--quiet", "--no-checkout", "--template=", "--", str(mirror.path), "."),
-        ("fetch", "--quiet", "--update-shallow", "origin", pinned_ref(sha)),
+        ("fetch", "--quiet", "--update-shallow", "origin", sha),
         ("remote", "set-url", "--", "origin", mirror.url),  # Submodules' URLs may be relative.
         ("checkout", "--quiet", "--detach", sha),
     ):

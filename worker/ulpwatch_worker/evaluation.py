@@ -13,7 +13,7 @@ from ulpwatch_service.settings import Settings
 from ulpwatch_worker.base import BaseEnvironment
 from ulpwatch_worker.checkout import check_out, check_out_submodules
 from ulpwatch_worker.errors import CommitFault
-from ulpwatch_worker.harness import run_harness
+from ulpwatch_worker.harness import run_harness, selection_flags
 from ulpwatch_worker.journal import Journal
 from ulpwatch_worker.processes import Limits, run_command
 from ulpwatch_worker.stand_ins import editable_copies, find_stand_ins, own_modules
@@ -31,7 +31,8 @@ def evaluate(lease: Lease, settings: Settings, base: BaseEnvironment, journal: J
         try:
             mirror = Mirror(folder.mirror(lease.project_id), lease.url)
             config = _fetch(mirror, lease.sha, workspace, settings, journal)
-            return _build_and_check(config, Venv(workspace, base), settings, journal)
+            flags = selection_flags(lease.selection, config.modes)
+            return _build_and_check(config, flags, Venv(workspace, base), settings, journal)
         except (CommitFault, ConfigError) as fault:
             cause = clean_text(str(fault)).strip()
             journal.step("Failed", cause.partition("\n")[0])
@@ -50,7 +51,9 @@ def _fetch(
     return config
 
 
-def _build_and_check(config: Config, venv: Venv, settings: Settings, journal: Journal) -> Report:
+def _build_and_check(
+    config: Config, flags: list[str], venv: Venv, settings: Settings, journal: Journal
+) -> Report:
     own = own_modules(venv.workspace.source, venv.base.sites)
     inherited = inherited_variables(os.environ, settings.pass_env)
     journal.step("Preparing", f"Making an environment on top of {venv.base.python}")
@@ -59,9 +62,11 @@ def _build_and_check(config: Config, venv: Venv, settings: Settings, journal: Jo
     env = venv.variables(inherited) | config.env
     _build(config, venv, env, Limits(settings.build_timeout, settings.memory_limit), journal)
 
-    journal.step("Checking", "Running the checks and benchmarks")
+    journal.step(
+        "Checking", f"Running the {'affected cases' if flags else 'checks and benchmarks'}"
+    )
     venv.inject_harness()
-    report = run_harness(venv, env, settings, journal)
+    report = run_harness(venv, flags, env, settings, journal)
     if stand_ins := find_stand_ins(report.modules, own, venv.workspace.root):
         raise CommitFault("\n".join(stand_ins))  # The results are some other code's.
     return report

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ulpwatch.codec import ReportError, loads
@@ -18,13 +18,28 @@ MAX_REPORT_BYTES = 256 * 2**20
 # A case gets less than the whole job, so that a greedy one costs one result and not the report.
 _CASE_SHARE_OF_MEMORY = 0.8
 
+# Naming more could overflow a command line, and running them all only takes longer.
+_MAX_NAMED_CASES = 2000
 
-def run_harness(venv: Venv, env: Mapping[str, str], settings: Settings, journal: Journal) -> Report:
+
+def selection_flags(selection: Collection[tuple[str, str]], modes: Sequence[str]) -> list[str]:
+    """The flags that get these results, and none that a whole run of the commit would not."""
+    cases, wanted = {case for case, _ in selection}, {mode for _, mode in selection}
+    flags = [f"--case={case}" for case in sorted(cases)] if len(cases) <= _MAX_NAMED_CASES else []
+    if wanted <= set(modes):  # `--mode` would force one that this commit's config leaves out.
+        flags += [f"--mode={mode}" for mode in sorted(wanted)]
+    return flags
+
+
+def run_harness(
+    venv: Venv, flags: Sequence[str], env: Mapping[str, str], settings: Settings, journal: Journal
+) -> Report:
     workspace = venv.workspace
     command = [
         *(str(venv.python), "-P", "-m", "ulpwatch", "check", "--with-benchmarks"),
         *("--json", str(workspace.report), "--device", settings.device),
         *("--memory-limit", f"{settings.memory_limit * _CASE_SHARE_OF_MEMORY:g}"),
+        *flags,
     ]
     limits = Limits(settings.check_timeout, settings.memory_limit)
     exit = run_command(command, workspace.source, env, limits, journal)

@@ -98,6 +98,7 @@ def upgrade() -> None:
         sa.Column("finished_at", sa.DateTime(), nullable=True),
         sa.Column("environment_id", sa.Integer(), nullable=True),
         sa.Column("complete", sa.Boolean(), nullable=False),
+        sa.Column("selection", sa.LargeBinary(), nullable=True),
         sa.Column("baseline_id", sa.Integer(), nullable=True),
         sa.Column("baseline_note", sa.Text(), nullable=False),
         sa.Column("verdict", sa.Text(), nullable=True),
@@ -140,17 +141,43 @@ def upgrade() -> None:
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("job_id", sa.Integer(), nullable=False),
+        sa.Column("good_job_id", sa.Integer(), nullable=False),
+        sa.Column("awaited_job_id", sa.Integer(), nullable=True),
         sa.Column("culprit_id", sa.Integer(), nullable=True),
         sa.Column("fixed_job_id", sa.Integer(), nullable=True),
+        sa.Column("removed_job_id", sa.Integer(), nullable=True),
         sa.Column("members", sa.JSON(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(["culprit_id"], ["commits.id"], name="fk_regressions_culprit_id"),
         sa.ForeignKeyConstraint(["fixed_job_id"], ["jobs.id"], name="fk_regressions_fixed_job_id"),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_regressions_job_id"),
         sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name="fk_regressions_project_id"),
+        sa.ForeignKeyConstraint(["good_job_id"], ["jobs.id"], name="fk_regressions_good_job_id"),
+        sa.ForeignKeyConstraint(
+            ["awaited_job_id"], ["jobs.id"], name="fk_regressions_awaited_job_id"
+        ),
+        sa.ForeignKeyConstraint(
+            ["removed_job_id"], ["jobs.id"], name="fk_regressions_removed_job_id"
+        ),
         sa.PrimaryKeyConstraint("id", name="pk_regressions"),
+        sqlite_autoincrement=True,
     )
+    op.create_index("ix_regressions_awaited_job_id", "regressions", ["awaited_job_id"])
     op.create_index("ix_regressions_project_id_state", "regressions", ["project_id", "state"])
+    op.create_table(
+        "state_changes",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("regression_id", sa.Integer(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("changed_by", sa.Text(), nullable=True),
+        sa.Column("why", sa.Text(), nullable=False),
+        sa.Column("changed_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["regression_id"], ["regressions.id"], name="fk_state_changes_regression_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_state_changes"),
+    )
+    op.create_index("ix_state_changes_regression_id", "state_changes", ["regression_id"])
     op.create_table(
         "results",
         sa.Column("job_id", sa.Integer(), nullable=False),

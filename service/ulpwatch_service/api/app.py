@@ -5,12 +5,11 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from starlette.middleware.gzip import GZipMiddleware
 
-from ulpwatch_service.api import operations, projects, runs
+from ulpwatch_service.api import comparison, operations, projects, regressions, runs
+from ulpwatch_service.api.body_limit import BodyLimit
 from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.api.headers import SecurityHeaders
 from ulpwatch_service.api.problems import REFUSALS, Problem, problem_response
-
-MAX_BODY_BYTES = 64 * 1024
 
 
 def create_app(context: Context) -> FastAPI:
@@ -22,14 +21,14 @@ def create_app(context: Context) -> FastAPI:
         docs_url=None,  # FastAPI's pages load their scripts from a CDN. The dashboard has its own.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
-        max_body_size=MAX_BODY_BYTES,
     )
     app.state.context = context
-    for router in (projects.router, runs.router):
+    for router in (projects.router, runs.router, comparison.router, regressions.router):
         app.include_router(router, prefix="/api/v1", responses={"4XX": {"model": Problem}})
     app.include_router(operations.router)
     for refusal in REFUSALS:
         app.add_exception_handler(refusal, problem_response)
+    app.add_middleware(BodyLimit)
     app.add_middleware(GZipMiddleware, compresslevel=4)
     app.add_middleware(SecurityHeaders)
     return app

@@ -1,20 +1,15 @@
-"""Routes for projects and their regressions."""
+"""Routes for projects."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from ulpwatch_service import projects, regressions
+from ulpwatch_service import projects
 from ulpwatch_service.api.dependencies import ADMIN_ONLY, AppContext, NamedProject, Reading
 from ulpwatch_service.api.paging import Page, Paging
-from ulpwatch_service.api.schemas import NewProject, Project, ProjectChange, Regression
-from ulpwatch_service.tables import RegressionState
+from ulpwatch_service.api.schemas import NewProject, Project, ProjectChange
 
 router = APIRouter(prefix="/projects", tags=["projects"])
-
-
-class RegressionQuery(Paging):
-    state: RegressionState | None = None
 
 
 @router.post("", status_code=201, dependencies=ADMIN_ONLY)
@@ -41,15 +36,3 @@ def change_project(project: NamedProject, body: ProjectChange, context: AppConte
     """Follows a repository that moved, or whose default branch was renamed."""
     changed = projects.repoint_project(context.database, project, body.url, body.default_branch)
     return Project.model_validate(changed)
-
-
-@router.get("/{name}/regressions")
-def list_regressions(
-    request: Request,
-    project: NamedProject,
-    session: Reading,
-    query: Annotated[RegressionQuery, Query()],
-) -> Page[Regression]:
-    """What got worse on the default branch, newest first."""
-    rows = regressions.list_regressions(session, project.id, query.state, query.cursor, query.fetch)
-    return query.page(request, rows, Regression.of, lambda row: row.id)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
-from ulpwatch_service import results, runs
+from ulpwatch_service import results, run_control, runs
 from ulpwatch_service.api.dependencies import (
     ADMIN_ONLY,
     AppContext,
@@ -31,15 +31,14 @@ class ResultQuery(Paging):
 def submit_run(request: Request, project: NamedProject, body: NewRun, context: AppContext) -> Run:
     """Fetches the repository and queues a run, or returns the commit's unfinished one."""
     run_id = submit_commit(context.database, context.folder, project, body.commit)
-    with context.database.read() as session:
-        return Run.of(runs.find_run(session, run_id), str(request.base_url))
+    return _as_it_stands(request, context, run_id)
 
 
 @router.get("/projects/{name}/runs")
 def list_runs(
     request: Request, project: NamedProject, session: Reading, paging: Annotated[Paging, Query()]
 ) -> Page[Run]:
-    """Newest first, with the runs that the service made to be baselines."""
+    """Newest first, with the runs that the service made for baselines and bisections."""
     rows = runs.list_runs(session, project.id, paging.cursor, paging.fetch)
     base_url = str(request.base_url)
     return paging.page(request, rows, lambda row: Run.of(row, base_url), lambda row: row.id)
@@ -50,6 +49,19 @@ def get_run(request: Request, run: NumberedRun) -> Run:
     return Run.of(run, str(request.base_url))
 
 
+@router.post("/runs/{id}/cancel", dependencies=ADMIN_ONLY)
+def cancel_run(request: Request, run: NumberedRun, context: AppContext) -> Run:
+    """Stops a run that has not finished. Cancelling a bisection's run stops the bisection."""
+    run_control.cancel_run(context.database, run.project_id, run.id)
+    return _as_it_stands(request, context, run.id)
+
+
+@router.post("/runs/{id}/rerun", status_code=202, dependencies=ADMIN_ONLY)
+def rerun(request: Request, id: int, context: AppContext) -> Run:
+    """Queues a new run of the same commit, or returns its unfinished one."""
+    return _as_it_stands(request, context, run_control.rerun(context.database, context.folder, id))
+
+
 @router.get("/runs/{id}/results")
 def list_results(
     request: Request, run: NumberedRun, session: Reading, query: Annotated[ResultQuery, Query()]
@@ -58,10 +70,20 @@ def list_results(
     rows = results.list_results(session, run, query.cursor, query.fetch, query.outcome)
     pools = {job.id: job.pool for job in run.jobs}
     end = query.cursor + query.limit
-    return query.page(request, rows, lambda row: Result.of(row, pools[row.job_id]), lambda _: end)
+    return query.page(
+        request,
+        rows,
+        lambda row: Result.of(row.data, row.outcome, pools[row.job_id]),
+        lambda _: end,
+    )
 
 
 @router.get("/runs/{id}/log", response_class=PlainTextResponse)
 def get_log(run: NumberedRun, session: Reading) -> str:
     """All that the run has printed so far."""
     return read_log(session, run).text
+
+
+def _as_it_stands(request: Request, context: AppContext, run_id: int) -> Run:
+    with context.database.read() as session:
+        return Run.of(runs.find_run(session, run_id), str(request.base_url))

@@ -14,11 +14,11 @@ Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f
 Address = Annotated[str, Field(min_length=1, max_length=2000)]
 
 
-class _Body(BaseModel):
+class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
 
-class NewProject(_Body):
+class NewProject(Body):
     name: str = Field(pattern=NAME_PATTERN, examples=["my-kernels"])
     url: Address = Field(description="A git URL, or a path on the server.")
     default_branch: Name | None = Field(None, description="By default, the repository's own.")
@@ -27,12 +27,12 @@ class NewProject(_Body):
     )
 
 
-class ProjectChange(_Body):
+class ProjectChange(Body):
     url: Address | None = None
     default_branch: Name | None = None
 
 
-class NewRun(_Body):
+class NewRun(Body):
     commit: Name = Field(description="A full or short SHA, a branch or a tag.", examples=["main"])
 
 
@@ -78,7 +78,9 @@ class Run(BaseModel):
     ref: str = Field(description="What was posted.")
     purpose: tables.Purpose
     status: tables.RunStatus
-    verdict: tables.Verdict | None = Field(description="`error` is the service's own fault.")
+    verdict: tables.Verdict | None = Field(
+        description="`error` is the service's own fault. A bisection's run never passes or fails."
+    )
     reason: str
     url: str = Field(description="The run's page.")
     created_at: datetime
@@ -125,36 +127,6 @@ class Result(BaseModel):
     timings: dict[str, dict[str, Any]]
 
     @classmethod
-    def of(cls, row: tables.StoredResult, pool: str) -> "Result":
-        case = case_name(row.data["check"], row.data["params"])
-        return cls.model_validate(row.data | {"case": case, "outcome": row.outcome, "pool": pool})
-
-
-class Regression(BaseModel):
-    id: int
-    kind: tables.RegressionKind
-    state: tables.RegressionState
-    checks: list[str]
-    reason: str
-    culprit: str | None = Field(description="Null while commits lie between the next two.")
-    last_good: str
-    first_bad: str
-    fixed_in: str | None = Field(description="The SHA at which it was seen to be gone.")
-    run: int = Field(description="The run of `first_bad`.")
-    created_at: datetime
-
-    @classmethod
-    def of(cls, regression: tables.Regression) -> "Regression":
-        return cls(
-            id=regression.id,
-            kind=regression.kind,
-            state=regression.state,
-            checks=regression.checks,
-            reason=regression.reason,
-            culprit=regression.culprit.sha if regression.culprit else None,
-            last_good=regression.last_good.sha,
-            first_bad=regression.first_bad.sha,
-            fixed_in=regression.fixed_job.run.commit.sha if regression.fixed_job else None,
-            run=regression.job.run_id,
-            created_at=regression.created_at,
-        )
+    def of(cls, data: dict[str, Any], outcome: str, pool: str) -> "Result":
+        case = case_name(data["check"], data["params"])
+        return cls.model_validate(data | {"case": case, "outcome": outcome, "pool": pool})

@@ -1,11 +1,14 @@
 """Finding a server and its token, and talking to it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlencode
 
 import httpx
 
+from ulpwatch.codec import clean_text
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import TIMEOUT
@@ -42,8 +45,19 @@ class Client:
                 f"{self.url} does not answer as ulpwatch does (status {response.status_code})"
             ) from None
 
+    def pages(self, path: str, **query: str) -> Iterator[Any]:
+        """Only the query of `next` is followed: behind a proxy, its host may not be ours."""
+        yield (page := self.call("GET", f"{path}?{urlencode(query)}"))
+        while page["next"]:
+            yield (page := self.call("GET", f"{path}?{page['next'].partition('?')[2]}"))
 
-def connect(settings: Settings, url: str | None) -> Client:
+
+def project_path(name: str) -> str:
+    return f"/projects/{quote(clean_text(name), safe='')}"
+
+
+def connect(settings: Settings, url: str | None, *, writes: bool = True) -> Client:
+    """Reads are open, so a client that only reads needs no token and sends none."""
     folder = _find_folder(settings)
     own_url = folder.read_url()
     url = (url or settings.url or own_url or f"http://127.0.0.1:{DEFAULT_PORT}").rstrip("/")
@@ -54,22 +68,26 @@ def connect(settings: Settings, url: str | None) -> Client:
     if address.scheme not in ("http", "https") or not address.host:
         raise Refusal(f"{url!r} is not an address such as http://127.0.0.1:{DEFAULT_PORT}")
     local = address.host in _LOOPBACK
-
-    if settings.admin_token:
-        token = settings.admin_token.get_secret_value()
-    elif not local and url != own_url:  # The local token is never sent to another machine.
-        raise Refusal(f"set ULPWATCH_ADMIN_TOKEN to the token of {url}")
-    elif not (token := folder.read_token() or ""):
-        raise Refusal(
-            f"there is no token in {folder.token_file}; name the server's data folder "
-            "with --data, or set ULPWATCH_ADMIN_TOKEN"
-        )
+    token = _find_token(settings, folder, url, local or url == own_url) if writes else None
     http = httpx.Client(
-        headers={b"Authorization": f"Bearer {token}".encode()},
+        headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
         timeout=httpx.Timeout(TIMEOUT, connect=10),  # The first post waits for a clone.
         trust_env=not local,  # A proxy's loopback is not ours.
     )
     return Client(http, url)
+
+
+def _find_token(settings: Settings, folder: DataFolder, url: str, local: bool) -> str:
+    if settings.admin_token:
+        return settings.admin_token.get_secret_value()
+    if not local:  # The local token is never sent to another machine.
+        raise Refusal(f"set ULPWATCH_ADMIN_TOKEN to the token of {url}")
+    if token := folder.read_token():
+        return token
+    raise Refusal(
+        f"there is no token in {folder.token_file}; name the server's data folder "
+        "with --data, or set ULPWATCH_ADMIN_TOKEN"
+    )
 
 
 def _find_folder(settings: Settings) -> DataFolder:

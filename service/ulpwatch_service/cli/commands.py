@@ -1,15 +1,19 @@
 """The flags of the commands that need a server. Each imports its own machinery when it runs."""
 
 import sys
+from enum import StrEnum
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ulpwatch_service.cli.entry import HARNESS_COMMANDS
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import DEFAULT_PORT, load_settings
+
+if TYPE_CHECKING:
+    from ulpwatch_service.cli.client import Client
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -46,6 +50,27 @@ DataOption = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="The server's data folder.", show_default="./.ulpwatch"),
 ]
+UrlOption = Annotated[
+    str | None, typer.Option(help="The server.", show_default="the data folder's server")
+]
+WaitOption = Annotated[
+    bool, typer.Option("--wait", help="Show progress, and exit 0 on pass, 1 on fail, 2 otherwise.")
+]
+ProjectArgument = Annotated[str, typer.Argument(help="The project's name.")]
+CommitArgument = Annotated[str, typer.Argument(help="A full or short SHA, a branch or a tag.")]
+RunArgument = Annotated[int, typer.Argument(help="The run's number.")]
+
+
+class State(StrEnum):
+    open = "open"
+    acknowledged = "acknowledged"
+    accepted = "accepted"
+
+
+def _connect(data: Path | None, url: str | None, *, writes: bool = True) -> "Client":
+    from ulpwatch_service.cli.client import connect
+
+    return connect(load_settings(data), url, writes=writes)
 
 
 @app.command()
@@ -66,19 +91,75 @@ def serve(
 
 @app.command()
 def submit(
-    project: Annotated[str, typer.Argument(help="The project's name.")],
-    commit: Annotated[str, typer.Argument(help="A full or short SHA, a branch or a tag.")],
-    wait: Annotated[
-        bool,
-        typer.Option("--wait", help="Show progress, and exit 0 on pass, 1 on fail, 2 on error."),
-    ] = False,
-    url: Annotated[
-        str | None, typer.Option(help="The server.", show_default="the data folder's server")
-    ] = None,
+    project: ProjectArgument,
+    commit: CommitArgument,
+    wait: WaitOption = False,
+    url: UrlOption = None,
     data: DataOption = None,
 ) -> None:
     """Post a commit to a server."""
-    from ulpwatch_service.cli.client import connect
     from ulpwatch_service.cli.submit import submit
 
-    raise typer.Exit(submit(connect(load_settings(data), url), project, commit, wait))
+    raise typer.Exit(submit(_connect(data, url), project, commit, wait))
+
+
+@app.command()
+def rerun(
+    run: RunArgument, wait: WaitOption = False, url: UrlOption = None, data: DataOption = None
+) -> None:
+    """Run a run's commit again."""
+    from ulpwatch_service.cli.submit import rerun
+
+    raise typer.Exit(rerun(_connect(data, url), run, wait))
+
+
+@app.command()
+def cancel(run: RunArgument, url: UrlOption = None, data: DataOption = None) -> None:
+    """Stop a run that has not finished."""
+    from ulpwatch_service.cli.submit import cancel
+
+    cancel(_connect(data, url), run)
+
+
+@app.command()
+def compare(
+    project: ProjectArgument,
+    base: CommitArgument,
+    head: CommitArgument,
+    url: UrlOption = None,
+    data: DataOption = None,
+) -> None:
+    """Judge HEAD's stored results against BASE's. Exit 0 on pass, 1 on fail."""
+    from ulpwatch_service.cli.compare import compare
+
+    raise typer.Exit(compare(_connect(data, url, writes=False), project, base, head))
+
+
+@app.command()
+def regressions(
+    project: ProjectArgument,
+    everything: Annotated[bool, typer.Option("--all", help="Accepted and fixed ones too.")] = False,
+    url: UrlOption = None,
+    data: DataOption = None,
+) -> None:
+    """List a project's open and acknowledged regressions."""
+    from ulpwatch_service.cli.regressions import list_regressions
+
+    list_regressions(_connect(data, url, writes=False), project, everything)
+
+
+@app.command()
+def triage(
+    regression: Annotated[int, typer.Argument(help="The regression's number.")],
+    state: Annotated[State, typer.Argument(help="Its new state.")],
+    why: Annotated[str, typer.Option(metavar="TEXT", help="The reason, for the record.")],
+    by: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who decided.", show_default="your login")
+    ] = None,
+    url: UrlOption = None,
+    data: DataOption = None,
+) -> None:
+    """Acknowledge, accept or reopen a regression."""
+    from ulpwatch_service.cli.regressions import triage
+
+    triage(_connect(data, url), regression, state.value, by, why)

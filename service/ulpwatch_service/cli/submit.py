@@ -1,12 +1,12 @@
-"""`ulpwatch submit`."""
+"""`ulpwatch submit`, `rerun` and `cancel`."""
 
 import sys
 import time
 from typing import Any
-from urllib.parse import quote
 
 from ulpwatch.codec import clean_text
-from ulpwatch_service.cli.client import Client, Unreachable
+from ulpwatch_service.cli.client import Client, Unreachable, project_path
+from ulpwatch_service.cli.terminal import say, say_result
 
 _POLL_INTERVAL = 0.5
 _PATIENCE = 120  # Seconds for which a restarting server may stay away.
@@ -15,22 +15,34 @@ _SHOWN_RESULTS = 20
 
 def submit(client: Client, project: str, commit: str, wait: bool) -> int:
     """Posts the commit, and returns the exit status."""
-    path = f"/projects/{quote(clean_text(project), safe='')}/runs"
-    run = client.call("POST", path, {"commit": clean_text(commit)})
-    _say(f"Run {run['id']}: {run['commit'][:8]} {run['subject']}\n{run['url']}")
+    run = client.call("POST", f"{project_path(project)}/runs", {"commit": clean_text(commit)})
+    return _report(client, run, wait)
+
+
+def rerun(client: Client, run_id: int, wait: bool) -> int:
+    return _report(client, client.call("POST", f"/runs/{run_id}/rerun"), wait)
+
+
+def cancel(client: Client, run_id: int) -> None:
+    run = client.call("POST", f"/runs/{run_id}/cancel")
+    say(f"Run {run['id']} is cancelled: {run['commit'][:8]} {run['subject']}")
+
+
+def _report(client: Client, run: Any, wait: bool) -> int:
+    say(f"Run {run['id']}: {run['commit'][:8]} {run['subject']}\n{run['url']}")
     if not wait:
         return 0
     run = _follow(client, run)
     wrong = f"/runs/{run['id']}/results?outcome=newly_wrong&limit={_SHOWN_RESULTS}"
     page = client.call("GET", wrong)
     for result in page["items"]:
-        _say(f"\n{result['case']} in {result['mode']}: {result['reason']}\n  {result['command']}")
+        say_result(result)
     if page["next"]:
-        _say("\nThe run's page lists the rest.")
+        say("\nThe run's page lists the rest.")
     for job in run["jobs"]:
         for error in job["errors"]:
-            _say(f"\n{error}")
-    _say(f"\n{run['verdict'] or run['status']}: {run['reason']}")
+            say(f"\n{error}")
+    say(f"\n{run['verdict'] or run['status']}: {run['reason']}")
     return {"pass": 0, "fail": 1}.get(run["verdict"], 2)
 
 
@@ -47,8 +59,3 @@ def _follow(client: Client, run: Any) -> Any:
             if time.monotonic() - answered > _PATIENCE:
                 raise
     return run
-
-
-def _say(text: str) -> None:
-    """A commit's message or a suite's error must not steer the terminal."""
-    print("".join(c if c.isprintable() or c in "\n\t" else "?" for c in text), flush=True)

@@ -29,10 +29,6 @@ class CommitFacts:
     committed_at: datetime
 
 
-def pinned_ref(sha: str) -> str:
-    return f"refs/ulpwatch/commits/{sha}"
-
-
 @dataclass(frozen=True)
 class Mirror:
     path: Path
@@ -82,19 +78,36 @@ class Mirror:
 
     def keep(self, sha: str) -> CommitFacts:
         """Describes a commit, and pins it so that it outlives a force push."""
-        self._git("update-ref", pinned_ref(sha), sha)
-        shown = self._git(
-            "log", "-1", "--no-show-signature", "--format=%P%n%ct%n%an%n%s", sha, "--"
-        )
-        parents, time, author, subject = shown.split("\n", 3)
-        return CommitFacts(
-            sha=sha,
-            parent=parents.partition(" ")[0] or None,
-            depth=int(self._git("rev-list", "--first-parent", "--count", sha, "--")) - 1,
-            subject=subject[:500],
-            author=author[:200],
-            committed_at=datetime.fromtimestamp(min(int(time or 0), _LATEST_TIME), UTC),
-        )
+        self._git("update-ref", f"refs/ulpwatch/commits/{sha}", sha)
+        depth = int(self._git("rev-list", "--first-parent", "--count", sha, "--")) - 1
+        return self.describe_line(sha, depth, 1)[0]
+
+    def describe_line(self, sha: str, depth: int, count: int) -> list[CommitFacts]:
+        """Describes a commit of that depth and its first parents, `count` commits in all."""
+        options = ("--first-parent", "--no-show-signature", "--format=%H%n%P%n%ct%n%an%n%s")
+        lines = self._git("log", f"-{count}", *options, sha, "--").split("\n")
+        commits = zip(*(lines[field::5] for field in range(5)), strict=True)
+        return [
+            CommitFacts(
+                sha=found,
+                parent=parents.partition(" ")[0] or None,
+                depth=depth - behind,
+                subject=subject[:500],
+                author=author[:200],
+                committed_at=datetime.fromtimestamp(min(int(time or 0), _LATEST_TIME), UTC),
+            )
+            for behind, (found, parents, time, author, subject) in enumerate(commits)
+        ]
+
+    def last_seen(self, name: str) -> str | None:
+        """The commit of a branch or a tag as of the last fetch."""
+        refs = [f"refs/heads/{name}", f"refs/tags/{name}"]
+        if name.startswith(("refs/heads/", "refs/tags/")):
+            refs.append(name)
+        for ref in refs:
+            with suppress(GitError):  # Unlike rev-parse, show-ref takes only exact names.
+                return self._commit(self._git("show-ref", "--verify", "--hash", "--", ref))
+        return None
 
     def _look_up(self, name: str) -> str | None:
         if name == "HEAD":
@@ -104,12 +117,8 @@ class Mirror:
                 with suppress(GitError):  # It may be on no branch, as a detached HEAD is.
                     self._fetch(name.lower())
             return self._commit(name)
-        refs = [f"refs/heads/{name}", f"refs/tags/{name}"]
-        if name.startswith(("refs/heads/", "refs/tags/")):
-            refs.append(name)
-        for ref in refs:
-            with suppress(GitError):  # Unlike rev-parse, show-ref takes only exact names.
-                return self._commit(self._git("show-ref", "--verify", "--hash", "--", ref))
+        if sha := self.last_seen(name):
+            return sha
         if _SHORT_SHA.fullmatch(name):
             self._head()
             return self._commit(name)

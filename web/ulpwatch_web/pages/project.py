@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 from ulpwatch_service.api.dependencies import NamedProject, Reading
 from ulpwatch_service.columns import MAX_ID
 from ulpwatch_service.history import list_checks, timeline
-from ulpwatch_service.regressions import count_open, list_regressions
+from ulpwatch_service.regressions import UNRESOLVED, list_regressions
 from ulpwatch_service.runs import DEFAULT_POOL, list_runs
 from ulpwatch_web.plots import DEFAULT_COMMITS, Plotter
 from ulpwatch_web.rendering import render
@@ -35,8 +35,11 @@ def project_page(
     return render(
         "project.html",
         project=project,
-        regressions=list_regressions(session, project.id, "open", None, _SHOWN_REGRESSIONS),
-        open_count=count_open(session).get(project.id, 0),
+        regressions={
+            state: list_regressions(session, project.id, state, None, _SHOWN_REGRESSIONS + 1)
+            for state in UNRESOLVED
+        },
+        shown_regressions=_SHOWN_REGRESSIONS,
         runs=runs[:_RUNS_PER_PAGE],
         before=before,
         older=runs[-2].id if len(runs) > _RUNS_PER_PAGE else None,

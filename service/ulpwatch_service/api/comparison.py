@@ -1,0 +1,59 @@
+"""The route that compares two commits."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request
+from pydantic import Field
+
+from ulpwatch.codec import to_data
+from ulpwatch_service.api.dependencies import AppContext, NamedProject, Reading
+from ulpwatch_service.api.paging import Page
+from ulpwatch_service.api.runs import ResultQuery
+from ulpwatch_service.api.schemas import Name, Result
+from ulpwatch_service.comparison import compare_commits
+from ulpwatch_service.git.mirror import Mirror
+from ulpwatch_service.results import outcome_of
+
+router = APIRouter(tags=["runs"])
+
+
+class ComparisonQuery(ResultQuery):
+    base: Name = Field(description="A full or short SHA, a branch or a tag.")
+    head: Name = Field(description="The commit that is judged against `base`.")
+
+
+class Comparison(Page[Result]):
+    base: str = Field(description="The full SHA.")
+    head: str = Field(description="The full SHA.")
+    verdict: Literal["pass", "fail"] = Field(description="Had `base` been the baseline.")
+    reason: str
+    environment_change: str = Field(description="Empty when both ran in the same environment.")
+
+
+@router.get("/projects/{name}/comparison")
+def compare(
+    request: Request,
+    project: NamedProject,
+    session: Reading,
+    context: AppContext,
+    query: Annotated[ComparisonQuery, Query()],
+) -> Comparison:
+    """Judges one commit's stored results against another's, worst first. It runs nothing."""
+    mirror = Mirror(context.folder.mirror(project.id), project.url)
+    found = compare_commits(session, project, mirror, query.base, query.head)
+    rows = [result for result in found.results if query.outcome in (None, outcome_of(result))]
+    page = query.page(
+        request,
+        rows[query.cursor :],
+        lambda result: Result.of(to_data(result), outcome_of(result), found.head.pool),
+        lambda _: query.cursor + query.limit,
+    )
+    return Comparison(
+        items=page.items,
+        next=page.next,
+        base=found.base.run.commit.sha,
+        head=found.head.run.commit.sha,
+        verdict="pass" if found.judgement.passed else "fail",
+        reason=found.judgement.reason,
+        environment_change=found.environment_change,
+    )

@@ -1,0 +1,71 @@
+"""The bodies that concern regressions. Outside programs rely on every field."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ulpwatch_service import tables
+from ulpwatch_service.api.schemas import Body, Name
+from ulpwatch_service.triage import Decision
+
+
+class Triage(Body):
+    state: Decision
+    by: Name = Field(description="Who decided. It is recorded as given.")
+    why: str = Field(min_length=1, max_length=2000, pattern=r"^[^\x00]+$")
+
+
+class StateChange(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    state: tables.RegressionState
+    by: str | None = Field(description="Null when the service noticed it.")
+    why: str
+    at: datetime
+
+
+class AffectedResult(BaseModel):
+    check: str
+    case: str
+    mode: str
+    reason: str
+    command: str = Field(description="Reruns this result from the repository's root.")
+
+
+class Regression(BaseModel):
+    id: int
+    kind: tables.RegressionKind
+    state: tables.RegressionState
+    checks: list[str]
+    reason: str
+    results: list[AffectedResult]
+    culprit: str | None = Field(description="Null while commits lie between the next two.")
+    last_good: str
+    first_bad: str
+    bisecting: bool = Field(description="Whether a run that may narrow the range is under way.")
+    fixed_in: str | None = Field(description="The SHA at which it was seen to be gone.")
+    removed_in: str | None = Field(description="The SHA at which its cases were seen to be gone.")
+    run: int = Field(description="The run of `first_bad`.")
+    created_at: datetime
+    changes: list[StateChange] = Field(description="Its changes of state, oldest first.")
+
+    @classmethod
+    def of(cls, regression: tables.Regression) -> "Regression":
+        fixed, removed = regression.fixed_job, regression.removed_job
+        return cls(
+            id=regression.id,
+            kind=regression.kind,
+            state=regression.state,
+            checks=regression.checks,
+            reason=regression.reason,
+            results=[AffectedResult(**member) for member in regression.members],
+            culprit=regression.culprit.sha if regression.culprit else None,
+            last_good=regression.last_good.sha,
+            first_bad=regression.first_bad.sha,
+            bisecting=regression.awaited_job_id is not None,
+            fixed_in=fixed.run.commit.sha if fixed else None,
+            removed_in=removed.run.commit.sha if removed else None,
+            run=regression.job.run_id,
+            created_at=regression.created_at,
+            changes=[StateChange.model_validate(change) for change in regression.changes],
+        )

@@ -1,0 +1,42 @@
+"""Routes for regressions."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+
+from ulpwatch_service import regressions
+from ulpwatch_service.api.dependencies import ADMIN_ONLY, AppContext, NamedProject, Reading
+from ulpwatch_service.api.paging import Page, Paging
+from ulpwatch_service.api.regression_schemas import Regression, Triage
+from ulpwatch_service.tables import RegressionState
+from ulpwatch_service.triage import triage
+
+router = APIRouter(tags=["regressions"])
+
+
+class RegressionQuery(Paging):
+    state: RegressionState | None = None
+
+
+@router.get("/projects/{name}/regressions")
+def list_regressions(
+    request: Request,
+    project: NamedProject,
+    session: Reading,
+    query: Annotated[RegressionQuery, Query()],
+) -> Page[Regression]:
+    """What got worse on the default branch, newest first."""
+    rows = regressions.list_regressions(session, project.id, query.state, query.cursor, query.fetch)
+    return query.page(request, rows, Regression.of, lambda row: row.id)
+
+
+@router.get("/regressions/{id}")
+def get_regression(id: int, session: Reading) -> Regression:
+    return Regression.of(regressions.find_regression(session, id))
+
+
+@router.patch("/regressions/{id}", dependencies=ADMIN_ONLY)
+def triage_regression(id: int, body: Triage, context: AppContext, session: Reading) -> Regression:
+    """Acknowledges, accepts or reopens it."""
+    triage(context.database, id, body.state, body.by, body.why)
+    return Regression.of(regressions.find_regression(session, id))

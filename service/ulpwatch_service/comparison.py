@@ -1,0 +1,66 @@
+"""Comparing any two commits, from the results that are stored."""
+
+import re
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ulpwatch.compare import Judgement, compare, judge
+from ulpwatch.report import Result
+from ulpwatch_service.environments import describe_change
+from ulpwatch_service.errors import Conflict, Refusal
+from ulpwatch_service.git.mirror import Mirror
+from ulpwatch_service.results import load_measured, worst_first
+from ulpwatch_service.runs import DEFAULT_POOL
+from ulpwatch_service.tables import Commit, Job, Project, Run
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Attributes:
+    environment_change: How the two jobs' environments differ, if they do.
+    results: The head's, judged against the base's, worst first.
+    """
+
+    base: Job
+    head: Job
+    judgement: Judgement
+    environment_change: str
+    results: list[Result]
+
+
+def compare_commits(
+    session: Session, project: Project, mirror: Mirror, base: str, head: str
+) -> Comparison:
+    """Uses the newest pair of jobs that share an environment, or else the newest of each."""
+    bases, heads = (_whole_jobs(session, project, mirror, name) for name in (base, head))
+    alike = ((b, h) for h in heads for b in bases if b.environment_id == h.environment_id)
+    old, new = next(alike, (bases[0], heads[0]))
+    report = compare(load_measured(session, new), load_measured(session, old))
+    change = describe_change(old.environment, new.environment)
+    return Comparison(old, new, judge(report), change, worst_first(report))
+
+
+def _whole_jobs(session: Session, project: Project, mirror: Mirror, name: str) -> list[Job]:
+    commit = _find_commit(session, project, mirror, name)
+    query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.pool == DEFAULT_POOL)
+    query = query.where(Job.complete, Job.status == "finished").order_by(Job.id.desc())
+    if jobs := list(session.scalars(query)):
+        return jobs
+    raise Conflict(
+        f"{commit.short} has no results of a whole run: it did not build, or has yet to be run "
+        f"with `ulpwatch submit {project.name} {commit.short} --wait`"
+    )
+
+
+def _find_commit(session: Session, project: Project, mirror: Mirror, name: str) -> Commit:
+    """Anyone may compare, so nothing is fetched."""
+    sha = mirror.last_seen(name) or name.lower()
+    query = select(Commit).where(Commit.project_id == project.id, Commit.sha.startswith(sha))
+    found = session.scalars(query.limit(2)).all() if re.fullmatch("[0-9a-f]{4,64}", sha) else []
+    if len(found) > 1:
+        raise Refusal(f"ambiguous commit {name!r}: give more of the SHA")
+    if not found:
+        raise Refusal(f"unknown commit {name!r}: give the SHA, branch or tag of one that was run")
+    return found[0]

@@ -1,0 +1,51 @@
+"""What people decide about a regression, and what accepting one does to a baseline."""
+
+from dataclasses import replace
+from typing import Literal
+
+from sqlalchemy.orm import Session
+
+from ulpwatch.report import Report
+from ulpwatch_service.database import Database
+from ulpwatch_service.errors import Conflict
+from ulpwatch_service.projects import lock_project
+from ulpwatch_service.recovery import notice_recoveries
+from ulpwatch_service.regressions import change_state, find_regression, of_pool
+from ulpwatch_service.results import load_report
+from ulpwatch_service.tables import Commit, Job, Regression
+from ulpwatch_service.worsenings import keys_of, only
+
+#: The states that a person can set. Only results can show that a regression is fixed.
+Decision = Literal["open", "acknowledged", "accepted"]
+
+
+def triage(database: Database, regression_id: int, state: Decision, by: str, why: str) -> None:
+    with database.read() as session:
+        project_id = find_regression(session, regression_id).project_id
+    with database.write() as session:
+        lock_project(session, project_id)
+        regression = find_regression(session, regression_id)
+        if regression.fixed_job:
+            where = regression.fixed_job.run.commit.short
+            raise Conflict(f"regression {regression_id} was fixed at {where}")
+        if state == "accepted" and regression.kind == "build":
+            raise Conflict("a broken build has no results to accept; acknowledge it instead")
+        change_state(regression, state, by, why)
+        notice_recoveries(session, regression.job)  # It may have gone while it was accepted.
+
+
+def with_accepted_levels(session: Session, job: Job, before: Report) -> Report:
+    """The baseline's report, brought up to date with what was accepted between it and the job."""
+    if not (job.baseline and job.run.commit.mainline):
+        return before
+    query = of_pool(job).where(Regression.state == "accepted", Commit.mainline)
+    query = query.where(Commit.depth > job.baseline.run.commit.depth)
+    query = query.where(Commit.depth <= job.run.commit.depth).order_by(None).order_by(Commit.depth)
+    results = {result.key: result for result in before.results}
+    for regression in session.scalars(query).all():
+        if regression.job.environment_id == job.environment_id:
+            level = load_report(session, regression.job, regression.checks)
+            results |= {r.key: r for r in only(level, keys_of(regression.members)).results}
+            note = f"The level of regression {regression.id} was accepted."
+            job.baseline_note = f"{job.baseline_note} {note}".strip()
+    return replace(before, results=tuple(results.values()))

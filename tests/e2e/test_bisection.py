@@ -1,0 +1,24 @@
+"""The real worker and harness find a culprit that nobody posted."""
+
+from support import toy
+from support.api import wait_for
+from support.server import running_server
+
+
+def test_a_wrong_gradient_in_the_middle_of_a_push_is_found(repo, tmp_path):
+    good = repo.commit("Add cube", toy.project("build = []"))
+    culprit = repo.commit("Tune the gradient", toy.package(slope="3.001"))
+    broken = repo.commit("Break the config", {"ulpwatch.toml": "suites = ["})
+    repo.commit("Leave it broken")
+    head = repo.commit("Mend the config", {"ulpwatch.toml": toy.CONFIG + "build = []"})
+    with running_server(tmp_path / "data", ULPWATCH_DEVICE="cpu") as server:
+        server.register(repo)
+        _, last = server.post(good), server.post(head)
+        assert server.finished(last)["verdict"] == "fail"
+        wait_for(lambda: not server.regressions()[0]["bisecting"])
+        [regression] = server.regressions()
+        assert (regression["checks"], regression["culprit"]) == (["cubes"], culprit)
+        [result] = server.results(regression["run"])  # The benchmark was left out.
+        assert (result["case"], result["outcome"]) == ("cubes[size=1000]", "newly_wrong")
+        runs = server.get("/projects/demo/runs")["items"]
+        assert [run["commit"] for run in runs if run["purpose"] == "bisection"] == [culprit, broken]

@@ -1,0 +1,138 @@
+from dataclasses import replace
+
+from support.reports import BROKEN_BUILD, failed, measured, report
+from ulpwatch.report import Report
+from ulpwatch_service.judging import judge_waiting
+from ulpwatch_service.leases import MAX_ATTEMPTS, abandon_job
+
+GOOD = report(measured("a"), measured("b"), measured("c"))
+A_WORSE = report(measured("a", 1.4), measured("b"), measured("c"))
+
+
+def push(site, *reports):
+    """Makes a commit for each report, and runs only the first and the last."""
+    history = {site.repo.commit(): one for one in reports}
+    shas = list(history)
+    for sha in (shas[0], shas[-1]):
+        site.judge(history[sha], sha)
+    return shas, history
+
+
+def drain(site, history):
+    """Answers each job with only what it asks for, as the harness would. Returns the leases."""
+    leases = []
+    while lease := site.claim():
+        whole = history[lease.sha]
+        results = tuple(result for result in whole.results if result.key in lease.selection)
+        errors = whole.errors or (() if results else ("no case matches 'a'",))
+        site.answer(replace(whole, results=results, errors=errors), lease)
+        leases.append(lease)
+    return leases
+
+
+def blamed(site, shas):
+    """Each regression's range, by place in `shas`, with its kind and checks."""
+    found = site.regressions()
+    assert not any(r["bisecting"] for r in found)
+    ranges = [(shas.index(r["last_good"]), shas.index(r["first_bad"]), r) for r in found]
+    for good, bad, r in ranges:
+        assert r["culprit"] == (shas[bad] if bad - good == 1 else None)
+    return sorted((good, bad, r["kind"], "".join(r["checks"])) for good, bad, r in ranges)
+
+
+def test_the_culprit_is_found_by_partial_runs_that_give_no_verdict(site):
+    shas, history = push(site, *[GOOD] * 5, *[A_WORSE] * 4)
+    [opened] = site.regressions()
+    assert (opened["culprit"], opened["bisecting"]) == (None, True)
+    assert "One of the 8 commits" in site.http.get("/projects/demo").text
+    fresh = site.judge(A_WORSE)  # It goes first, though the bisection's job is older.
+    assert fresh["verdict"] == "pass"
+
+    leases = drain(site, history)
+    assert [lease.selection for lease in leases] == [{("a", "eager")}] * 3
+    assert blamed(site, shas) == [(4, 5, "accuracy", "a")]
+    assert site.regressions()[0]["id"] == opened["id"]
+    partial = [r for r in site.get("/projects/demo/runs")["items"] if r["purpose"] == "bisection"]
+    assert [(run["status"], run["verdict"]) for run in partial] == [("finished", None)] * 3
+    for run in partial:
+        assert "removed" not in run["jobs"][0]["counts"]
+        summary = site.http.get(run["url"]).text.split('id="wrong"')[0]
+        assert "badge good" not in summary and "bisection</span>" in summary
+    card = site.http.get("/projects/demo").text.split('id="commits"')[0]
+    assert f"<code>{shas[5][:8]}</code> Commit 7" in card
+
+    assert site.judge(A_WORSE, shas[6])["jobs"][0]["baseline"] == shas[0]
+    assert blamed(site, shas) == [(4, 5, "accuracy", "a")]
+    site.repo.branch("topic", shas[4])
+    branch = site.judge(GOOD)
+    assert (branch["verdict"], site.claim().selection) == (None, set()), "a whole baseline is run"
+
+
+def test_regressions_in_one_range_are_separated_and_share_builds(site):
+    first = report(measured("a", 1.4), measured("b"), measured("c"))
+    second = report(measured("a", 1.4), measured("b", 1.4), measured("c", 1.4))
+    third = report(measured("a", 6), measured("b", 1.4), failed("c"))
+    shas, history = push(site, GOOD, GOOD, first, first, second, second, second, third, third)
+    triage = {"state": "acknowledged", "by": "dev", "why": "Looking"}
+    [loss] = [r for r in site.regressions() if r["kind"] == "accuracy"]
+    site.http.patch(f"/api/v1/regressions/{loss['id']}", json=triage).raise_for_status()
+    built = [lease.sha for lease in drain(site, history)]
+    assert blamed(site, shas) == [
+        (1, 2, "accuracy", "a"),
+        (3, 4, "accuracy", "bc"),
+        (6, 7, "accuracy", "a"),
+        (6, 7, "failure", "c"),
+    ]
+    assert len(built) == len(set(built))
+    site.judge(second)
+    states = {(shas.index(r["culprit"]), r["state"]) for r in site.regressions()}
+    assert states == {(2, "acknowledged"), (4, "open"), (7, "fixed")}
+
+
+def test_what_cannot_be_measured_is_stepped_over_and_may_leave_a_range(site):
+    upgraded = report(measured("a", 1.4), torch="2.14.0")
+    shas, history = push(site, GOOD, GOOD, upgraded, GOOD, BROKEN_BUILD, A_WORSE, A_WORSE, A_WORSE)
+    for _ in range(MAX_ATTEMPTS):
+        abandon_job(site.database, lease := site.claim(), "The disk is full.")
+    judge_waiting(site.database)
+    assert lease.sha == shas[3]
+    drain(site, history)
+    assert blamed(site, shas) == [(1, 5, "accuracy", "a")]
+    assert "Bisection stopped" in site.http.get("/projects/demo").text
+    site.judge(GOOD, shas[3])
+    assert blamed(site, shas) == [(3, 5, "accuracy", "a")]
+
+
+def test_a_check_that_fails_from_birth_is_blamed_on_the_commit_that_added_it(site):
+    before, after = report(measured("b")), report(failed("a"), measured("b"))
+    shas, history = push(site, before, before, before, after, after)
+    drain(site, history)
+    assert blamed(site, shas) == [(2, 3, "failure", "a")]
+
+
+def test_cancelling_stops_a_bisection_and_a_rerun_resumes_it(site):
+    shas, history = push(site, GOOD, A_WORSE, A_WORSE, A_WORSE, A_WORSE)
+    id = site.get("/projects/demo/runs")["items"][0]["id"]
+    site.http.post(f"/api/v1/runs/{id}/cancel").raise_for_status()
+    judge_waiting(site.database)
+    assert (site.claim(), blamed(site, shas)) == (None, [(0, 4, "accuracy", "a")])
+    again, twice = (site.http.post(f"/api/v1/runs/{id}/rerun").json() for _ in range(2))
+    assert (again["purpose"], again["id"]) == ("bisection", twice["id"])
+    drain(site, history)
+    assert blamed(site, shas) == [(0, 1, "accuracy", "a")]
+
+
+def test_a_force_push_ends_a_bisection(site):
+    shas, history = push(site, GOOD, GOOD, GOOD, GOOD, A_WORSE)
+    site.repo.git("reset", "--quiet", "--hard", shas[0])
+    site.judge(GOOD)
+    assert len(drain(site, history)) == 1
+    assert blamed(site, shas) == [(0, 4, "accuracy", "a")]
+
+
+def test_a_broken_build_is_narrowed_only_by_posted_commits(site):
+    shas, _ = push(site, GOOD, GOOD, Report(errors=("no config",)), BROKEN_BUILD)
+    assert site.claim() is None
+    site.judge(BROKEN_BUILD, shas[2])
+    site.judge(GOOD, shas[1])
+    assert blamed(site, shas) == [(1, 2, "build", "")]

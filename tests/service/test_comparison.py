@@ -1,0 +1,41 @@
+from contextlib import closing
+
+import httpx
+
+from support.reports import BROKEN_BUILD, measured, report
+from support.server import ulpwatch
+from ulpwatch_service.cli.client import Client
+
+PATH = "/projects/demo/comparison"
+
+
+def test_any_two_commits_are_compared_in_either_direction(site):
+    site.repo.git("tag", "v1", old := site.repo.commit())
+    site.judge(report(measured("a"), measured("b"), measured("c")), old)
+    worse = report(measured("a", 1.4), measured("b"))
+    culprit = site.judge(worse)["commit"]
+    broken = site.judge(BROKEN_BUILD)["commit"]
+    new = site.judge(worse)["commit"]
+
+    found = site.get(PATH, base="v1", head="main")
+    assert (found["base"], found["head"], found["verdict"]) == (old, new, "fail")
+    assert [r["outcome"] for r in found["items"]] == ["newly_wrong", "removed", "passed"]
+    [better] = site.get(PATH, base=new[:7], head=old, outcome="improved")["items"]
+    assert better["check"] == "a"
+    same = site.get(PATH, base=new, head=culprit)
+    assert {(r["change"], r["reason"]) for r in same["items"]} == {("same", "")}
+    with closing(httpx.Client(trust_env=False)) as http:
+        pages = Client(http, site.url).pages(PATH, base=old, head=new, limit="2")
+        assert [[r["check"] for r in page["items"]] for page in pages] == [["a", "c"], ["b"]]
+    for head, status, cause in [(broken, 409, "no results"), ("%", 422, "unknown commit '%'")]:
+        response = site.http.get(f"/api/v1{PATH}", params={"base": old, "head": head})
+        assert (response.status_code, cause in response.json()["detail"]) == (status, True)
+
+    site.repo.branch("topic", old)
+    site.judge(report(measured("a", 1.4), torch="2.14.0"))
+    site.answer(report(measured("a"), torch="2.14.0"))
+    assert site.get(PATH, base="v1", head="topic")["environment_change"] == ""
+    done = ulpwatch("compare", "demo", "v1", "main", "--url", site.url)
+    assert done.returncode == 1
+    assert "error rose from 0.29 to 1.40" in done.stdout and worse.results[0].command in done.stdout
+    assert "2.14.0" in site.get(PATH, base="main", head="topic")["environment_change"]
