@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 
 from ulpwatch_kernels._library import check_rank, define, ops
 
@@ -105,6 +106,11 @@ def _backward_fused(ctx: Any, grad: Tensor) -> Gradients:
     weights, *bags, sample_weights = ctx.saved_tensors
     sample_grad = _sample_weight_gradient(ctx, grad, weights, *bags) if ctx.reads_tables else None
     if ctx.needs_input_grad[0]:
+        if isinstance(ctx.weights, FunctionalTensor) and torch.__version__ < "2.12":
+            raise RuntimeError(
+                "TableBatchedEmbedding: torch 2.11 cannot compile a backward that updates a "
+                "parameter; use torch 2.13, or keep the module out with torch.compiler.disable"
+            )
         with torch.no_grad():
             ops.embedding_update.default(
                 ctx.weights.detach(),
