@@ -13,18 +13,22 @@ namespace ulpwatch::cpu {
 namespace {
 
 constexpr int kTile = 8;  // Vectors held in registers while rows are summed.
+constexpr int kTileWidth = kTile * kLanes;
 constexpr int64_t kLine = 64;
 // A hot row has thousands of terms. Adding them in groups keeps the rounding error small.
 constexpr int64_t kTerms = 64;
 
-// How many rows ahead to prefetch: about 4 KB, which covers the latency and still fits L1.
-UW_INLINE int64_t rows_ahead(int64_t row_bytes) { return lesser(32, 4096 / (row_bytes + 1) + 2); }
+// How many rows ahead to prefetch `bytes` of each: about 6 KB in all, which covers the latency and
+// still fits L1.
+UW_INLINE int64_t rows_ahead(int64_t bytes) { return lesser(32, 6144 / (bytes + 1) + 2); }
 
+// With constant `bytes` it unrolls, and does not branch on the alignment.
 UW_INLINE void prefetch(const void* start, int64_t bytes) {
   const uintptr_t first = reinterpret_cast<uintptr_t>(start);
-  for (uintptr_t line = first & -kLine; line < first + bytes; line += kLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(line));
+  for (int64_t at = 0; at < bytes; at += kLine) {
+    __builtin_prefetch(reinterpret_cast<const void*>(first + at));
   }
+  __builtin_prefetch(reinterpret_cast<const void*>(first + bytes - 1));
 }
 
 // Calls body(column, n) over a row, with n a constant for all but the last piece.
@@ -62,8 +66,11 @@ UW_INLINE void sum_tile(const Rows& rows, int64_t begin, int64_t end, int64_t co
 template <class Rows, class Finish>
 UW_INLINE void sum_rows(const Rows& rows, int64_t begin, int64_t end, int64_t width,
                         Finish finish) {
-  for (int64_t column = 0; column < width; column += kTile * kLanes) {
-    const int64_t n = lesser(width - column, kTile * kLanes);
+  int64_t column = 0;
+  for (; column + kTileWidth <= width; column += kTileWidth) {
+    sum_tile<kTile>(rows, begin, end, column, kTileWidth, finish);
+  }
+  if (const int64_t n = width - column) {
     switch (ceil_div(n, kLanes)) {
       case 1: sum_tile<1>(rows, begin, end, column, n, finish); break;
       case 2: sum_tile<2>(rows, begin, end, column, n, finish); break;
@@ -80,11 +87,11 @@ UW_INLINE void sum_rows(const Rows& rows, int64_t begin, int64_t end, int64_t wi
 // The table rows that some bags' indices name.
 template <class T>
 struct TableRows {
-  UW_INLINE TableRows(const Lookup& batch, const Bags& bags, const void* tables)
+  UW_INLINE TableRows(const Lookup& batch, const Bags& bags, const void* tables, bool tiled = false)
       : lookup(batch),
         table(static_cast<const T*>(tables) + bags.feature->table_start),
         width(bags.feature->width),
-        ahead(rows_ahead(width * sizeof(T))),
+        ahead(rows_ahead((tiled ? lesser(width, kTileWidth) : width) * sizeof(T))),
         stop(batch.offset(bags.last)) {
     const int64_t first = batch.offset(bags.first);
     for (int64_t i = first; i < lesser(first + ahead, stop); ++i) {
@@ -105,7 +112,7 @@ struct TableRows {
 
 template <class T>
 void pool(const Lookup& batch, const Bags& bags, const void* tables, void* out) {
-  const TableRows<T> rows(batch, bags, tables);
+  const TableRows<T> rows(batch, bags, tables, true);
   const Lookup& lookup = rows.lookup;
   const bool mean = lookup.pooling == Pooling::kMean;
   for (int64_t bag = bags.first; bag < bags.last; ++bag) {
