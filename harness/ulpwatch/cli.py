@@ -7,13 +7,16 @@ import math
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ulpwatch import codec, junit, table
 from ulpwatch.compare import compare
 from ulpwatch.config import ConfigError
 from ulpwatch.modes import MODES
-from ulpwatch.project import find_project
+from ulpwatch.project import Project, find_project, find_rival
+from ulpwatch.rematch.decide import conclude, plan
+from ulpwatch.rematch.play import play
 from ulpwatch.report import FAILING, Kind, Report, Result
 from ulpwatch.scaffold import initialise
 from ulpwatch.selection import Selection
@@ -76,7 +79,10 @@ def _parser() -> argparse.ArgumentParser:
         add("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
         add("--json", type=Path, metavar="FILE", help="write the report here")
         add("--junit", type=Path, metavar="FILE", help="write JUnit XML here")
-        add("--baseline", type=Path, metavar="FILE", help="compare with this earlier report")
+        versus = command.add_mutually_exclusive_group().add_argument
+        versus("--baseline", type=Path, metavar="FILE", help="compare with this earlier report")
+        versus("--against", type=Path, metavar="DIR", help="compare with this checkout, times too")
+        add("--against-python", metavar="PYTHON", help="of the environment that DIR is built in")
         add("--seed", type=int, default=0, help="draw other inputs")
         add("--timeout", type=_positive, metavar="SECONDS", help="for one call, compile or probe")
         add("--memory-limit", type=_positive, metavar="GIB", help="default: 80%% of the machine's")
@@ -96,6 +102,8 @@ def _init() -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     baseline = _read_baseline(arguments.baseline) if arguments.baseline else None
+    if arguments.against_python and not arguments.against:
+        raise _UsageError("--against-python needs --against")
     if not 0 <= arguments.seed < 2**63:
         raise _UsageError("--seed must lie between 0 and 2^63")
     outputs = [(arguments.json, codec.dumps), (arguments.junit, junit.render)]
@@ -134,7 +142,13 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     )
     limit = arguments.memory_limit and int(arguments.memory_limit * 2**30)
     options = Options(arguments.device, arguments.seed, arguments.timeout, limit, arguments.verbose)
+    rival = _find_rival(arguments) if arguments.against else None
     report = run_session(project, selection, options, _show_progress)
+    if rival:
+        baseline = run_session(rival, selection, options, _show_progress)
+        if baseline.errors:
+            errors = (f"in {rival.root}, {error}" for error in baseline.errors)
+            return replace(report, errors=(*report.errors, *errors))
     if baseline is None:
         return report
     keys = sorted(baseline.environment | report.environment)
@@ -144,7 +158,18 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
             "so a change may not be the code's doing",
             file=sys.stderr,
         )
-    return compare(report, selection.narrow(baseline, report))
+    baseline = selection.narrow(baseline, report)
+    if rival is None:
+        return compare(report, baseline)
+    answer = play(project, rival, plan(report, baseline), options)
+    return conclude(replace(report, errors=(*report.errors, *answer.problems)), baseline, answer)
+
+
+def _find_rival(arguments: argparse.Namespace) -> Project:
+    try:
+        return find_rival(arguments.against, arguments.against_python, arguments.suites)
+    except ConfigError as error:
+        raise _UsageError(f"--against {arguments.against}: {error}") from None
 
 
 def _read_baseline(path: Path) -> Report:

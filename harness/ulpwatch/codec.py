@@ -48,11 +48,15 @@ def dumps(report: Report) -> str:
     return json.dumps(to_data(report), allow_nan=False) + "\n"
 
 
-def loads(text: str | bytes) -> Report:
+def parse(text: str | bytes) -> Any:
     try:
-        data = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ReportError(f"it is not JSON: {error}") from None
+
+
+def loads(text: str | bytes) -> Report:
+    data = parse(text)
     if not isinstance(data, dict) or "schema" not in data or "results" not in data:
         raise ReportError("it is not a report: it lacks 'schema' or 'results'")
     if data["schema"] != SCHEMA:

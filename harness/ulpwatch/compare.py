@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, fields, replace
 
+from ulpwatch.costs import compare_costs
 from ulpwatch.report import FAILING, Change, Figures, Output, Report, Result
 from ulpwatch.rules import stress_worsened, ulps, worsening
 
@@ -21,7 +22,7 @@ def compare(report: Report, baseline: Report | None) -> Report:
         return report
     before = {result.key: result for result in baseline.results if result.change != "removed"}
     results = [
-        _compare(result, before.pop(result.key, None))
+        compare_result(result, before.pop(result.key, None))
         for result in report.results
         if result.change != "removed"
     ]
@@ -46,9 +47,16 @@ def judge(report: Report) -> Judgement:
         ran = any(result.status != "unsupported" for result in present)
         headline = "nothing passed" if ran else "nothing could run"
         return Judgement(False, f"{headline}; {first.case} in {first.mode}: {first.reason}")
-    failing = sum(result.status in FAILING for result in present)
-    already = f", and {failing} failed as on the baseline" if failing else ""
-    return Judgement(True, f"{passed} of {len(present)} results passed{already}")
+    remarks = {
+        "failed as on the baseline": sum(result.status in FAILING for result in present),
+        "differed on a retry": sum(result.flaky for result in present),
+        "had an inconclusive timing": sum(
+            any(t.paired and t.paired.pace == "inconclusive" for t in result.timings.values())
+            for result in present
+        ),
+    }
+    more = "".join(f", and {count} {what}" for what, count in remarks.items() if count)
+    return Judgement(True, f"{passed} of {len(present)} results passed{more}")
 
 
 def _removed(old: Result) -> Result:
@@ -65,7 +73,7 @@ def _removed(old: Result) -> Result:
     )
 
 
-def _compare(new: Result, old: Result | None) -> Result:
+def compare_result(new: Result, old: Result | None) -> Result:
     if old is None:
         return replace(new, change="new")
     new = replace(new, notes=(*new.notes, *_relaxations(new, old)))
@@ -148,7 +156,8 @@ def _compare_figures(new: Result, old: Result) -> Result:
     if cause := _new_baseline_cause(new, old):
         note = f"the case's {cause} changed, so its figures start a new baseline"
         return replace(new, change="new", notes=(*new.notes, note))
-    worse, better, levels = [], [], {}
+    losses, better = compare_costs(new, old)
+    worse, levels = list(losses.values()), {}
     for before, after in _pairs(old, new):
         level = before.accepted or _figures(before)
         if step := worsening(after.dtype, before, after):
@@ -169,7 +178,7 @@ def _compare_figures(new: Result, old: Result) -> Result:
     ]
     new = replace(new, outputs=tuple(replace(o, accepted=levels.get(o.name)) for o in new.outputs))
     if worse:
-        return replace(new, change="regressed", reason=worse[0])
+        return replace(new, change="regressed", reason=worse[0], losses=losses)
     if better:
         return replace(new, change="improved", reason=better[0])
     return replace(new, change="same" if _same_bits(new, old) else "changed")

@@ -31,10 +31,14 @@ _DEFAULTS = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
 }
 
+# The interpreter may be another environment's. It gets this harness, and nothing that lies by it.
 _BOOT = """\
-import json, sys
-first, last = json.loads(sys.argv[1])
+import importlib.util, json, sys
+first, last, harness = json.loads(sys.argv[1])
 sys.path[:] = [*first, *sys.path, *last]
+spec = importlib.util.spec_from_file_location("ulpwatch", harness)
+sys.modules["ulpwatch"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["ulpwatch"])
 from ulpwatch.engine.zygote import main
 main(int(sys.argv[2]))
 """
@@ -54,10 +58,15 @@ class EngineLost(Exception):
 
 
 class EngineProcess:
-    """One engine at a time, forked on demand from a process that has imported torch."""
+    """One engine at a time, forked on demand from a process that has imported torch.
+
+    Attributes:
+        will_compile: Whether that process should do Inductor's start-up too, once for all engines.
+    """
 
     def __init__(
         self,
+        python: str,
         root: Path,
         env: Mapping[str, str],
         import_path: tuple[Sequence[Path], Sequence[Path]],
@@ -67,17 +76,20 @@ class EngineProcess:
     ) -> None:
         """`import_path` holds the folders that go before Python's own, and those that go after."""
         self.timeout, self.memory_limit = timeout, memory_limit
+        self.will_compile = False
         self._output = None if verbose else tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         self._connection: socket.socket | None = None
         self._received, self._pid = b"", 0
         first, last = import_path
-        folders = [list(map(str, first)), [*map(str, last), str(Path(__file__).parent.parent)]]
+        harness = Path(__file__).with_name("__init__.py")
+        places = json.dumps([list(map(str, first)), list(map(str, last)), str(harness)])
         # Torch looks for ninja on the path, though the environment may not have been activated.
-        path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+        folders = [*os.get_exec_path(), str(Path(python).parent)]
+        path = os.pathsep.join(folders if python == sys.executable else folders[-1:] + folders)
         with theirs:
             self._zygote = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, json.dumps(folders), str(theirs.fileno())],
+                [python, "-P", "-c", _BOOT, places, str(theirs.fileno())],
                 cwd=root,
                 env={**_DEFAULTS, **os.environ, "PATH": path, **env},
                 stdin=subprocess.DEVNULL,
@@ -96,7 +108,7 @@ class EngineProcess:
         self.stop()
         ours, theirs = socket.socketpair()
         with theirs, suppress(OSError):
-            socket.send_fds(self._control, [b"."], [theirs.fileno()])
+            socket.send_fds(self._control, [b"c" if self.will_compile else b"."], [theirs.fileno()])
         if (pid := self._read_status()) is None:
             ours.close()
             raise EngineLost("crash", "torch does not import", "", None)
@@ -125,7 +137,7 @@ class EngineProcess:
         with suppress(OSError):
             self._connection.sendall(json.dumps({"do": do, **arguments}).encode() + b"\n")
         stage, so_far = "", None
-        limit = self.timeout if do in ("plan", "run") else max(self.timeout, _START_SECONDS)
+        limit = max(self.timeout, _START_SECONDS) if do in ("load", "describe") else self.timeout
         deadline = time.monotonic() + limit
         while True:
             line, newline, rest = self._received.partition(b"\n")

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import glob
 import os
+import shutil
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ulpwatch.config import Config, ConfigError, MissingConfigError, load_config
+
+#: Where, under its root, a checkout that runs beside another builds its just-in-time extensions.
+#: Torch would give the two one folder, and so one library.
+EXTENSIONS_FOLDER = ".ulpwatch-extensions"
 
 
 @dataclass(frozen=True)
@@ -16,12 +22,14 @@ class Project:
     """Attributes:
     suites: Paths from `root`.
     configured: Whether it has a config. Suites named on the command line need none.
+    python: The interpreter of the environment that it is installed in.
     """
 
     root: Path
     config: Config
     suites: tuple[str, ...]
     configured: bool = True
+    python: str = sys.executable
 
     @property
     def import_path(self) -> tuple[list[Path], list[Path]]:
@@ -46,6 +54,23 @@ def find_project(start: Path, named: Sequence[str] = ()) -> Project:
         return Project(root, config, _named_suites(root, start, named))
     suites = [path for pattern in config.suites for path in _expand(root, pattern)]
     return Project(root, config, _relative(root, suites))
+
+
+def find_rival(folder: Path, python: str | None, named: Sequence[str] = ()) -> Project:
+    """Another checkout to compare with. `python` is that of the environment it is built in."""
+    if not folder.is_dir():
+        raise ConfigError("it is not a folder")
+    project = find_project(folder.resolve(), named)
+    if python is None and project.configured and project.config.build:
+        raise ConfigError(
+            "it has a build, so here it would import this checkout's package; install it in an "
+            "environment of its own, and name that with --against-python"
+        )
+    if (found := shutil.which(python or sys.executable)) is None:
+        raise ConfigError(f"{python} is not an executable")
+    env = {"TORCH_EXTENSIONS_DIR": str(project.root / EXTENSIONS_FOLDER)} | project.config.env
+    config = replace(project.config, env=env)
+    return replace(project, config=config, python=str(Path(found).absolute()))
 
 
 def _find_config(start: Path) -> tuple[Path, Config]:

@@ -16,7 +16,10 @@ Kind = Literal["check", "benchmark"]
 Status = Literal["pass", "fail", "crash", "timeout", "known", "unsupported"]
 Change = Literal["same", "changed", "improved", "regressed", "fixed", "new", "removed"]
 ProbeStatus = Literal["pass", "fail", "refused", "skipped"]
+Pace = Literal["slower", "faster", "same", "inconclusive"]
 Param = str | int | float | bool | None
+#: A result's case and mode.
+Key = tuple[str, str]
 
 FAILING: frozenset[Status] = frozenset({"fail", "crash", "timeout"})
 
@@ -103,8 +106,28 @@ class Output(Figures):
 
 
 @dataclass(frozen=True)
+class Paired:
+    """A time over another commit's, the two taken in alternation.
+
+    Attributes:
+        low: With `high`, the ratio's 95% confidence interval.
+        rounds: How many pairs of fresh processes it rests on.
+    """
+
+    pace: Pace
+    ratio: float
+    low: float
+    high: float
+    rounds: int
+
+
+@dataclass(frozen=True)
 class Timing:
-    """One direction of a benchmark. Times are in seconds and memory is in bytes."""
+    """One direction of a benchmark. Times are in seconds and memory is in bytes.
+
+    Attributes:
+        paired: How it compares with the baseline's, if the two were timed in alternation.
+    """
 
     samples: tuple[float, ...]
     median: float
@@ -112,6 +135,7 @@ class Timing:
     reference_median: float | None = None
     bytes_per_second: float | None = None
     flops_per_second: float | None = None
+    paired: Paired | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +147,8 @@ class Result:
         reason: One sentence on what is wrong, or on why the case did not run.
         notes: What a reviewer should know that is no failure, such as a widened budget.
         faults: The names of the outputs, probes or stages that failed.
+        flaky: It was wrong on one try, but a retry differed, here or on the baseline.
+        losses: How a benchmark regressed: a sentence under "speed", "memory" or both.
         suite: The suite's path, from the repository's root.
         device: The type of device that ran it, such as "cpu" or "cuda".
         timings: A benchmark's timings, under "forward" and "backward".
@@ -142,6 +168,8 @@ class Result:
     reason: str = ""
     notes: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()
+    flaky: bool = False
+    losses: dict[str, str] = field(default_factory=dict)
     suite: str = ""
     device: str = ""
     outputs: tuple[Output, ...] = ()
@@ -160,7 +188,7 @@ class Result:
         return case_name(self.check, self.params)
 
     @property
-    def key(self) -> tuple[str, str]:
+    def key(self) -> Key:
         """What pairs this result with the baseline's."""
         return self.case, self.mode
 

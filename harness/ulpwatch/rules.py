@@ -18,6 +18,8 @@ PEAK_GROWTH = 4.0
 STRESS_GROWTH = 32.0
 #: A difference counts only when it is this many standard errors wide.
 SIGMAS = 4.0
+MEMORY_GROWTH = 1.1
+MEMORY_FLOOR = 2**18
 
 _WIDE_TYPES = ("float32", "float64", "complex64", "complex128")
 
@@ -136,6 +138,10 @@ def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
 def stress_worsened(dtypes: Iterable[str], old: float, new: float) -> bool:
     """Whether the peak error on inputs of unusual magnitude rose beyond any doubt."""
     return new > max([STRESS_GROWTH * old, *(floors_for(dtype).stress for dtype in dtypes)])
+
+
+def memory_grew(old: int, new: int) -> bool:
+    return new > max(MEMORY_GROWTH * old, old + MEMORY_FLOOR)
 
 
 def ulps(value: float) -> str:

@@ -47,6 +47,7 @@ class Supervisor:
         self._plans: dict[str, dict[str, Any]] = {}
         self._has_run = False
         self._engine = EngineProcess(
+            project.python,
             project.root,
             project.config.env,
             project.import_path,
@@ -102,9 +103,22 @@ class Supervisor:
             first, result = result, self._attempt(case, mode)
             if result.status not in FAILING:
                 note = f"passed alone, but not after the cases before it: {first.reason}"
-                result = replace(result, notes=(*result.notes, note))
+                result = replace(result, flaky=True, notes=(*result.notes, note))
         result = _excuse(result, known.get(mode) if isinstance(known, dict) else known)
         return replace(result, seconds=round(time.monotonic() - started, 3))
+
+    def restart(self, *, will_compile: bool = False) -> None:
+        """Makes whatever runs next run in a fresh process."""
+        self._engine.stop()
+        self._engine.will_compile |= will_compile
+        self._has_run = False
+
+    def ask(self, do: str, **arguments: Any) -> Any:
+        """Calls a handler of the engine's `Server`, which is started if need be."""
+        if not self._engine.running:
+            self._load()
+        self._engine.take_output()
+        return self._engine.ask(do, **arguments)
 
     def _load(self) -> Any:
         self._engine.start()
@@ -114,18 +128,12 @@ class Supervisor:
             "load", suites=self._suites, device=options.device, seed=options.seed
         )
 
-    def _ask(self, do: str, **arguments: Any) -> Any:
-        if not self._engine.running:
-            self._load()
-        self._engine.take_output()
-        return self._engine.ask(do, **arguments)
-
     def _plan(self, case: Result) -> dict[str, Any]:
         if case.case not in self._plans:
             self._plans[case.case] = {}
             for _ in range(2 if self._has_run else 1):
                 try:
-                    self._plans[case.case] = self._ask("plan", case=case.case)
+                    self._plans[case.case] = self.ask("plan", case=case.case)
                 except EngineLost:  # Running it will say so.
                     continue
                 break
@@ -133,7 +141,7 @@ class Supervisor:
 
     def _attempt(self, case: Result, mode: str) -> Result:
         try:
-            answer = self._ask("run", case=case.case, mode=mode)
+            answer = self.ask("run", case=case.case, mode=mode)
         except EngineLost as lost:
             result = codec.from_data(Result, lost.so_far) if lost.so_far else case
             sentence = f"{lost} in {lost.stage or 'the harness'}"

@@ -7,10 +7,12 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ulpwatch.costs import describe_pace
 from ulpwatch.report import FAILING, HISTOGRAM_EDGES, Detail, Output, Report, Result, Timing
 from ulpwatch.rules import ulps
 
 _SHADES = " .:*#@"
+_TIMING_HEADER = ("", "median", "plain", "rate", "peak memory", "paired")
 _COLOURS = {"pass": 32, "fail": 31, "crash": 31, "timeout": 31, "regressed": 31, "known": 33}
 
 
@@ -26,11 +28,7 @@ def render(report: Report, *, colour: bool = False) -> str:
         _grid(
             ["check", "mode", "status", "change", "rms", "plain", "budget", "of"], checks, colour
         ),
-        _grid(
-            ["benchmark", "mode", "status", "change", "", "median", "plain", "rate", "peak memory"],
-            benchmarks,
-            colour,
-        ),
+        _grid(["benchmark", "mode", "status", "change", *_TIMING_HEADER], benchmarks, colour),
         "\n".join(_remarks(report)),
         *(explain(r) for r in report.results if r.status in FAILING or r.change == "regressed"),
         *(f"error: {error.strip()}" for error in map(printable, report.errors)),
@@ -78,7 +76,7 @@ def _check_row(result: Result) -> list[str]:
 def _timing_rows(result: Result) -> list[list[str]]:
     row = [result.case, result.mode, result.status, result.change or ""]
     rows = [[*row, name, *_timing_cells(timing)] for name, timing in result.timings.items()]
-    return rows or [[*row, "", "", "", "", ""]]
+    return rows or [row + [""] * len(_TIMING_HEADER)]
 
 
 def _timing_cells(timing: Timing) -> list[str]:
@@ -88,6 +86,7 @@ def _timing_cells(timing: Timing) -> list[str]:
         _duration(timing.reference_median) if timing.reference_median else "",
         ", ".join(f"{rate / 1e9:,.1f} {unit}" for rate, unit in rates if rate),
         "" if timing.peak_memory is None else f"{timing.peak_memory / 2**20:,.1f} MiB",
+        describe_pace(timing.paired) if timing.paired else "",
     ]
 
 
@@ -148,6 +147,7 @@ def _totals(report: Report) -> str:
     counts.update(
         r.change for r in report.results if r.change in ("regressed", "improved", "fixed")
     )
+    counts.update("flaky" for r in report.results if r.flaky)
     if not counts:
         return ""
     environment = report.environment

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import or_, select
+from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.environments import describe_change
@@ -47,7 +47,7 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
         return Baseline(None, "The commit shares no history with the default branch.")
 
     query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.pool == job.pool)
-    jobs = list(session.scalars(query.where(Run.purpose != "bisection").order_by(Job.id.desc())))
+    jobs = list(session.scalars(query.where(_worth_waiting_for(job)).order_by(Job.id.desc())))
     cancelled = [other for other in jobs if other.run.status == "cancelled"]
     jobs = [other for other in jobs if other not in cancelled]
     complete = [other for other in jobs if other.complete and other.status == "finished"]
@@ -64,8 +64,17 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
         return _last_resort(jobs[0], job)
     if not complete and any(other.verdict == "fail" for other in jobs):
         return _without_results(commit)
-    queue_run(session, commit, commit.sha, "baseline", job.pool)
+    suite_sha = complete[0].suite_sha if complete else None
+    queue_run(session, commit, commit.sha, "baseline", job.pool, suite_sha)
     return Pending(commit)
+
+
+def _worth_waiting_for(job: Job) -> ColumnElement[bool]:
+    """Whole jobs. A posted commit does not wait for a backfill, which may take days."""
+    whole = Job.selection.is_(None)
+    if job.run.purpose == "backfill":
+        return whole
+    return whole & or_(Run.purpose != "backfill", Job.status == "finished")
 
 
 def _nearest_ancestor(session: Session, job: Job) -> Commit | None:
@@ -76,7 +85,7 @@ def _nearest_ancestor(session: Session, job: Job) -> Commit | None:
         .join(Run, Run.commit_id == Commit.id)
         .join(Run.jobs)
         .where(Commit.project_id == commit.project_id, Commit.mainline.is_(True))
-        .where(Commit.depth < commit.depth, Run.purpose != "bisection")
+        .where(Commit.depth < commit.depth, _worth_waiting_for(job))
         .where(Job.pool == job.pool, or_(Job.complete, Job.status != "finished"))
         .order_by(Commit.depth.desc())
         .limit(1)

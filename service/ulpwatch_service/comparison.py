@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.compare import Judgement, compare, judge
+from ulpwatch.compare import Judgement, judge
+from ulpwatch.rematch.decide import conclude
+from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Result
 from ulpwatch_service.environments import describe_change
 from ulpwatch_service.errors import Conflict, Refusal
 from ulpwatch_service.git.mirror import Mirror
+from ulpwatch_service.rematches import answer_against
 from ulpwatch_service.results import load_measured, worst_first
 from ulpwatch_service.runs import DEFAULT_POOL
 from ulpwatch_service.tables import Commit, Job, Project, Run
@@ -37,7 +40,8 @@ def compare_commits(
     bases, heads = (_whole_jobs(session, project, mirror, name) for name in (base, head))
     alike = ((b, h) for h in heads for b in bases if b.environment_id == h.environment_id)
     old, new = next(alike, (bases[0], heads[0]))
-    report = compare(load_measured(session, new), load_measured(session, old))
+    speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
+    report = conclude(load_measured(session, new), load_measured(session, old), speeds)
     change = describe_change(old.environment, new.environment)
     return Comparison(old, new, judge(report), change, worst_first(report))
 

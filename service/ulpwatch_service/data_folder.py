@@ -24,8 +24,8 @@ class DataFolder:
         return self.path / "url"
 
     @property
-    def workspaces(self) -> Path:
-        return self.path / "workspaces"
+    def caches(self) -> Path:
+        return self.path / "caches"
 
     def mirror(self, project_id: int) -> Path:
         return self.path / "mirrors" / f"{project_id}.git"

@@ -1,4 +1,4 @@
-"""From a worker's report to a verdict."""
+"""Taking what a worker hands in, and moving each job on as far as it can go."""
 
 import logging
 
@@ -7,44 +7,58 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from ulpwatch.codec import from_data, to_data
-from ulpwatch.compare import compare, judge
+from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Report
-from ulpwatch_service.baselines import Baseline, Pending, Unobtainable, choose_baseline
+from ulpwatch_service.baselines import Baseline, Pending, choose_baseline
 from ulpwatch_service.bisection.partial_runs import finish_partial_job
 from ulpwatch_service.bisection.progress import advance_bisections
 from ulpwatch_service.database import Database
 from ulpwatch_service.environments import record_environment
 from ulpwatch_service.leases import Lease, held_job
+from ulpwatch_service.nomination import nominate_slowdowns
+from ulpwatch_service.orders import Donor
 from ulpwatch_service.projects import lock_project
 from ulpwatch_service.recovery import notice_recoveries
-from ulpwatch_service.regressions import open_regressions
-from ulpwatch_service.results import load_report, store_results
+from ulpwatch_service.rematches import next_rematch
+from ulpwatch_service.results import load_measured
 from ulpwatch_service.runs import finish_job
-from ulpwatch_service.series import store_points
 from ulpwatch_service.tables import Job, Regression, Run
-from ulpwatch_service.triage import with_accepted_levels
+from ulpwatch_service.verdicts import judge_whole_job
 
 logger = logging.getLogger(__name__)
 
 
-def hand_in(database: Database, lease: Lease, report: Report) -> None:
-    """Stores and judges a report, or keeps it until its baseline is ready. It ends the lease."""
+def hand_in(database: Database, lease: Lease, work: Report | Donor | Answer) -> None:
+    """Judges the job, or keeps its report until its baseline or its rematch is ready.
+
+    `work` is a report, the job whose report serves in its place, or the answer to a rematch.
+    It ends the lease.
+    """
     with database.write() as session:
         lock_project(session, lease.project_id)
         job = held_job(session, lease)
         job.status, job.lease, job.lease_expires_at = "waiting", None, None
-        job.errors = list(report.errors)
+        if isinstance(work, Answer):
+            rematch = next_rematch(job)
+            assert rematch, "the lease was for one"
+            rematch.answer = to_data(work)
+            _settle(session, job, None)
+            return
+        if isinstance(work, Donor):
+            donor = session.get_one(Job, work.job_id)
+            job.reused, work = donor.reused or donor, load_measured(session, donor)
+        job.errors = list(work.errors)
         whole = job.selection is None
-        if any(result.status != "unsupported" or not whole for result in report.results):
-            job.environment = record_environment(session, lease.project_id, report.environment)
-            job.complete = whole and not report.errors
+        if any(result.status != "unsupported" or not whole for result in work.results):
+            job.environment = record_environment(session, lease.project_id, work.environment)
+            job.complete = whole and not work.errors
         session.flush()
-        if not _settle(session, job, report):
-            job.report = to_data(report)
+        if not _settle(session, job, work):
+            job.report = to_data(work)
 
 
 def judge_waiting(database: Database) -> None:
-    """Judges every report whose baseline has become ready, and resumes bisections."""
+    """Judges every report whose baseline has become ready, and queues what follows."""
     query = select(Job.id, Run.project_id).join(Job.run).where(Job.status == "waiting")
     while True:
         with database.read() as session:
@@ -53,6 +67,7 @@ def judge_waiting(database: Database) -> None:
         if not any(settled):
             break
     _resume_bisections(database)
+    nominate_slowdowns(database)
 
 
 def _resume_bisections(database: Database) -> None:
@@ -86,25 +101,20 @@ def _resume(database: Database, job_id: int, project_id: int) -> bool:
 
 def _settle(session: Session, job: Job, report: Report | None) -> bool:
     """Finishes the job, unless it has to wait. Without `report`, it uses the one kept."""
-    if job.selection is not None:
-        assert report, "a bisection's job never waits"
-        finish_partial_job(session, job, report)
-        _follow_up(session, job)
-        return True
-    choice = choose_baseline(session, job)
-    if isinstance(choice, Pending):
-        job.progress = f"Waiting for the baseline, {choice.commit.short}"
+    if job.selection is None:
+        # A rematch was with the baseline of its time, so that one stays.
+        pinned = Baseline(job.baseline, job.baseline_note)
+        choice = pinned if job.rematches else choose_baseline(session, job)
+        if isinstance(choice, Pending):
+            job.progress = f"Waiting for the baseline, {choice.commit.short}"
+            return False
+        judge_whole_job(session, job, report or from_data(Report, job.report), choice)
+    elif not (next_rematch(job) and job.environment):
+        finish_partial_job(session, job, report or from_data(Report, job.report))
+    if job.status != "finished":
+        job.status, job.attempts, job.progress = "queued", 0, "Waiting to be measured again"
         return False
-    report = report or from_data(Report, job.report)
-    if isinstance(choice, Unobtainable):
-        _store(session, job, report, Baseline(None, choice.reason))
-        finish_job(job, "error", choice.reason)
-        return True
-    report = _store(session, job, report, choice)
-    judgement = judge(report)
-    finish_job(job, "pass" if judgement.passed else "fail", judgement.reason)
-    if job.run.commit.mainline:
-        open_regressions(session, job, report)
+    if job.run.commit.mainline or job.selection is not None:
         _follow_up(session, job)
     return True
 
@@ -112,13 +122,3 @@ def _settle(session: Session, job: Job, report: Report | None) -> bool:
 def _follow_up(session: Session, job: Job) -> None:
     advance_bisections(session, job)
     notice_recoveries(session, job)
-
-
-def _store(session: Session, job: Job, report: Report, baseline: Baseline) -> Report:
-    job.baseline, job.baseline_note = baseline.job, baseline.note
-    # When nothing ran, listing all of the baseline's results as removed would only hide the cause.
-    before = load_report(session, baseline.job) if baseline.job and job.environment else None
-    report = compare(report, before and with_accepted_levels(session, job, before))
-    store_results(session, job, report)
-    store_points(session, job, report)
-    return report

@@ -4,12 +4,13 @@ import secrets
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.columns import now
 from ulpwatch_service.database import Database
 from ulpwatch_service.logs import append_log
+from ulpwatch_service.orders import MeasureOrder, RematchOrder, Source, order_for, source_of
 from ulpwatch_service.projects import lock_project
 from ulpwatch_service.runs import finish_job
 from ulpwatch_service.tables import Job, Run
@@ -23,38 +24,41 @@ class LeaseLost(Exception):
 
 @dataclass(frozen=True)
 class Lease:
-    """A worker's hold on a job, with all that it needs to do the job.
-
-    Attributes:
-        selection: The case and mode of each result to get. Empty means all.
-    """
+    """A worker's hold on a job, with all that it needs to do the job."""
 
     job_id: int
     token: str
     seconds: float
     project_id: int
     url: str
-    sha: str
-    selection: frozenset[tuple[str, str]]
+    source: Source
+    order: MeasureOrder | RematchOrder
 
 
-def claim_job(database: Database, pool: str, seconds: float) -> Lease | None:
+def has_work(database: Database, pool: str) -> bool:
+    """An idle worker asks this, which takes no write lock."""
+    with database.read() as session:
+        return session.scalar(_most_urgent(pool)) is not None
+
+
+def claim_job(database: Database, pool: str, seconds: float, base_digest: str) -> Lease | None:
     """Takes the pool's most urgent job, if it has any."""
-    queued = select(Job).where(Job.status == "queued", Job.pool == pool)
-    queued = queued.order_by(Job.priority, Job.id).limit(1)
-    with database.read() as session:  # An idle worker takes no write lock.
-        if session.scalar(queued) is None:
-            return None
     with database.write() as session:
-        if (job := session.scalar(queued.with_for_update(skip_locked=True))) is None:
+        if (job := session.scalar(_most_urgent(pool).with_for_update(skip_locked=True))) is None:
             return None
         job.status, job.run.status, job.progress = "running", "running", "Starting"
         job.attempts += 1
-        job.started_at = now()
+        if job.report is None:  # Or else this is a rematch.
+            job.started_at, job.base_digest = now(), base_digest
         job.lease = secrets.token_hex(16)
         job.lease_expires_at = now() + timedelta(seconds=seconds)
-        project, sha, selection = job.run.project, job.run.commit.sha, frozenset(job.selected)
-        return Lease(job.id, job.lease, seconds, project.id, project.url, sha, selection)
+        project, order = job.run.project, order_for(session, job)
+        return Lease(job.id, job.lease, seconds, project.id, project.url, source_of(job), order)
+
+
+def _most_urgent(pool: str) -> Select[Job]:
+    queued = select(Job).where(Job.status == "queued", Job.pool == pool)
+    return queued.order_by(Job.priority, Job.id).limit(1)
 
 
 def held_job(session: Session, lease: Lease) -> Job:
@@ -108,11 +112,12 @@ def _retry(session: Session, job: Job, cause: str) -> None:
     else:
         reason = f"Gave up after {job.attempts} attempts. {cause}"
         append_log(session, job.id, f"\n==> {reason}\n")
+        job.complete = False  # A report that waited for a rematch is dropped.
         finish_job(job, "error", reason)
 
 
 def _requeue(session: Session, job: Job, cause: str) -> None:
     append_log(session, job.id, f"\n==> {cause} The job will start again.\n")
     job.status, job.lease, job.lease_expires_at, job.progress = "queued", None, None, ""
-    if all(sibling.status == "queued" for sibling in job.run.jobs):
+    if all(sibling.status == "queued" and sibling.report is None for sibling in job.run.jobs):
         job.run.status = "queued"

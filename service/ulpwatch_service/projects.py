@@ -20,10 +20,13 @@ def register_project(
     url: str,
     default_branch: str | None = None,
     github: str | None = None,
+    poll_seconds: int = 0,
 ) -> Project:
     url = normalize_url(url)
     branch = choose_default_branch(url, default_branch)
-    project = Project(name=name, url=url, default_branch=branch, github=github)
+    project = Project(
+        name=name, url=url, default_branch=branch, github=github, poll_seconds=poll_seconds
+    )
     try:
         with database.write() as session:
             session.add(project)
@@ -41,6 +44,13 @@ def repoint_project(
     with database.write() as session:
         project = lock_project(session, project.id)
         project.url, project.default_branch = url, branch
+    return project
+
+
+def set_polling(database: Database, project: Project, seconds: int) -> Project:
+    with database.write() as session:
+        project = lock_project(session, project.id)
+        project.poll_seconds, project.poll_error = seconds, ""
     return project
 
 

@@ -1,19 +1,21 @@
 """Noticing that a regression is gone, or that nothing checks for it any longer."""
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.compare import compare
-from ulpwatch.report import Result
+from ulpwatch.rematch.pace import THRESHOLD
+from ulpwatch.report import Paired, Result
 from ulpwatch_service.regressions import UNRESOLVED, change_state, of_pool
+from ulpwatch_service.rematches import answer_against, queue_timing
 from ulpwatch_service.results import load_report
-from ulpwatch_service.tables import Commit, Job, Regression, Run
+from ulpwatch_service.runs import mainline_results
+from ulpwatch_service.tables import Job, Regression
 from ulpwatch_service.worsenings import keys_of, only
 
 
 def notice_recoveries(session: Session, job: Job) -> None:
     """Holds the regressions of a job's pool against the newest commit that has results."""
-    if (newest := _newest_complete(session, job)) is None:
+    if (newest := session.scalar(mainline_results(job.run.project_id, job.pool).limit(1))) is None:
         return
     for regression in session.scalars(of_pool(job).where(Regression.state.in_(UNRESOLVED))).all():
         if not _is_later(newest, regression):
@@ -23,9 +25,36 @@ def notice_recoveries(session: Session, job: Job) -> None:
             regression.removed_job = regression.removed_job or newest
             continue
         regression.removed_job = None
-        if all(result.status == "pass" and not result.newly_wrong for result in present):
-            change_state(regression, "fixed", None, f"It is gone at {newest.run.commit.short}.")
-            regression.fixed_job = newest
+        witness = None
+        if regression.kind == "speed":
+            witness = _recheck(session, regression, newest)
+        elif all(result.status == "pass" and not result.newly_wrong for result in present):
+            witness = newest
+        if witness:
+            change_state(regression, "fixed", None, f"It is gone at {witness.run.commit.short}.")
+            regression.fixed_job = witness
+
+
+def _recheck(session: Session, regression: Regression, newest: Job) -> Job | None:
+    """The job that timed a slowdown away. It queues one if there is reason to hope."""
+    keys, last = keys_of(regression.members), regression.recheck_job
+    if last and last.status == "finished" and _is_later(last, regression):
+        speeds = [s for s in answer_against(last, last.baseline).speeds if s.key in keys]
+        if {s.key for s in speeds} == keys and all(_is_no_slower(s.paired) for s in speeds):
+            return last
+    if last and last.run.commit_id == newest.run.commit_id:
+        return None
+    # If it came to light only after the newest commit ran, a gain since then has gone unheeded.
+    found_late = last is None and newest.id < regression.job_id
+    speeds = [s for s in answer_against(newest, newest.baseline).speeds if s.key in keys]
+    if found_late or any(speed.paired.ratio < 1 / THRESHOLD for speed in speeds):
+        commit, rivals = newest.run.commit, [regression.good_job]
+        regression.recheck_job = queue_timing(session, commit, "timing", keys, rivals, newest)
+    return None
+
+
+def _is_no_slower(paired: Paired) -> bool:
+    return (paired.ratio < THRESHOLD and paired.low <= 1) or paired.pace == "same"
 
 
 def _is_later(job: Job, regression: Regression) -> bool:
@@ -38,18 +67,6 @@ def _is_later(job: Job, regression: Regression) -> bool:
 def _members_at(session: Session, regression: Regression, job: Job) -> list[Result]:
     """The members that the suite still has."""
     report = only(load_report(session, job, regression.checks), keys_of(regression.members))
-    if regression.kind == "accuracy":
+    if regression.kind in ("accuracy", "memory"):
         report = compare(report, load_report(session, regression.good_job, regression.checks))
     return [result for result in report.results if result.change != "removed"]
-
-
-def _newest_complete(session: Session, job: Job) -> Job | None:
-    return session.scalar(
-        select(Job)
-        .join(Job.run)
-        .join(Run.commit)
-        .where(Commit.project_id == job.run.project_id, Commit.mainline.is_(True))
-        .where(Job.pool == job.pool, Job.complete, Job.status == "finished")
-        .order_by(Commit.depth.desc(), Job.id.desc())
-        .limit(1)
-    )

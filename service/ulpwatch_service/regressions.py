@@ -5,11 +5,10 @@ from typing import get_args
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
-from ulpwatch.report import Report
 from ulpwatch_service.columns import MAX_ID, now
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.tables import Commit, Job, Regression, RegressionState, Run, StateChange
-from ulpwatch_service.worsenings import Member, keys_of, without, worsenings
+from ulpwatch_service.worsenings import Member, Worsenings, keys_of, without
 
 #: The states of a regression that is still there, and that nobody has agreed to keep.
 UNRESOLVED: tuple[RegressionState, ...] = ("open", "acknowledged")
@@ -46,13 +45,13 @@ def of_pool(job: Job) -> Select[Regression]:
     return query.order_by(Regression.id)
 
 
-def open_regressions(session: Session, job: Job, report: Report) -> None:
+def open_regressions(session: Session, job: Job, worse: Worsenings) -> None:
     """Records what a mainline job shows to be worse, unless it is on record already."""
     if job.baseline is None:
         return
     bad, good = job.run.commit, job.baseline.run.commit
     query = of_pool(job).where(Commit.mainline, Commit.depth > good.depth)
-    for kind, members in worsenings(report).items():
+    for kind, members in worse.items():
         known = [
             other
             for other in session.scalars(query.where(Regression.kind == kind))

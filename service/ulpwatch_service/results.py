@@ -14,7 +14,14 @@ from ulpwatch_service.tables import Job, Run, StoredResult
 
 #: What a result means to a reviewer, from its status and its change. The order is worst first.
 Outcome = Literal[
-    "newly_wrong", "already_failing", "removed", "improved", "known", "passed", "unsupported"
+    "newly_wrong",
+    "flaky",
+    "already_failing",
+    "removed",
+    "improved",
+    "known",
+    "passed",
+    "unsupported",
 ]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
@@ -22,6 +29,8 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 def outcome_of(result: Result) -> Outcome:
     if result.newly_wrong:
         return "newly_wrong"
+    if result.flaky:
+        return "flaky"
     if result.change == "removed":
         return "removed"
     if result.status in FAILING:
@@ -94,4 +103,6 @@ def load_measured(session: Session, job: Job) -> Report:
 def _unjudged(data: dict[str, Any]) -> dict[str, Any]:
     for output in data["outputs"]:
         output.pop("detail", None)
-    return data | {"change": None}
+    for timing in data["timings"].values():
+        timing.pop("paired", None)
+    return data | {"change": None, "flaky": False, "losses": {}}

@@ -10,7 +10,7 @@ from ulpwatch_service.logs import append_log
 from ulpwatch_service.projects import lock_project
 from ulpwatch_service.runs import find_run, finish_job, queue_run
 from ulpwatch_service.submission import submit_commit
-from ulpwatch_service.tables import Job, Run
+from ulpwatch_service.tables import Job, Regression, Rematch, Run
 
 
 def cancel_run(database: Database, project_id: int, run_id: int) -> None:
@@ -38,16 +38,21 @@ def rerun(database: Database, folder: DataFolder, run_id: int) -> int:
         project, sha, ref, purpose = run.project, run.commit.sha, run.ref, run.purpose
         if not run.finished_at:
             return run_id
-    if purpose != "bisection":
+        plain = all(job.selection is None and job.suite_sha is None for job in run.jobs)
+    if plain:
         return submit_commit(database, folder, project, ref, sha)
     with database.write() as session:
         lock_project(session, project.id)
         [old] = find_run(session, run_id).jobs
         query = select(Job).join(Job.run).where(Run.commit_id == old.run.commit_id)
         for other in session.scalars(query.where(Job.pool == old.pool, Job.status != "finished")):
-            if other.selection == old.selection:
+            if (other.selection, other.suite_sha) == (old.selection, old.suite_sha):
                 return other.run_id
-        [job] = queue_run(session, old.run.commit, ref, purpose, old.pool).jobs
-        job.selection, job.baseline = old.selection, old.baseline
-        advance_bisections(session, job)
+        [job] = queue_run(session, old.run.commit, ref, purpose, old.pool, old.suite_sha).jobs
+        if old.selection is not None:
+            job.selection, job.baseline = old.selection, old.baseline
+            job.rematches = [Rematch(rival=r.rival, request=r.request) for r in old.rematches]
+            for regression in session.scalars(select(Regression).filter_by(recheck_job=old)):
+                regression.recheck_job = job
+            advance_bisections(session, job)
         return job.run_id

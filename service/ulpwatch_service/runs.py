@@ -1,8 +1,11 @@
 """Creating, finding and finishing runs."""
 
-from sqlalchemy import select
+from collections.abc import Iterable
+
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, joinedload, selectinload
 
+from ulpwatch.report import Key
 from ulpwatch_service.columns import MAX_ID, now
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.tables import Commit, Job, Purpose, Run, Verdict
@@ -11,18 +14,43 @@ from ulpwatch_service.tables import Commit, Job, Purpose, Run, Verdict
 DEFAULT_POOL = "default"
 
 # A baseline goes first, because a run that is already measured is waiting for it.
-_PRIORITIES: dict[Purpose, int] = {"baseline": 1, "commit": 3, "bisection": 5}
+_PRIORITIES: dict[Purpose, int] = {
+    "baseline": 1,
+    "commit": 3,
+    "bisection": 5,
+    "timing": 5,
+    "backfill": 7,
+}
 _WORST_FIRST = ("fail", "error", None, "pass")
 
 
 def queue_run(
-    session: Session, commit: Commit, ref: str, purpose: Purpose, pool: str = DEFAULT_POOL
+    session: Session,
+    commit: Commit,
+    ref: str,
+    purpose: Purpose,
+    pool: str = DEFAULT_POOL,
+    suite_sha: str | None = None,
 ) -> Run:
-    job = Job(pool=pool, priority=_PRIORITIES[purpose])
+    job = Job(pool=pool, priority=_PRIORITIES[purpose], suite_sha=suite_sha)
     run = Run(project_id=commit.project_id, commit=commit, ref=ref, purpose=purpose, jobs=[job])
     session.add(run)
     session.flush()
     return run
+
+
+def queue_partial_job(
+    session: Session,
+    commit: Commit,
+    purpose: Purpose,
+    keys: Iterable[Key],
+    baseline: Job | None,
+    like: Job,
+) -> Job:
+    """It gets only these results, on the pool of `like` and with its suites."""
+    [job] = queue_run(session, commit, commit.sha, purpose, like.pool, like.suite_sha).jobs
+    job.selection, job.baseline = [list(key) for key in sorted(keys)], baseline
+    return job
 
 
 def finish_job(job: Job, verdict: Verdict | None, reason: str) -> None:
@@ -61,6 +89,14 @@ def latest_run_of(session: Session, project_id: int, sha: str) -> Run | None:
         .order_by(Run.id.desc())
         .limit(1)
     )
+
+
+def mainline_results(project_id: int, pool: str) -> Select[Job]:
+    """The default branch's jobs that have results, from its newest commit back."""
+    query = select(Job).join(Job.run).join(Run.commit)
+    query = query.where(Commit.project_id == project_id, Commit.mainline.is_(True))
+    query = query.where(Job.pool == pool, Job.complete, Job.status == "finished")
+    return query.order_by(Commit.depth.desc(), Job.id.desc())
 
 
 def latest_mainline_run(session: Session, project_id: int) -> Run | None:

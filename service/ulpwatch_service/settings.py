@@ -12,6 +12,7 @@ from ulpwatch_service.errors import Refusal
 
 DEFAULT_DATA = Path(".ulpwatch")
 DEFAULT_PORT = 8000
+MAX_POLL_SECONDS = 7 * 86400
 GIB = 2**30
 
 Positive = Annotated[float, Field(gt=0, le=1e9)]
@@ -22,7 +23,7 @@ def _most_of_memory() -> float:
 
 
 class Settings(BaseSettings):
-    """`docs/service.md` describes each one. Times are in seconds and memory is in GiB."""
+    """`docs/service.md` describes each one. Times are in seconds and sizes are in GiB."""
 
     model_config = SettingsConfigDict(env_prefix="ULPWATCH_", env_ignore_empty=True, frozen=True)
 
@@ -36,6 +37,7 @@ class Settings(BaseSettings):
     build_timeout: Positive = 4 * 3600
     check_timeout: Positive = 4 * 3600
     memory_limit: Positive = Field(default_factory=_most_of_memory)
+    cache_size: Annotated[float, Field(ge=0, le=1e9)] = 20
     lease_timeout: Annotated[float, Field(ge=2, le=86400)] = 30
 
     @field_validator("data")

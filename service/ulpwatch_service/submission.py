@@ -32,23 +32,22 @@ def submit_commit(
         strays = {facts.sha, *_commits_without_merge_base(database, project.id)} - mainline
         bases = {s: mirror.keep(b) for s in strays if (b := mirror.merge_base(s, line))}
         posted = {facts.sha, *(base.sha for base in bases.values())}
-        gaps = _gaps(database, project.id, mirror, line, posted)
+        gaps = unknown_between(database, project.id, mirror, line, posted)
 
         with database.write() as session:
             lock_project(session, project.id)
-            commit = _record(session, project.id, facts)
+            commit = record_commit(session, project.id, facts)
             run = latest_run_of(session, project.id, facts.sha)
             if run is None or run.status not in _UNFINISHED:
                 run = queue_run(session, commit, ref, "commit")
             for stray_sha, base in bases.items():
                 if stray := latest_run_of(session, project.id, stray_sha):
-                    stray.merge_base = _record(session, project.id, base)
-            session.add_all(Commit(project_id=project.id, mainline=True, **vars(g)) for g in gaps)
-            _mark_mainline(session, project.id, line)
+                    stray.merge_base = record_commit(session, project.id, base)
+            record_mainline(session, project.id, line, gaps)
             return run.id
 
 
-def _gaps(
+def unknown_between(
     database: Database, project_id: int, mirror: Mirror, line: list[str], posted: set[str]
 ) -> list[CommitFacts]:
     """The mainline's commits that lie between known ones, any of which a bisection may run."""
@@ -69,7 +68,7 @@ def _commits_without_merge_base(database: Database, project_id: int) -> list[str
         return list(session.scalars(query.where(Run.merge_base_id.is_(None))))
 
 
-def _record(session: Session, project_id: int, facts: CommitFacts) -> Commit:
+def record_commit(session: Session, project_id: int, facts: CommitFacts) -> Commit:
     query = select(Commit).where(Commit.project_id == project_id, Commit.sha == facts.sha)
     if (commit := session.scalar(query)) is None:
         commit = Commit(project_id=project_id, mainline=False, **vars(facts))
@@ -78,7 +77,10 @@ def _record(session: Session, project_id: int, facts: CommitFacts) -> Commit:
     return commit
 
 
-def _mark_mainline(session: Session, project_id: int, line: list[str]) -> None:
+def record_mainline(
+    session: Session, project_id: int, line: list[str], gaps: list[CommitFacts]
+) -> None:
+    session.add_all(Commit(project_id=project_id, mainline=True, **vars(gap)) for gap in gaps)
     # Depths are refreshed too: they all move when a shallow repository is deepened.
     depths = {sha: depth for depth, sha in enumerate(reversed(line))}
     known = select(Commit.id, Commit.sha, Commit.mainline, Commit.depth)

@@ -8,12 +8,12 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, registry, rel
 
 from ulpwatch_service.columns import BigId, Moment, Packed, now
 
-Purpose = Literal["commit", "baseline", "bisection"]
+Purpose = Literal["commit", "baseline", "backfill", "bisection", "timing"]
 RunStatus = Literal["queued", "running", "finished", "cancelled"]
 JobStatus = Literal["queued", "running", "waiting", "finished"]
 Verdict = Literal["pass", "fail", "error"]
-Figure = Literal["error", "time", "failure"]
-RegressionKind = Literal["build", "failure", "accuracy"]
+Figure = Literal["error", "time", "memory", "compile", "failure", "flaky"]
+RegressionKind = Literal["build", "failure", "accuracy", "speed", "memory"]
 RegressionState = Literal["open", "acknowledged", "accepted", "fixed"]
 
 
@@ -33,6 +33,11 @@ class Base(DeclarativeBase):
 
 
 class Project(Base):
+    """Attributes:
+    poll_seconds: How often its default branch is looked at for a new commit. 0 means never.
+    poll_error: Why the last look failed, if it did.
+    """
+
     __tablename__ = "projects"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -40,6 +45,8 @@ class Project(Base):
     url: Mapped[str]
     default_branch: Mapped[str]
     github: Mapped[str | None]
+    poll_seconds: Mapped[int] = mapped_column(default=0)
+    poll_error: Mapped[str] = mapped_column(default="")
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -118,9 +125,13 @@ class Job(Base):
     progress: What the job is doing, in a few words.
     complete: Whether every suite was collected and something ran. Only then can the job be a
         baseline.
-    selection: The case and mode of each result that a bisection needs, or None to run them all.
+    selection: The case and mode of each result that a partial run needs, or None to run them all.
+    suite_sha: The commit whose config and suites it uses, if not its own.
+    base_digest: A hash of what its worker built on: the packages, compilers and variables.
+    reused: The job that measured its results, if it ran nothing itself.
+    unsearched: Whether it added times that have yet to be searched for steps.
     counts: How many results have each outcome.
-    report: The report, only while the job waits for its baseline.
+    report: The report, only while the job waits for its baseline or a rematch.
     """
 
     __tablename__ = "jobs"
@@ -143,6 +154,10 @@ class Job(Base):
     environment_id: Mapped[int | None] = mapped_column(ForeignKey("environments.id"))
     complete: Mapped[bool] = mapped_column(default=False)
     selection: Mapped[list[list[str]] | None] = mapped_column(Packed)
+    suite_sha: Mapped[str | None]
+    base_digest: Mapped[str] = mapped_column(default="")
+    reused_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    unsearched: Mapped[bool] = mapped_column(default=False, index=True)
     baseline_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     baseline_note: Mapped[str] = mapped_column(default="")
     verdict: Mapped[Verdict | None]
@@ -153,11 +168,33 @@ class Job(Base):
 
     run: Mapped[Run] = relationship(back_populates="jobs")
     environment: Mapped[Environment | None] = relationship()
-    baseline: Mapped["Job | None"] = relationship(remote_side=id)
+    baseline: Mapped["Job | None"] = relationship(remote_side=id, foreign_keys=baseline_id)
+    reused: Mapped["Job | None"] = relationship(remote_side=id, foreign_keys=reused_id)
+    rematches: Mapped[list["Rematch"]] = relationship(
+        foreign_keys="Rematch.job_id", order_by="Rematch.id"
+    )
 
     @property
     def selected(self) -> set[tuple[str, str]]:
         return {(case, mode) for case, mode in self.selection or ()}
+
+
+class Rematch(Base):
+    """A second part of a job, in which its commit is measured again beside a rival's.
+
+    Attributes:
+        request: The harness's `Request`, and `answer` its `Answer`, once there is one.
+    """
+
+    __tablename__ = "rematches"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
+    rival_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    request: Mapped[dict[str, Any]] = mapped_column(Packed)
+    answer: Mapped[dict[str, Any] | None] = mapped_column(Packed)
+
+    rival: Mapped[Job | None] = relationship(foreign_keys=rival_id)
 
 
 class LogChunk(Base):
@@ -185,7 +222,8 @@ class Series(Base):
     """Attributes:
     digest: A hash of the columns after it, which may be too long for an index.
     case_name: Empty in a series that sums up a whole check.
-    subject: The output of an error, or the direction of a time.
+    subject: The output of an error, or the direction of a time or a peak of memory.
+    settled_depth: Times from before this depth nominate no commit, as their steps were seen to.
     """
 
     __tablename__ = "series"
@@ -203,6 +241,7 @@ class Series(Base):
     mode: Mapped[str]
     figure: Mapped[Figure]
     subject: Mapped[str]
+    settled_depth: Mapped[int] = mapped_column(default=0)
 
 
 class Measurement(Base):
@@ -222,6 +261,7 @@ class Regression(Base):
     good_job: The last job before it that is known not to.
     awaited_job: The job that its bisection waits for.
     members: The affected results, each with its `check`, `case`, `mode`, `reason` and `command`.
+    recheck_job: The last job queued to tell whether a slowdown is gone.
     fixed_job: The job that showed it to be gone.
     removed_job: The job that showed the suite to have none of its members, while that lasts.
     """
@@ -238,6 +278,7 @@ class Regression(Base):
     good_job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
     awaited_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
     culprit_id: Mapped[int | None] = mapped_column(ForeignKey("commits.id"))
+    recheck_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     fixed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     removed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     members: Mapped[list[dict[str, str]]] = mapped_column(JSON)
@@ -247,6 +288,7 @@ class Regression(Base):
     good_job: Mapped[Job] = relationship(foreign_keys=good_job_id)
     awaited_job: Mapped[Job | None] = relationship(foreign_keys=awaited_job_id)
     culprit: Mapped[Commit | None] = relationship()
+    recheck_job: Mapped[Job | None] = relationship(foreign_keys=recheck_job_id)
     fixed_job: Mapped[Job | None] = relationship(foreign_keys=fixed_job_id)
     removed_job: Mapped[Job | None] = relationship(foreign_keys=removed_job_id)
     changes: Mapped[list["StateChange"]] = relationship(

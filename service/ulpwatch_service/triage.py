@@ -1,5 +1,6 @@
 """What people decide about a regression, and what accepting one does to a baseline."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -34,18 +35,22 @@ def triage(database: Database, regression_id: int, state: Decision, by: str, why
         notice_recoveries(session, regression.job)  # It may have gone while it was accepted.
 
 
-def with_accepted_levels(session: Session, job: Job, before: Report) -> Report:
-    """The baseline's report, brought up to date with what was accepted between it and the job."""
+def accepted_since_baseline(session: Session, job: Job) -> Sequence[Regression]:
+    """What was accepted between a job's baseline and its commit, oldest first."""
     if not (job.baseline and job.run.commit.mainline):
-        return before
+        return []
     query = of_pool(job).where(Regression.state == "accepted", Commit.mainline)
     query = query.where(Commit.depth > job.baseline.run.commit.depth)
     query = query.where(Commit.depth <= job.run.commit.depth).order_by(None).order_by(Commit.depth)
+    return session.scalars(query.where(Job.environment_id == job.environment_id)).all()
+
+
+def with_accepted_levels(
+    session: Session, before: Report, accepted: Sequence[Regression]
+) -> Report:
+    """The baseline's report, brought up to date with what was accepted since."""
     results = {result.key: result for result in before.results}
-    for regression in session.scalars(query).all():
-        if regression.job.environment_id == job.environment_id:
-            level = load_report(session, regression.job, regression.checks)
-            results |= {r.key: r for r in only(level, keys_of(regression.members)).results}
-            note = f"The level of regression {regression.id} was accepted."
-            job.baseline_note = f"{job.baseline_note} {note}".strip()
+    for regression in accepted:
+        level = load_report(session, regression.job, regression.checks)
+        results |= {r.key: r for r in only(level, keys_of(regression.members)).results}
     return replace(before, results=tuple(results.values()))

@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from typing import get_args
 
-from ulpwatch.report import Report
+from ulpwatch.report import Key, Report
 from ulpwatch_service.tables import RegressionKind
 
 #: One affected result: its `check`, `case`, `mode`, `reason` and `command`.
 Member = dict[str, str]
-#: A result's case and mode.
-Key = tuple[str, str]
 Worsenings = dict[RegressionKind, list[Member]]
 
 
@@ -17,9 +16,11 @@ def worsenings(report: Report) -> Worsenings:
     found: Worsenings = {"build": []} if report.errors else {}
     for r in report.results:
         if r.newly_wrong:
-            member = {"check": r.check, "case": r.case, "mode": r.mode}
-            member |= {"reason": r.reason, "command": r.command}
-            found.setdefault("accuracy" if r.status == "pass" else "failure", []).append(member)
+            reasons = r.losses or {"accuracy" if r.status == "pass" else "failure": r.reason}
+            for kind in (kind for kind in get_args(RegressionKind) if kind in reasons):
+                member = {"check": r.check, "case": r.case, "mode": r.mode}
+                member |= {"reason": reasons[kind], "command": r.command}
+                found.setdefault(kind, []).append(member)
     return found
 
 

@@ -30,7 +30,7 @@ def test_a_job_dies_with_its_server_and_runs_again_at_the_next_start(repo, tmp_p
     with running_server(data) as server:
         assert "exited with status 7" in server.finished(1)["reason"]
         assert "The job will start again" in server.log(1)
-        assert list((data / "workspaces").iterdir()) == []
+        assert list((data / "caches/builds").iterdir()) == []
 
 
 def test_a_hang_fails_the_commit_and_a_fault_of_the_service_does_not(repo, tmp_path):

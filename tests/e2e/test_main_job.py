@@ -34,6 +34,7 @@ def test_the_good_commit_passes_and_the_wrong_gradient_is_named(story):
     assert wrong["faults"] and all("grad" in fault for fault in wrong["faults"])
     assert (benchmark["status"], benchmark["change"]) == ("pass", "same")
     assert benchmark["timings"]["forward"]["median"] > 0
+    assert benchmark["timings"]["forward"]["paired"]["rounds"] >= 4
     assert wrong["device"] == bad["jobs"][0]["environment"]["device"] in ("cpu", "cuda")
     [regression] = server.regressions()
     assert (regression["checks"], regression["culprit"]) == (["cubes"], bad["commit"])
@@ -58,8 +59,12 @@ def test_the_dashboard_draws_the_plots(story, page):
     expect(page.locator("#log")).to_contain_text("Successfully installed toy-ops")
 
 
-def test_nothing_is_left_behind(story):
-    assert list((story[0].data / "workspaces").iterdir()) == []
+def test_only_the_two_builds_are_kept_and_the_baselines_is_used_again(story):
+    server, good, bad, _ = story
+    kept = {path.name.split("-")[1] for path in (server.data / "caches/builds").iterdir()}
+    assert kept == {good["commit"][:8], bad["commit"][:8]}
+    assert f"Using the build of {good['commit']}" in server.log(bad["id"])
+    assert not (server.data / "caches/tmp").exists()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

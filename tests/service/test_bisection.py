@@ -22,8 +22,8 @@ def drain(site, history):
     """Answers each job with only what it asks for, as the harness would. Returns the leases."""
     leases = []
     while lease := site.claim():
-        whole = history[lease.sha]
-        results = tuple(result for result in whole.results if result.key in lease.selection)
+        whole = history[lease.source.sha]
+        results = tuple(result for result in whole.results if result.key in lease.order.selection)
         errors = whole.errors or (() if results else ("no case matches 'a'",))
         site.answer(replace(whole, results=results, errors=errors), lease)
         leases.append(lease)
@@ -49,7 +49,7 @@ def test_the_culprit_is_found_by_partial_runs_that_give_no_verdict(site):
     assert fresh["verdict"] == "pass"
 
     leases = drain(site, history)
-    assert [lease.selection for lease in leases] == [{("a", "eager")}] * 3
+    assert [lease.order.selection for lease in leases] == [{("a", "eager")}] * 3
     assert blamed(site, shas) == [(4, 5, "accuracy", "a")]
     assert site.regressions()[0]["id"] == opened["id"]
     partial = [r for r in site.get("/projects/demo/runs")["items"] if r["purpose"] == "bisection"]
@@ -65,7 +65,9 @@ def test_the_culprit_is_found_by_partial_runs_that_give_no_verdict(site):
     assert blamed(site, shas) == [(4, 5, "accuracy", "a")]
     site.repo.branch("topic", shas[4])
     branch = site.judge(GOOD)
-    assert (branch["verdict"], site.claim().selection) == (None, set()), "a whole baseline is run"
+    assert (branch["verdict"], site.claim().order.selection) == (None, set()), (
+        "a whole baseline is run"
+    )
 
 
 def test_regressions_in_one_range_are_separated_and_share_builds(site):
@@ -76,7 +78,7 @@ def test_regressions_in_one_range_are_separated_and_share_builds(site):
     triage = {"state": "acknowledged", "by": "dev", "why": "Looking"}
     [loss] = [r for r in site.regressions() if r["kind"] == "accuracy"]
     site.http.patch(f"/api/v1/regressions/{loss['id']}", json=triage).raise_for_status()
-    built = [lease.sha for lease in drain(site, history)]
+    built = [lease.source.sha for lease in drain(site, history)]
     assert blamed(site, shas) == [
         (1, 2, "accuracy", "a"),
         (3, 4, "accuracy", "bc"),
@@ -95,7 +97,7 @@ def test_what_cannot_be_measured_is_stepped_over_and_may_leave_a_range(site):
     for _ in range(MAX_ATTEMPTS):
         abandon_job(site.database, lease := site.claim(), "The disk is full.")
     judge_waiting(site.database)
-    assert lease.sha == shas[3]
+    assert lease.source.sha == shas[3]
     drain(site, history)
     assert blamed(site, shas) == [(1, 5, "accuracy", "a")]
     assert "Bisection stopped" in site.http.get("/projects/demo").text

@@ -4,8 +4,10 @@ import threading
 from contextlib import closing, contextmanager
 
 import uvicorn
+from sqlalchemy import select
 
 from support.api import Api
+from ulpwatch.rematch.records import Answer
 from ulpwatch_migrations.upgrade import upgrade
 from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
@@ -15,25 +17,41 @@ from ulpwatch_service.database import Database
 from ulpwatch_service.judging import hand_in, judge_waiting
 from ulpwatch_service.leases import claim_job
 from ulpwatch_service.runs import DEFAULT_POOL
+from ulpwatch_service.tables import Job
 from ulpwatch_web.dashboard import add_dashboard
 
 TOKEN = "test-token"
 
 
 class Site(Api):
+    """Attributes:
+    rematcher: Answers a rematch's lease. By default it tells nothing new.
+    """
+
     def __init__(self, url, context, repo):
         super().__init__(url, TOKEN)
         self.database, self.folder, self.repo = context.database, context.folder, repo
+        self.rematcher = lambda lease: Answer()
+        self.base_digest = "base"
 
     def claim(self, seconds=60):
-        return claim_job(self.database, DEFAULT_POOL, seconds)
+        return claim_job(self.database, DEFAULT_POOL, seconds, self.base_digest)
 
     def answer(self, report, lease=None):
         """Hands in a report for the next job, and returns the SHA that the job was for."""
         lease = lease or self.claim()
         hand_in(self.database, lease, report)
         judge_waiting(self.database)
-        return lease.sha
+        while self.rematcher and self._rematch_is_next():
+            again = self.claim()
+            hand_in(self.database, again, self.rematcher(again))
+            judge_waiting(self.database)
+        return lease.source.sha
+
+    def _rematch_is_next(self):
+        query = select(Job).filter_by(status="queued").order_by(Job.priority, Job.id)
+        with self.database.read() as session:
+            return (job := session.scalar(query)) and job.report is not None
 
     def judge(self, report, sha=None):
         """Posts a commit, by default a new one, answers its job and returns the run."""

@@ -3,22 +3,22 @@ import os
 import pytest
 
 from support.reports import report
-from ulpwatch.codec import ReportError, dumps
-from ulpwatch_worker.harness import MAX_REPORT_BYTES, read_report, selection_flags
+from ulpwatch.codec import ReportError, dumps, loads
+from ulpwatch_worker.harness import MAX_REPORT_BYTES, read_output, selection_flags
 
 
 def test_a_report_is_read_only_from_a_plain_file_of_bounded_size(tmp_path):
     (tmp_path / "plain").write_text(dumps(report()))
-    assert read_report(tmp_path / "plain") == report()
+    assert loads(read_output(tmp_path / "plain")) == report()
     (tmp_path / "link").symlink_to("plain")
     with pytest.raises(OSError, match="symbolic links"):
-        read_report(tmp_path / "link")
+        read_output(tmp_path / "link")
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(ReportError, match="not a regular file"):
-        read_report(tmp_path / "pipe")
+        read_output(tmp_path / "pipe")
     os.truncate(tmp_path / "plain", MAX_REPORT_BYTES + 1)
     with pytest.raises(ReportError, match="larger than"):
-        read_report(tmp_path / "plain")
+        read_output(tmp_path / "plain")
 
 
 def test_a_selection_never_forces_a_mode_that_the_config_leaves_out():

@@ -9,7 +9,7 @@ from ulpwatch_worker.journal import Journal
 from ulpwatch_worker.processes import Limits
 from ulpwatch_worker.stand_ins import editable_copies
 from ulpwatch_worker.venv import Venv
-from ulpwatch_worker.workspace import throwaway_workspace
+from ulpwatch_worker.workspace import Workspace
 
 
 def install_editable(site, name):
@@ -34,12 +34,9 @@ def test_a_job_sees_the_base_but_not_an_editable_copy_of_its_own_package(site, t
     names = ["torch", "dependency", "ulpwatch", "mine"]
     code = f"from importlib.util import find_spec; print(*filter(find_spec, {names}))"
 
-    with throwaway_workspace(tmp_path, 1) as workspace:
-        venv = Venv(workspace, base)
-        hidden = editable_copies({"mine", "ulpwatch"}, base.sites)
-        venv.create(hidden, os.environ, Limits(60, 1), journal)
-        venv.inject_harness()
-        found = subprocess.check_output(
-            [venv.python, "-c", code], env=venv.variables({}), text=True
-        )
+    venv = Venv(Workspace(tmp_path), base)
+    hidden = editable_copies({"mine", "ulpwatch"}, base.sites)
+    venv.create(hidden, os.environ, Limits(60, 1), journal)
+    venv.inject_harness()
+    found = subprocess.check_output([venv.python, "-c", code], env=venv.variables({}), text=True)
     assert found.split() == ["torch", "dependency", "ulpwatch"]

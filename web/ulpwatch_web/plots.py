@@ -1,6 +1,6 @@
 """Which histories a page shows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
@@ -16,15 +16,24 @@ from ulpwatch_web.links import history_url
 
 DEFAULT_COMMITS = 60
 _OVERVIEW_PLOTS = 6  # Of each kind.
+#: The figures that are drawn, in order, each with its name, its labels and its unit.
+_FIGURES: dict[str, tuple[str, Callable[[float], str], str]] = {
+    "time": ("Median time", formats.duration, ""),
+    "error": ("Error", formats.number, "ULP"),
+    "memory": ("Peak memory", formats.size, ""),
+    "compile": ("Time to compile", formats.duration, ""),
+}
 
 
 @dataclass(frozen=True)
 class Plot:
     """Attributes:
+    kind: The figure that its series hold.
     subject: The output or the direction that it shows.
     """
 
     title: str
+    kind: str
     subject: str
     caption: str
     url: str
@@ -46,15 +55,15 @@ class Plotter:
     run_id: int | None = None
 
     def case(self, check: str, case: str = WHOLE_CHECK) -> list[Plot]:
-        """A plot for each direction that was timed and each output that was measured."""
+        """A plot for each figure of each direction and output."""
         found = history.load_series(
             self.session, self.project.id, self.pool, check, case, self.stops
         )
         failures = {series.mode: set(jobs) for series, jobs in found if series.figure == "failure"}
         groups: dict[tuple[str, str], dict[str, dict[int, float]]] = {}
-        for series, values in sorted(found, key=lambda pair: pair[0].figure != "time"):
-            if series.figure != "failure":
-                groups.setdefault((series.figure, series.subject), {})[series.mode] = values
+        drawn = [(series, values) for series, values in found if series.figure in _FIGURES]
+        for series, values in sorted(drawn, key=lambda pair: list(_FIGURES).index(pair[0].figure)):
+            groups.setdefault((series.figure, series.subject), {})[series.mode] = values
         if failures and not groups:
             groups["error", ""] = {}
         url = history_url(self.project.name, check, case, self.run_id)
@@ -62,14 +71,13 @@ class Plotter:
         for (figure, subject), by_mode in groups.items():
             modes = dict.fromkeys([*by_mode, *failures])
             lines = [Line(m, by_mode.get(m, {}), failures.get(m, set())) for m in modes]
-            if figure == "time":
-                caption = f"Median time, {subject}"
-                drawn = history_figure(self.stops, lines, formats.duration, "")
-            else:
+            name, label, unit = _FIGURES[figure]
+            caption = f"{name}, {subject}" if subject else name
+            if figure == "error":
                 caption = f"Error of {subject}" if subject else "Worst error"
                 caption += " among its cases" if case == WHOLE_CHECK else ""
-                drawn = history_figure(self.stops, lines, formats.number, "ULP")
-            plots.append(Plot(case or check, subject, caption, url, drawn))
+            picture = history_figure(self.stops, lines, label, unit)
+            plots.append(Plot(case or check, figure, subject, caption, url, picture))
         return plots
 
     def overview(self) -> list[Plot]:
@@ -93,6 +101,8 @@ class Plotter:
         chosen = []
         for result in list(first.values())[:_OVERVIEW_PLOTS]:
             plots = self.case(result.check, result.case)
+            if set(result.losses) == {"memory"}:
+                plots = [plot for plot in plots if plot.kind == "memory"]
             named = [plot for plot in plots if result.reason.startswith(f"{plot.subject}:")]
             named += [plot for plot in plots if plot.subject in result.faults]
             chosen += (named + plots)[:1]

@@ -6,6 +6,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from ulpwatch.costs import describe_pace
 from ulpwatch_service.results import OUTCOMES
 from ulpwatch_web import formats
 from ulpwatch_web.assets import asset_url
@@ -28,7 +29,7 @@ def _environment() -> Environment:
     )
     environment.globals.update(asset=asset_url, history_url=history_url, OUTCOMES=OUTCOMES)
     environment.filters.update(number=formats.number, duration=formats.duration, size=formats.size)
-    environment.filters.update(breakable=_breakable)
+    environment.filters.update(breakable=_breakable, pace=describe_pace)
     return environment
 
 

@@ -1,13 +1,19 @@
 """The base environment: the Python, with torch, that every job's own is layered on."""
 
+import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import ulpwatch
 from ulpwatch_service.errors import Refusal
+from ulpwatch_service.settings import Settings
+from ulpwatch_worker.variables import inherited_variables
 
 _PROBE = """
 import importlib.util, json, site, sys, sysconfig
@@ -50,3 +56,25 @@ def inspect_base(python: str) -> BaseEnvironment:
         raise Refusal(f"{python} has no torch; install it, or set ULPWATCH_PYTHON to one that has")
     sites = tuple(site for site in facts["sites"] if Path(site).is_dir())
     return BaseEnvironment(python, version, sites, facts["scripts"], "pip" in facts["has"])
+
+
+def digest_base(base: BaseEnvironment, settings: Settings) -> str:
+    """Changes when a kept build or a reused result might not be what a new one would be."""
+    variables = inherited_variables(os.environ, settings.pass_env)
+    tools = [variables.get("CC", "cc"), variables.get("CXX", "c++"), "nvcc", "nvidia-smi"]
+    files = [
+        Path(base.python),
+        *(Path(found) for tool in tools if (found := shutil.which(tool))),
+        *(info for site in base.sites for info in Path(site).glob("*.*-info")),
+        *Path(ulpwatch.__file__).parent.rglob("*.py"),
+    ]
+    facts = [settings.device, f"{os.cpu_count()}", *map(str, sorted(variables.items()))]
+    for file in sorted(files):
+        with suppress(OSError):
+            facts.append(f"{file} {file.stat().st_mtime_ns}")
+    with suppress(OSError):
+        facts += re.findall(r"model name.*", Path("/proc/cpuinfo").read_text())[:1]
+    for gpu in sorted(Path("/proc/driver/nvidia/gpus").glob("*/information")):
+        with suppress(OSError):
+            facts += re.findall(r"Model.*", gpu.read_text())
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

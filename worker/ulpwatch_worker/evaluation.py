@@ -1,84 +1,65 @@
-"""From a commit to its report: check out, build, run the harness."""
+"""Carrying out a job's order: measuring its commit, or measuring it again beside a rival."""
 
-import os
-from collections.abc import Mapping
+from dataclasses import replace
 
 from ulpwatch.codec import clean_text
-from ulpwatch.config import Config, ConfigError, load_config
+from ulpwatch.config import ConfigError
+from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Report
-from ulpwatch_service.data_folder import DataFolder
-from ulpwatch_service.git.mirror import Mirror
-from ulpwatch_service.leases import Lease
-from ulpwatch_service.settings import Settings
-from ulpwatch_worker.base import BaseEnvironment
-from ulpwatch_worker.checkout import check_out, check_out_submodules
+from ulpwatch_service.orders import Donor, MeasureOrder, RematchOrder, Source
+from ulpwatch_worker.builds import Builder
 from ulpwatch_worker.errors import CommitFault
-from ulpwatch_worker.harness import run_harness, selection_flags
+from ulpwatch_worker.harness import run_harness, run_rematch, selection_flags
 from ulpwatch_worker.journal import Journal
-from ulpwatch_worker.processes import Limits, run_command
-from ulpwatch_worker.stand_ins import editable_copies, find_stand_ins, own_modules
-from ulpwatch_worker.variables import inherited_variables
-from ulpwatch_worker.venv import Venv
-from ulpwatch_worker.workspace import Workspace, throwaway_workspace
-
-_CHECKOUT_SECONDS = 3600
+from ulpwatch_worker.reuse import reason_to_run
+from ulpwatch_worker.stand_ins import find_stand_ins
 
 
-def evaluate(lease: Lease, settings: Settings, base: BaseEnvironment, journal: Journal) -> Report:
+def measure(source: Source, order: MeasureOrder, builder: Builder) -> Report | Donor:
     """A commit that cannot be checked gets a report whose error says why."""
-    folder = DataFolder(settings.data)
-    with throwaway_workspace(folder.workspaces, lease.job_id) as workspace:
+    journal = builder.journal
+    try:
+        if order.selection:
+            build = builder.obtain(source)
+        else:
+            config = builder.check_out(source)
+            if (donor := order.donor) and config.paths is not None:
+                if (why := reason_to_run(builder.mirror, donor.sha, source.sha, config)) is None:
+                    journal.step("Reusing", f"Nothing in `paths` has changed since {donor.sha}")
+                    return donor
+                journal.write(f"The results of {donor.sha[:8]} are not reused: {why}\n")
+            build = builder.build(source, config)
+        flags = selection_flags(order.selection, build.config.modes)
+        what = "affected cases" if order.selection else "checks and benchmarks"
+        journal.step("Checking", f"Running the {what}")
+        report = run_harness(build, flags, builder)
+        if stand_ins := find_stand_ins(report.modules, build.own, build.venv.workspace.root):
+            raise CommitFault("\n".join(stand_ins))  # The results are some other code's.
+        return report
+    except (CommitFault, ConfigError) as fault:
+        return Report(errors=(_log_fault(fault, journal),))
+
+
+def rematch(source: Source, order: RematchOrder, builder: Builder) -> Answer:
+    """What cannot be done is among the answer's problems. The first results then stand."""
+    journal, rival, problems = builder.journal, None, []
+    try:
+        build = builder.obtain(source)
         try:
-            mirror = Mirror(folder.mirror(lease.project_id), lease.url)
-            config = _fetch(mirror, lease.sha, workspace, settings, journal)
-            flags = selection_flags(lease.selection, config.modes)
-            return _build_and_check(config, flags, Venv(workspace, base), settings, journal)
+            rival = builder.obtain(order.rival) if order.rival else None
         except (CommitFault, ConfigError) as fault:
-            cause = clean_text(str(fault)).strip()
-            journal.step("Failed", cause.partition("\n")[0])
-            return Report(errors=(cause,))
+            cause = _log_fault(fault, journal).partition("\n")[0]
+            problems.append(f"nothing was timed in pairs or retried on the other commit: {cause}")
+        beside = f" beside {order.rival.sha}" if order.rival and rival else ""
+        journal.step("Measuring again", f"Measuring again{beside}")
+        answer = run_rematch(build, rival, order.request, builder)
+    except (CommitFault, ConfigError) as fault:
+        cause = _log_fault(fault, journal).partition("\n")[0]
+        answer = Answer(problems=(f"nothing was timed in pairs or retried: {cause}",))
+    return replace(answer, problems=(*problems, *answer.problems))
 
 
-def _fetch(
-    mirror: Mirror, sha: str, workspace: Workspace, settings: Settings, journal: Journal
-) -> Config:
-    journal.step("Checking out", f"Checking out {sha}")
-    limits = Limits(_CHECKOUT_SECONDS, settings.memory_limit)
-    check_out(mirror, sha, workspace.source, limits, journal)
-    config = load_config(workspace.source)
-    if config.submodules:
-        check_out_submodules(mirror.url, workspace.source, limits, journal)
-    return config
-
-
-def _build_and_check(
-    config: Config, flags: list[str], venv: Venv, settings: Settings, journal: Journal
-) -> Report:
-    own = own_modules(venv.workspace.source, venv.base.sites)
-    inherited = inherited_variables(os.environ, settings.pass_env)
-    journal.step("Preparing", f"Making an environment on top of {venv.base.python}")
-    hidden = editable_copies(own | {"ulpwatch"}, venv.base.sites)
-    venv.create(hidden, inherited, Limits(_CHECKOUT_SECONDS, settings.memory_limit), journal)
-    env = venv.variables(inherited) | config.env
-    _build(config, venv, env, Limits(settings.build_timeout, settings.memory_limit), journal)
-
-    journal.step(
-        "Checking", f"Running the {'affected cases' if flags else 'checks and benchmarks'}"
-    )
-    venv.inject_harness()
-    report = run_harness(venv, flags, env, settings, journal)
-    if stand_ins := find_stand_ins(report.modules, own, venv.workspace.root):
-        raise CommitFault("\n".join(stand_ins))  # The results are some other code's.
-    return report
-
-
-def _build(
-    config: Config, venv: Venv, env: Mapping[str, str], limits: Limits, journal: Journal
-) -> None:
-    for command in config.build:
-        journal.step("Building", f"$ {command}")
-        shell = ["/bin/sh", "-e", "-c", command]
-        exit = run_command(shell, venv.workspace.source, env, limits, journal)
-        if not exit.succeeded:
-            name = " ".join(command.split())[:200]
-            raise CommitFault(f"the build failed: `{name}` {exit}\n{exit.ending}")
+def _log_fault(fault: Exception, journal: Journal) -> str:
+    cause = clean_text(str(fault)).strip()
+    journal.step("Failed", cause.partition("\n")[0])
+    return cause

@@ -1,17 +1,21 @@
 """Running the harness in a job's environment, and reading what it leaves."""
 
+import json
 import os
 import stat
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from ulpwatch.codec import ReportError, loads
-from ulpwatch.report import Report
-from ulpwatch_service.settings import Settings
+from ulpwatch.codec import ReportError, from_data, loads, parse, to_data
+from ulpwatch.rematch.records import Answer, Request
+from ulpwatch.report import Key, Report
+from ulpwatch_service.settings import GIB
+from ulpwatch_worker.builds import Build, Builder
 from ulpwatch_worker.errors import CommitFault
-from ulpwatch_worker.journal import Journal
 from ulpwatch_worker.processes import Limits, run_command
-from ulpwatch_worker.venv import Venv
+
+T = TypeVar("T")
 
 MAX_REPORT_BYTES = 256 * 2**20
 
@@ -22,7 +26,7 @@ _CASE_SHARE_OF_MEMORY = 0.8
 _MAX_NAMED_CASES = 2000
 
 
-def selection_flags(selection: Collection[tuple[str, str]], modes: Sequence[str]) -> list[str]:
+def selection_flags(selection: Collection[Key], modes: Sequence[str]) -> list[str]:
     """The flags that get these results, and none that a whole run of the commit would not."""
     cases, wanted = {case for case, _ in selection}, {mode for _, mode in selection}
     flags = [f"--case={case}" for case in sorted(cases)] if len(cases) <= _MAX_NAMED_CASES else []
@@ -31,29 +35,46 @@ def selection_flags(selection: Collection[tuple[str, str]], modes: Sequence[str]
     return flags
 
 
-def run_harness(
-    venv: Venv, flags: Sequence[str], env: Mapping[str, str], settings: Settings, journal: Journal
-) -> Report:
-    workspace = venv.workspace
-    command = [
-        *(str(venv.python), "-P", "-m", "ulpwatch", "check", "--with-benchmarks"),
-        *("--json", str(workspace.report), "--device", settings.device),
+def run_harness(build: Build, flags: Sequence[str], builder: Builder) -> Report:
+    settings, output = builder.settings, builder.caches.scratch / "report.json"
+    arguments = [
+        *("ulpwatch", "check", "--with-benchmarks"),
+        *("--json", str(output), "--device", settings.device),
         *("--memory-limit", f"{settings.memory_limit * _CASE_SHARE_OF_MEMORY:g}"),
         *flags,
     ]
-    limits = Limits(settings.check_timeout, settings.memory_limit)
-    exit = run_command(command, workspace.source, env, limits, journal)
+    return _run(build, arguments, builder, output, loads)
+
+
+def run_rematch(build: Build, rival: Build | None, request: Request, builder: Builder) -> Answer:
+    settings, scratch = builder.settings, builder.caches.scratch
+    order, output = scratch / "order.json", scratch / "answer.json"
+    memory = int(settings.memory_limit * _CASE_SHARE_OF_MEMORY * GIB)
+    place = rival and {"root": str(rival.venv.workspace.source), "python": str(rival.venv.python)}
+    options = {"device": settings.device, "memory_limit": memory}
+    order.write_text(json.dumps({"rival": place, "request": to_data(request), "options": options}))
+    arguments = ["ulpwatch.rematch", str(order), str(output)]
+    return _run(build, arguments, builder, output, lambda raw: from_data(Answer, parse(raw)))
+
+
+def _run(
+    build: Build, arguments: list[str], builder: Builder, output: Path, decode: Callable[[bytes], T]
+) -> T:
+    """The harness adds the config's variables itself, and gives a rival its own."""
+    command = [str(build.venv.python), "-P", "-m", *arguments]
+    limits = Limits(builder.settings.check_timeout, builder.settings.memory_limit)
+    exit = run_command(command, build.venv.workspace.source, build.env, limits, builder.journal)
     if exit.breach or exit.status not in (0, 1, 2):
         raise CommitFault(f"the harness {exit}\n{exit.ending}")
     try:
-        return read_report(workspace.report)
+        return decode(read_output(output))
     except FileNotFoundError:
         raise CommitFault(f"the harness {exit} and left no report\n{exit.ending}") from None
     except (OSError, ReportError) as error:
         raise CommitFault(f"the harness's report cannot be read: {error}") from None
 
 
-def read_report(path: Path) -> Report:
+def read_output(path: Path) -> bytes:
     """The commit's code could write here, so a link, a pipe or a huge file is refused."""
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         status = os.fstat(file.fileno())
@@ -61,4 +82,4 @@ def read_report(path: Path) -> Report:
             raise ReportError("it is not a regular file")
         if status.st_size > MAX_REPORT_BYTES:
             raise ReportError(f"it is larger than {MAX_REPORT_BYTES // 2**20} MiB")
-        return loads(file.read())
+        return file.read()

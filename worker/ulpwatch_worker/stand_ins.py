@@ -7,7 +7,7 @@ vendored copy of NumPy or a test folder named `torch` raises no alarm.
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from importlib.metadata import Distribution
 from pathlib import Path
@@ -49,7 +49,7 @@ def editable_copies(own: set[str], base_sites: Sequence[str]) -> set[str]:
     return hidden
 
 
-def find_stand_ins(loaded: Mapping[str, str], own: set[str], workspace: Path) -> list[str]:
+def find_stand_ins(loaded: Mapping[str, str], own: Set[str], workspace: Path) -> list[str]:
     """A sentence for each of the commit's modules that was loaded from outside its workspace."""
     return [
         f"{name} was loaded from {path}, which is not this commit's copy; "

@@ -1,4 +1,4 @@
-"""A job's throwaway virtual environment, layered on the base so that torch is not copied."""
+"""A commit's own virtual environment, layered on the base so that torch is not copied."""
 
 import os
 import shlex
@@ -8,14 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ulpwatch
+from ulpwatch.project import EXTENSIONS_FOLDER
 from ulpwatch_worker.base import BaseEnvironment
 from ulpwatch_worker.errors import WorkerFault
 from ulpwatch_worker.journal import Journal
 from ulpwatch_worker.processes import Limits, run_command
 from ulpwatch_worker.workspace import Workspace, remove_tree
-
-# A Unix socket's path has about 100 bytes, and multiprocessing makes sockets under TMPDIR.
-_LONGEST_TMPDIR = 64
 
 
 @dataclass(frozen=True)
@@ -57,23 +55,19 @@ class Venv:
         shutil.copytree(Path(ulpwatch.__file__).parent, target)
 
     def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        """The environment as `activate` would leave it, with the job's own caches."""
-        scratch = self.workspace.scratch
+        """The environment as `activate` would leave it."""
         path = (str(self.python.parent), self.base.scripts, inherited.get("PATH", os.defpath))
         return {
             "PIP_VERBOSE": "1",  # Or the log would be silent for the whole of a long compile.
             **inherited,
-            **({"TMPDIR": str(scratch)} if len(bytes(scratch)) <= _LONGEST_TMPDIR else {}),
             "PATH": os.pathsep.join(path),
             "VIRTUAL_ENV": str(self.workspace.venv),
             "PYTHONUNBUFFERED": "1",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PIP_NO_INPUT": "1",
             "PIP_USER": "0",
-            # A cache shared with another commit could serve that commit's code.
-            "TORCH_EXTENSIONS_DIR": str(scratch / "extensions"),
-            "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
-            "TRITON_CACHE_DIR": str(scratch / "triton"),
+            # One shared with another commit could serve that commit's code.
+            "TORCH_EXTENSIONS_DIR": str(self.workspace.source / EXTENSIONS_FOLDER),
         }
 
     def _base_lines(self, hidden: set[str]) -> Iterator[str]:

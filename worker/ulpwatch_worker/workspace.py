@@ -1,10 +1,8 @@
-"""The folder in which one attempt at a job lives."""
+"""The folder in which one commit is checked out and built."""
 
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,23 +20,9 @@ class Workspace:
         return self.root / "venv"
 
     @property
-    def scratch(self) -> Path:
-        return self.root / "tmp"
-
-    @property
-    def report(self) -> Path:
-        return self.root / "report.json"
-
-
-@contextmanager
-def throwaway_workspace(parent: Path, job_id: int) -> Iterator[Workspace]:
-    parent.mkdir(parents=True, exist_ok=True)
-    workspace = Workspace(Path(tempfile.mkdtemp(prefix=f"{job_id}-", dir=parent)).resolve())
-    try:
-        workspace.scratch.mkdir()
-        yield workspace
-    finally:
-        remove_tree(workspace.root)
+    def built_mark(self) -> Path:
+        """Exists once the build has succeeded. Only then is the folder kept."""
+        return self.root / "built"
 
 
 def remove_tree(root: Path) -> None:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
 import statistics
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,32 +14,21 @@ from torch import Tensor
 from ulpwatch.engine import reference, timing
 from ulpwatch.engine.assess import match
 from ulpwatch.engine.draws import Draws
-from ulpwatch.engine.errors import Fault, Unsupported
+from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.execute import Progress, explained
 from ulpwatch.engine.mode import Mode
 from ulpwatch.engine.observe import Observation, observe
 from ulpwatch.engine.program import Program
 from ulpwatch.engine.sample import Sample
-from ulpwatch.engine.tensors import copy_leaves, digest, is_inexact, widen
+from ulpwatch.engine.tensors import is_inexact, widen
+from ulpwatch.engine.workload import Workload
 from ulpwatch.report import Result, Timing
-
-#: Input sets that take turns, so that the cache is not what is measured.
-ROTATION = 3
 
 
 def run_benchmark(draws: Draws, mode: Mode, result: Result, progress: Progress) -> Result:
-    if not mode.timed:
-        raise Unsupported("this mode runs forward and backward as one, so it is not timed")
-    period = draws.entry.period
-    samples = mode.groups(draws.first(max(ROTATION, period + 1)), period)[0]
-    sample = samples[0]
-    rotation = [other for other in samples if other.label == sample.label]
     progress.stage("the op")
-    with explained(mode, samples):
-        started = time.perf_counter()
-        program = mode.prepare(samples)
-        seen = observe(program, sample)
-        compile_seconds = None if mode.probes else round(time.perf_counter() - started, 3)
+    workload = Workload(draws, mode)
+    program, sample, seen = workload.program, workload.samples[0], workload.seen
     progress.stage("the reference")
     plain = reference.at_working_precision(sample, 1, seen.through)
     right = plain or reference.in_fp64(sample, 1, seen.through)[0]
@@ -51,27 +36,24 @@ def run_benchmark(draws: Draws, mode: Mode, result: Result, progress: Progress) 
 
     programs = [program] if plain is None else [program, reference.plain_program(sample)]
     timings = {}
-    with explained(mode, samples):
-        for direction in ("forward", "backward") if seen.through else ("forward",):
+    with explained(mode, workload.samples):
+        for direction in workload.directions:
             progress.stage(f"timing {direction}")
-            timings[direction] = _time(programs, rotation, direction, seen)
+            timings[direction] = _time(workload, programs, direction)
         after = observe(program, sample)
     _sanity_check(after, right, sample, "after timing, ", typed=plain is not None)
     return replace(
         result,
         timings=timings,
-        compile_seconds=compile_seconds,
+        compile_seconds=None if mode.probes else round(workload.seconds_to_prepare, 3),
         notes=tuple(program.notes),
-        inputs=digest(str(x.shape) for x in sample.tensors().values()),
+        inputs=workload.fingerprint(),
     )
 
 
-def _time(
-    programs: Sequence[Program], rotation: Sequence[Sample], direction: str, seen: Observation
-) -> Timing:
-    subject = rotation[0].subject
-    through = list(seen.through or ()) if direction == "backward" else None
-    setups = [_setup(program, rotation, through) for program in programs]
+def _time(workload: Workload, programs: Sequence[Program], direction: str) -> Timing:
+    subject = workload.samples[0].subject
+    setups = [workload.setup(program, direction) for program in programs]
     with programs[0].context():
         ours, *theirs = timing.time_in_turn(setups, subject.device)
         peak = None
@@ -92,34 +74,6 @@ def _time(
         bytes_per_second=rate(subject.case.bytes),
         flops_per_second=rate(subject.case.flops),
     )
-
-
-def _setup(program: Program, rotation: Sequence[Sample], through: list[str] | None) -> timing.Setup:
-    inputs = [(sample, copy_leaves(sample.leaves)) for sample in rotation]
-    turns = itertools.cycle([(s, leaves, program.bind(s, leaves)) for s, leaves in inputs])
-    upstream: dict[tuple[Sample, str], Any] = {}
-
-    def setup() -> Callable[[], object]:
-        sample, leaves, forward = next(turns)
-        if through is None:
-            return forward
-        outputs = program.name_outputs(forward())
-        names = [name for name in through if name in program.differentiable(outputs)]
-        for name in names:
-            if (sample, name) not in upstream:
-                like = outputs[name]
-                upstream[sample, name] = sample.upstream(sample, name, like.shape, like.dtype)
-        sources = [x for x in leaves if isinstance(x, Tensor) and x.requires_grad]
-        # Unlike `backward`, this does not spend time adding to the last call's gradients.
-        return functools.partial(
-            torch.autograd.grad,
-            [outputs[name] for name in names],
-            [*sources, *program.state.trainable().values()],
-            [upstream[sample, name] for name in names],
-            allow_unused=True,
-        )
-
-    return setup
 
 
 def _sanity_check(

@@ -19,6 +19,7 @@ from ulpwatch.engine.draws import Draws
 from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
 from ulpwatch.engine.execute import run_check, with_faults
 from ulpwatch.engine.mode import load_mode
+from ulpwatch.engine.workload import Stopwatch, Workload
 from ulpwatch.report import Result
 
 #: Process-wide settings that a case may change, as a getter and a setter each.
@@ -39,6 +40,7 @@ class Server:
         self.seed = 0
         self.settings: list[Any] = []
         self.draws: Draws | None = None
+        self.stopwatch: Stopwatch | None = None
         self.preloaded = set(sys.modules)
 
     def serve(self) -> None:
@@ -47,6 +49,8 @@ class Server:
             "describe": self.describe,
             "plan": self.plan,
             "run": self.run,
+            "ready": self.ready,
+            "turn": self.turn,
         }
         for line in self.stream:
             request = json.loads(line)
@@ -113,6 +117,24 @@ class Server:
             result = replace(with_faults(result, {"harness": reason}), traceback=trace(error))
         modules = {k: path for k, path in loaded_modules().items() if k not in self.preloaded}
         return {"result": codec.to_data(result), "modules": modules}
+
+    def ready(self, case: str, mode: str) -> dict[str, Any]:
+        """Makes a benchmark the one that `turn` times."""
+        self.stopwatch = None
+        if case not in self.collection.entries:
+            return {"error": "there is no such benchmark"}
+        try:
+            draws = self._draws(case)
+            draws.require_device()
+            workload = Workload(draws, load_mode(mode))
+            self.stopwatch = Stopwatch(workload)
+        except Exception as error:
+            return {"error": summary(error)}
+        return {"inputs": workload.fingerprint(), "batches": self.stopwatch.batches}
+
+    def turn(self, direction: str, batch: int) -> dict[str, Any]:
+        assert self.stopwatch is not None
+        return {"seconds": self.stopwatch.turn(direction, batch)}
 
     def _blank(self, case: str, mode: str) -> Result:
         entry = self.collection.entries[case]

@@ -25,21 +25,25 @@ MAX_BATCH = 32
 
 def time_in_turn(setups: Sequence[Setup], device: torch.device) -> list[list[float]]:
     """Seconds a call for each setup. They take turns, so that drift falls on all of them alike."""
-    batches = []
-    for setup in setups:
-        quickest = min(_time(setup, 1, device) for _ in range(WARM_UP_CALLS))
-        batches.append(max(1, min(MAX_BATCH, int(BATCH_SECONDS / max(quickest, 1e-9)))))
+    batches = [warm_up(setup, device) for setup in setups]
     samples: list[list[float]] = [[] for _ in setups]
     deadline = time.perf_counter() + TIME_LIMIT
     for count in range(MAX_SAMPLES):
         if count >= MIN_SAMPLES and time.perf_counter() > deadline:
             break
         for setup, batch, found in zip(setups, batches, samples, strict=True):
-            found.append(float(f"{_time(setup, batch, device):.5g}"))
+            found.append(float(f"{time_batch(setup, batch, device):.5g}"))
     return samples
 
 
-def _time(setup: Setup, batch: int, device: torch.device) -> float:
+def warm_up(setup: Setup, device: torch.device) -> int:
+    """Returns how many calls make a batch."""
+    quickest = min(time_batch(setup, 1, device) for _ in range(WARM_UP_CALLS))
+    return max(1, min(MAX_BATCH, int(BATCH_SECONDS / max(quickest, 1e-9))))
+
+
+def time_batch(setup: Setup, batch: int, device: torch.device) -> float:
+    """Seconds a call."""
     calls = [setup() for _ in range(batch)]
     synchronize(device)
     if device.type == "cpu":

@@ -32,8 +32,10 @@ def main(descriptor: int) -> None:
     _die_with_parent(signal.SIGTERM)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _preload()
-    while descriptors := socket.recv_fds(control, 1, 1)[1]:
-        with socket.socket(fileno=descriptors[0]) as connection:
+    while (message := socket.recv_fds(control, 1, 1))[1]:
+        if message[0] == b"c":
+            _probe_compiler()
+        with socket.socket(fileno=message[1][0]) as connection:
             if (engine := os.fork()) == 0:
                 control.close()
                 _be_engine(connection)
@@ -54,6 +56,15 @@ def _preload() -> None:
         import torch._dynamo
         import torch._inductor.compile_fx
     gc.freeze()  # Else each collection walks all of torch, and an engine copies every page of it.
+
+
+def _probe_compiler() -> None:
+    """Inductor tries each vector instruction set in a process of its own, which takes seconds."""
+    import torch
+
+    if not torch.backends.cuda.is_built():
+        with suppress(Exception):  # An engine will meet the same fault, and report it.
+            torch._inductor.cpu_vec_isa.valid_vec_isa_list()
 
 
 def _be_engine(connection: socket.socket) -> None:

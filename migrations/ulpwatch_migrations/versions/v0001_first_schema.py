@@ -1,4 +1,4 @@
-"""Projects, commits, runs, jobs, results, series and regressions."""
+"""Projects, commits, runs, jobs, rematches, results, series and regressions."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,6 +15,8 @@ def upgrade() -> None:
         sa.Column("url", sa.Text(), nullable=False),
         sa.Column("default_branch", sa.Text(), nullable=False),
         sa.Column("github", sa.Text(), nullable=True),
+        sa.Column("poll_seconds", sa.Integer(), nullable=False),
+        sa.Column("poll_error", sa.Text(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_projects"),
         sa.UniqueConstraint("name", name="uq_projects_name"),
@@ -58,6 +60,7 @@ def upgrade() -> None:
         sa.Column("mode", sa.Text(), nullable=False),
         sa.Column("figure", sa.Text(), nullable=False),
         sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("settled_depth", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name="fk_series_project_id"),
         sa.PrimaryKeyConstraint("id", name="pk_series"),
         sa.UniqueConstraint("project_id", "digest", name="uq_series_project_id_digest"),
@@ -99,6 +102,10 @@ def upgrade() -> None:
         sa.Column("environment_id", sa.Integer(), nullable=True),
         sa.Column("complete", sa.Boolean(), nullable=False),
         sa.Column("selection", sa.LargeBinary(), nullable=True),
+        sa.Column("suite_sha", sa.Text(), nullable=True),
+        sa.Column("base_digest", sa.Text(), nullable=False),
+        sa.Column("reused_id", sa.Integer(), nullable=True),
+        sa.Column("unsearched", sa.Boolean(), nullable=False),
         sa.Column("baseline_id", sa.Integer(), nullable=True),
         sa.Column("baseline_note", sa.Text(), nullable=False),
         sa.Column("verdict", sa.Text(), nullable=True),
@@ -110,11 +117,25 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(
             ["environment_id"], ["environments.id"], name="fk_jobs_environment_id"
         ),
+        sa.ForeignKeyConstraint(["reused_id"], ["jobs.id"], name="fk_jobs_reused_id"),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_jobs_run_id"),
         sa.PrimaryKeyConstraint("id", name="pk_jobs"),
         sa.UniqueConstraint("run_id", "pool", name="uq_jobs_run_id_pool"),
     )
     op.create_index("ix_jobs_status_pool_priority_id", "jobs", ["status", "pool", "priority", "id"])
+    op.create_index("ix_jobs_unsearched", "jobs", ["unsearched"])
+    op.create_table(
+        "rematches",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("job_id", sa.Integer(), nullable=False),
+        sa.Column("rival_id", sa.Integer(), nullable=True),
+        sa.Column("request", sa.LargeBinary(), nullable=False),
+        sa.Column("answer", sa.LargeBinary(), nullable=True),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_rematches_job_id"),
+        sa.ForeignKeyConstraint(["rival_id"], ["jobs.id"], name="fk_rematches_rival_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_rematches"),
+    )
+    op.create_index("ix_rematches_job_id", "rematches", ["job_id"])
     op.create_table(
         "log_chunks",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -144,6 +165,7 @@ def upgrade() -> None:
         sa.Column("good_job_id", sa.Integer(), nullable=False),
         sa.Column("awaited_job_id", sa.Integer(), nullable=True),
         sa.Column("culprit_id", sa.Integer(), nullable=True),
+        sa.Column("recheck_job_id", sa.Integer(), nullable=True),
         sa.Column("fixed_job_id", sa.Integer(), nullable=True),
         sa.Column("removed_job_id", sa.Integer(), nullable=True),
         sa.Column("members", sa.JSON(), nullable=False),
@@ -158,6 +180,9 @@ def upgrade() -> None:
         ),
         sa.ForeignKeyConstraint(
             ["removed_job_id"], ["jobs.id"], name="fk_regressions_removed_job_id"
+        ),
+        sa.ForeignKeyConstraint(
+            ["recheck_job_id"], ["jobs.id"], name="fk_regressions_recheck_job_id"
         ),
         sa.PrimaryKeyConstraint("id", name="pk_regressions"),
         sqlite_autoincrement=True,

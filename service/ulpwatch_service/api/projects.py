@@ -33,6 +33,9 @@ def get_project(project: NamedProject) -> Project:
 
 @router.patch("/{name}", dependencies=ADMIN_ONLY)
 def change_project(project: NamedProject, body: ProjectChange, context: AppContext) -> Project:
-    """Follows a repository that moved, or whose default branch was renamed."""
-    changed = projects.repoint_project(context.database, project, body.url, body.default_branch)
-    return Project.model_validate(changed)
+    """Follows a repository that moved or whose default branch was renamed, or sets its polling."""
+    if body.url or body.default_branch:
+        project = projects.repoint_project(context.database, project, body.url, body.default_branch)
+    if body.poll_seconds is not None:
+        project = projects.set_polling(context.database, project, body.poll_seconds)
+    return Project.model_validate(project)

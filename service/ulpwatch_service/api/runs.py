@@ -15,7 +15,8 @@ from ulpwatch_service.api.dependencies import (
     Reading,
 )
 from ulpwatch_service.api.paging import Page, Paging
-from ulpwatch_service.api.schemas import NewRun, Result, Run
+from ulpwatch_service.api.schemas import NewBackfill, NewRun, Result, Run
+from ulpwatch_service.backfill import Backfill, backfill
 from ulpwatch_service.logs import read_log
 from ulpwatch_service.submission import submit_commit
 
@@ -34,11 +35,20 @@ def submit_run(request: Request, project: NamedProject, body: NewRun, context: A
     return _as_it_stands(request, context, run_id)
 
 
+@router.post("/projects/{name}/backfill", status_code=202, dependencies=ADMIN_ONLY)
+def submit_backfill(
+    request: Request, project: NamedProject, body: NewBackfill, context: AppContext
+) -> Page[Run]:
+    """Queues old commits of the default branch, behind all other work, and lists the new runs."""
+    ids = backfill(context.database, context.folder, project, Backfill(**body.model_dump()))
+    return Page(items=[_as_it_stands(request, context, id) for id in ids], next=None)
+
+
 @router.get("/projects/{name}/runs")
 def list_runs(
     request: Request, project: NamedProject, session: Reading, paging: Annotated[Paging, Query()]
 ) -> Page[Run]:
-    """Newest first, with the runs that the service made for baselines and bisections."""
+    """Newest first, with the runs that the service made for its own purposes."""
     rows = runs.list_runs(session, project.id, paging.cursor, paging.fetch)
     base_url = str(request.base_url)
     return paging.page(request, rows, lambda row: Run.of(row, base_url), lambda row: row.id)

@@ -7,11 +7,17 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ulpwatch.report import Change, Kind, Param, Status, case_name
 from ulpwatch_service import tables
+from ulpwatch_service.backfill import DEFAULT_COUNT, MAX_RUNS
 from ulpwatch_service.projects import NAME_PATTERN
 from ulpwatch_service.results import Outcome
+from ulpwatch_service.settings import MAX_POLL_SECONDS
 
 Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
 Address = Annotated[str, Field(min_length=1, max_length=2000)]
+PollSeconds = Annotated[
+    int,
+    Field(ge=0, le=MAX_POLL_SECONDS, description="How often to look for a new commit. 0 is never."),
+]
 
 
 class Body(BaseModel):
@@ -25,15 +31,29 @@ class NewProject(Body):
     github: str | None = Field(
         None, pattern=r"^[A-Za-z0-9_-]+/[A-Za-z0-9._-]+$", max_length=200, examples=["owner/repo"]
     )
+    poll_seconds: PollSeconds = 0
 
 
 class ProjectChange(Body):
     url: Address | None = None
     default_branch: Name | None = None
+    poll_seconds: PollSeconds | None = None
 
 
 class NewRun(Body):
     commit: Name = Field(description="A full or short SHA, a branch or a tag.", examples=["main"])
+
+
+class NewBackfill(Body):
+    since: Name | None = Field(None, description="The oldest commit to run.")
+    until: Name | None = Field(
+        None, description="The newest. By default, the default branch's tip."
+    )
+    count: int | None = Field(
+        None, ge=1, le=MAX_RUNS, description=f"In place of `since`. By default, {DEFAULT_COUNT}."
+    )
+    every: int = Field(1, ge=1, le=1_000_000, description="Run only every so many commits.")
+    suite_from: Name | None = Field(None, description="Use this commit's config and suites.")
 
 
 class Project(BaseModel):
@@ -43,6 +63,8 @@ class Project(BaseModel):
     url: str
     default_branch: str
     github: str | None
+    poll_seconds: int
+    poll_error: str = Field(description="Why the last look for a new commit failed, if it did.")
     created_at: datetime
 
 
@@ -52,6 +74,8 @@ class Job(BaseModel):
     progress: str = Field(description="What it is doing, for people to read.")
     baseline: str | None = Field(description="The SHA that it was judged against.")
     baseline_note: str = Field(description="Why there is no baseline, or what is odd about it.")
+    reused_from: str | None = Field(description="The SHA whose results it has, if it ran nothing.")
+    suite_from: str | None = Field(description="The SHA whose suites it ran, if not its own.")
     environment: dict[str, str]
     errors: list[str] = Field(description="Why it did not build, or why a suite did not load.")
     counts: dict[str, int] = Field(description="How many results have each outcome.")
@@ -64,6 +88,8 @@ class Job(BaseModel):
             progress=job.progress,
             baseline=job.baseline.run.commit.sha if job.baseline else None,
             baseline_note=job.baseline_note,
+            reused_from=job.reused.run.commit.sha if job.reused else None,
+            suite_from=job.suite_sha,
             environment=job.environment.facts if job.environment else {},
             errors=job.errors,
             counts=job.counts,
@@ -79,7 +105,7 @@ class Run(BaseModel):
     purpose: tables.Purpose
     status: tables.RunStatus
     verdict: tables.Verdict | None = Field(
-        description="`error` is the service's own fault. A bisection's run never passes or fails."
+        description="`error` is the service's own fault. A partial run never passes or fails."
     )
     reason: str
     url: str = Field(description="The run's page.")

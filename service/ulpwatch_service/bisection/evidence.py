@@ -6,7 +6,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Report
-from ulpwatch_service.bisection.search import Division, divide
+from ulpwatch_service.bisection.search import Division, divide, divide_slowdown
+from ulpwatch_service.rematches import answer_against, has_met
 from ulpwatch_service.results import load_report
 from ulpwatch_service.tables import Commit, Job, Regression, Run
 from ulpwatch_service.worsenings import keys_of
@@ -26,10 +27,19 @@ def jobs_inside(session: Session, regression: Regression) -> list[Job]:
     query = query.where(Commit.depth > regression.last_good.depth)
     query = query.where(Commit.depth < regression.first_bad.depth)
     keys = keys_of(regression.members)
-    return [
+    jobs = [
         job
         for job in session.scalars(query.order_by(Job.id.desc()))
         if job.selection is None or (keys and keys <= job.selected)
+    ]
+    if regression.kind != "speed":
+        return jobs
+    # Times say something only beside both ends. A commit that does not build never will.
+    ends = regression.good_job, regression.job
+    return [
+        job
+        for job in jobs
+        if (not job.environment and job.errors) or all(has_met(job, end) for end in ends)
     ]
 
 
@@ -42,6 +52,10 @@ def weigh(session: Session, regression: Regression, job: Job) -> Division | None
             return Division({"build": []}, {}, [])
         return Division({}, {"build": []}, []) if job.complete else None
     ends = regression.good_job, regression.job
+    if regression.kind == "speed":
+        speeds = (answer_against(job, end).speeds for end in ends)
+        division = divide_slowdown(regression.members, *speeds)
+        return division if division.before or division.after else None
     if job.selection is not None and lacks_the_cases(job.errors):
         middle = Report()
     elif job.environment_id in {end.environment_id for end in ends} - {None}:

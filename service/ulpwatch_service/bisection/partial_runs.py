@@ -1,29 +1,37 @@
-"""Storing what a bisection's run found. It checks a few cases, so it gives no verdict."""
+"""Storing what a partial run found. It checks a few cases, so it gives no verdict."""
 
 from sqlalchemy.orm import Session
 
-from ulpwatch.compare import compare
+from ulpwatch.rematch.decide import conclude
 from ulpwatch.report import Report
 from ulpwatch_service.bisection.evidence import lacks_the_cases
 from ulpwatch_service.environments import describe_change
+from ulpwatch_service.regressions import open_regressions
+from ulpwatch_service.rematches import answer_against
 from ulpwatch_service.results import load_report, store_results
 from ulpwatch_service.runs import finish_job
 from ulpwatch_service.tables import Job
-from ulpwatch_service.worsenings import only
+from ulpwatch_service.worsenings import only, worsenings
 
 
 def finish_partial_job(session: Session, job: Job, report: Report) -> None:
-    assert job.baseline, "a bisection's job is queued with one"
+    assert job.baseline, "a partial job is queued with one"
     before = load_report(session, job.baseline, {result.check for result in report.results})
-    report = compare(report, only(before, {result.key for result in report.results}))
+    answer = answer_against(job, job.baseline)
+    report = conclude(report, only(before, {result.key for result in report.results}), answer)
     store_results(session, job, report)
     if job.environment and (change := describe_change(job.baseline.environment, job.environment)):
         job.baseline_note = f"Its environment differs: {change}."
     if lacks_the_cases(job.errors):
         found = "this commit has none of them"
-    elif job.errors:
-        found = job.errors[0].partition("\n")[0]
+    elif job.errors or answer.problems:
+        found = (job.errors or answer.problems)[0].partition("\n")[0]
     else:
         wrong = sum(result.newly_wrong for result in report.results)
         found = f"{wrong} of {len(report.results)} results are newly wrong"
-    finish_job(job, None, f"Only the affected cases, for a bisection: {found}")
+    if job.run.purpose == "bisection":
+        finish_job(job, None, f"Only the affected cases, for a bisection: {found}")
+        return
+    finish_job(job, None, f"Only timed beside {job.baseline.run.commit.short}: {found}")
+    if job.run.commit.mainline and (slower := worsenings(report).get("speed")):
+        open_regressions(session, job, {"speed": slower})

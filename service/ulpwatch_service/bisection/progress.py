@@ -8,9 +8,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.bisection.evidence import jobs_inside, weigh
-from ulpwatch_service.bisection.search import Division, next_depth
+from ulpwatch_service.bisection.search import MAX_UNDIVIDING, Division, next_depth
 from ulpwatch_service.regressions import merge_with_twin, of_pool, place
-from ulpwatch_service.runs import queue_run
+from ulpwatch_service.rematches import queue_timing
+from ulpwatch_service.runs import queue_partial_job
 from ulpwatch_service.tables import Commit, Job, Regression
 from ulpwatch_service.worsenings import keys_of
 
@@ -60,6 +61,7 @@ def _split(
         part = Regression(project_id=regression.project_id, kind=part_kind, state="open")
         if part_kind == kind:  # What was said of the whole holds for its parts.
             part.state, part.fixed_job = regression.state, regression.fixed_job
+            part.recheck_job = regression.recheck_job
             part.changes = [change.copy() for change in regression.changes]
         made.append(part)
     for part, (_, part_good, part_bad, members) in zip(made, parts, strict=True):
@@ -79,13 +81,16 @@ def _next_job(session: Session, regression: Regression, jobs: list[Job]) -> Job 
     query = select(Commit).filter_by(project_id=regression.project_id, mainline=True, depth=depth)
     if depth is None or (commit := session.scalar(query)) is None:
         return None
-    # One build serves every regression whose range holds the commit.
-    keys = keys_of(regression.members)
-    for other in session.scalars(of_pool(regression.job).where(Regression.culprit_id.is_(None))):
+    keys, good, bad = keys_of(regression.members), regression.good_job, regression.job
+    if regression.kind == "speed":
+        if sum(bool(job.environment) for job in jobs) >= MAX_UNDIVIDING:
+            return None
+        return queue_timing(session, commit, "bisection", keys, (good, bad), bad)
+    # One run serves every regression whose range holds the commit.
+    others = of_pool(bad).where(Regression.culprit_id.is_(None), Regression.kind != "speed")
+    for other in session.scalars(others):
         if other.first_bad.mainline and other.last_good.depth < depth < other.first_bad.depth:
             keys |= keys_of(other.members)
-    [job] = queue_run(session, commit, commit.sha, "bisection", regression.job.pool).jobs
-    job.selection = [list(key) for key in sorted(keys)]
-    good = regression.good_job
-    job.baseline = good if good.selection is None else good.baseline
-    return job
+    while good.selection is not None and good.baseline:
+        good = good.baseline
+    return queue_partial_job(session, commit, "bisection", keys, good, bad)

@@ -1,16 +1,21 @@
 """The decisions of a bisection, as pure functions. `docs/regressions.md` explains them."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ulpwatch.compare import compare
+from ulpwatch.costs import describe_pace
+from ulpwatch.rematch.pace import inverted
+from ulpwatch.rematch.records import Speed
 from ulpwatch.report import Report
 from ulpwatch_service.tables import RegressionKind
 from ulpwatch_service.worsenings import Member, Worsenings, keys_of, only, without, worsenings
 
 #: Each costs a build, so a range that holds this many is not searched further.
 MAX_STEPPED_OVER = 10
+#: A slowdown that this many commits leave on neither side is spread over the range.
+MAX_UNDIVIDING = 2
 
 
 @dataclass(frozen=True)
@@ -54,3 +59,25 @@ def divide(
         for side in sides
     )
     return Division(before, after, without(members, decided))
+
+
+def divide_slowdown(
+    members: list[Member], over_good: Iterable[Speed], over_bad: Iterable[Speed]
+) -> Division:
+    """As `divide`, from the middle commit's times over those of each end."""
+    before = _slower(members, over_good)
+    after = _slower(members, (replace(s, paired=inverted(s.paired)) for s in over_bad))
+    return Division(
+        {"speed": before} if before else {},
+        {"speed": after} if after else {},
+        without(members, keys_of(before + after)),
+    )
+
+
+def _slower(members: list[Member], speeds: Iterable[Speed]) -> list[Member]:
+    reasons = {
+        speed.key: f"{speed.direction}: {describe_pace(speed.paired)}"
+        for speed in reversed(list(speeds))
+        if speed.paired.pace == "slower"
+    }
+    return [m | {"reason": r} for m in members if (r := reasons.get((m["case"], m["mode"])))]

@@ -10,7 +10,7 @@ import typer
 
 from ulpwatch_service.cli.entry import HARNESS_COMMANDS
 from ulpwatch_service.errors import Refusal
-from ulpwatch_service.settings import DEFAULT_PORT, load_settings
+from ulpwatch_service.settings import DEFAULT_PORT, MAX_POLL_SECONDS, load_settings
 
 if TYPE_CHECKING:
     from ulpwatch_service.cli.client import Client
@@ -50,6 +50,8 @@ DataOption = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="The server's data folder.", show_default="./.ulpwatch"),
 ]
+HostOption = Annotated[str, typer.Option(help="The address to listen on.")]
+PortOption = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
 UrlOption = Annotated[
     str | None, typer.Option(help="The server.", show_default="the data folder's server")
 ]
@@ -76,17 +78,49 @@ def _connect(data: Path | None, url: str | None, *, writes: bool = True) -> "Cli
 @app.command()
 def serve(
     data: DataOption = None,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
+    host: HostOption = "127.0.0.1",
+    port: PortOption = DEFAULT_PORT,
     repo: Annotated[
         Path | None,
         typer.Option(metavar="PATH", help="Register this local repository and run its HEAD."),
     ] = None,
+    poll: Annotated[
+        int | None,
+        typer.Option(
+            metavar="SECONDS",
+            min=0,
+            max=MAX_POLL_SECONDS,
+            help="Look so often for a new commit on its default branch. 0 stops that.",
+        ),
+    ] = None,
 ) -> None:
     """Start the API, the dashboard and a worker."""
-    from ulpwatch_service.cli.serve import serve
+    from ulpwatch_service.cli.serve import serve, serve_repo
 
-    serve(load_settings(data), host, port, repo)
+    if repo:
+        serve_repo(load_settings(data), host, port, repo, poll)
+    elif poll is None:
+        serve(load_settings(data), host, port)
+    else:
+        raise Refusal("--poll needs --repo; for another project, set poll_seconds through the API")
+
+
+@app.command()
+def demo(
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep its data here.", show_default="a temporary folder"),
+    ] = None,
+    host: HostOption = "127.0.0.1",
+    port: PortOption = DEFAULT_PORT,
+    then_exit: Annotated[
+        bool, typer.Option("--exit", help="Stop when done: 0 if the blame is right, else 1.")
+    ] = False,
+) -> None:
+    """Make a small kernel package's history, with planted faults, and run it for real."""
+    from ulpwatch_service.cli.demo import demo
+
+    raise typer.Exit(demo(data, host, port, then_exit))
 
 
 @app.command()
@@ -101,6 +135,30 @@ def submit(
     from ulpwatch_service.cli.submit import submit
 
     raise typer.Exit(submit(_connect(data, url), project, commit, wait))
+
+
+@app.command()
+def backfill(
+    project: ProjectArgument,
+    since: Annotated[str | None, typer.Option(metavar="COMMIT", help="The oldest to run.")] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="COMMIT", help="The newest.", show_default="the tip")
+    ] = None,
+    count: Annotated[
+        int | None, typer.Option(help="How many to run, in place of --since.", show_default="20")
+    ] = None,
+    every: Annotated[int, typer.Option(help="Run only every so many commits.")] = 1,
+    suite_from: Annotated[
+        str | None, typer.Option(metavar="COMMIT", help="Use its config and suites for them all.")
+    ] = None,
+    url: UrlOption = None,
+    data: DataOption = None,
+) -> None:
+    """Run old commits of the default branch, behind all other work."""
+    from ulpwatch_service.cli.submit import backfill
+
+    names = {"since": since, "until": until, "suite_from": suite_from}
+    backfill(_connect(data, url), project, names, count, every)
 
 
 @app.command()

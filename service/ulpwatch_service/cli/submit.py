@@ -1,4 +1,4 @@
-"""`ulpwatch submit`, `rerun` and `cancel`."""
+"""`ulpwatch submit`, `backfill`, `rerun` and `cancel`."""
 
 import sys
 import time
@@ -17,6 +17,16 @@ def submit(client: Client, project: str, commit: str, wait: bool) -> int:
     """Posts the commit, and returns the exit status."""
     run = client.call("POST", f"{project_path(project)}/runs", {"commit": clean_text(commit)})
     return _report(client, run, wait)
+
+
+def backfill(
+    client: Client, project: str, names: dict[str, str | None], count: int | None, every: int
+) -> None:
+    body = {key: clean_text(name) for key, name in names.items() if name is not None}
+    path = f"{project_path(project)}/backfill"
+    runs = client.call("POST", path, {**body, "count": count, "every": every})["items"]
+    lines = [f"Run {run['id']}: {run['commit'][:8]} {run['subject']}" for run in runs]
+    say("\n".join(lines) or "Each of those commits has been run already, or is queued.")
 
 
 def rerun(client: Client, run_id: int, wait: bool) -> int:

@@ -1,8 +1,9 @@
 """The server's bare copy of a project's repository."""
 
 import fcntl
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -98,6 +99,16 @@ class Mirror:
             )
             for behind, (found, parents, time, author, subject) in enumerate(commits)
         ]
+
+    def changes(self, old: str, new: str, patterns: Sequence[str]) -> dict[str, str]:
+        """The files that differ and match a glob pattern, if any is given, with their modes."""
+        globs = [f":(glob){pattern}" for pattern in patterns]
+        fields = self._git("diff-tree", "-r", "--no-renames", old, new, "--", *globs).splitlines()
+        return {line.partition("\t")[2]: line.split()[1] for line in fields}
+
+    def files(self, sha: str, patterns: Sequence[str]) -> dict[str, str]:
+        """A commit's files that match a glob pattern, with their modes."""
+        return self.changes(self._git("hash-object", "-t", "tree", os.devnull), sha, patterns)
 
     def last_seen(self, name: str) -> str | None:
         """The commit of a branch or a tag as of the last fetch."""

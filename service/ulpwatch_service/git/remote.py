@@ -32,10 +32,7 @@ def normalize_url(url: str) -> str:
 
 def choose_default_branch(url: str, wanted: str | None) -> str:
     """Checks that the repository can be read and has the wanted branch, or else picks one."""
-    try:
-        listing = git("ls-remote", "--symref", "--", url, "HEAD", "refs/heads/*", timeout=60)
-    except GitError as error:
-        raise Refusal(f"cannot read the repository at {url}: {error}") from None
+    listing = _list_remote(url, "HEAD", "refs/heads/*")
     branches = re.findall(r"^\w+\trefs/heads/(.+)$", listing, re.MULTILINE)
     if wanted:
         if listing and wanted not in (*branches, "HEAD"):
@@ -48,3 +45,18 @@ def choose_default_branch(url: str, wanted: str | None) -> str:
     working_copy = is_local(url) and (Path(url.removeprefix("file://")) / ".git").exists()
     choices: list[str] = [*usual, *current] if working_copy else [*current, *usual]
     return next(iter(choices + branches), "HEAD")
+
+
+def tip_of(url: str, branch: str) -> str:
+    """The SHA that a branch has now. Nothing is fetched."""
+    ref = branch if branch == "HEAD" else f"refs/heads/{branch}"
+    if found := re.search(rf"^(\w+)\t{re.escape(ref)}$", _list_remote(url, ref), re.MULTILINE):
+        return found[1]
+    raise Refusal(f"{url} has no branch {branch!r}; set the project's default_branch to another")
+
+
+def _list_remote(url: str, *patterns: str) -> str:
+    try:
+        return git("ls-remote", "--symref", "--", url, *patterns, timeout=60)
+    except GitError as error:
+        raise Refusal(f"cannot read the repository at {url}: {error}") from None

@@ -35,7 +35,7 @@ def run_page(
     wrong_rows = list_results(session, run, 0, _RESULTS_PER_PAGE, "newly_wrong")
     wrong = [from_data(Result, row.data) for row in wrong_rows]
     plots = []
-    if job.counts and run.purpose != "bisection":
+    if job.counts and job.selection is None:
         stops = timeline(session, run.project_id, job.pool, DEFAULT_COMMITS, job)
         plotter = Plotter(session, run.project, job.pool, stops, run.id)
         plots = plotter.blamed(wrong) or plotter.overview()

@@ -1,0 +1,128 @@
+"""Scores paired timing on identical code and on planted slowdowns, beside a noisy neighbour.
+
+    python benchmarks/paired_timing.py [--runs N]
+
+The peer is what a tracker that only receives numbers can do: compare one run's median with the
+other's, taken at another moment. It exits 1 if a target is missed. `docs/timing.md` has the method.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
+
+from ulpwatch.project import Project, find_rival
+from ulpwatch.rematch.decide import plan
+from ulpwatch.rematch.pace import THRESHOLD
+from ulpwatch.rematch.play import play
+from ulpwatch.selection import Selection
+from ulpwatch.session import run_session
+from ulpwatch.supervisor import Options
+
+PERCENTS = (0, 5, 10)
+MOST_FALSE_ALARMS, FEWEST_FOUND = 0.01, 0.90
+
+# A call makes 20 passes of its kernel. A slowdown is planted as one or two passes more.
+SUITE = """
+import torch
+import torch.nn.functional as F
+from ulpwatch import Case, benchmark
+
+KERNELS = {
+    "matmul": (lambda x: x @ x, (160, 160)),
+    "softmax": (lambda x: x.softmax(-1), (128, 512)),
+    "sum": (lambda x: x.sum(0), (1024, 1024)),
+    "layer_norm": (lambda x: F.layer_norm(x, x.shape[1:]), (256, 512)),
+    "sort": (lambda x: x.sort().values, (16, 128)),
+}
+
+@benchmark(kernel=list(KERNELS), scale=[1, 2], percent=[0, 5, 10])
+def passes(kernel, scale, percent):
+    once, (rows, columns) = KERNELS[kernel]
+    count = 20 + (percent // 5 if PLANTED else 0)
+
+    def op(x):
+        for _ in range(count):
+            result = once(x)
+        return result
+
+    shape = (rows * scale, columns * scale if kernel == "matmul" else columns)
+    return Case(op, once, (torch.randn(shape),))
+"""
+
+# Bursts of arithmetic and of memory traffic, from 10 ms to 3 s long, with pauses a third as long.
+NEIGHBOUR = """
+import os, random, time
+parent, block = os.getppid(), bytearray(64 << 20)
+while os.getppid() == parent:
+    until, copies = time.monotonic() + 0.01 * 300 ** random.random(), random.random() < 0.5
+    while time.monotonic() < until:
+        bytes(block) if copies else sum(range(100_000))
+    time.sleep(0.01 * 300 ** random.random() / 3)
+"""
+
+
+@contextmanager
+def neighbour() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def checkout(root: Path, planted: bool) -> Project:
+    root.mkdir()
+    (root / "ulpwatch.toml").write_text('suites = ["suite.py"]\nbuild = []\nmodes = ["eager"]\n')
+    (root / "suite.py").write_text(f"PLANTED = {planted}\n{SUITE}")
+    return find_rival(root, None)
+
+
+def one_run(new: Project, old: Project, seed: int) -> Counter[tuple[int, str]]:
+    """Counts verdicts by the planted percentage."""
+    options, counts = Options(device="cpu", seed=seed), Counter[tuple[int, str]]()
+    after, before = (run_session(p, Selection(("benchmark",)), options) for p in (new, old))
+    with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
+        answer = play(new, old, plan(after, before), options)
+    if answer.problems or not answer.speeds or len(answer.speeds) != len(after.results):
+        sys.exit(f"not everything was timed: {[*after.errors, *answer.problems]}")
+    paces = {speed.key: speed.paired.pace for speed in answer.speeds}
+    for ours, theirs in zip(after.results, before.results, strict=True):
+        percent = int(str(ours.params["percent"]))
+        ratio = ours.timings["forward"].median / theirs.timings["forward"].median
+        counts.update([(percent, "all"), (percent, paces[ours.key])])
+        counts[percent, "unpaired"] += ratio >= THRESHOLD
+    return counts
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=10, help="each has 10 comparisons of each kind")
+    arguments = parser.parse_args()
+    if arguments.runs < 1:
+        parser.error("--runs must be at least 1")
+    counts = Counter[tuple[int, str]]()
+    with tempfile.TemporaryDirectory() as folder, neighbour():
+        new, old = checkout(Path(folder, "new"), True), checkout(Path(folder, "old"), False)
+        for seed in range(arguments.runs):
+            counts += one_run(new, old, seed)
+            so_far = ", ".join(f"{p}%: {counts[p, 'slower']}/{counts[p, 'all']}" for p in PERCENTS)
+            print(f"run {seed + 1}, called slower so far: {so_far}", file=sys.stderr, flush=True)
+
+    print("| Planted | Slower | Same | Faster | Inconclusive | Slower by 3%, unpaired |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for percent in PERCENTS:
+        words = ("slower", "same", "faster", "inconclusive", "unpaired")
+        cells = " | ".join(str(counts[percent, word]) for word in words)
+        print(f"| {percent}%, {counts[percent, 'all']} times | {cells} |")
+    calm = counts[0, "slower"] <= MOST_FALSE_ALARMS * counts[0, "all"]
+    return 0 if calm and counts[10, "slower"] >= FEWEST_FOUND * counts[10, "all"] else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,36 @@
+"""Compares what a benchmark costs, in time and in memory, with its baseline's."""
+
+from __future__ import annotations
+
+from ulpwatch.report import Paired, Result
+from ulpwatch.rules import memory_grew
+
+
+def compare_costs(new: Result, old: Result) -> tuple[dict[str, str], list[str]]:
+    """The losses by kind, and the gains. A time counts only if it was paired."""
+    losses: dict[str, str] = {}
+    gains = []
+    for direction, timing in new.timings.items():
+        if timing.paired and timing.paired.pace == "slower":
+            losses.setdefault("speed", f"{direction}: {describe_pace(timing.paired)}")
+        elif timing.paired and timing.paired.pace == "faster":
+            gains.append(f"{direction}: {describe_pace(timing.paired)}")
+        before = old.timings[direction].peak_memory if direction in old.timings else None
+        if before is None or (after := timing.peak_memory) is None:
+            continue
+        move = f"from {before / 2**20:,.1f} to {after / 2**20:,.1f} MiB"
+        if memory_grew(before, after):
+            losses.setdefault("memory", f"{direction}: peak memory rose {move}")
+        elif memory_grew(after, before):
+            gains.append(f"{direction}: peak memory fell {move}")
+    return losses, gains
+
+
+def describe_pace(paired: Paired) -> str:
+    """Such as "1.25× slower (1.22 to 1.28)"."""
+    if paired.pace == "faster":
+        return f"{1 / paired.ratio:.2f}× faster ({1 / paired.high:.2f} to {1 / paired.low:.2f})"
+    interval = f"({paired.low:.2f} to {paired.high:.2f})"
+    if paired.pace == "slower":
+        return f"{paired.ratio:.2f}× slower {interval}"
+    return f"{paired.pace}: {paired.ratio:.2f}× the time {interval}"

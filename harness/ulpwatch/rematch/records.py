@@ -1,0 +1,63 @@
+"""What a rematch is asked for, and what it answers. A key is a result's case and mode."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ulpwatch.report import Key, Paired, Result
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Attributes:
+    tries: How often to run it on each commit, each time in a fresh process.
+    """
+
+    case: str
+    mode: str
+    tries: int
+
+
+@dataclass(frozen=True)
+class Request:
+    """Attributes:
+    timed: The keys of the benchmarks to time in alternation.
+    """
+
+    retries: tuple[Retry, ...] = ()
+    timed: tuple[tuple[str, ...], ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.retries or self.timed)
+
+    @property
+    def timed_keys(self) -> list[Key]:
+        return [(case, mode) for case, mode in self.timed]
+
+
+@dataclass(frozen=True)
+class Speed:
+    """One direction of a benchmark, over the rival's."""
+
+    case: str
+    mode: str
+    direction: str
+    paired: Paired
+
+    @property
+    def key(self) -> Key:
+        return self.case, self.mode
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Attributes:
+    ours: Every retry on the commit.
+    theirs: Every retry on the rival.
+    problems: A sentence for each thing that was asked for and could not be done.
+    """
+
+    ours: tuple[Result, ...] = ()
+    theirs: tuple[Result, ...] = ()
+    speeds: tuple[Speed, ...] = ()
+    problems: tuple[str, ...] = ()

@@ -1,0 +1,107 @@
+"""What a worker keeps between jobs. `docs/service.md` says why none of it can hide a change."""
+
+import getpass
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ulpwatch_worker.workspace import Workspace, remove_tree
+
+#: Each cache's share of the room. A cache is a folder of entries, which are dropped whole.
+SHARES = {"builds": 0.5, "compiler": 0.25, "kernels": 0.25}
+
+# Inductor's caches that are not keyed on generated source. A job gets none of another's.
+_GRAPH_CACHES = ("fxgraph", "aotautograd", "dynamo")
+# A Unix socket's path has about 100 bytes, and multiprocessing makes sockets under TMPDIR.
+_LONGEST_TMPDIR = 64
+
+
+@dataclass(frozen=True)
+class Caches:
+    """One job's view of them.
+
+    Attributes:
+        room: The bytes that all of them may hold between jobs.
+        builds_used: The workspaces that the job has asked for, its own first.
+    """
+
+    root: Path
+    room: int
+    project_id: int
+    builds_used: list[Path] = field(default_factory=list)
+
+    @property
+    def scratch(self) -> Path:
+        """Empty at the start of each job."""
+        return self.root / "tmp"
+
+    def workspace(self, key: str) -> Workspace:
+        self.builds_used.append(folder := self._entry("builds", f"{self.project_id}-{key}"))
+        return Workspace(folder)
+
+    def compiler_folder(self) -> Path:
+        return self._entry("compiler", str(self.project_id))
+
+    def variables(self) -> dict[str, str]:
+        kernels = self._entry("kernels", str(self.project_id))
+        short = len(bytes(self.scratch)) <= _LONGEST_TMPDIR
+        return {
+            "TORCHINDUCTOR_CACHE_DIR": str(kernels / "inductor"),
+            "TRITON_CACHE_DIR": str(kernels / "triton"),
+            **({"TMPDIR": str(self.scratch)} if short else {}),
+        }
+
+    def _entry(self, cache: str, name: str) -> Path:
+        folder = self.root / cache / name
+        folder.mkdir(parents=True, exist_ok=True)
+        os.utime(folder)
+        return folder
+
+
+@contextmanager
+def open_caches(root: Path, room: int, project_id: int) -> Iterator[Caches]:
+    """Tidies before the job too, as the last one may have been killed."""
+    caches = Caches(root, room, project_id)
+    _clear_leftovers(caches)
+    caches.scratch.mkdir(parents=True)
+    inductor = Path(caches.variables()["TORCHINDUCTOR_CACHE_DIR"])
+    inductor.mkdir(exist_ok=True)
+    with suppress(KeyError, OSError):  # Precompiled headers go here, whatever the variable says.
+        (caches.scratch / f"torchinductor_{getpass.getuser()}").symlink_to(inductor)
+    try:
+        yield caches
+    finally:
+        _clear_leftovers(caches)
+        for cache, share in SHARES.items():
+            # The job's own build is about to be wanted again, for its rematch.
+            trim(root / cache, int(room * share), spare=caches.builds_used[:1])
+
+
+def trim(cache: Path, room: int, spare: Collection[Path] = ()) -> None:
+    """Drops the entries that were used longest ago, until the rest fit."""
+    entries = sorted(cache.glob("*"), key=lambda e: (e not in spare, -e.lstat().st_mtime_ns))
+    for entry in entries:
+        room -= _size(entry)
+        if room < 0 and entry not in spare:
+            remove_tree(entry)
+
+
+def _clear_leftovers(caches: Caches) -> None:
+    remove_tree(caches.scratch)
+    for folder in caches.root.glob("builds/*"):
+        if not Workspace(folder).built_mark.exists():
+            remove_tree(folder)
+    for name in _GRAPH_CACHES:
+        for folder in caches.root.glob(f"kernels/*/inductor/{name}"):
+            remove_tree(folder)
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for parent, _, files in os.walk(folder):
+        for name in files:
+            with suppress(OSError):
+                total += os.lstat(f"{parent}/{name}").st_size
+    return total

@@ -1,0 +1,38 @@
+"""Whether a commit changes anything that results depend on."""
+
+from pathlib import PurePosixPath
+
+from ulpwatch.config import Config
+from ulpwatch_service.git.command import GitError
+from ulpwatch_service.git.mirror import Mirror
+
+_CONFIG_FILES = ("ulpwatch.toml", "pyproject.toml")
+_SUBMODULE, _LINK = "160000", "120000"
+
+
+def reason_to_run(mirror: Mirror, old: str, new: str, config: Config) -> str | None:
+    """Why the results of `old` cannot serve for `new`, or None if they can. In doubt, it runs."""
+    if config.paths is None:
+        return "the config has no paths"
+    watched = [*config.paths, *_CONFIG_FILES, *map(_with_helpers, config.suites)]
+    try:
+        for pattern in config.paths:  # Or a misspelt one would hide every change.
+            if not mirror.files(new, [pattern]):
+                return f"nothing matches {pattern!r} in the config's paths"
+        if changed := mirror.changes(old, new, watched):
+            return f"{next(iter(changed))} has changed"
+        if _SUBMODULE in mirror.changes(old, new, []).values():
+            return "a submodule has changed"
+        if _LINK in mirror.files(new, watched).values():
+            return "a symbolic link may lead out of the config's paths"
+    except GitError as error:
+        return f"git could not compare the commits: {error}"
+    return None
+
+
+def _with_helpers(suites: str) -> str:
+    """A suite can import whatever lies in its folder."""
+    pattern = PurePosixPath(suites)
+    if pattern.suffix != ".py" and not pattern.name.endswith("*"):
+        return f"{pattern}/**"
+    return f"{pattern.parent}/**" if pattern.parent.parts else "**/*.py"
