@@ -9,6 +9,9 @@ from ulpwatch.costs import compare_costs
 from ulpwatch.report import FAILING, Change, Figures, Output, Report, Result
 from ulpwatch.rules import stress_worsened, ulps, worsening
 
+#: How much of a probe ran.
+_REACH = {"pass": 2, "fail": 2, "partly refused": 1, "refused": 0, "skipped": 0}
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -116,7 +119,7 @@ def _relaxations(new: Result, old: Result) -> list[str]:
     notes += [
         f"the {name} probe is now {status}"
         for name, status in new.probes.items()
-        if status in ("skipped", "refused") and old.probes.get(name) in ("pass", "fail")
+        if _REACH[status] < _REACH[old.probes.get(name, status)]
     ]
     if new.status == old.status == "pass":
         checked = {output.name for _, output in _pairs(old, new)}

@@ -6,6 +6,7 @@ declares a check. It is imported in the engine's process, never in pytest's.
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,7 +23,6 @@ from ulpwatch.report import FAILING, Result
 from ulpwatch.supervisor import Options, Supervisor
 
 _IMPORTS_THE_API = re.compile(rb"^\s*(from ulpwatch import|import ulpwatch\b)", re.MULTILINE)
-_DECLARES_A_CHECK = re.compile(rb"^\s*@(ulpwatch\.)?check\b", re.MULTILINE)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -43,7 +43,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> SuiteFile 
     source = file_path.read_bytes()
     if not _IMPORTS_THE_API.search(source):
         return None
-    if parent.session.isinitpath(file_path) and _DECLARES_A_CHECK.search(source):
+    if parent.session.isinitpath(file_path) and _declares_a_check(source):
         return SuiteFile.from_parent(parent, path=file_path)
     try:
         with suppress(MissingConfigError):
@@ -53,6 +53,16 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> SuiteFile 
     except ConfigError as error:
         raise pytest.UsageError(f"ulpwatch: {error}") from None
     return None
+
+
+def _declares_a_check(source: bytes) -> bool:
+    """In its code, and not only in a string, as a test that writes a suite does."""
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return False  # Pytest will say what is wrong with it.
+    decorators = (d for node in nodes for d in getattr(node, "decorator_list", ()))
+    return any(re.match(r"(ulpwatch\.)?check\b", ast.unparse(d)) for d in decorators)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -15,7 +15,7 @@ INFINITE_ERROR = 1e30
 Kind = Literal["check", "benchmark"]
 Status = Literal["pass", "fail", "crash", "timeout", "known", "unsupported"]
 Change = Literal["same", "changed", "improved", "regressed", "fixed", "new", "removed"]
-ProbeStatus = Literal["pass", "fail", "refused", "skipped"]
+ProbeStatus = Literal["pass", "fail", "partly refused", "refused", "skipped"]
 Pace = Literal["slower", "faster", "same", "inconclusive"]
 Param = str | int | float | bool | None
 #: A result's case and mode.

@@ -20,8 +20,8 @@ def crashed(check="norm", **fields):
     return measured(check, status="crash", reason="killed by SIGSEGV", outputs=(), **fields)
 
 
-def timed(check="speed", seconds=1e-3, **fields):
-    timings = {"forward": Timing((seconds,), seconds)}
+def timed(check="speed", seconds=1e-3, mib=None, **fields):
+    timings = {"forward": Timing((seconds,), seconds, mib and int(mib * 2**20))}
     return measured(check, kind="benchmark", timings=timings, **fields)
 
 

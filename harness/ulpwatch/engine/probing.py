@@ -97,7 +97,9 @@ class Trial:
 def status_of(accepted: Iterable[bool]) -> ProbeStatus:
     """A probe's status, from whether the op accepted each of its variants."""
     outcomes = list(accepted)
-    return "pass" if any(outcomes) else "refused" if outcomes else "skipped"
+    if not outcomes:
+        return "skipped"
+    return "pass" if all(outcomes) else "partly refused" if any(outcomes) else "refused"
 
 
 def run_probe(name: str, trial: Trial) -> tuple[ProbeStatus, Fault | None]:

@@ -1,0 +1,46 @@
+import math
+import random
+
+import pytest
+
+from ulpwatch.rematch.pace import MAX_SETS, ROUNDS_PER_SET, inverted, t_quantile, weigh_rounds
+
+
+@pytest.mark.parametrize(
+    ("coverage", "freedom", "tabulated"),
+    [(0.95, 1, 12.706), (0.95, 2, 4.303), (0.95, 3, 3.182), (0.99, 7, 3.499), (0.999, 20, 3.850)],
+)
+def test_students_quantiles(coverage, freedom, tabulated):
+    assert t_quantile(coverage, freedom) == pytest.approx(tabulated, abs=1e-3)
+
+
+def race(draw, ratio, noise, comparisons=1):
+    """Adds sets of rounds until there is a verdict, as a rematch does."""
+    logs = []
+    for _ in range(MAX_SETS):
+        logs += [draw.gauss(math.log(ratio), noise) for _ in range(ROUNDS_PER_SET)]
+        if (paired := weigh_rounds(logs, comparisons)).pace != "inconclusive":
+            break
+    return paired
+
+
+@pytest.mark.parametrize("noise", [0.005, 0.03, 0.2])
+def test_looking_again_and_again_at_noise_seldom_finds_a_slowdown(noise):
+    draw = random.Random(0)
+    assert sum(race(draw, 1, noise).pace == "slower" for _ in range(500)) <= 5
+
+
+def test_a_change_needs_two_sets_and_a_small_one_is_ignored():
+    draw = random.Random(0)
+    slower = race(draw, 1.1, 0.002)
+    assert (slower.pace, slower.rounds) == ("slower", 2 * ROUNDS_PER_SET)
+    assert slower.low < slower.ratio < slower.high == pytest.approx(1.1, abs=0.005)
+    assert (inverted(slower).pace, inverted(slower).low) == ("faster", 1 / slower.high)
+    assert race(draw, 0.9, 0.002).pace == "faster"
+    small = race(draw, 1.02, 0.002)
+    assert (small.pace, small.rounds) == ("same", ROUNDS_PER_SET)
+
+
+def test_more_comparisons_need_more_evidence():
+    logs = [0.08, 0.02] * 6
+    assert [weigh_rounds(logs, count).pace for count in (1, 100)] == ["slower", "inconclusive"]

@@ -1,0 +1,114 @@
+from dataclasses import replace
+
+import pytest
+
+from support.harness import ulpwatch, write_suite
+from support.reports import failed, measured, report, timed
+from ulpwatch.compare import compare, judge
+from ulpwatch.rematch.decide import MAX_RETRIED, MORE_TRIES, TRIES, conclude, plan
+from ulpwatch.rematch.records import Answer, Retry
+
+GOOD, BAD = measured(), failed(faults=("output",))
+
+SUITE = """
+    import os, time
+    from pathlib import Path
+
+    def wait(seconds, x):
+        until = time.perf_counter() + seconds
+        while time.perf_counter() < until:
+            pass
+        return x + 1
+
+    @benchmark()
+    def slowed():
+        return Case(lambda x: wait(SECONDS, x), lambda x: x + 1, args=(torch.ones(3),))
+
+    @benchmark()
+    def resized():
+        return Case(lambda x: x + 1, lambda x: x + 1, args=(torch.ones(int(SECONDS * 1e4)),))
+
+    @check()
+    def broken():
+        return Case(lambda x: x + 1 + NEW, lambda x: x + 1, args=(torch.ones(3),))
+
+    @check()
+    def now_and_then():
+        def op(x):  # It is wrong in the first two processes that call it.
+            Path(f"seen-{os.getpid()}").touch()
+            return x + 1 + (NEW and len(list(Path().glob("seen-*"))) <= 2)
+        return Case(op, lambda x: x + 1, args=(torch.ones(3),))
+"""
+
+
+def checkout(root, new, build="[]"):
+    write_suite(
+        root / "suite.py", SUITE.replace("SECONDS", f"{0.001 * 3**new}").replace("NEW", f"{new}")
+    )
+    (root / "ulpwatch.toml").write_text(f'suites = "suite.py"\nbuild = {build}\nmodes = "eager"')
+    return root
+
+
+def test_two_checkouts_are_retried_and_timed_in_alternation(tmp_path):
+    new, old = checkout(tmp_path / "new", 1), checkout(tmp_path / "old", 0)
+    ran = ulpwatch(new, "check", "--with-benchmarks", "--against", old, to=tmp_path / "r.json")
+    assert ran.code == 1
+    assert (ran["broken"].change, ran["broken"].flaky) == ("regressed", False)
+    assert (ran["now_and_then"].status, ran["now_and_then"].flaky) == ("pass", True)
+    assert "a retry did not repeat this" in ran.out
+    assert (ran["slowed"].change, list(ran["slowed"].losses)) == ("regressed", ["speed"])
+    assert ran["slowed"].timings["forward"].paired.rounds >= 8
+    assert (ran["resized"].change, ran["resized"].timings["forward"].paired) == ("new", None)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--against", "../absent"], "not a folder"),
+        (["--against", "../built"], "--against-python"),
+        (["--against", "../built", "--against-python", "/no/python"], "not an executable"),
+        (["--against-python", "python"], "needs --against"),
+    ],
+)
+def test_a_rival_that_would_not_be_itself_is_refused(tmp_path, flags, cause):
+    checkout(tmp_path / "built", 0, build='"make"')
+    ran = ulpwatch(checkout(tmp_path / "new", 1), "bench", *flags, to=tmp_path / "r.json")
+    assert (ran.code, cause in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("first", "ours", "theirs", "status", "flaky", "wrong"),
+    [
+        (BAD, (BAD, BAD), (GOOD, GOOD), "fail", False, True),
+        (BAD, (BAD, GOOD), (GOOD, GOOD), "pass", True, False),
+        (BAD, (BAD, BAD), (GOOD, BAD), "fail", True, False),
+        (BAD, (), (), "fail", False, True),
+        (BAD, (replace(BAD, status="unsupported"),), (), "fail", False, True),
+        (failed(faults=("repeat",)), (GOOD,), (GOOD,), "fail", False, True),
+        (measured(rms=0.9), (measured(rms=0.9),), (measured(rms=0.9),), "pass", True, False),
+        (measured(rms=3), (measured(rms=3),), (measured(rms=0.9),), "pass", False, True),
+    ],
+    ids=["repeats", "passes", "baseline", "untried", "not-run", "race", "autotuned", "worse-still"],
+)
+def test_only_what_repeats_on_both_commits_is_blamed(first, ours, theirs, status, flaky, wrong):
+    [result] = conclude(report(first), report(GOOD), Answer(ours, theirs)).results
+    assert (result.status, result.flaky, result.newly_wrong) == (status, flaky, wrong)
+
+
+def test_retries_are_bounded_and_reach_every_check():
+    many = [failed("a", params={"n": n}) for n in range(100)]
+    request = plan(report(*many, failed("b"), timed("c")), None, {("b", "eager")})
+    assert len(request.retries) == MAX_RETRIED
+    assert request.retries[:2] == (Retry("a[n=0]", "eager", TRIES), Retry("b", "eager", MORE_TRIES))
+    assert request.timed == ()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "change"),
+    [(100, 120, "regressed"), (100, 105, "same"), (0.1, 0.3, "same"), (120, 100, "improved")],
+)
+def test_peak_memory_is_judged_and_an_unpaired_time_is_not(old, new, change):
+    before, after = timed(mib=old), timed(seconds=9, mib=new)
+    compared = compare(report(after), report(before))
+    assert compared.results[0].change == change
+    assert judge(compared).passed == (change != "regressed")

@@ -1,0 +1,57 @@
+from support.reports import failed, measured, report
+from ulpwatch.rematch.decide import MORE_TRIES, TRIES
+from ulpwatch.rematch.records import Answer
+from ulpwatch_service.judging import hand_in
+from ulpwatch_service.leases import MAX_ATTEMPTS, abandon_job
+
+GOOD = report(measured("a"), measured("b"), failed("c"))
+BAD = report(failed("a"), failed("b"), failed("c"))
+
+
+def test_new_old_and_flaky_failures_are_told_apart(site):
+    site.judge(GOOD)
+    orders = []
+    answer = Answer(ours=(failed("a"), failed("b"), measured("b")))
+    site.rematcher = lambda lease: orders.append(lease.order) or answer
+    run = site.judge(BAD)
+    outcomes = {result["case"]: result["outcome"] for result in site.results(run["id"])}
+    assert outcomes == {"a": "newly_wrong", "b": "flaky", "c": "already_failing"}
+    assert [regression["checks"] for regression in site.regressions()] == [["a"]]
+    assert "1 flaky" in site.http.get(run["url"]).text
+
+    answer = Answer(ours=(failed("b"),), theirs=(measured("b"),))
+    later = site.judge(BAD)
+    assert later["reason"].startswith("b in eager"), "the flaky try does not excuse a real failure"
+    asked = [[(retry.case, retry.tries) for retry in o.request.retries] for o in orders]
+    assert asked == [[("a", TRIES), ("b", TRIES)], [("b", MORE_TRIES)]]
+    assert orders[1].rival.sha == run["commit"]
+
+
+def test_a_flaky_result_alone_passes_and_says_so(site):
+    site.judge(report())
+    site.rematcher = lambda lease: Answer(ours=(measured(),))
+    run = site.judge(report(failed()))
+    assert run["verdict"] == "pass" and run["reason"].endswith("1 differed on a retry")
+
+
+def test_a_run_awaits_its_rematch_and_keeps_the_baseline_that_it_was_for(site):
+    first = site.judge(GOOD)["commit"]
+    between, head = site.repo.commit(), site.repo.commit()
+    site.rematcher = None
+    run = site.judge(BAD, head)
+    assert (run["status"], run["verdict"], site.results(run["id"])) == ("running", None, [])
+    lease = site.claim()
+    site.judge(GOOD, between)
+    hand_in(site.database, lease, Answer())
+    assert site.run(run["id"])["jobs"][0]["baseline"] == lease.order.rival.sha == first
+
+
+def test_a_rematch_that_is_given_up_or_cancelled_leaves_no_baseline_behind(site):
+    first = site.judge(GOOD)["commit"]
+    site.rematcher = None
+    lost = site.judge(BAD)
+    for _ in range(MAX_ATTEMPTS):
+        abandon_job(site.database, site.claim(), "The disk is full.")
+    assert site.run(lost["id"])["verdict"] == "error"
+    site.http.post(f"/api/v1/runs/{site.judge(BAD)['id']}/cancel").raise_for_status()
+    assert site.judge(GOOD)["jobs"][0]["baseline"] == first
