@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 SCHEMA = 1
+#: In one invocation, and so in one job.
+MAX_CASES = 20_000
 
 #: Stands for an infinite error, such as a NaN where the reference has a number. Every figure in a
 #: report is finite, because neither JSON nor the databases can hold anything else.

@@ -82,15 +82,15 @@ def _timing_rows(result: Result) -> list[list[str]]:
 def _timing_cells(timing: Timing) -> list[str]:
     rates = [(timing.bytes_per_second, "GB/s"), (timing.flops_per_second, "GFLOP/s")]
     return [
-        _duration(timing.median),
-        _duration(timing.reference_median) if timing.reference_median else "",
+        duration(timing.median),
+        duration(timing.reference_median) if timing.reference_median else "",
         ", ".join(f"{rate / 1e9:,.1f} {unit}" for rate, unit in rates if rate),
         "" if timing.peak_memory is None else f"{timing.peak_memory / 2**20:,.1f} MiB",
         describe_pace(timing.paired) if timing.paired else "",
     ]
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
     return f"{seconds * scale:.3g} {unit}"
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from ulpwatch.rematch.pace import MAX_SETS, ROUNDS_PER_SET, inverted, t_quantile, weigh_rounds
+from ulpwatch.rematch.pace import MAX_SETS, ROUNDS_PER_SET, inverted, needs_more, t_quantile, weigh_rounds
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ def race(draw, ratio, noise, comparisons=1):
     logs = []
     for _ in range(MAX_SETS):
         logs += [draw.gauss(math.log(ratio), noise) for _ in range(ROUNDS_PER_SET)]
-        if (paired := weigh_rounds(logs, comparisons)).pace != "inconclusive":
+        if not needs_more(paired := weigh_rounds(logs, comparisons)):
             break
     return paired
 

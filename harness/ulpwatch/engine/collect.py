@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ulpwatch.engine.errors import summary, trace
 from ulpwatch.engine.grid import Entry, expand
+from ulpwatch.report import MAX_CASES
 from ulpwatch.suite import Declaration, recording
 
 
@@ -46,6 +47,10 @@ def collect(suites: Sequence[str], importing: Callable[[str], None]) -> Collecti
                 found.entries |= {entry.name: entry for entry in expand(declaration, origin)}
             except ValueError as error:
                 found.errors.append(f"{origin}: {declaration.kind} {name}: {error}")
+            if len(found.entries) > MAX_CASES:
+                return Collection(
+                    errors=[f"the suites hold over {MAX_CASES:,} cases, which is the limit"]
+                )
     return found
 
 

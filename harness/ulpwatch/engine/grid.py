@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from ulpwatch.engine.tensors import dtype_name
-from ulpwatch.report import Param, case_name
+from ulpwatch.report import MAX_CASES, Param, case_name
 from ulpwatch.suite import Declaration, Dynamic
 
 
@@ -61,6 +61,8 @@ def expand(declaration: Declaration, suite: str) -> Iterator[Entry]:
     for key in listed:
         if not grid[key]:
             raise ValueError(f"parameter {key} has no values, so nothing would run")
+    if (count := math.prod(len(grid[key]) for key in listed)) > MAX_CASES:
+        raise ValueError(f"its grid has {count:,} cases, and the limit is {MAX_CASES:,}")
     for values in itertools.product(*(x if key in listed else [x] for key, x in grid.items())):
         chosen = dict(zip(grid, values, strict=True))
         params = {}

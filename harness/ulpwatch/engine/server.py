@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import secrets
 import socket
 import sys
 from collections.abc import Callable
@@ -41,6 +42,7 @@ class Server:
         self.settings: list[Any] = []
         self.draws: Draws | None = None
         self.stopwatch: Stopwatch | None = None
+        self.padding: list[bytearray] = []
         self.preloaded = set(sys.modules)
 
     def serve(self) -> None:
@@ -121,6 +123,9 @@ class Server:
     def ready(self, case: str, mode: str) -> dict[str, Any]:
         """Makes a benchmark the one that `turn` times."""
         self.stopwatch = None
+        # Where tensors lie in the heap can move a time by several percent. Unless that varies
+        # between rounds, it passes for a difference between the commits.
+        self.padding = [bytearray(secrets.randbelow(1 << bits)) for bits in (10, 13, 16)]
         if case not in self.collection.entries:
             return {"error": "there is no such benchmark"}
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 import statistics
 import time
 from collections.abc import Collection
@@ -37,17 +38,19 @@ def time_round(
             raise NotTimed(f"on {side}, {answer['error']}")
         return answer
 
+    # Whichever starts first may get the better memory, so that is left to chance.
+    order = random.sample(list(sides), 2)
     with ThreadPoolExecutor(2) as pool:
-        new, old = pool.map(lambda side: ask(side, "ready", case=key[0], mode=key[1]), sides)
-    if new["inputs"] != old["inputs"]:
+        one, other = pool.map(lambda side: ask(side, "ready", case=key[0], mode=key[1]), order)
+    if one["inputs"] != other["inputs"]:
         raise NotTimed("the two commits' inputs differ")
     logs = {}
-    for direction in (d for d in new["batches"] if d in old["batches"] and d not in settled):
-        batch = min(new["batches"][direction], old["batches"][direction])
+    for direction in (d for d in one["batches"] if d in other["batches"] and d not in settled):
+        batch = min(one["batches"][direction], other["batches"][direction])
         pairs: list[float] = []
         deadline = time.monotonic() + ROUND_SECONDS
         while len(pairs) < MIN_PAIRS or len(pairs) % 2 or time.monotonic() < deadline:
-            order = reversed(sides) if len(pairs) % 2 else iter(sides)  # So that drift cancels.
+            order.reverse()  # So that drift cancels.
             took = {s: ask(s, "turn", direction=direction, batch=batch)["seconds"] for s in order}
             first, second = (max(took[side], 1e-9) for side in sides)
             pairs.append(math.log(first / second))

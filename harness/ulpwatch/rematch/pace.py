@@ -17,6 +17,8 @@ FALSE_ALARM = 0.01
 #: Rounds whose processes are forked from the same two parents. A change must outlast a set.
 ROUNDS_PER_SET = 4
 MAX_SETS = 5
+#: After two sets, a smaller change than this is not worth more of the device's time.
+PROMISING = 1.02
 
 _OPPOSITE: dict[Pace, Pace] = {"slower": "faster", "faster": "slower"}
 
@@ -35,6 +37,11 @@ def weigh_rounds(logs: Sequence[float], comparisons: int) -> Paired:
         pace = "slower" if mean > 0 else "faster"
     ratio, low, high = (float(f"{math.exp(x):.5g}") for x in (mean, mean - margin, mean + margin))
     return Paired(pace, ratio, low, high, count)
+
+
+def needs_more(paired: Paired) -> bool:
+    promising = abs(math.log(paired.ratio)) >= math.log(PROMISING)
+    return paired.pace == "inconclusive" and (paired.rounds < 2 * ROUNDS_PER_SET or promising)
 
 
 def inverted(paired: Paired) -> Paired:

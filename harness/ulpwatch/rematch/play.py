@@ -12,7 +12,7 @@ from dataclasses import replace
 from ulpwatch.costs import describe_pace
 from ulpwatch.project import Project
 from ulpwatch.rematch.alternation import NotTimed, time_round
-from ulpwatch.rematch.pace import MAX_SETS, ROUNDS_PER_SET, weigh_rounds
+from ulpwatch.rematch.pace import MAX_SETS, ROUNDS_PER_SET, needs_more, weigh_rounds
 from ulpwatch.rematch.records import Answer, Request, Retry, Speed
 from ulpwatch.report import Key, Paired, Result
 from ulpwatch.supervisor import Options, Supervisor
@@ -68,7 +68,7 @@ def _retry(side: Supervisor, retries: Iterable[Retry]) -> tuple[Result, ...]:
 
 class _Race:
     """Attributes:
-    open: The benchmarks that have a direction with no verdict yet.
+    open: The benchmarks that have a direction with more rounds to run.
     """
 
     def __init__(self, keys: Sequence[Key]) -> None:
@@ -85,7 +85,10 @@ class _Race:
                 self._run_round(ours, theirs, key)
         comparisons = sum(map(len, self._logs.values()))
         for key in list(self.open):
+            settled = self._settled(key)
             for direction, logs in self._logs[key].items():
+                if direction in settled:
+                    continue
                 self._verdicts[key][direction] = paired = weigh_rounds(logs, comparisons)
                 _say(f"{' '.join(key)} {direction}, {len(logs)} rounds: {describe_pace(paired)}")
             if len(self._settled(key)) == len(self._logs[key]):
@@ -107,7 +110,7 @@ class _Race:
             self.open.remove(key)
 
     def _settled(self, key: Key) -> set[str]:
-        return {name for name, p in self._verdicts[key].items() if p.pace != "inconclusive"}
+        return {name for name, p in self._verdicts[key].items() if not needs_more(p)}
 
 
 def _compiles(mode: str) -> bool:
