@@ -2,6 +2,15 @@
 
 import pytest
 
+from support.requirements import needing
+
+#: Files that take minutes. They start first, so that neither process is left to finish alone.
+SLOWEST = ("catalogue", "suite", "examples", "sanitized", "modes", "faults", "warm_caches")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOWEST)
+
 
 @pytest.fixture
 def repo(tmp_path):
@@ -10,12 +19,21 @@ def repo(tmp_path):
     return Repo(tmp_path / "repo")
 
 
-@pytest.fixture
-def database_url(tmp_path):
-    from support.databases import empty_database
+@pytest.fixture(scope="session")
+def postgres():
+    from support.services import Postgres
 
-    with empty_database(tmp_path) as url:
-        yield url
+    with needing(Postgres) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        yield f"sqlite:///{tmp_path / 'test.db'}"
+    else:
+        with request.getfixturevalue("postgres").database() as url:
+            yield url
 
 
 @pytest.fixture
@@ -24,6 +42,14 @@ def site(tmp_path, repo, database_url):
 
     with running_site(tmp_path / "data", database_url, repo) as site:
         yield site
+
+
+@pytest.fixture
+def hub():
+    from support.github import running_github
+
+    with running_github() as hub:
+        yield hub
 
 
 @pytest.fixture(scope="module")

@@ -2,11 +2,11 @@
 
 from alembic import context
 
-from ulpwatch_service.tables import Base
+from ulpwatch_service.schema import METADATA
 
 context.configure(
     connection=context.config.attributes["connection"],
-    target_metadata=Base.metadata,
+    target_metadata=METADATA,
     transactional_ddl=True,
 )
 context.run_migrations()

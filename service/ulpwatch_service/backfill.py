@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.database import Database
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.projects import lock_project
-from ulpwatch_service.runs import DEFAULT_POOL, queue_run
+from ulpwatch_service.repositories import Repositories
+from ulpwatch_service.runs import queue_run
 from ulpwatch_service.submission import record_commit, record_mainline, unknown_between
 from ulpwatch_service.tables import Commit, Job, Project, Run
 
@@ -35,14 +35,14 @@ class Backfill:
 
 
 def backfill(
-    database: Database, folder: DataFolder, project: Project, asked: Backfill
+    database: Database, repositories: Repositories, project: Project, asked: Backfill
 ) -> list[int]:
     """Queues the runs, oldest first, and returns their ids."""
-    mirror = Mirror(folder.mirror(project.id), project.url)
+    mirror = repositories.mirror(project)
     with mirror.updated():
         line = mirror.mainline(project.default_branch)
         places = _places(mirror, line, project.default_branch, asked)
-        suite_sha = mirror.keep(mirror.resolve(asked.suite_from)).sha if asked.suite_from else None
+        suite_sha = _suite_commit(mirror, asked.suite_from) if asked.suite_from else None
         newest = mirror.keep(line[places[-1]])  # That pins all of them.
         span = mirror.describe_line(newest.sha, newest.depth, places[0] - places[-1] + 1)
         chosen = [span[place - places[-1]] for place in places]
@@ -52,10 +52,19 @@ def backfill(
             commits = [record_commit(session, project.id, facts) for facts in chosen]
             record_mainline(session, project.id, line, gaps)
             return [
-                queue_run(session, commit, commit.sha, "backfill", DEFAULT_POOL, suite_sha).id
+                queue_run(session, commit, commit.sha, "backfill", suite_sha=suite_sha).id
                 for commit in commits
-                if _needs_a_run(session, commit, first=commit is commits[0])
+                if any(
+                    _needs_a_run(session, commit, pool, commit is commits[0])
+                    for pool in project.pools
+                )
             ]
+
+
+def _suite_commit(mirror: Mirror, name: str) -> str:
+    if not mirror.is_on_a_branch(sha := mirror.resolve(name)):  # It might be a fork's.
+        raise Refusal(f"suite_from, {name!r}, is on no branch of the repository")
+    return mirror.keep(sha).sha
 
 
 def _places(mirror: Mirror, line: list[str], branch: str, asked: Backfill) -> list[int]:
@@ -82,10 +91,10 @@ def _places(mirror: Mirror, line: list[str], branch: str, asked: Backfill) -> li
     return places[::-1]
 
 
-def _needs_a_run(session: Session, commit: Commit, *, first: bool) -> bool:
+def _needs_a_run(session: Session, commit: Commit, pool: str, first: bool) -> bool:
     """A commit that was judged with no baseline is run again, now that it can have one."""
     query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.selection.is_(None))
     return not any(
         job.status != "finished" or (job.complete and (first or job.baseline_id))
-        for job in session.scalars(query.where(Job.pool == DEFAULT_POOL))
+        for job in session.scalars(query.where(Job.pool == pool))
     )

@@ -15,7 +15,6 @@ from ulpwatch_service.errors import Conflict, Refusal
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.rematches import answer_against
 from ulpwatch_service.results import load_measured, worst_first
-from ulpwatch_service.runs import DEFAULT_POOL
 from ulpwatch_service.tables import Commit, Job, Project, Run
 
 
@@ -34,10 +33,10 @@ class Comparison:
 
 
 def compare_commits(
-    session: Session, project: Project, mirror: Mirror, base: str, head: str
+    session: Session, project: Project, mirror: Mirror, base: str, head: str, pool: str
 ) -> Comparison:
     """Uses the newest pair of jobs that share an environment, or else the newest of each."""
-    bases, heads = (_whole_jobs(session, project, mirror, name) for name in (base, head))
+    bases, heads = (_whole_jobs(session, project, mirror, name, pool) for name in (base, head))
     alike = ((b, h) for h in heads for b in bases if b.environment_id == h.environment_id)
     old, new = next(alike, (bases[0], heads[0]))
     speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
@@ -46,9 +45,11 @@ def compare_commits(
     return Comparison(old, new, judge(report), change, worst_first(report))
 
 
-def _whole_jobs(session: Session, project: Project, mirror: Mirror, name: str) -> list[Job]:
+def _whole_jobs(
+    session: Session, project: Project, mirror: Mirror, name: str, pool: str
+) -> list[Job]:
     commit = _find_commit(session, project, mirror, name)
-    query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.pool == DEFAULT_POOL)
+    query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.pool == pool)
     query = query.where(Job.complete, Job.status == "finished").order_by(Job.id.desc())
     if jobs := list(session.scalars(query)):
         return jobs

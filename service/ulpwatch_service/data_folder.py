@@ -11,6 +11,10 @@ from pathlib import Path
 from ulpwatch_service.errors import Refusal
 
 
+class FolderInUse(Refusal):
+    """Another process holds it."""
+
+
 @dataclass(frozen=True)
 class DataFolder:
     path: Path
@@ -35,7 +39,7 @@ class DataFolder:
         """Creates the folder if need be, and keeps a second server out of it."""
         try:
             if not self.path.is_dir():
-                self.path.mkdir(mode=0o700, parents=True)
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
                 (self.path / ".gitignore").write_text("*\n")
             lock = (self.path / "lock").open("w")
         except OSError as error:
@@ -45,7 +49,7 @@ class DataFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 where = f", at {url}" if (url := self.read_url()) else ""
-                raise Refusal(
+                raise FolderInUse(
                     f"another server is using the data folder {self.path}{where}; "
                     "stop it, or choose another folder with --data"
                 ) from None

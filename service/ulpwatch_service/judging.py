@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from ulpwatch.codec import from_data, to_data
 from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Report
+from ulpwatch_service.acceptance import carry_acceptances, stored_worsenings
 from ulpwatch_service.baselines import Baseline, Pending, choose_baseline
 from ulpwatch_service.bisection.partial_runs import finish_partial_job
 from ulpwatch_service.bisection.progress import advance_bisections
@@ -19,6 +20,7 @@ from ulpwatch_service.nomination import nominate_slowdowns
 from ulpwatch_service.orders import Donor
 from ulpwatch_service.projects import lock_project
 from ulpwatch_service.recovery import notice_recoveries
+from ulpwatch_service.regressions import open_regressions
 from ulpwatch_service.rematches import next_rematch
 from ulpwatch_service.results import load_measured
 from ulpwatch_service.runs import finish_job
@@ -35,7 +37,7 @@ def hand_in(database: Database, lease: Lease, work: Report | Donor | Answer) -> 
     It ends the lease.
     """
     with database.write() as session:
-        lock_project(session, lease.project_id)
+        lock_project(session, lease.project.id)
         job = held_job(session, lease)
         job.status, job.lease, job.lease_expires_at = "waiting", None, None
         if isinstance(work, Answer):
@@ -50,7 +52,7 @@ def hand_in(database: Database, lease: Lease, work: Report | Donor | Answer) -> 
         job.errors = list(work.errors)
         whole = job.selection is None
         if any(result.status != "unsupported" or not whole for result in work.results):
-            job.environment = record_environment(session, lease.project_id, work.environment)
+            job.environment = record_environment(session, lease.project.id, work.environment)
             job.complete = whole and not work.errors
         session.flush()
         if not _settle(session, job, work):
@@ -68,6 +70,16 @@ def judge_waiting(database: Database) -> None:
             break
     _resume_bisections(database)
     nominate_slowdowns(database)
+
+
+def join_mainline(database: Database, project_id: int, run_id: int) -> None:
+    """Sees to a run that was judged on a branch, and whose commit has since landed as it was."""
+    with database.write() as session:
+        lock_project(session, project_id)
+        for job in session.get_one(Run, run_id).jobs:
+            if job.run.commit.mainline and job.verdict in ("pass", "fail"):
+                open_regressions(session, job, stored_worsenings(session, job))
+                _follow_up(session, job)
 
 
 def _resume_bisections(database: Database) -> None:
@@ -122,3 +134,4 @@ def _settle(session: Session, job: Job, report: Report | None) -> bool:
 def _follow_up(session: Session, job: Job) -> None:
     advance_bisections(session, job)
     notice_recoveries(session, job)
+    carry_acceptances(session, job.run.project_id)

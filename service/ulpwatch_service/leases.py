@@ -9,11 +9,12 @@ from sqlalchemy.orm import Session
 
 from ulpwatch_service.columns import now
 from ulpwatch_service.database import Database
+from ulpwatch_service.github.heads import announce_run
 from ulpwatch_service.logs import append_log
 from ulpwatch_service.orders import MeasureOrder, RematchOrder, Source, order_for, source_of
 from ulpwatch_service.projects import lock_project
 from ulpwatch_service.runs import finish_job
-from ulpwatch_service.tables import Job, Run
+from ulpwatch_service.tables import Job, Project, Run
 
 MAX_ATTEMPTS = 3
 
@@ -29,8 +30,7 @@ class Lease:
     job_id: int
     token: str
     seconds: float
-    project_id: int
-    url: str
+    project: Project
     source: Source
     order: MeasureOrder | RematchOrder
 
@@ -41,19 +41,24 @@ def has_work(database: Database, pool: str) -> bool:
         return session.scalar(_most_urgent(pool)) is not None
 
 
-def claim_job(database: Database, pool: str, seconds: float, base_digest: str) -> Lease | None:
+def claim_job(
+    database: Database, pool: str, worker: str, seconds: float, base_digest: str
+) -> Lease | None:
     """Takes the pool's most urgent job, if it has any."""
     with database.write() as session:
         if (job := session.scalar(_most_urgent(pool).with_for_update(skip_locked=True))) is None:
             return None
-        job.status, job.run.status, job.progress = "running", "running", "Starting"
+        if job.run.status != "running":
+            announce_run(job.run)
+        job.status, job.run.status = "running", "running"
+        job.worker, job.progress = worker, "Starting"
         job.attempts += 1
         if job.report is None:  # Or else this is a rematch.
             job.started_at, job.base_digest = now(), base_digest
         job.lease = secrets.token_hex(16)
         job.lease_expires_at = now() + timedelta(seconds=seconds)
         project, order = job.run.project, order_for(session, job)
-        return Lease(job.id, job.lease, seconds, project.id, project.url, source_of(job), order)
+        return Lease(job.id, job.lease, seconds, project, source_of(job), order)
 
 
 def _most_urgent(pool: str) -> Select[Job]:
@@ -89,7 +94,7 @@ def release_job(database: Database, lease: Lease) -> None:
 def abandon_job(database: Database, lease: Lease, cause: str) -> None:
     """Gives up an attempt that failed through no fault of the commit."""
     with database.write() as session:
-        lock_project(session, lease.project_id)
+        lock_project(session, lease.project.id)
         _retry(session, held_job(session, lease), cause)
 
 

@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.codec import clean_text
-from ulpwatch_service.tables import LogChunk, Run
+from ulpwatch_service.tables import Job, LogChunk
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ def append_log(session: Session, job_id: int, text: str) -> None:
         session.add(LogChunk(job_id=job_id, text=clean_text(text)))
 
 
-def read_log(session: Session, run: Run, after: int = 0, tail: int | None = None) -> Log:
-    """A run's log, or its last `tail` characters."""
+def read_log(session: Session, job: Job, after: int = 0, tail: int | None = None) -> Log:
+    """A job's log, or its last `tail` characters."""
     query = select(LogChunk.id, LogChunk.text).order_by(LogChunk.id)
-    query = query.where(LogChunk.job_id.in_([job.id for job in run.jobs]), LogChunk.id > after)
+    query = query.where(LogChunk.job_id == job.id, LogChunk.id > after)
     chunks = session.execute(query).all()
     text = "".join(chunk.text for chunk in chunks)
     shown = text[-tail:] if tail else text

@@ -1,7 +1,10 @@
 """Figures for Prometheus. They are read from the database, so every server gives the same."""
 
+import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily
@@ -10,9 +13,17 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.columns import now
+from ulpwatch_service.github.tables import Delivery, Letter
+from ulpwatch_service.pools import list_pools
 from ulpwatch_service.projects import list_projects
 from ulpwatch_service.regressions import count_open
 from ulpwatch_service.tables import Job, JobStatus, Project, Run
+
+_DAY = timedelta(days=1)
+
+
+def _age(moment: datetime | None) -> float:
+    return (now() - moment).total_seconds() if moment else 0
 
 
 @dataclass(frozen=True)
@@ -21,7 +32,9 @@ class DatabaseCollector(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield self._jobs()
-        yield self._queue_age()
+        yield from self._pools()
+        yield self._job_times()
+        yield from self._github()
         yield self._runs()
         yield self._regressions()
 
@@ -34,14 +47,40 @@ class DatabaseCollector(Collector):
                 gauge.add_metric([pool, status], counts.get((pool, status), 0))
         return gauge
 
-    def _queue_age(self) -> GaugeMetricFamily:
-        query = select(func.min(Run.created_at)).join(Run.jobs).where(Job.status == "queued")
-        oldest = self.session.scalar(query)
-        return GaugeMetricFamily(
-            "ulpwatch_queue_age_seconds",
-            "The age of the oldest queued job.",
-            value=(now() - oldest).total_seconds() if oldest else 0,
+    def _pools(self) -> Iterator[GaugeMetricFamily]:
+        age, workers = (
+            GaugeMetricFamily(f"ulpwatch_{name}", text, labels=["pool"])
+            for name, text in (
+                ("queue_age_seconds", "The age of the oldest queued job."),
+                ("workers", "Live workers."),
+            )
         )
+        for pool in list_pools(self.session):
+            age.add_metric([pool.name], _age(pool.oldest))
+            workers.add_metric([pool.name], pool.workers)
+        yield from (age, workers)
+
+    def _job_times(self) -> GaugeMetricFamily:
+        text = "Start to verdict, of the jobs that finished in the last day."
+        gauge = GaugeMetricFamily("ulpwatch_job_seconds", text, labels=["pool", "statistic"])
+        query = select(Job.pool, Job.started_at, Job.finished_at)
+        times = defaultdict(list)
+        for pool, start, end in self.session.execute(query.where(Job.finished_at > now() - _DAY)):
+            if start and end:
+                times[pool].append((end - start).total_seconds())
+        for pool, seconds in times.items():
+            gauge.add_metric([pool, "median"], statistics.median(seconds))
+            gauge.add_metric([pool, "max"], max(seconds))
+        return gauge
+
+    def _github(self) -> Iterator[GaugeMetricFamily]:
+        pending = select(func.min(Delivery.received_at)).where(Delivery.due_at.is_not(None))
+        for name, text, oldest in (
+            ("inbox", "The age of the oldest unhandled delivery.", pending),
+            ("outbox", "The age of the oldest unsent report.", select(func.min(Letter.created_at))),
+        ):
+            lag = _age(self.session.scalar(oldest))
+            yield GaugeMetricFamily(f"ulpwatch_{name}_lag_seconds", text, value=lag)
 
     def _runs(self) -> GaugeMetricFamily:
         gauge = GaugeMetricFamily(

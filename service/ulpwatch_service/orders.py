@@ -15,10 +15,15 @@ from ulpwatch_service.tables import Commit, Job, Run
 
 @dataclass(frozen=True)
 class Source:
-    """What is checked out: a commit, perhaps with another's config and suites."""
+    """What is checked out: a commit, perhaps with another's config and suites.
+
+    Attributes:
+        fork: It may run only in a sandbox, with no network and no cache to write to.
+    """
 
     sha: str
     suite_sha: str | None = None
+    fork: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class RematchOrder:
 def source_of(job: Job) -> Source:
     """A commit whose results were reused is built as the one that they came from."""
     job = job.reused or job
-    return Source(job.run.commit.sha, job.suite_sha)
+    return Source(job.run.commit.sha, job.suite_sha, job.run.fork)
 
 
 def order_for(session: Session, job: Job) -> MeasureOrder | RematchOrder:
@@ -71,5 +76,7 @@ def _donor(session: Session, job: Job) -> Donor | None:
     ancestors = mainline_results(commit.project_id, job.pool).where(Commit.depth < below)
     found = session.scalar(parents.limit(1)) or session.scalar(ancestors.limit(1))
     if not found or (found.base_digest, found.suite_sha) != (job.base_digest, job.suite_sha):
+        return None
+    if found.run.fork and not run.fork:  # A fork's code may have written any report it liked.
         return None
     return Donor(found.id, source_of(found).sha)

@@ -1,6 +1,7 @@
 """Registering and finding projects."""
 
 import re
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
@@ -9,6 +10,7 @@ from sqlalchemy.orm import Session
 from ulpwatch_service.database import Database
 from ulpwatch_service.errors import Conflict, NotFound
 from ulpwatch_service.git.remote import choose_default_branch, normalize_url
+from ulpwatch_service.github.client import GitHub
 from ulpwatch_service.tables import Project
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
@@ -16,17 +18,17 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 
 def register_project(
     database: Database,
+    github_client: GitHub,
     name: str,
     url: str,
     default_branch: str | None = None,
-    github: str | None = None,
-    poll_seconds: int = 0,
+    **fields: Any,
 ) -> Project:
+    """`fields` are further columns: `github`, `pools` and `poll_seconds`."""
     url = normalize_url(url)
-    branch = choose_default_branch(url, default_branch)
-    project = Project(
-        name=name, url=url, default_branch=branch, github=github, poll_seconds=poll_seconds
-    )
+    credentials = github_client.git_variables(fields.get("github"), url)
+    branch = choose_default_branch(url, default_branch, credentials)
+    project = Project(name=name, url=url, default_branch=branch, **fields)
     try:
         with database.write() as session:
             session.add(project)
@@ -35,22 +37,19 @@ def register_project(
     return project
 
 
-def repoint_project(
-    database: Database, project: Project, url: str | None, default_branch: str | None
+def change_project(
+    database: Database, github_client: GitHub, project: Project, **changes: Any
 ) -> Project:
-    """Follows a repository that moved, or whose default branch was renamed."""
-    url = normalize_url(url) if url else project.url
-    branch = choose_default_branch(url, default_branch or project.default_branch)
+    """Takes what `register_project` does, but for the name."""
+    if "url" in changes or "default_branch" in changes:
+        changes["url"] = url = normalize_url(changes.get("url", project.url))
+        credentials = github_client.git_variables(changes.get("github", project.github), url)
+        wanted = changes.get("default_branch", project.default_branch)
+        changes["default_branch"] = choose_default_branch(url, wanted, credentials)
     with database.write() as session:
         project = lock_project(session, project.id)
-        project.url, project.default_branch = url, branch
-    return project
-
-
-def set_polling(database: Database, project: Project, seconds: int) -> Project:
-    with database.write() as session:
-        project = lock_project(session, project.id)
-        project.poll_seconds, project.poll_error = seconds, ""
+        for name, value in {**changes, "poll_error": ""}.items():
+            setattr(project, name, value)
     return project
 
 
@@ -61,9 +60,11 @@ def find_project(session: Session, name: str) -> Project:
     raise NotFound(f"unknown project {name[:100]!r}")
 
 
-def list_projects(session: Session, after: int = 0, limit: int | None = None) -> list[Project]:
+def list_projects(
+    session: Session, after: int = 0, limit: int | None = None, only: int | None = None
+) -> list[Project]:
     query = select(Project).where(Project.id > after).order_by(Project.id).limit(limit)
-    return list(session.scalars(query))
+    return list(session.scalars(query if only is None else query.filter_by(id=only)))
 
 
 def lock_project(session: Session, project_id: int) -> Project:

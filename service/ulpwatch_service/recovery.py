@@ -31,7 +31,9 @@ def notice_recoveries(session: Session, job: Job) -> None:
         elif all(result.status == "pass" and not result.newly_wrong for result in present):
             witness = newest
         if witness:
-            change_state(regression, "fixed", None, f"It is gone at {witness.run.commit.short}.")
+            change_state(
+                session, regression, "fixed", None, f"It is gone at {witness.run.commit.short}."
+            )
             regression.fixed_job = witness
 
 

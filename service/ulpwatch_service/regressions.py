@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch_service.columns import MAX_ID, now
 from ulpwatch_service.errors import NotFound
+from ulpwatch_service.github.heads import announce_run
 from ulpwatch_service.tables import Commit, Job, Regression, RegressionState, Run, StateChange
 from ulpwatch_service.worsenings import Member, Worsenings, keys_of, without
 
@@ -89,11 +90,19 @@ def merge_with_twin(session: Session, regression: Regression) -> None:
         shared = {change.at for change in kept.changes}  # Both may be parts of one that was split.
         kept.changes += [change.copy() for change in twin.changes if change.at not in shared]
         if states.index(twin.state) < states.index(kept.state):
-            change_state(kept, twin.state, None, "It was seen again, or in more results.")
+            change_state(session, kept, twin.state, None, "It was seen again, or in more results.")
         session.delete(twin)
     session.flush()
 
 
-def change_state(regression: Regression, state: RegressionState, by: str | None, why: str) -> None:
+def change_state(
+    session: Session, regression: Regression, state: RegressionState, by: str | None, why: str
+) -> None:
     regression.state, regression.fixed_job = state, None
     regression.changes.append(StateChange(state=state, by=by, why=why, at=now()))
+    # The run that it failed is the first at or after its commit, or now and then the next few.
+    failed = select(Run).join(Run.commit).where(Run.project_id == regression.project_id)
+    failed = failed.where(Run.purpose == "commit", Run.verdict == "fail", Commit.mainline)
+    failed = failed.where(Commit.depth >= regression.first_bad.depth).order_by(Commit.depth)
+    for run in session.scalars(failed.limit(5)).all() if by else ():
+        announce_run(run)

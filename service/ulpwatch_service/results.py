@@ -1,7 +1,7 @@
 """Storing a job's judged results, worst first, and reading them back."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.codec import from_data, to_data
 from ulpwatch.report import FAILING, Report, Result
-from ulpwatch_service.tables import Job, Run, StoredResult
+from ulpwatch_service.tables import Job, StoredResult
 
 #: What a result means to a reviewer, from its status and its change. The order is worst first.
 Outcome = Literal[
@@ -62,9 +62,9 @@ def store_results(session: Session, job: Job, report: Report) -> None:
 
 
 def list_results(
-    session: Session, run: Run, offset: int, limit: int, outcome: Outcome | None = None
+    session: Session, jobs: Iterable[Job], offset: int, limit: int, outcome: Outcome | None = None
 ) -> list[StoredResult]:
-    query = select(StoredResult).where(StoredResult.job_id.in_([job.id for job in run.jobs]))
+    query = select(StoredResult).where(StoredResult.job_id.in_([job.id for job in jobs]))
     if outcome:
         query = query.where(StoredResult.outcome == outcome)
     query = query.order_by(StoredResult.job_id, StoredResult.position)

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, select, true
 from sqlalchemy.orm import Session, joinedload, selectinload
 
 from ulpwatch.report import Key
 from ulpwatch_service.columns import MAX_ID, now
 from ulpwatch_service.errors import NotFound
-from ulpwatch_service.tables import Commit, Job, Purpose, Run, Verdict
-
-#: The pool of the embedded worker.
-DEFAULT_POOL = "default"
+from ulpwatch_service.github.heads import announce_run
+from ulpwatch_service.tables import Commit, Job, Project, Purpose, Run, Verdict
 
 # A baseline goes first, because a run that is already measured is waiting for it.
 _PRIORITIES: dict[Purpose, int] = {
@@ -29,13 +27,16 @@ def queue_run(
     commit: Commit,
     ref: str,
     purpose: Purpose,
-    pool: str = DEFAULT_POOL,
+    pool: str | None = None,
     suite_sha: str | None = None,
 ) -> Run:
-    job = Job(pool=pool, priority=_PRIORITIES[purpose], suite_sha=suite_sha)
-    run = Run(project_id=commit.project_id, commit=commit, ref=ref, purpose=purpose, jobs=[job])
+    """It has a job on that pool, or else on each of its project's."""
+    pools = [pool] if pool else session.get_one(Project, commit.project_id).pools
+    jobs = [Job(pool=name, priority=_PRIORITIES[purpose], suite_sha=suite_sha) for name in pools]
+    run = Run(project_id=commit.project_id, commit=commit, ref=ref, purpose=purpose, jobs=jobs)
     session.add(run)
     session.flush()
+    announce_run(run)
     return run
 
 
@@ -59,9 +60,22 @@ def finish_job(job: Job, verdict: Verdict | None, reason: str) -> None:
     job.lease, job.lease_expires_at, job.report, job.progress = None, None, None, ""
     run = job.run
     if all(sibling.status == "finished" for sibling in run.jobs):
-        worst = min(run.jobs, key=lambda sibling: _WORST_FIRST.index(sibling.verdict))
+        worst = worst_job(run)
         run.status, run.finished_at = "finished", job.finished_at
         run.verdict, run.reason = worst.verdict, worst.reason
+        if len(run.jobs) > 1 and worst.verdict:
+            run.reason = f"On {worst.pool}: {worst.reason}"
+        announce_run(run)
+
+
+def job_on(run: Run, pool: str) -> Job:
+    if job := next((job for job in run.jobs if job.pool == pool), None):
+        return job
+    raise NotFound(f"run {run.id} has no job on the pool {pool[:100]!r}")
+
+
+def worst_job(run: Run) -> Job:
+    return min(run.jobs, key=lambda job: _WORST_FIRST.index(job.verdict))
 
 
 def find_run(session: Session, run_id: int) -> Run:
@@ -99,12 +113,13 @@ def mainline_results(project_id: int, pool: str) -> Select[Job]:
     return query.order_by(Commit.depth.desc(), Job.id.desc())
 
 
-def latest_mainline_run(session: Session, project_id: int) -> Run | None:
+def latest_mainline_run(session: Session, project_id: int, *, judged: bool = False) -> Run | None:
     """The run that says how the default branch stands: that of its newest commit to have one."""
     return session.scalar(
         select(Run)
         .join(Run.commit)
         .where(Commit.project_id == project_id, Commit.mainline.is_(True), Run.purpose == "commit")
+        .where(Run.verdict.is_not(None) if judged else true())
         .order_by(Commit.depth.desc(), Run.id.desc())
         .limit(1)
     )

@@ -1,11 +1,12 @@
 """The settings, read from `ULPWATCH_*` variables once, at the entry point."""
 
+import re
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import psutil
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ulpwatch_service.errors import Refusal
@@ -13,9 +14,19 @@ from ulpwatch_service.errors import Refusal
 DEFAULT_DATA = Path(".ulpwatch")
 DEFAULT_PORT = 8000
 MAX_POLL_SECONDS = 7 * 86400
+POOL_PATTERN = r"^[a-z0-9][a-z0-9_-]{0,39}$"
 GIB = 2**30
 
 Positive = Annotated[float, Field(gt=0, le=1e9)]
+
+
+def _address(text: str) -> str:
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+/?", text, re.ASCII):
+        raise ValueError("it must be an address with no path, such as https://example.com")
+    return text.rstrip("/")
+
+
+Address = Annotated[str, AfterValidator(_address)]
 
 
 def _most_of_memory() -> float:
@@ -23,14 +34,27 @@ def _most_of_memory() -> float:
 
 
 class Settings(BaseSettings):
-    """`docs/service.md` describes each one. Times are in seconds and sizes are in GiB."""
+    """The docs describe each one. Times are in seconds and sizes are in GiB."""
 
     model_config = SettingsConfigDict(env_prefix="ULPWATCH_", env_ignore_empty=True, frozen=True)
 
     data: Path = DEFAULT_DATA
     database_url: SecretStr | None = None
+    broker_url: SecretStr | None = None
     admin_token: SecretStr | None = None
+    token: SecretStr | None = None
+    private: bool = False
     url: str | None = None
+    public_url: Address | None = None
+    keep_days: Annotated[float, Field(gt=0, le=36500)] = 90
+    github_url: Address = "https://github.com"
+    github_webhook_secret: SecretStr | None = None
+    github_token: SecretStr | None = None
+    github_app_id: str | None = None
+    github_key_file: Path | None = None
+    pool: Annotated[str, Field(pattern=POOL_PATTERN)] = "default"
+    sandbox: Literal["auto", "required", "off"] = "auto"
+    sandbox_paths: str = ""
     python: str = sys.executable
     device: Literal["auto", "cpu", "cuda"] = "auto"
     pass_env: str = ""
@@ -45,7 +69,7 @@ class Settings(BaseSettings):
     def _absolute(cls, path: Path) -> Path:
         return path.expanduser().resolve()
 
-    @field_validator("admin_token")
+    @field_validator("admin_token", "token", "github_token")
     @classmethod
     def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
         if token is None:
@@ -62,10 +86,11 @@ class Settings(BaseSettings):
         return f"sqlite:///{str(self.data / 'ulpwatch.db').replace('%', '%25').replace('?', '%3F')}"
 
 
-def load_settings(data: Path | None = None) -> Settings:
-    """The settings in the environment. `data` is the flag, which wins over its variable."""
+def load_settings(data: Path | None = None, pool: str | None = None) -> Settings:
+    """The settings in the environment. The arguments are flags, which win over their variables."""
+    flags: dict[str, Any] = {"data": data, "pool": pool}
     try:
-        return Settings(data=data) if data else Settings()
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         causes = (f"ULPWATCH_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
         raise Refusal("; ".join(causes)) from None

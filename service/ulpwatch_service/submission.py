@@ -3,29 +3,55 @@
 All that judging needs from git is written down here, so judging reads only the database.
 """
 
+from typing import Literal
+
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.database import Database
+from ulpwatch_service.errors import Conflict
 from ulpwatch_service.git.mirror import CommitFacts, Mirror
+from ulpwatch_service.git.remote import is_local
+from ulpwatch_service.github.heads import head_of
+from ulpwatch_service.github.tables import Head
 from ulpwatch_service.projects import lock_project
+from ulpwatch_service.repositories import Repositories
 from ulpwatch_service.runs import latest_run_of, queue_run
 from ulpwatch_service.tables import Commit, Project, Run
 
 _UNFINISHED = ("queued", "running")
 
 
-def submit_commit(
-    database: Database, folder: DataFolder, project: Project, ref: str, sha: str | None = None
-) -> int:
-    """Queues a run and returns its id. A commit already queued or running gets no second run.
+#: When a commit that has had a run gets another. One that is unfinished is never doubled.
+Again = Literal["always", "if_unjudged", "never"]
 
-    With `sha`, it runs that commit, wherever `ref` points by now.
+
+class Unapproved(Conflict):
+    """The commit may be anyone's."""
+
+
+def submit_commit(
+    database: Database,
+    repositories: Repositories,
+    project: Project,
+    ref: str,
+    sha: str | None = None,
+    again: Again = "always",
+    *,
+    vouched: bool = False,
+) -> int:
+    """Queues a run, or finds the one that serves, and returns its id.
+
+    With `sha`, it runs that commit, wherever `ref` points by now. `vouched` says that a signed
+    delivery named it, so it is a fork's only if one said so.
     """
-    mirror = Mirror(folder.mirror(project.id), project.url)
+    mirror = repositories.mirror(project)
     with mirror.updated():
-        facts = mirror.keep(mirror.resolve(sha or ref))
+        if sha:
+            mirror.fetch_pull(ref)
+        found = mirror.resolve(sha or ref)
+        fork = _is_a_forks(database, project, mirror, found, vouched)
+        facts = mirror.keep(found)
         line = mirror.mainline(project.default_branch)
         mainline = set(line)
         # A force push may have taken the commit of an unfinished run off the mainline.
@@ -38,13 +64,50 @@ def submit_commit(
             lock_project(session, project.id)
             commit = record_commit(session, project.id, facts)
             run = latest_run_of(session, project.id, facts.sha)
-            if run is None or run.status not in _UNFINISHED:
+            if run is None or _wants_another(run, again):
                 run = queue_run(session, commit, ref, "commit")
+                run.fork = fork
             for stray_sha, base in bases.items():
                 if stray := latest_run_of(session, project.id, stray_sha):
                     stray.merge_base = record_commit(session, project.id, base)
             record_mainline(session, project.id, line, gaps)
             return run.id
+
+
+def approve_commit(
+    database: Database, repositories: Repositories, project: Project, sha: str, by: str
+) -> int:
+    """Lets one commit of a fork run, and returns its run's id."""
+    with database.write() as session:
+        lock_project(session, project.id)
+        head = head_of(session, project.id, sha)
+        head.fork, head.approved_by = True, head.approved_by or by
+    ref = f"refs/pull/{head.pull_number}/head" if head.pull_number else sha
+    return submit_commit(database, repositories, project, ref, sha, "if_unjudged")
+
+
+def _wants_another(run: Run, again: Again) -> bool:
+    if run.status in _UNFINISHED or again == "never":
+        return False
+    return again == "always" or run.verdict not in ("pass", "fail") or run.jobs[0].pruned
+
+
+def _is_a_forks(
+    database: Database, project: Project, mirror: Mirror, sha: str, vouched: bool
+) -> bool:
+    """Raises for one that nobody has approved. GitHub serves forks' commits at the base's URL."""
+    with database.read() as session:
+        head = session.get(Head, (project.id, sha))
+        ran = session.scalar(select(Commit).filter_by(project_id=project.id, sha=sha))
+    unheard_of = project.github and not is_local(project.url) and not (vouched or ran)
+    if not (unheard_of or (head and head.fork)) or mirror.is_on_a_branch(sha):
+        return False
+    if head and head.approved_by:
+        return True
+    raise Unapproved(
+        f"{sha[:8]} is on no branch of the repository, so it may be a fork's; to run it in a "
+        f"sandbox: ulpwatch approve {project.name} {sha}"
+    )
 
 
 def unknown_between(

@@ -1,19 +1,27 @@
-"""The loop that sees to it that no accepted run is forgotten."""
+"""Sees to it that no accepted run is forgotten."""
 
-import logging
-import threading
+import time
+from dataclasses import dataclass
 
 from ulpwatch_service.database import Database
 from ulpwatch_service.judging import judge_waiting
 from ulpwatch_service.leases import expire_leases
 
-logger = logging.getLogger(__name__)
 
+@dataclass
+class Sweeper:
+    database: Database
+    lease_timeout: float
+    _failed: bool = False
+    _lenient_until: float = 0
 
-def sweep_until(stop: threading.Event, database: Database, interval: float) -> None:
-    while not stop.wait(interval):
-        try:
-            expire_leases(database)
-            judge_waiting(database)
-        except Exception:
-            logger.exception("The sweep failed, and will be tried again")
+    def sweep(self) -> None:
+        # While the database was away no worker could renew its lease, so each gets time to.
+        if self._failed:
+            self._lenient_until = time.monotonic() + self.lease_timeout
+        self._failed = True
+        self.database.ping()
+        self._failed = False
+        if time.monotonic() >= self._lenient_until:
+            expire_leases(self.database)
+        judge_waiting(self.database)

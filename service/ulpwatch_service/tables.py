@@ -1,4 +1,4 @@
-"""The tables. A change here needs a migration; a test compares the two."""
+"""The core's tables. A change here needs a migration; a test compares the two."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -7,6 +7,9 @@ from sqlalchemy import JSON, Double, ForeignKey, Index, MetaData, Text, UniqueCo
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, registry, relationship
 
 from ulpwatch_service.columns import BigId, Moment, Packed, now
+
+#: The pool of a project, or of a worker, that names none.
+DEFAULT_POOL = "default"
 
 Purpose = Literal["commit", "baseline", "backfill", "bisection", "timing"]
 RunStatus = Literal["queued", "running", "finished", "cancelled"]
@@ -34,6 +37,7 @@ class Base(DeclarativeBase):
 
 class Project(Base):
     """Attributes:
+    pools: Each run has a job on each of these.
     poll_seconds: How often its default branch is looked at for a new commit. 0 means never.
     poll_error: Why the last look failed, if it did.
     """
@@ -45,6 +49,7 @@ class Project(Base):
     url: Mapped[str]
     default_branch: Mapped[str]
     github: Mapped[str | None]
+    pools: Mapped[list[str]] = mapped_column(JSON, default=lambda: [DEFAULT_POOL])
     poll_seconds: Mapped[int] = mapped_column(default=0)
     poll_error: Mapped[str] = mapped_column(default="")
     created_at: Mapped[datetime] = mapped_column(default=now)
@@ -85,6 +90,8 @@ class Run(Base):
     """Attributes:
     ref: What was posted: a branch, a tag or a SHA.
     merge_base: Where the commit left the mainline, if it is not on it.
+    fork: The commit is on no branch of the repository, so it runs with the least rights.
+    accepted_by: Who accepted all that it shows to be newly wrong, if anyone did.
     """
 
     __tablename__ = "runs"
@@ -99,6 +106,9 @@ class Run(Base):
     status: Mapped[RunStatus] = mapped_column(default="queued")
     verdict: Mapped[Verdict | None]
     reason: Mapped[str] = mapped_column(default="")
+    fork: Mapped[bool] = mapped_column(default=False)
+    accepted_by: Mapped[str | None]
+    accepted_why: Mapped[str] = mapped_column(default="")
     created_at: Mapped[datetime] = mapped_column(default=now)
     finished_at: Mapped[datetime | None]
 
@@ -122,6 +132,7 @@ class Job(Base):
     """Attributes:
     priority: The lowest is claimed first.
     lease: The secret of the worker that holds the job, while one does.
+    worker: The name of the last worker to claim it.
     progress: What the job is doing, in a few words.
     complete: Whether every suite was collected and something ran. Only then can the job be a
         baseline.
@@ -130,6 +141,7 @@ class Job(Base):
     base_digest: A hash of what its worker built on: the packages, compilers and variables.
     reused: The job that measured its results, if it ran nothing itself.
     unsearched: Whether it added times that have yet to be searched for steps.
+    pruned: Its results were dropped, some time after its pull request was closed.
     counts: How many results have each outcome.
     report: The report, only while the job waits for its baseline or a rematch.
     """
@@ -148,9 +160,10 @@ class Job(Base):
     attempts: Mapped[int] = mapped_column(default=0)
     lease: Mapped[str | None]
     lease_expires_at: Mapped[datetime | None]
+    worker: Mapped[str] = mapped_column(default="")
     progress: Mapped[str] = mapped_column(default="")
     started_at: Mapped[datetime | None]
-    finished_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None] = mapped_column(index=True)
     environment_id: Mapped[int | None] = mapped_column(ForeignKey("environments.id"))
     complete: Mapped[bool] = mapped_column(default=False)
     selection: Mapped[list[list[str]] | None] = mapped_column(Packed)
@@ -162,6 +175,7 @@ class Job(Base):
     baseline_note: Mapped[str] = mapped_column(default="")
     verdict: Mapped[Verdict | None]
     reason: Mapped[str] = mapped_column(default="")
+    pruned: Mapped[bool] = mapped_column(default=False)
     counts: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)
     errors: Mapped[list[str]] = mapped_column(JSON, default=list)
     report: Mapped[dict[str, Any] | None] = mapped_column(Packed, deferred=True)
@@ -177,6 +191,16 @@ class Job(Base):
     @property
     def selected(self) -> set[tuple[str, str]]:
         return {(case, mode) for case, mode in self.selection or ()}
+
+
+class LiveWorker(Base):
+    """A worker counts as live `until` then, and keeps putting that off."""
+
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    pool: Mapped[str]
+    until: Mapped[datetime]
 
 
 class Rematch(Base):

@@ -31,7 +31,7 @@ def triage(database: Database, regression_id: int, state: Decision, by: str, why
             raise Conflict(f"regression {regression_id} was fixed at {where}")
         if state == "accepted" and regression.kind == "build":
             raise Conflict("a broken build has no results to accept; acknowledge it instead")
-        change_state(regression, state, by, why)
+        change_state(session, regression, state, by, why)
         notice_recoveries(session, regression.job)  # It may have gone while it was accepted.
 
 

@@ -18,17 +18,20 @@ def has_ended(pid):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_job_dies_with_its_server_and_runs_again_at_the_next_start(repo, tmp_path, how):
-    pid, data = tmp_path / "pid", tmp_path / "data"
-    hang_once = f"test -e {pid} && exit 7; echo $$ > {pid}; echo hanging; exec sleep 100"
-    repo.commit(files={"ulpwatch.toml": toy.CONFIG + f"build = ['{hang_once}']"})
-    with running_server(data, "--repo", repo.path, ULPWATCH_LEASE_TIMEOUT="3") as server:
+    data = tmp_path / "data"
+    hang = 'test -n "$AGAIN" && exit 7; echo hanging; exec sleep 100'
+    repo.commit(files={"ulpwatch.toml": toy.CONFIG + f"build = ['{hang}']"})
+    with running_server(data, "--repo", repo.path) as server:
         wait_for(lambda: "hanging\n" in server.log(1))
+        job = psutil.Process(server.process.pid).children(recursive=True)
+        assert "sleep" in [process.name() for process in job]
         server.process.send_signal(how)
-        wait_for(lambda: has_ended(int(pid.read_text())), seconds=20)
+        wait_for(lambda: all(has_ended(process.pid) for process in job), seconds=20)
         server.process.wait(20)
         assert "Traceback" not in server.output
-    with running_server(data) as server:
-        assert "exited with status 7" in server.finished(1)["reason"]
+    with running_server(data, AGAIN="1", ULPWATCH_PASS_ENV="AGAIN") as server:
+        wait_for(lambda: server.run(1)["status"] == "finished", seconds=60)
+        assert "exited with status 7" in server.run(1)["reason"]
         assert "The job will start again" in server.log(1)
         assert list((data / "caches/builds").iterdir()) == []
 
@@ -40,7 +43,8 @@ def test_a_hang_fails_the_commit_and_a_fault_of_the_service_does_not(repo, tmp_p
         wait_for(lambda: "sleep 100" in server.log(1))
         second = server.post(repo.commit(), "repo")
         shutil.rmtree(data / "mirrors")
+        shutil.rmtree(repo.path)
         hung, unlucky = server.finished(1), server.finished(second)
     assert (hung["verdict"], unlucky["verdict"]) == ("fail", "error")
     assert "time limit of 4 s" in hung["reason"]
-    assert "git clone exited" in unlucky["reason"]
+    assert "could not get the commit" in unlucky["reason"]

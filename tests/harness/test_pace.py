@@ -3,7 +3,14 @@ import random
 
 import pytest
 
-from ulpwatch.rematch.pace import MAX_SETS, ROUNDS_PER_SET, inverted, needs_more, t_quantile, weigh_rounds
+from ulpwatch.rematch.pace import (
+    MAX_SETS,
+    ROUNDS_PER_SET,
+    inverted,
+    needs_more,
+    t_quantile,
+    weigh_rounds,
+)
 
 
 @pytest.mark.parametrize(

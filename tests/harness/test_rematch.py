@@ -82,13 +82,24 @@ def test_a_rival_that_would_not_be_itself_is_refused(tmp_path, flags, cause):
         (BAD, (BAD, BAD), (GOOD, GOOD), "fail", False, True),
         (BAD, (BAD, GOOD), (GOOD, GOOD), "pass", True, False),
         (BAD, (BAD, BAD), (GOOD, BAD), "fail", True, False),
+        (BAD, (BAD,), (failed(faults=("suite",), outputs=()),), "fail", False, True),
         (BAD, (), (), "fail", False, True),
         (BAD, (replace(BAD, status="unsupported"),), (), "fail", False, True),
         (failed(faults=("repeat",)), (GOOD,), (GOOD,), "fail", False, True),
         (measured(rms=0.9), (measured(rms=0.9),), (measured(rms=0.9),), "pass", True, False),
         (measured(rms=3), (measured(rms=3),), (measured(rms=0.9),), "pass", False, True),
     ],
-    ids=["repeats", "passes", "baseline", "untried", "not-run", "race", "autotuned", "worse-still"],
+    ids=[
+        "repeats",
+        "passes",
+        "baseline",
+        "otherwise",
+        "untried",
+        "not-run",
+        "race",
+        "autotuned",
+        "worse-still",
+    ],
 )
 def test_only_what_repeats_on_both_commits_is_blamed(first, ours, theirs, status, flaky, wrong):
     [result] = conclude(report(first), report(GOOD), Answer(ours, theirs)).results

@@ -25,8 +25,9 @@ class Api:
         assert response.status_code == 200, response.text
         return response.json()
 
-    def register(self, repo, name="demo"):
-        response = self.http.post("/api/v1/projects", json={"name": name, "url": str(repo.path)})
+    def register(self, repo, name="demo", **fields):
+        body = {"name": name, "url": str(repo.path)} | fields
+        response = self.http.post("/api/v1/projects", json=body)
         assert response.status_code == 201, response.text
         return response.json()
 
@@ -35,6 +36,10 @@ class Api:
         response = self.http.post(f"/api/v1/projects/{project}/runs", json={"commit": commit})
         assert response.status_code == 202, response.text
         return response.json()["id"]
+
+    def token(self, scope, project=None, name=None):
+        body = {"name": name or f"{scope} {project}", "scope": scope, "project": project}
+        return self.http.post("/api/v1/tokens", json=body).raise_for_status().json()
 
     def run(self, id):
         return self.get(f"/runs/{id}")

@@ -1,12 +1,12 @@
 """Headless Chromium."""
 
-import os
 import shutil
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
-import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from support.requirements import missing
 
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 
@@ -15,8 +15,7 @@ _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 def chromium():
     names = ("chromium", "chromium-browser", "google-chrome")
     if not (path := next(filter(None, map(shutil.which, names)), None)):
-        end = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        end("the browser tests need chromium on PATH")
+        missing("Chromium")
     expect.set_options(timeout=30_000)
     with (
         sync_playwright() as playwright,

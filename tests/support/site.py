@@ -1,23 +1,23 @@
 """The API and the dashboard on a loopback port, with the test itself as the worker."""
 
 import threading
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import uvicorn
 from sqlalchemy import select
 
 from support.api import Api
 from ulpwatch.rematch.records import Answer
-from ulpwatch_migrations.upgrade import upgrade
 from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.cli.listener import listen, url_of
+from ulpwatch_service.cli.starting import open_database
 from ulpwatch_service.data_folder import DataFolder
-from ulpwatch_service.database import Database
 from ulpwatch_service.judging import hand_in, judge_waiting
 from ulpwatch_service.leases import claim_job
-from ulpwatch_service.runs import DEFAULT_POOL
-from ulpwatch_service.tables import Job
+from ulpwatch_service.repositories import Repositories
+from ulpwatch_service.settings import Settings
+from ulpwatch_service.tables import DEFAULT_POOL, Job
 from ulpwatch_web.dashboard import add_dashboard
 
 TOKEN = "test-token"
@@ -30,28 +30,28 @@ class Site(Api):
 
     def __init__(self, url, context, repo):
         super().__init__(url, TOKEN)
-        self.database, self.folder, self.repo = context.database, context.folder, repo
+        self.database, self.repositories, self.repo = context.database, context.repositories, repo
         self.rematcher = lambda lease: Answer()
         self.base_digest = "base"
 
-    def claim(self, seconds=60):
-        return claim_job(self.database, DEFAULT_POOL, seconds, self.base_digest)
+    def claim(self, seconds=60, pool=DEFAULT_POOL):
+        return claim_job(self.database, pool, "test", seconds, self.base_digest)
 
     def answer(self, report, lease=None):
         """Hands in a report for the next job, and returns the SHA that the job was for."""
         lease = lease or self.claim()
         hand_in(self.database, lease, report)
         judge_waiting(self.database)
-        while self.rematcher and self._rematch_is_next():
-            again = self.claim()
+        while self.rematcher and (pool := self._pool_with_a_rematch_next()):
+            again = self.claim(pool=pool)
             hand_in(self.database, again, self.rematcher(again))
             judge_waiting(self.database)
         return lease.source.sha
 
-    def _rematch_is_next(self):
+    def _pool_with_a_rematch_next(self):
         query = select(Job).filter_by(status="queued").order_by(Job.priority, Job.id)
         with self.database.read() as session:
-            return (job := session.scalar(query)) and job.report is not None
+            return (job := session.scalar(query)) and job.report is not None and job.pool
 
     def judge(self, report, sha=None):
         """Posts a commit, by default a new one, answers its job and returns the run."""
@@ -62,11 +62,12 @@ class Site(Api):
 
 
 @contextmanager
-def running_site(data, database_url, repo):
+def running_site(data, database_url, repo, project=None, **settings):
     """It has one project, `demo`, whose repository has one commit."""
-    with closing(Database(database_url)) as database, listen("127.0.0.1", 0) as listener:
-        upgrade(database.writer)
-        context = Context(database, DataFolder(data), TOKEN)
+    settings = Settings(data=data, database_url=database_url, **settings)
+    with open_database(settings) as (database, github), listen("127.0.0.1", 0) as listener:
+        repositories = Repositories(DataFolder(data), github)
+        context = Context(database, repositories, TOKEN, url_of(listener), settings.private)
         app = create_app(context)
         add_dashboard(app)
         site = Site(url_of(listener), context, repo)
@@ -75,7 +76,7 @@ def running_site(data, database_url, repo):
         thread.start()
         try:
             repo.commit("Start")
-            site.register(repo)
+            site.register(repo, **(project or {}))
             yield site
         finally:
             site.http.close()

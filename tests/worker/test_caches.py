@@ -1,15 +1,15 @@
 import os
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
 
-import pytest
-
+from support.requirements import require
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.base import digest_base, inspect_base
 from ulpwatch_worker.caches import open_caches
 from ulpwatch_worker.compiler_cache import with_compiler_cache
+from ulpwatch_worker.equipment import equip
+from ulpwatch_worker.room import open_room
 
 
 def build(root, key, size, room=1000, finished=True):
@@ -32,9 +32,9 @@ def test_builds_are_dropped_least_recently_used_first_but_never_the_last_jobs(tm
 def test_only_what_is_keyed_on_source_outlives_a_job(tmp_path):
     inductor = tmp_path / "kernels/1/inductor"
     with open_caches(tmp_path, 1000, 1) as caches:
-        assert caches.variables()["TORCHINDUCTOR_CACHE_DIR"] == str(inductor)
+        assert caches.kernels_folder() == inductor.parent
         for name in ("fxgraph", "aotautograd", "ab"):
-            (inductor / name).mkdir()
+            (inductor / name).mkdir(parents=True)
             (inductor / name / "file").write_bytes(bytes(200))
     assert [path.name for path in inductor.iterdir()] == ["ab"]
     with open_caches(tmp_path, 400, 2):
@@ -42,17 +42,20 @@ def test_only_what_is_keyed_on_source_outlives_a_job(tmp_path):
     assert not inductor.exists()
 
 
-@pytest.mark.skipif(not shutil.which("ccache"), reason="ccache is not installed")
 def test_the_compiler_cache_serves_other_commits_and_hides_no_new_header(tmp_path):
+    require("ccache")
+    equipment = equip(Settings(sandbox="off"))
+
     def compile_and_run(key, headers):
         with open_caches(tmp_path, 10**9, 1) as caches:
-            workspace = caches.workspace(key)
+            room = open_room(equipment, caches, key, False)
+            workspace = room.workspace
             files = {"main.c": "#include <n.h>\nint main() { return N; }", **headers}
             for name, text in files.items():
                 (workspace.source / name).parent.mkdir(parents=True, exist_ok=True)
                 (workspace.source / name).write_text(text)
                 os.utime(workspace.source / name, (0, 0))
-            env = with_compiler_cache({"PATH": os.environ["PATH"]}, workspace, caches)
+            env = with_compiler_cache({"PATH": os.environ["PATH"]}, room, 10**8)
             script = (
                 'gcc -g -I"$PWD/a" -I"$PWD/b" -c "$PWD/main.c" && gcc main.o; ./a.out; echo $?; '
                 "ccache --print-stats | grep ^preprocessed_cache_hit | cut -f2"

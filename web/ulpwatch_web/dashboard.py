@@ -2,14 +2,17 @@
 
 from fastapi import FastAPI, Request, Response
 
+from ulpwatch_service.api.access import READERS
 from ulpwatch_service.api.problems import REFUSALS, explain, problem_response
 from ulpwatch_web import assets
-from ulpwatch_web.pages import api_docs, history, project, projects, run
+from ulpwatch_web.pages import api_docs, badge, history, login, project, projects, run, settings
 from ulpwatch_web.rendering import render
 
 
 def add_dashboard(app: FastAPI) -> None:
-    for module in (projects, project, history, run, api_docs, assets):
+    for module in (projects, project, history, run, badge):
+        app.include_router(module.router, include_in_schema=False, dependencies=READERS)
+    for module in (login, settings, api_docs, assets):
         app.include_router(module.router, include_in_schema=False)
     for refusal in REFUSALS:
         app.add_exception_handler(refusal, _problem)
@@ -20,4 +23,6 @@ def _problem(request: Request, error: Exception) -> Response:
     if request.url.path.startswith("/api/") or "text/html" not in request.headers.get("accept", ""):
         return problem_response(request, error)
     problem = explain(request, error)
-    return render("problem.html", status_code=problem.status_code, problem=problem)
+    if problem.status_code == 401:
+        return login.ask_for_login(request)
+    return render(request, "problem.html", status_code=problem.status_code, problem=problem)

@@ -8,11 +8,11 @@ from sqlalchemy.orm import Session
 from ulpwatch.report import Result
 from ulpwatch_service import history
 from ulpwatch_service.history import Stop
+from ulpwatch_service.links import history_url
 from ulpwatch_service.series import WHOLE_CHECK
 from ulpwatch_service.tables import Project
 from ulpwatch_web import formats
 from ulpwatch_web.figures import Json, Line, history_figure
-from ulpwatch_web.links import history_url
 
 DEFAULT_COMMITS = 60
 _OVERVIEW_PLOTS = 6  # Of each kind.
@@ -66,7 +66,7 @@ class Plotter:
             groups.setdefault((series.figure, series.subject), {})[series.mode] = values
         if failures and not groups:
             groups["error", ""] = {}
-        url = history_url(self.project.name, check, case, self.run_id)
+        url = history_url(self.project.name, check, case, self.run_id, self.pool)
         plots = []
         for (figure, subject), by_mode in groups.items():
             modes = dict.fromkeys([*by_mode, *failures])

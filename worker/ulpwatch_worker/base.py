@@ -18,9 +18,11 @@ from ulpwatch_worker.variables import inherited_variables
 _PROBE = """
 import importlib.util, json, site, sys, sysconfig
 user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+torch_folders = getattr(importlib.util.find_spec("torch"), "submodule_search_locations", [])
 print(json.dumps({
     "version": sys.version_info[:2],
     "sites": user + site.getsitepackages(),
+    "paths": [sys.prefix, sys.base_prefix, *sys.path[1:], *torch_folders],
     "scripts": sysconfig.get_path("scripts"),
     "has": [name for name in ("pip", "torch") if importlib.util.find_spec(name)],
 }))
@@ -29,11 +31,16 @@ print(json.dumps({
 
 @dataclass(frozen=True)
 class BaseEnvironment:
+    """Attributes:
+    paths: All that its Python needs to read.
+    """
+
     python: str
     version: str
     sites: tuple[str, ...]
     scripts: str
     has_pip: bool
+    paths: tuple[str, ...]
 
 
 def inspect_base(python: str) -> BaseEnvironment:
@@ -55,7 +62,9 @@ def inspect_base(python: str) -> BaseEnvironment:
     if "torch" not in facts["has"]:
         raise Refusal(f"{python} has no torch; install it, or set ULPWATCH_PYTHON to one that has")
     sites = tuple(site for site in facts["sites"] if Path(site).is_dir())
-    return BaseEnvironment(python, version, sites, facts["scripts"], "pip" in facts["has"])
+    return BaseEnvironment(
+        python, version, sites, facts["scripts"], "pip" in facts["has"], tuple(facts["paths"])
+    )
 
 
 def digest_base(base: BaseEnvironment, settings: Settings) -> str:

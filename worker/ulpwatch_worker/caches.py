@@ -1,6 +1,5 @@
 """What a worker keeps between jobs. `docs/service.md` says why none of it can hide a change."""
 
-import getpass
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -14,8 +13,6 @@ SHARES = {"builds": 0.5, "compiler": 0.25, "kernels": 0.25}
 
 # Inductor's caches that are not keyed on generated source. A job gets none of another's.
 _GRAPH_CACHES = ("fxgraph", "aotautograd", "dynamo")
-# A Unix socket's path has about 100 bytes, and multiprocessing makes sockets under TMPDIR.
-_LONGEST_TMPDIR = 64
 
 
 @dataclass(frozen=True)
@@ -44,14 +41,12 @@ class Caches:
     def compiler_folder(self) -> Path:
         return self._entry("compiler", str(self.project_id))
 
-    def variables(self) -> dict[str, str]:
-        kernels = self._entry("kernels", str(self.project_id))
-        short = len(bytes(self.scratch)) <= _LONGEST_TMPDIR
-        return {
-            "TORCHINDUCTOR_CACHE_DIR": str(kernels / "inductor"),
-            "TRITON_CACHE_DIR": str(kernels / "triton"),
-            **({"TMPDIR": str(self.scratch)} if short else {}),
-        }
+    def kernels_folder(self) -> Path:
+        return self._entry("kernels", str(self.project_id))
+
+    def new_scratch(self) -> Path:
+        (folder := self.scratch / str(len(list(self.scratch.iterdir())))).mkdir()
+        return folder
 
     def _entry(self, cache: str, name: str) -> Path:
         folder = self.root / cache / name
@@ -66,10 +61,6 @@ def open_caches(root: Path, room: int, project_id: int) -> Iterator[Caches]:
     caches = Caches(root, room, project_id)
     _clear_leftovers(caches)
     caches.scratch.mkdir(parents=True)
-    inductor = Path(caches.variables()["TORCHINDUCTOR_CACHE_DIR"])
-    inductor.mkdir(exist_ok=True)
-    with suppress(KeyError, OSError):  # Precompiled headers go here, whatever the variable says.
-        (caches.scratch / f"torchinductor_{getpass.getuser()}").symlink_to(inductor)
     try:
         yield caches
     finally:

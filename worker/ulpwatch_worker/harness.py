@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import stat
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -13,11 +14,12 @@ from ulpwatch.report import Key, Report
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.builds import Build, Builder
 from ulpwatch_worker.errors import CommitFault
-from ulpwatch_worker.processes import Limits, run_command
+from ulpwatch_worker.processes import Limits
 
 T = TypeVar("T")
 
 MAX_REPORT_BYTES = 256 * 2**20
+MAX_RESULTS = 100_000
 
 # A case gets less than the whole job, so that a greedy one costs one result and not the report.
 _CASE_SHARE_OF_MEMORY = 0.8
@@ -36,34 +38,48 @@ def selection_flags(selection: Collection[Key], modes: Sequence[str]) -> list[st
 
 
 def run_harness(build: Build, flags: Sequence[str], builder: Builder) -> Report:
-    settings, output = builder.settings, builder.caches.scratch / "report.json"
+    settings, output = builder.equipment.settings, build.room.scratch / "report.json"
     arguments = [
         *("ulpwatch", "check", "--with-benchmarks"),
         *("--json", str(output), "--device", settings.device),
         *("--memory-limit", f"{settings.memory_limit * _CASE_SHARE_OF_MEMORY:g}"),
         *flags,
     ]
-    return _run(build, arguments, builder, output, loads)
+    report = _run(build, None, arguments, builder, output, loads)
+    if len(report.results) > MAX_RESULTS:
+        raise CommitFault(
+            f"the report has {len(report.results):,} results, and the limit is {MAX_RESULTS:,}"
+        )
+    return report
 
 
 def run_rematch(build: Build, rival: Build | None, request: Request, builder: Builder) -> Answer:
-    settings, scratch = builder.settings, builder.caches.scratch
-    order, output = scratch / "order.json", scratch / "answer.json"
+    settings, scratch = builder.equipment.settings, build.room.scratch
+    order, output = scratch / f"order-{secrets.token_hex(8)}.json", scratch / "answer.json"
     memory = int(settings.memory_limit * _CASE_SHARE_OF_MEMORY * GIB)
     place = rival and {"root": str(rival.venv.workspace.source), "python": str(rival.venv.python)}
     options = {"device": settings.device, "memory_limit": memory}
-    order.write_text(json.dumps({"rival": place, "request": to_data(request), "options": options}))
+    with order.open("x") as file:  # Its build has run here, and may have left a link.
+        json.dump({"rival": place, "request": to_data(request), "options": options}, file)
     arguments = ["ulpwatch.rematch", str(order), str(output)]
-    return _run(build, arguments, builder, output, lambda raw: from_data(Answer, parse(raw)))
+    return _run(build, rival, arguments, builder, output, lambda raw: from_data(Answer, parse(raw)))
 
 
 def _run(
-    build: Build, arguments: list[str], builder: Builder, output: Path, decode: Callable[[bytes], T]
+    build: Build,
+    rival: Build | None,
+    arguments: list[str],
+    builder: Builder,
+    output: Path,
+    decode: Callable[[bytes], T],
 ) -> T:
     """The harness adds the config's variables itself, and gives a rival its own."""
     command = [str(build.venv.python), "-P", "-m", *arguments]
-    limits = Limits(builder.settings.check_timeout, builder.settings.memory_limit)
-    exit = run_command(command, build.venv.workspace.source, build.env, limits, builder.journal)
+    settings = builder.equipment.settings
+    limits = Limits(settings.check_timeout, settings.memory_limit)
+    exit = build.room.run(
+        command, build.variables(), limits, builder.journal, rival.room if rival else None
+    )
     if exit.breach or exit.status not in (0, 1, 2):
         raise CommitFault(f"the harness {exit}\n{exit.ending}")
     try:

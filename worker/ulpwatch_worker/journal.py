@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 #: Of each step's output, the characters kept from its start and from its end.
 HEAD_CHARACTERS = 1_000_000
 TAIL_CHARACTERS = 200_000
+#: Once an attempt has logged this many, each further step keeps only its heading and last lines.
+MAX_CHARACTERS = 10_000_000
 
 _BEAT_INTERVAL = 0.5
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -32,6 +34,8 @@ class Journal:
         self._unsent: list[str] = []
         self._written = 0
         self._tail = ""
+        self._total = 0
+        self._head_room, self._tail_room = HEAD_CHARACTERS, TAIL_CHARACTERS
 
     @property
     def interrupted(self) -> bool:
@@ -62,19 +66,22 @@ class Journal:
         text = _TERMINAL_CODES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
         if counts := _HARNESS_PROGRESS.findall(text):  # Ninja counts its steps in the same way.
             self._progress = f"{self._stage} {counts[-1]}"
-        room = max(0, HEAD_CHARACTERS - self._written)
+        room = max(0, self._head_room - self._written)
         self._written += len(text)
-        self._tail = (self._tail + text[room:])[-TAIL_CHARACTERS:]
+        self._tail = (self._tail + text[room:])[-self._tail_room :]
         if room:
             with self._lock:
                 self._unsent.append(text[:room])
         return text
 
     def _end_step(self) -> None:
-        dropped = self._written - HEAD_CHARACTERS - len(self._tail)
+        dropped = self._written - self._head_room - len(self._tail)
         gap = f"\n[{dropped:,} characters left out]\n" if dropped > 0 else ""
         with self._lock:
             self._unsent.append(gap + self._tail)
+        self._total += self._written - max(dropped, 0)
+        if self._total > MAX_CHARACTERS:
+            self._head_room = self._tail_room = 1000
         self._written, self._tail = 0, ""
 
     def _beat_until(self, done: threading.Event) -> None:

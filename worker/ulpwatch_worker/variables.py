@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
+# Reaching a package index. They may hold its password.
+_INDEX = ("PIP_*", "UV_*", "*_PROXY", "*_proxy", "SSL_CERT_*", "*_CA_BUNDLE", "GIT_SSL_CAINFO")
 _KEPT = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_*", "TZ", "TMPDIR"),
     *("XDG_CONFIG_*", "XDG_CACHE_HOME"),
-    # Reaching a package index.
-    *("PIP_*", "UV_*", "*_PROXY", "*_proxy", "SSL_CERT_*", "*_CA_BUNDLE", "GIT_SSL_CAINFO"),
+    *_INDEX,
     # Compiling.
     *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "*_INCLUDE_PATH"),
     *("LIBRARY_PATH", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_*", "CCACHE_*", "MAX_JOBS"),
@@ -33,6 +34,12 @@ def inherited_variables(environ: Mapping[str, str], pass_env: str) -> dict[str, 
         if not name.startswith("ULPWATCH_")
         and (_matches(name, extra) or (_matches(name, _KEPT) and not _matches(name, _DROPPED)))
     }
+
+
+def without_index_settings(variables: Mapping[str, str]) -> dict[str, str]:
+    """For a job with no network. Pip is told so, or it would try for minutes."""
+    kept = {name: value for name, value in variables.items() if not _matches(name, _INDEX)}
+    return kept | {"PIP_NO_INDEX": "1"}
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:

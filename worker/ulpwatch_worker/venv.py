@@ -13,7 +13,7 @@ from ulpwatch_worker.base import BaseEnvironment
 from ulpwatch_worker.errors import WorkerFault
 from ulpwatch_worker.journal import Journal
 from ulpwatch_worker.processes import Limits, run_command
-from ulpwatch_worker.workspace import Workspace, remove_tree
+from ulpwatch_worker.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,19 @@ class Venv:
             script.chmod(0o755)
 
     def inject_harness(self) -> None:
-        """Copies in the worker's own harness, over any that the build installed."""
-        target = self.site / "ulpwatch"
-        remove_tree(target)
-        shutil.copytree(Path(ulpwatch.__file__).parent, target)
+        """Copies in the worker's own harness, which goes before any that the build installs."""
+        shutil.copytree(Path(ulpwatch.__file__).parent, self.workspace.harness / "ulpwatch")
 
     def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
         """The environment as `activate` would leave it."""
         path = (str(self.python.parent), self.base.scripts, inherited.get("PATH", os.defpath))
+        modules = (str(self.workspace.harness), inherited.get("PYTHONPATH"))
         return {
             "PIP_VERBOSE": "1",  # Or the log would be silent for the whole of a long compile.
             **inherited,
             "PATH": os.pathsep.join(path),
             "VIRTUAL_ENV": str(self.workspace.venv),
+            "PYTHONPATH": os.pathsep.join(filter(None, modules)),
             "PYTHONUNBUFFERED": "1",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PIP_NO_INPUT": "1",

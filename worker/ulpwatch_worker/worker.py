@@ -2,22 +2,27 @@
 
 import logging
 import threading
+import time
+from contextlib import suppress
 from dataclasses import dataclass
+
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from ulpwatch.codec import clean_text
 from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Report
-from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.database import Database
-from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.judging import hand_in, judge_waiting
 from ulpwatch_service.leases import Lease, LeaseLost, abandon_job, claim_job, has_work, release_job
+from ulpwatch_service.loops import repeat
 from ulpwatch_service.orders import Donor, MeasureOrder
-from ulpwatch_service.runs import DEFAULT_POOL
-from ulpwatch_service.settings import GIB, Settings
-from ulpwatch_worker.base import BaseEnvironment, digest_base
+from ulpwatch_service.pools import report_alive, report_gone
+from ulpwatch_service.repositories import Repositories
+from ulpwatch_service.settings import GIB
+from ulpwatch_worker.base import digest_base
 from ulpwatch_worker.builds import Builder
 from ulpwatch_worker.caches import open_caches
+from ulpwatch_worker.equipment import Equipment
 from ulpwatch_worker.errors import Interrupted, WorkerFault
 from ulpwatch_worker.evaluation import measure, rematch
 from ulpwatch_worker.journal import Journal
@@ -25,59 +30,63 @@ from ulpwatch_worker.journal import Journal
 logger = logging.getLogger(__name__)
 
 _POLL_INTERVAL = 0.25
+#: Seconds for which finished work is held while the database is away.
+_PATIENCE = 900
 
 
 @dataclass(frozen=True)
 class Worker:
-    """Attributes:
-    stop: Once set, the job in hand is killed and put back in the queue.
-    """
+    """It does one job at a time. Once `stop` is set, the job is killed and queued again."""
 
     database: Database
-    settings: Settings
-    base: BaseEnvironment
-    stop: threading.Event
-    pool: str = DEFAULT_POOL
+    repositories: Repositories
+    equipment: Equipment
+    name: str
 
-    def poll(self) -> None:
+    def poll(self, stop: threading.Event) -> None:
         """Works until stopped, with no broker to wake it."""
-        while not self.stop.is_set():
-            try:
-                if not self.work_once():
-                    self.stop.wait(_POLL_INTERVAL)
-            except Exception:
-                logger.exception("The worker could not reach the queue, and will try again")
-                self.stop.wait(5)
+        repeat(stop, "Taking a job", lambda: self.work_once(stop), _POLL_INTERVAL)
 
-    def work_once(self) -> bool:
+    def stay_present(self, stop: threading.Event) -> None:
+        """Keeps its pool from being shown as having no live worker."""
+        pool, seconds = self.equipment.settings.pool, self.equipment.settings.lease_timeout
+        repeat(
+            stop,
+            "Reporting in",
+            lambda: report_alive(self.database, self.name, pool, seconds),
+            seconds / 3,
+        )
+        with suppress(DBAPIError):
+            report_gone(self.database, self.name)
+
+    def work_once(self, stop: threading.Event) -> bool:
         """Does the pool's most urgent job, and says whether there was one."""
-        if not has_work(self.database, self.pool):
+        settings = self.equipment.settings
+        if not has_work(self.database, settings.pool):
             return False
-        digest = digest_base(self.base, self.settings)
-        lease = claim_job(self.database, self.pool, self.settings.lease_timeout, digest)
+        digest = digest_base(self.equipment.base, settings)
+        lease = claim_job(self.database, settings.pool, self.name, settings.lease_timeout, digest)
         if lease is None:
             return False
         doing = "measuring" if isinstance(lease.order, MeasureOrder) else "measuring again"
         logger.info("Job %d: %s %s", lease.job_id, doing, lease.source.sha[:8])
         try:
-            self._attempt(lease, digest)
+            self._attempt(lease, digest, stop)
         except LeaseLost:
             logger.warning("Job %d: its lease was lost, so nothing was stored", lease.job_id)
         judge_waiting(self.database)
         return True
 
-    def _attempt(self, lease: Lease, digest: str) -> None:
-        journal = Journal(self.database, lease, self.stop)
+    def _attempt(self, lease: Lease, digest: str, stop: threading.Event) -> None:
+        journal = Journal(self.database, lease, stop)
         try:
             with journal.beating():
                 work = self._carry_out(lease, digest, journal)
-            if self.stop.is_set():
-                raise Interrupted  # What stopped the worker may well have stopped the build too.
-            hand_in(self.database, lease, work)
+            self._hand_in(lease, work, stop)
         except Interrupted:
             release_job(self.database, lease)
         except WorkerFault as fault:
-            abandon_job(self.database, lease, str(fault))
+            abandon_job(self.database, lease, clean_text(str(fault)))
         except LeaseLost:
             raise
         except Exception as error:
@@ -86,10 +95,25 @@ class Worker:
             abandon_job(self.database, lease, clean_text(cause))
 
     def _carry_out(self, lease: Lease, digest: str, journal: Journal) -> Report | Donor | Answer:
-        settings, folder = self.settings, DataFolder(self.settings.data)
-        mirror = Mirror(folder.mirror(lease.project_id), lease.url)
-        with open_caches(folder.caches, int(settings.cache_size * GIB), lease.project_id) as caches:
-            builder = Builder(mirror, caches, self.base, digest, settings, journal)
+        equipment, project = self.equipment, lease.project
+        if lease.source.fork and not equipment.sandbox:
+            raise WorkerFault(f"A fork's code runs only in a sandbox, but {equipment.no_sandbox}.")
+        room = int(equipment.settings.cache_size * GIB)
+        with open_caches(self.repositories.folder.caches, room, project.id) as caches:
+            builder = Builder(self.repositories.mirror(project), caches, equipment, digest, journal)
             if isinstance(lease.order, MeasureOrder):
                 return measure(lease.source, lease.order, builder)
             return rematch(lease.source, lease.order, builder)
+
+    def _hand_in(self, lease: Lease, work: Report | Donor | Answer, stop: threading.Event) -> None:
+        """Trying again is safe: an attempt that went through unseen has ended the lease."""
+        deadline = time.monotonic() + _PATIENCE
+        while not stop.is_set():  # What stopped the worker may well have stopped the build too.
+            try:
+                return hand_in(self.database, lease, work)
+            except DBAPIError as error:
+                away = error.connection_invalidated or isinstance(error, OperationalError)
+                if not away or time.monotonic() > deadline:
+                    raise
+                stop.wait(1)
+        raise Interrupted

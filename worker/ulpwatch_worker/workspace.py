@@ -9,6 +9,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Workspace:
+    """A sandboxed commit can write to `source` and `venv`, and the worker never does after it."""
+
     root: Path
 
     @property
@@ -18,6 +20,10 @@ class Workspace:
     @property
     def venv(self) -> Path:
         return self.root / "venv"
+
+    @property
+    def harness(self) -> Path:
+        return self.root / "harness"
 
     @property
     def built_mark(self) -> Path:

@@ -65,7 +65,9 @@ def _acquit(
             # The good try is kept, so that a later commit that breaks it for good is still blamed.
             return _flaky(retry, f"a retry did not repeat this: {charge.reason}"), old
     for retry in theirs if old else ():
-        if compare_result(retry, old).newly_wrong and not compare_result(first, retry).newly_wrong:
+        alike = set(first.faults) <= set(retry.faults)  # It may fail now for a cause of its own.
+        as_wrong = alike and not compare_result(first, retry).newly_wrong
+        if as_wrong and compare_result(retry, old).newly_wrong:
             return _flaky(first, f"on a retry, the baseline showed it too: {charge.reason}"), retry
     return first, old
 

@@ -1,11 +1,22 @@
 """The application, with the REST API. The dashboard adds its pages to it."""
 
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 from starlette.middleware.gzip import GZipMiddleware
 
-from ulpwatch_service.api import comparison, operations, projects, regressions, runs
+from ulpwatch_service.api import (
+    comparison,
+    operations,
+    pools,
+    projects,
+    regressions,
+    runs,
+    tokens,
+    webhook,
+)
+from ulpwatch_service.api.access import READERS
 from ulpwatch_service.api.body_limit import BodyLimit
 from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.api.headers import SecurityHeaders
@@ -17,15 +28,19 @@ def create_app(context: Context) -> FastAPI:
         title="ulpwatch",
         version=version("ulpwatch"),
         summary="Finds the commit that made a PyTorch kernel wrong, less accurate or slower.",
-        description="Reads are open. Writes take `Authorization: Bearer TOKEN`.",
+        description="Writes take `Authorization: Bearer TOKEN`. On a private server, so do reads.",
         docs_url=None,  # FastAPI's pages load their scripts from a CDN. The dashboard has its own.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.context = context
-    for router in (projects.router, runs.router, comparison.router, regressions.router):
-        app.include_router(router, prefix="/api/v1", responses={"4XX": {"model": Problem}})
+    for module in (projects, runs, comparison, regressions, pools, tokens):
+        refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}}
+        app.include_router(
+            module.router, prefix="/api/v1", responses=refusals, dependencies=READERS
+        )
     app.include_router(operations.router)
+    app.include_router(webhook.router)
     for refusal in REFUSALS:
         app.add_exception_handler(refusal, problem_response)
     app.add_middleware(BodyLimit)

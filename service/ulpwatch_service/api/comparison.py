@@ -6,12 +6,12 @@ from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from ulpwatch.codec import to_data
-from ulpwatch_service.api.dependencies import AppContext, NamedProject, Reading
+from ulpwatch_service.api.access import NamedProject
+from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.paging import Page
 from ulpwatch_service.api.runs import ResultQuery
 from ulpwatch_service.api.schemas import Name, Result
 from ulpwatch_service.comparison import compare_commits
-from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.results import outcome_of
 
 router = APIRouter(tags=["runs"])
@@ -20,6 +20,7 @@ router = APIRouter(tags=["runs"])
 class ComparisonQuery(ResultQuery):
     base: Name = Field(description="A full or short SHA, a branch or a tag.")
     head: Name = Field(description="The commit that is judged against `base`.")
+    pool: Name | None = Field(None, description="By default, the project's first.")
 
 
 class Comparison(Page[Result]):
@@ -39,8 +40,8 @@ def compare(
     query: Annotated[ComparisonQuery, Query()],
 ) -> Comparison:
     """Judges one commit's stored results against another's, worst first. It runs nothing."""
-    mirror = Mirror(context.folder.mirror(project.id), project.url)
-    found = compare_commits(session, project, mirror, query.base, query.head)
+    mirror, pool = context.repositories.mirror(project), query.pool or project.pools[0]
+    found = compare_commits(session, project, mirror, query.base, query.head, pool)
     rows = [result for result in found.results if query.outcome in (None, outcome_of(result))]
     page = query.page(
         request,

@@ -9,12 +9,19 @@ _POLICY = (
     "style-src 'self' 'unsafe-inline'",  # Plotly writes its own style sheet into the page.
     "img-src 'self' data: blob:",
     "connect-src 'self'",
-    "form-action 'self'",
     "base-uri 'none'",
     "frame-ancestors 'none'",
 )
+
+
+def policy(*form_targets: str) -> dict[str, str]:
+    """The header of a page whose forms may also be posted to these origins."""
+    forms = " ".join(("form-action 'self'", *form_targets))
+    return {"Content-Security-Policy": "; ".join((*_POLICY, forms))}
+
+
 _HEADERS = {
-    "Content-Security-Policy": "; ".join(_POLICY),
+    **policy(),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
 }
@@ -27,7 +34,9 @@ class SecurityHeaders:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
             await send(message)
 
         await self.app(scope, receive, send_with_headers)

@@ -7,13 +7,14 @@ from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
+from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from ulpwatch.codec import clean_text
-from ulpwatch_service.api.dependencies import token_refusal
+from ulpwatch_service.api.access import known_caller
 from ulpwatch_service.errors import Conflict, NotFound, Refusal
 
-REFUSALS = (Refusal, RequestValidationError, HTTPException)
+REFUSALS = (Refusal, RequestValidationError, HTTPException, OperationalError)
 
 
 class Problem(BaseModel):
@@ -24,9 +25,14 @@ def explain(request: Request, error: Exception) -> HTTPException:
     """The status and the sentence for one of `REFUSALS`."""
     if isinstance(error, HTTPException):
         return error
+    if isinstance(error, OperationalError):
+        return HTTPException(503, "the database does not answer", {"Retry-After": "5"})
     if isinstance(error, RequestValidationError):
         # The body is parsed before the token is checked, but a stranger is still due a 401.
-        if request.method != "GET" and (refusal := token_refusal(request)):
+        try:
+            if request.method != "GET" and request.url.path.startswith("/api/"):
+                known_caller(request)
+        except HTTPException as refusal:
             return refusal
         causes = "; ".join(_describe(cause) for cause in error.errors()[:10])
         return HTTPException(422, clean_text(causes))

@@ -5,14 +5,12 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict, Field
 
 from ulpwatch_service import tables
-from ulpwatch_service.api.schemas import Body, Name
+from ulpwatch_service.api.schemas import Acceptance
 from ulpwatch_service.triage import Decision
 
 
-class Triage(Body):
+class Triage(Acceptance):
     state: Decision
-    by: Name = Field(description="Who decided. It is recorded as given.")
-    why: str = Field(min_length=1, max_length=2000, pattern=r"^[^\x00]+$")
 
 
 class StateChange(BaseModel):
@@ -34,6 +32,7 @@ class AffectedResult(BaseModel):
 
 class Regression(BaseModel):
     id: int
+    pool: str
     kind: tables.RegressionKind
     state: tables.RegressionState
     checks: list[str]
@@ -54,6 +53,7 @@ class Regression(BaseModel):
         fixed, removed = regression.fixed_job, regression.removed_job
         return cls(
             id=regression.id,
+            pool=regression.job.pool,
             kind=regression.kind,
             state=regression.state,
             checks=regression.checks,

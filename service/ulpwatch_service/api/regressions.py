@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from ulpwatch_service import regressions
-from ulpwatch_service.api.dependencies import ADMIN_ONLY, AppContext, NamedProject, Reading
+from ulpwatch_service.api.access import ADMIN_ONLY, NamedProject, NumberedRegression
+from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.paging import Page, Paging
 from ulpwatch_service.api.regression_schemas import Regression, Triage
 from ulpwatch_service.tables import RegressionState
@@ -31,8 +32,8 @@ def list_regressions(
 
 
 @router.get("/regressions/{id}")
-def get_regression(id: int, session: Reading) -> Regression:
-    return Regression.of(regressions.find_regression(session, id))
+def get_regression(regression: NumberedRegression) -> Regression:
+    return Regression.of(regression)
 
 
 @router.patch("/regressions/{id}", dependencies=ADMIN_ONLY)

@@ -3,17 +3,31 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ulpwatch.report import Change, Kind, Param, Status, case_name
 from ulpwatch_service import tables
 from ulpwatch_service.backfill import DEFAULT_COUNT, MAX_RUNS
 from ulpwatch_service.projects import NAME_PATTERN
 from ulpwatch_service.results import Outcome
-from ulpwatch_service.settings import MAX_POLL_SECONDS
+from ulpwatch_service.settings import MAX_POLL_SECONDS, POOL_PATTERN
 
 Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
 Address = Annotated[str, Field(min_length=1, max_length=2000)]
+Repository = Annotated[
+    str,
+    Field(
+        pattern=r"^[A-Za-z0-9_-]+/\.*[A-Za-z0-9_-][A-Za-z0-9._-]*$",
+        max_length=200,
+        examples=["owner/repo"],
+    ),
+]
+Pools = Annotated[
+    list[Annotated[str, Field(pattern=POOL_PATTERN)]],
+    Field(min_length=1, max_length=16, description="Each run has a job on each."),
+    AfterValidator(lambda names: list(dict.fromkeys(names))),
+]
+Reason = Annotated[str, Field(min_length=1, max_length=2000, pattern=r"^[^\x00]+$")]
 PollSeconds = Annotated[
     int,
     Field(ge=0, le=MAX_POLL_SECONDS, description="How often to look for a new commit. 0 is never."),
@@ -28,20 +42,31 @@ class NewProject(Body):
     name: str = Field(pattern=NAME_PATTERN, examples=["my-kernels"])
     url: Address = Field(description="A git URL, or a path on the server.")
     default_branch: Name | None = Field(None, description="By default, the repository's own.")
-    github: str | None = Field(
-        None, pattern=r"^[A-Za-z0-9_-]+/[A-Za-z0-9._-]+$", max_length=200, examples=["owner/repo"]
-    )
+    github: Repository | None = None
+    pools: Pools = [tables.DEFAULT_POOL]
     poll_seconds: PollSeconds = 0
 
 
 class ProjectChange(Body):
     url: Address | None = None
     default_branch: Name | None = None
+    github: Repository | None = None
+    pools: Pools | None = None
     poll_seconds: PollSeconds | None = None
 
 
 class NewRun(Body):
     commit: Name = Field(description="A full or short SHA, a branch or a tag.", examples=["main"])
+
+
+class Approval(Body):
+    commit: str = Field(pattern=r"^[0-9a-f]{40}$", description="The full SHA of a fork's commit.")
+    by: Name = Field(description="Who approved it. It is recorded as given.")
+
+
+class Acceptance(Body):
+    by: Name = Field(description="Who decided. It is recorded as given.")
+    why: Reason
 
 
 class NewBackfill(Body):
@@ -63,6 +88,7 @@ class Project(BaseModel):
     url: str
     default_branch: str
     github: str | None
+    pools: list[str]
     poll_seconds: int
     poll_error: str = Field(description="Why the last look for a new commit failed, if it did.")
     created_at: datetime
@@ -108,6 +134,8 @@ class Run(BaseModel):
         description="`error` is the service's own fault. A partial run never passes or fails."
     )
     reason: str
+    fork: bool = Field(description="It ran as a fork's code: in a sandbox, with no network.")
+    accepted_by: str | None = Field(description="Who accepted what it shows to be newly wrong.")
     url: str = Field(description="The run's page.")
     created_at: datetime
     finished_at: datetime | None
@@ -125,6 +153,8 @@ class Run(BaseModel):
             status=run.status,
             verdict=run.verdict,
             reason=run.reason,
+            fork=run.fork,
+            accepted_by=run.accepted_by,
             url=f"{base_url}runs/{run.id}",
             created_at=run.created_at,
             finished_at=run.finished_at,

@@ -57,7 +57,7 @@ def project_path(name: str) -> str:
 
 
 def connect(settings: Settings, url: str | None, *, writes: bool = True) -> Client:
-    """Reads are open, so a client that only reads needs no token and sends none."""
+    """A client that only reads may do without a token, as most servers let it."""
     folder = _find_folder(settings)
     own_url = folder.read_url()
     url = (url or settings.url or own_url or f"http://127.0.0.1:{DEFAULT_PORT}").rstrip("/")
@@ -68,7 +68,12 @@ def connect(settings: Settings, url: str | None, *, writes: bool = True) -> Clie
     if address.scheme not in ("http", "https") or not address.host:
         raise Refusal(f"{url!r} is not an address such as http://127.0.0.1:{DEFAULT_PORT}")
     local = address.host in _LOOPBACK
-    token = _find_token(settings, folder, url, local or url == own_url) if writes else None
+    try:
+        token = _find_token(settings, folder, url, local or url == own_url)
+    except Refusal:
+        if writes:
+            raise
+        token = None
     http = httpx.Client(
         headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
         timeout=httpx.Timeout(TIMEOUT, connect=10),  # The first post waits for a clone.
@@ -78,10 +83,10 @@ def connect(settings: Settings, url: str | None, *, writes: bool = True) -> Clie
 
 
 def _find_token(settings: Settings, folder: DataFolder, url: str, local: bool) -> str:
-    if settings.admin_token:
-        return settings.admin_token.get_secret_value()
+    if given := settings.token or settings.admin_token:
+        return given.get_secret_value()
     if not local:  # The local token is never sent to another machine.
-        raise Refusal(f"set ULPWATCH_ADMIN_TOKEN to the token of {url}")
+        raise Refusal(f"set ULPWATCH_TOKEN or ULPWATCH_ADMIN_TOKEN to a token of {url}")
     if token := folder.read_token():
         return token
     raise Refusal(

@@ -58,6 +58,10 @@ UrlOption = Annotated[
 WaitOption = Annotated[
     bool, typer.Option("--wait", help="Show progress, and exit 0 on pass, 1 on fail, 2 otherwise.")
 ]
+WhyOption = Annotated[str, typer.Option(metavar="TEXT", help="The reason, for the record.")]
+ByOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Who decided.", show_default="your login")
+]
 ProjectArgument = Annotated[str, typer.Argument(help="The project's name.")]
 CommitArgument = Annotated[str, typer.Argument(help="A full or short SHA, a branch or a tag.")]
 RunArgument = Annotated[int, typer.Argument(help="The run's number.")]
@@ -103,6 +107,25 @@ def serve(
         serve(load_settings(data), host, port)
     else:
         raise Refusal("--poll needs --repo; for another project, set poll_seconds through the API")
+
+
+@app.command()
+def worker(
+    pool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The pool to serve.", show_default="default")
+    ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where its caches go.", show_default="./.ulpwatch"),
+    ] = None,
+    health: Annotated[
+        bool, typer.Option("--health", help="Only exit 0 if a worker of this machine is live.")
+    ] = False,
+) -> None:
+    """Take jobs from a server that has a broker: one at a time for each GPU."""
+    from ulpwatch_service.cli.work import check_health, work
+
+    (check_health if health else work)(load_settings(data, pool))
 
 
 @app.command()
@@ -184,13 +207,14 @@ def compare(
     project: ProjectArgument,
     base: CommitArgument,
     head: CommitArgument,
+    pool: Annotated[str | None, typer.Option(metavar="NAME", show_default="its first")] = None,
     url: UrlOption = None,
     data: DataOption = None,
 ) -> None:
     """Judge HEAD's stored results against BASE's. Exit 0 on pass, 1 on fail."""
     from ulpwatch_service.cli.compare import compare
 
-    raise typer.Exit(compare(_connect(data, url, writes=False), project, base, head))
+    raise typer.Exit(compare(_connect(data, url, writes=False), project, base, head, pool))
 
 
 @app.command()
@@ -210,10 +234,8 @@ def regressions(
 def triage(
     regression: Annotated[int, typer.Argument(help="The regression's number.")],
     state: Annotated[State, typer.Argument(help="Its new state.")],
-    why: Annotated[str, typer.Option(metavar="TEXT", help="The reason, for the record.")],
-    by: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who decided.", show_default="your login")
-    ] = None,
+    why: WhyOption,
+    by: ByOption = None,
     url: UrlOption = None,
     data: DataOption = None,
 ) -> None:
@@ -221,3 +243,32 @@ def triage(
     from ulpwatch_service.cli.regressions import triage
 
     triage(_connect(data, url), regression, state.value, by, why)
+
+
+@app.command()
+def accept(
+    run: RunArgument,
+    why: WhyOption,
+    by: ByOption = None,
+    url: UrlOption = None,
+    data: DataOption = None,
+) -> None:
+    """Accept what a failed run shows to be newly wrong, so that its check passes."""
+    from ulpwatch_service.cli.regressions import accept
+
+    accept(_connect(data, url), run, by, why)
+
+
+@app.command()
+def approve(
+    project: ProjectArgument,
+    sha: Annotated[str, typer.Argument(help="The full SHA.")],
+    by: ByOption = None,
+    wait: WaitOption = False,
+    url: UrlOption = None,
+    data: DataOption = None,
+) -> None:
+    """Let one commit of a fork run, in a sandbox."""
+    from ulpwatch_service.cli.submit import approve
+
+    raise typer.Exit(approve(_connect(data, url), project, sha, by, wait))

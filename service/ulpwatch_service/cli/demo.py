@@ -22,7 +22,7 @@ from ulpwatch_service.errors import Refusal
 from ulpwatch_service.projects import register_project
 from ulpwatch_service.settings import load_settings
 from ulpwatch_service.submission import submit_commit
-from ulpwatch_service.tables import Regression, Run
+from ulpwatch_service.tables import DEFAULT_POOL, Regression, Run
 
 _PROJECT = "demo-kernels"
 
@@ -39,7 +39,8 @@ def demo(data: Path | None, host: str, port: int, then_exit: bool) -> int:
     with ExitStack() as stack:
         data = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ulpwatch-")))
         # It must never write to a real server's database, and its kernels are for the CPU.
-        settings = load_settings(data).model_copy(update={"database_url": None, "device": "cpu"})
+        own = {"database_url": None, "broker_url": None, "device": "cpu", "pool": DEFAULT_POOL}
+        settings = load_settings(data).model_copy(update=own)
         show = _Show(then_exit)
         serve(settings, host, port, show.start, show.watch)
     return 0 if show.right or not then_exit else 1
@@ -53,12 +54,14 @@ class _Show:
     right: bool = False
 
     def start(self, context: Context, url: str) -> list[str]:
-        root = context.folder.path / _PROJECT
+        root = context.repositories.folder.path / _PROJECT
         self.commits = make_history(root)
-        project = register_project(context.database, _PROJECT, str(root))
+        project = register_project(
+            context.database, context.repositories.github, _PROJECT, str(root)
+        )
         for commit in self.commits:
             if commit.posted:
-                submit_commit(context.database, context.folder, project, commit.sha)
+                submit_commit(context.database, context.repositories, project, commit.sha)
         return [
             f"The demo's {len(self.commits)} commits are in {root}",
             f"Watch them run at {url}/projects/{_PROJECT}\n",

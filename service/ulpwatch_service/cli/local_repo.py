@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.database import Database
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import GitError, git
 from ulpwatch_service.projects import list_projects, register_project
+from ulpwatch_service.repositories import Repositories
 from ulpwatch_service.runs import latest_run_of
 from ulpwatch_service.submission import submit_commit
 from ulpwatch_service.tables import Project
@@ -35,17 +35,21 @@ def open_repo(path: Path) -> LocalRepo:
     return LocalRepo(root, head, edited=bool(changes))
 
 
-def run_head(database: Database, folder: DataFolder, repo: LocalRepo) -> tuple[Project, int]:
+def run_head(
+    database: Database, repositories: Repositories, repo: LocalRepo, pool: str
+) -> tuple[Project, int]:
     """The repository's project and the id of HEAD's run. Each is made only if it is missing."""
-    project = _find_or_register(database, repo.root)
+    project = _find_or_register(database, repositories, repo.root, pool)
     with database.read() as session:
         run = latest_run_of(session, project.id, repo.head)
         if run and run.verdict != "error":
             return project, run.id
-    return project, submit_commit(database, folder, project, repo.head)
+    return project, submit_commit(database, repositories, project, repo.head)
 
 
-def _find_or_register(database: Database, root: Path) -> Project:
+def _find_or_register(
+    database: Database, repositories: Repositories, root: Path, pool: str
+) -> Project:
     with database.read() as session:
         projects = list_projects(session)
     for project in projects:
@@ -54,4 +58,5 @@ def _find_or_register(database: Database, root: Path) -> Project:
     stem = re.sub(r"[^A-Za-z0-9._-]+", "-", root.name).strip("._-")[:90] or "project"
     names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     taken = {project.name for project in projects}
-    return register_project(database, next(n for n in names if n not in taken), str(root))
+    name = next(name for name in names if name not in taken)
+    return register_project(database, repositories.github, name, str(root), pools=[pool])

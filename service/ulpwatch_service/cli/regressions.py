@@ -1,12 +1,10 @@
-"""`ulpwatch regressions` and `ulpwatch triage`."""
+"""`ulpwatch regressions`, `triage` and `accept`."""
 
-import getpass
 from typing import Any
 
 from ulpwatch.codec import clean_text
 from ulpwatch_service.cli.client import Client, project_path
-from ulpwatch_service.cli.terminal import say
-from ulpwatch_service.errors import Refusal
+from ulpwatch_service.cli.terminal import decider, say
 
 
 def list_regressions(client: Client, project: str, everything: bool) -> None:
@@ -18,12 +16,13 @@ def list_regressions(client: Client, project: str, everything: bool) -> None:
 
 
 def triage(client: Client, id: int, state: str, by: str | None, why: str) -> None:
-    try:
-        by = by or getpass.getuser()
-    except (KeyError, OSError):
-        raise Refusal("this user has no name; give one with --by") from None
-    body = {"state": state, "by": clean_text(by), "why": clean_text(why)}
+    body = {"state": state, "by": decider(by), "why": clean_text(why)}
     say(_describe(client.call("PATCH", f"/regressions/{id}", body)))
+
+
+def accept(client: Client, run_id: int, by: str | None, why: str) -> None:
+    run = client.call("POST", f"/runs/{run_id}/accept", {"by": decider(by), "why": clean_text(why)})
+    say(f"Run {run['id']} is accepted: {run['commit'][:8]} {run['subject']}")
 
 
 def _describe(regression: Any) -> str:

@@ -1,29 +1,33 @@
-"""`ulpwatch serve`: the one place that wires the service, the worker and the dashboard together."""
+"""`ulpwatch serve`: wires the service, the dashboard and either a worker or the broker together."""
 
 import logging
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import uvicorn
-from sqlalchemy.exc import DBAPIError
 
-from ulpwatch_migrations.upgrade import NewerDatabaseError, upgrade
 from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.cli.listener import listen, url_of
 from ulpwatch_service.cli.local_repo import open_repo, run_head
+from ulpwatch_service.cli.starting import open_database, start_logging
 from ulpwatch_service.data_folder import DataFolder
-from ulpwatch_service.database import Database
-from ulpwatch_service.errors import Refusal
-from ulpwatch_service.polling import poll_until
-from ulpwatch_service.projects import set_polling
+from ulpwatch_service.github.inbox import handle_next
+from ulpwatch_service.github.outbox import Sender
+from ulpwatch_service.loops import Loop, background, repeat
+from ulpwatch_service.polling import Poller
+from ulpwatch_service.projects import change_project
+from ulpwatch_service.repositories import Repositories
+from ulpwatch_service.retention import prune
 from ulpwatch_service.settings import Settings
-from ulpwatch_service.sweeper import sweep_until
+from ulpwatch_service.sweeper import Sweeper
 from ulpwatch_web.dashboard import add_dashboard
-from ulpwatch_worker.base import inspect_base
+from ulpwatch_worker.equipment import equip
 from ulpwatch_worker.worker import Worker
 
 #: Queues a server's first work, given its address, and returns lines to print about it.
@@ -34,9 +38,11 @@ def serve_repo(settings: Settings, host: str, port: int, path: Path, poll: int |
     repo = open_repo(path)
 
     def start(context: Context, url: str) -> list[str]:
-        project, run_id = run_head(context.database, context.folder, repo)
+        project, run_id = run_head(context.database, context.repositories, repo, settings.pool)
         if poll is not None:
-            set_polling(context.database, project, poll)
+            change_project(
+                context.database, context.repositories.github, project, poll_seconds=poll
+            )
         edits = " (uncommitted changes are left out)" if repo.edited else ""
         return [
             f"The project {project.name} is at {url}/projects/{project.name}",
@@ -54,30 +60,22 @@ def serve(
     watch: Callable[[Context, threading.Event], bool] | None = None,
 ) -> None:
     """`watch` runs beside the server until the event is set. True from it ends the server."""
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("ulpwatch_worker").setLevel(logging.WARNING if watch else logging.INFO)
-    base = inspect_base(settings.python)
+    start_logging(logging.WARNING if watch else logging.INFO)
     folder = DataFolder(settings.data)
     with (
         folder.hold(),
         listen(host, port) as listener,
-        closing(Database(settings.database)) as database,
+        open_database(settings) as (database, github),
     ):
-        _migrate(database)
-        given = settings.admin_token
+        url, given = url_of(listener), settings.admin_token
+        token = given.get_secret_value() if given else folder.ensure_token()
+        repositories = Repositories(folder, github)
         context = Context(
-            database, folder, given.get_secret_value() if given else folder.ensure_token()
+            database, repositories, token, settings.public_url or url, settings.private
         )
+        loops, workers = _loops(context, settings)
         app = create_app(context)
         add_dashboard(app)
-
-        url = url_of(listener)
-        folder.url_file.write_text(url + "\n")
-        lines = [
-            f"ulpwatch is serving at {url}",
-            f"The admin token is in {'ULPWATCH_ADMIN_TOKEN' if given else folder.token_file}",
-            *(start(context, url) if start else ()),
-        ]
         server = uvicorn.Server(
             uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
         )
@@ -86,37 +84,41 @@ def serve(
             if watch and watch(context, stop):
                 server.should_exit = True
 
-        loops = {
-            "worker": lambda stop: Worker(database, settings, base, stop).poll(),
-            "sweeper": lambda stop: sweep_until(stop, database, min(5, settings.lease_timeout / 4)),
-            "poller": lambda stop: poll_until(stop, database, folder),
-            "watcher": watch_and_end,
-        }
+        folder.url_file.write_text(url + "\n")
+        lines = [
+            f"ulpwatch is serving at {url}",
+            workers,
+            f"The admin token is in {'ULPWATCH_ADMIN_TOKEN' if given else folder.token_file}",
+            *(start(context, url) if start else ()),
+        ]
         # Uvicorn shuts down on either signal and then raises it again, which must unwind us too.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt), _background(loops):
+        with suppress(KeyboardInterrupt), background([*loops, watch_and_end]):
             print("\n".join(lines), flush=True)
             server.run([listener])
 
 
-def _migrate(database: Database) -> None:
-    try:
-        upgrade(database.writer)
-    except NewerDatabaseError as error:
-        raise Refusal(str(error)) from None
-    except DBAPIError as error:
-        raise Refusal(f"cannot use the database {database.writer.url}: {error.orig}") from None
+def _loops(context: Context, settings: Settings) -> tuple[list[Loop], str]:
+    """The background work, and a line that says who runs the jobs."""
+    database, repositories = context.database, context.repositories
+    lease = settings.lease_timeout
+    steps: list[tuple[str, Callable[[], object], float]] = [
+        ("The sweep", Sweeper(database, lease).sweep, min(5, lease / 4)),
+        ("Polling", Poller(database, repositories).poll_next, 1),
+        ("A delivery", partial(handle_next, database, repositories), 0.25),
+        ("A report", Sender(database, repositories.github, context.public_url).send_next, 0.5),
+        ("Pruning", partial(prune, database, timedelta(days=settings.keep_days)), 3600),
+    ]
+    loops: list[Loop] = []
+    if settings.broker_url:
+        from ulpwatch_worker.broker import Waker, make_app
 
-
-@contextmanager
-def _background(loops: Mapping[str, Callable[[threading.Event], None]]) -> Iterator[None]:
-    stop = threading.Event()
-    threads = [threading.Thread(target=f, args=(stop,), name=name) for name, f in loops.items()]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        for thread in threads:
-            thread.join()
+        steps.append(("Waking workers", Waker(database, make_app(settings)).wake, 0.25))
+        workers = "Jobs go to the workers that `ulpwatch worker` starts"
+    else:
+        equipment = equip(settings)
+        worker = Worker(database, repositories, equipment, "embedded")
+        loops += [worker.poll, worker.stay_present]
+        workers = f"Its worker serves {equipment}"
+    loops += [partial(repeat, what=what, step=step, rest=rest) for what, step, rest in steps]
+    return loops, workers

@@ -1,4 +1,4 @@
-"""`ulpwatch submit`, `backfill`, `rerun` and `cancel`."""
+"""`ulpwatch submit`, `approve`, `backfill`, `rerun` and `cancel`."""
 
 import sys
 import time
@@ -6,7 +6,7 @@ from typing import Any
 
 from ulpwatch.codec import clean_text
 from ulpwatch_service.cli.client import Client, Unreachable, project_path
-from ulpwatch_service.cli.terminal import say, say_result
+from ulpwatch_service.cli.terminal import decider, say, say_result
 
 _POLL_INTERVAL = 0.5
 _PATIENCE = 120  # Seconds for which a restarting server may stay away.
@@ -17,6 +17,11 @@ def submit(client: Client, project: str, commit: str, wait: bool) -> int:
     """Posts the commit, and returns the exit status."""
     run = client.call("POST", f"{project_path(project)}/runs", {"commit": clean_text(commit)})
     return _report(client, run, wait)
+
+
+def approve(client: Client, project: str, sha: str, by: str | None, wait: bool) -> int:
+    body = {"commit": clean_text(sha), "by": decider(by)}
+    return _report(client, client.call("POST", f"{project_path(project)}/approvals", body), wait)
 
 
 def backfill(

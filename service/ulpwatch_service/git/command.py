@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from ulpwatch.codec import clean_text
@@ -42,12 +43,17 @@ def git_environment() -> dict[str, str]:
     }
 
 
-def git(*arguments: str, cwd: Path | None = None, timeout: float = TIMEOUT) -> str:
+def git(
+    *arguments: str,
+    cwd: Path | None = None,
+    timeout: float = TIMEOUT,
+    env: Mapping[str, str] | None = None,
+) -> str:
     """What git prints, without the last newline."""
     try:
         process = subprocess.Popen(
             ["git", *(["-C", str(cwd)] if cwd else []), *arguments],
-            env=git_environment(),
+            env={**git_environment(), **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

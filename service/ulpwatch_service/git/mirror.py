@@ -3,7 +3,7 @@
 import fcntl
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -32,8 +32,13 @@ class CommitFacts:
 
 @dataclass(frozen=True)
 class Mirror:
+    """Attributes:
+    credentials: Gives the variables with which git may read `url`.
+    """
+
     path: Path
     url: str
+    credentials: Callable[[], Mapping[str, str]] = dict
 
     @contextmanager
     def updated(self) -> Iterator[None]:
@@ -48,6 +53,24 @@ class Mirror:
             except GitError as error:
                 raise Refusal(f"cannot fetch {self.url}: {error}") from None
             yield
+
+    def obtain(self, sha: str) -> None:
+        """Fetches only if the commit is missing, and pins it."""
+        if not self._commit(sha):
+            with self.updated():
+                self.keep(self.resolve(sha))
+
+    def fetch_pull(self, ref: str) -> None:
+        """Best effort: by now it may have another head, and a SHA can be fetched by itself."""
+        if re.fullmatch(r"refs/pull/[0-9]+/head", ref):
+            with suppress(GitError):
+                self._fetch(ref)
+
+    def is_on_a_branch(self, sha: str) -> bool:
+        """Or under a tag. Only someone who may write to the repository can put it there."""
+        return bool(
+            self._git("for-each-ref", "--count=1", f"--contains={sha}", "refs/heads", "refs/tags")
+        )
 
     def resolve(self, name: str) -> str:
         """The SHA of the commit that a SHA, a branch, a tag or HEAD names."""
@@ -150,7 +173,8 @@ class Mirror:
 
     def _fetch(self, *refspecs: str) -> None:
         options = ("--quiet", "--prune", "--no-tags", "--update-shallow")
-        self._git("fetch", *options, "--", self.url, *refspecs)
+        fetch = ("fetch", *options, "--", self.url, *refspecs)
+        git("--git-dir", str(self.path), *fetch, env=self.credentials())
 
     def _git(self, *arguments: str) -> str:
         return git("--git-dir", str(self.path), *arguments)

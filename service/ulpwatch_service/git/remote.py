@@ -1,6 +1,7 @@
 """A project's own repository: its address and its default branch."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from ulpwatch_service.errors import Refusal
@@ -30,9 +31,9 @@ def normalize_url(url: str) -> str:
         raise Refusal(f"url is not a usable path: {error}") from None
 
 
-def choose_default_branch(url: str, wanted: str | None) -> str:
+def choose_default_branch(url: str, wanted: str | None, env: Mapping[str, str]) -> str:
     """Checks that the repository can be read and has the wanted branch, or else picks one."""
-    listing = _list_remote(url, "HEAD", "refs/heads/*")
+    listing = _list_remote(url, env, "HEAD", "refs/heads/*")
     branches = re.findall(r"^\w+\trefs/heads/(.+)$", listing, re.MULTILINE)
     if wanted:
         if listing and wanted not in (*branches, "HEAD"):
@@ -47,16 +48,16 @@ def choose_default_branch(url: str, wanted: str | None) -> str:
     return next(iter(choices + branches), "HEAD")
 
 
-def tip_of(url: str, branch: str) -> str:
+def tip_of(url: str, branch: str, env: Mapping[str, str]) -> str:
     """The SHA that a branch has now. Nothing is fetched."""
     ref = branch if branch == "HEAD" else f"refs/heads/{branch}"
-    if found := re.search(rf"^(\w+)\t{re.escape(ref)}$", _list_remote(url, ref), re.MULTILINE):
+    if found := re.search(rf"^(\w+)\t{re.escape(ref)}$", _list_remote(url, env, ref), re.MULTILINE):
         return found[1]
     raise Refusal(f"{url} has no branch {branch!r}; set the project's default_branch to another")
 
 
-def _list_remote(url: str, *patterns: str) -> str:
+def _list_remote(url: str, env: Mapping[str, str], *patterns: str) -> str:
     try:
-        return git("ls-remote", "--symref", "--", url, *patterns, timeout=60)
+        return git("ls-remote", "--symref", "--", url, *patterns, timeout=60, env=env)
     except GitError as error:
         raise Refusal(f"cannot read the repository at {url}: {error}") from None

@@ -1,6 +1,6 @@
 """The API's reference, drawn by Swagger UI from the OpenAPI document."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from ulpwatch_web.rendering import render
 
@@ -8,5 +8,5 @@ router = APIRouter()
 
 
 @router.get("/docs")
-def api_docs_page() -> Response:
-    return render("api_docs.html")
+def api_docs_page(request: Request) -> Response:
+    return render(request, "api_docs.html")

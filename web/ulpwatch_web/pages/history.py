@@ -2,13 +2,15 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from ulpwatch.codec import clean_text
-from ulpwatch_service.api.dependencies import NamedProject, Reading
+from ulpwatch_service.api.access import NamedProject
+from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.history import list_cases, timeline
-from ulpwatch_service.runs import DEFAULT_POOL, find_run
+from ulpwatch_service.runs import find_run, job_on
+from ulpwatch_service.tables import DEFAULT_POOL
 from ulpwatch_web.plots import DEFAULT_COMMITS, Plotter
 from ulpwatch_web.rendering import render
 
@@ -20,15 +22,18 @@ _MOST_PLOTS = 24
 
 @router.get("/projects/{name}/history")
 def history_page(
+    request: Request,
     project: NamedProject,
     session: Reading,
     check: str,
     case: str = "",
     run: int | None = None,
     commits: Annotated[int, Query(ge=1, le=max(_RANGES))] = DEFAULT_COMMITS,
+    pool: str = "",
 ) -> Response:
     """With `run`, the history ends at that run, which may be on a branch."""
-    cases = list_cases(session, project.id, DEFAULT_POOL, clean_text(check))
+    pool = clean_text(pool) or (DEFAULT_POOL if DEFAULT_POOL in project.pools else project.pools[0])
+    cases = list_cases(session, project.id, pool, clean_text(check))
     if not cases:
         raise NotFound(f"{project.name} has no history of a check named {check[:200]!r}")
     if case and case not in cases:
@@ -36,8 +41,8 @@ def history_page(
     until = None if run is None else find_run(session, run)
     if until and until.project_id != project.id:
         raise NotFound(f"run {run} is not one of {project.name}'s")
-    stops = timeline(session, project.id, DEFAULT_POOL, commits, until.jobs[0] if until else None)
-    plotter = Plotter(session, project, DEFAULT_POOL, stops, run)
+    stops = timeline(session, project.id, pool, commits, job_on(until, pool) if until else None)
+    plotter = Plotter(session, project, pool, stops, run)
     if case:
         plots = plotter.case(check, case)
     else:
@@ -47,8 +52,10 @@ def history_page(
                 break
             plots += plotter.case(check, name)
     return render(
+        request,
         "history.html",
         project=project,
+        pool=pool,
         check=check,
         case=case,
         cases=cases,

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
+from ulpwatch_service.api.access import Visible
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.projects import list_projects
 from ulpwatch_service.regressions import count_open
@@ -12,9 +13,10 @@ router = APIRouter()
 
 
 @router.get("/")
-def projects_page(request: Request, session: Reading) -> Response:
-    rows = [(p, latest_mainline_run(session, p.id)) for p in list_projects(session)]
+def projects_page(request: Request, session: Reading, only: Visible) -> Response:
+    rows = [(p, latest_mainline_run(session, p.id)) for p in list_projects(session, only=only)]
     return render(
+        request,
         "projects.html",
         rows=rows,
         open_regressions=count_open(session),

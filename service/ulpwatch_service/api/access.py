@@ -1,0 +1,126 @@
+"""Who is asking, and what they may see and do."""
+
+import hmac
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPBearer
+
+from ulpwatch_service.access.logins import COOKIE, caller_of_cookie
+from ulpwatch_service.access.tokens import Caller, caller_of, digest_of
+from ulpwatch_service.api.dependencies import AppContext, Reading, context_of
+from ulpwatch_service.errors import NotFound
+from ulpwatch_service.projects import find_project
+from ulpwatch_service.regressions import find_regression
+from ulpwatch_service.runs import find_run
+from ulpwatch_service.tables import Project, Regression, Run
+
+
+def identify(request: Request) -> Caller | None:
+    """By the bearer token, or with none by the cookie."""
+    with suppress(AttributeError):
+        known: Caller | None = request.state.caller
+        return known
+    context, token, cookie = context_of(request), _bearer(request), request.cookies.get(COOKIE)
+    caller = None
+    if token or cookie:
+        with context.database.read() as session:
+            if token:
+                caller = caller_of(session, digest_of(token), context.admin_token)
+            elif cookie:
+                caller = caller_of_cookie(session, cookie, context.admin_token)
+    request.state.caller = caller
+    return caller
+
+
+def known_caller(request: Request) -> Caller:
+    if caller := identify(request):
+        return caller
+    missing = "this route needs the header 'Authorization: Bearer TOKEN'"
+    cause = "the token is wrong" if _bearer(request) else missing
+    raise HTTPException(401, cause, headers={"WWW-Authenticate": "Bearer"})
+
+
+def check_csrf(caller: Caller, given: str) -> None:
+    """Another site can make a browser send our cookie, but cannot read what our pages hold."""
+    if caller.csrf and not hmac.compare_digest(
+        caller.csrf.encode(), given.encode(errors="replace")
+    ):
+        raise HTTPException(
+            403, "the request did not come from this site's own page; load it again"
+        )
+
+
+def known_admin(request: Request) -> Caller:
+    if (caller := known_caller(request)).scope != "admin":
+        raise HTTPException(403, f"this needs an admin token, and {caller.name!r} is not one")
+    return caller
+
+
+def only_visible(request: Request) -> int | None:
+    """The one project that the caller may read, or None for all."""
+    return known_caller(request).project_id if context_of(request).private else None
+
+
+def _bearer(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+_Documented = Annotated[object, Depends(HTTPBearer(auto_error=False))]
+
+
+def _admin(request: Request, _: _Documented) -> None:
+    caller = known_admin(request)
+    if request.method != "GET":
+        check_csrf(caller, request.headers.get("x-csrf-token", ""))
+
+
+def _submitter(request: Request, _: _Documented) -> None:
+    if (caller := known_caller(request)).scope == "read":
+        raise HTTPException(403, f"the token {caller.name!r} may only read")
+    check_csrf(caller, request.headers.get("x-csrf-token", ""))
+
+
+def _overseer(request: Request) -> None:
+    if only_visible(request) is not None:
+        raise HTTPException(403, "this covers every project, and the token is for one")
+
+
+ADMIN_ONLY = [Depends(_admin)]
+SUBMITTERS = [Depends(_submitter)]
+READERS = [Depends(only_visible)]
+READERS_OF_ALL = [Depends(_overseer)]
+
+
+def _admit(request: Request, project_id: int, unknown: str) -> None:
+    """What the caller may not read is answered for as if it did not exist."""
+    if only_visible(request) not in (None, project_id):
+        raise NotFound(f"unknown {unknown}")
+    if request.method != "GET" and known_caller(request).project_id not in (None, project_id):
+        raise HTTPException(403, "the token is for another project")
+
+
+def _project(request: Request, name: str, context: AppContext) -> Project:
+    # Its own short session, so that none stays open while a route waits for git.
+    with context.database.read() as session:
+        project = find_project(session, name)
+    _admit(request, project.id, f"project {name!r}")
+    return project
+
+
+def _run(request: Request, id: int, session: Reading) -> Run:
+    _admit(request, (run := find_run(session, id)).project_id, f"run {id}")
+    return run
+
+
+def _regression(request: Request, id: int, session: Reading) -> Regression:
+    _admit(request, (found := find_regression(session, id)).project_id, f"regression {id}")
+    return found
+
+
+NamedProject = Annotated[Project, Depends(_project)]
+NumberedRun = Annotated[Run, Depends(_run)]
+NumberedRegression = Annotated[Regression, Depends(_regression)]
+Visible = Annotated[int | None, Depends(only_visible)]

@@ -1,0 +1,32 @@
+"""What a server and a worker both do first."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from sqlalchemy.exc import DBAPIError
+
+from ulpwatch_migrations.upgrade import NewerDatabaseError, upgrade
+from ulpwatch_service.database import Database
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.github.client import GitHub
+from ulpwatch_service.settings import Settings
+
+
+def start_logging(worker_level: int) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("ulpwatch_worker").setLevel(worker_level)
+
+
+@contextmanager
+def open_database(settings: Settings) -> Iterator[tuple[Database, GitHub]]:
+    """Migrated, and with the client whose credentials it may hold."""
+    with closing(Database(settings.database)) as database:
+        try:
+            upgrade(database.writer)
+        except NewerDatabaseError as error:
+            raise Refusal(str(error)) from None
+        except DBAPIError as error:
+            raise Refusal(f"cannot use the database {database.writer.url}: {error.orig}") from None
+        with closing(GitHub(settings, database)) as github:
+            yield database, github

@@ -1,0 +1,60 @@
+"""`ulpwatch worker`: a worker for each GPU, or one for the CPU, woken by Celery."""
+
+import itertools
+import logging
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from ulpwatch_service.cli.starting import open_database, start_logging
+from ulpwatch_service.data_folder import DataFolder, FolderInUse
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.loops import background
+from ulpwatch_service.pools import live_workers
+from ulpwatch_service.repositories import Repositories
+from ulpwatch_service.settings import Settings
+from ulpwatch_worker.broker import consume, make_app
+from ulpwatch_worker.equipment import claim_devices, equip
+from ulpwatch_worker.worker import Worker
+
+
+def work(settings: Settings) -> None:
+    if not settings.broker_url:
+        raise Refusal(
+            "set ULPWATCH_BROKER_URL, here and on the server; "
+            "without it, `ulpwatch serve` is its own worker"
+        )
+    if not settings.database_url and not settings.data.is_dir():
+        raise Refusal("set ULPWATCH_DATABASE_URL to the server's database")
+    start_logging(logging.INFO)
+    app, workers = make_app(settings), []
+    with ExitStack() as stack:
+        devices = stack.enter_context(claim_devices(equip(settings)))
+        database, github = stack.enter_context(open_database(settings))
+        for equipment in devices:
+            folder = stack.enter_context(_free_folder(settings.data / "workers", settings.pool))
+            name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+            workers.append(Worker(database, Repositories(folder, github), equipment, name))
+            print(f"The worker {name} serves {equipment}", flush=True)
+        stop = stack.enter_context(background(worker.stay_present for worker in workers))
+        consume(app, settings.pool, workers, stop)
+
+
+def check_health(settings: Settings) -> None:
+    with open_database(settings) as (database, _), database.read() as session:
+        names = [worker.name.rpartition("-")[0] for worker in live_workers(session)]
+    if socket.gethostname() not in names:
+        raise Refusal("no worker of this machine has reported in lately")
+
+
+@contextmanager
+def _free_folder(parent: Path, pool: str) -> Iterator[DataFolder]:
+    """The first that no other worker has, so that a restarted one finds its caches."""
+    with ExitStack() as stack:
+        for number in itertools.count():
+            with suppress(FolderInUse):
+                stack.enter_context((folder := DataFolder(parent / f"{pool}-{number}")).hold())
+                break
+        yield folder

@@ -1,0 +1,154 @@
+"""The Markdown of a pull request's comment and of a check's summary.
+
+Whatever a commit or a person wrote is set as code, so it can neither link, mention nor format.
+"""
+
+import re
+from collections.abc import Iterator
+
+from sqlalchemy.orm import Session
+
+from ulpwatch.codec import from_data
+from ulpwatch.report import Result
+from ulpwatch.rules import ulps
+from ulpwatch.table import duration
+from ulpwatch_service.github.standing import Standing
+from ulpwatch_service.links import history_url
+from ulpwatch_service.results import Outcome, list_results, load_report
+from ulpwatch_service.tables import Job
+
+#: GitHub takes 65,535 bytes in a summary and 65,536 characters in a comment.
+MAX_BYTES = 60_000
+_SHOWN_WRONG, _SHOWN_OTHERS = 15, 25
+_SIGNS = {"success": "✅", "failure": "❌", "error": "⚠️", "cancelled": "⏹️"}
+_OTHERS: dict[Outcome, str] = {
+    "flaky": "flaky",
+    "already_failing": "already failing on the baseline",
+    "improved": "improved",
+    "removed": "removed",
+}
+
+
+def render(session: Session, standing: Standing, site: str, notice: str = "") -> str:
+    """`site` is the dashboard's public address."""
+    run = standing.run
+    link = f" · [Run {run.id}]({site}/runs/{run.id})" if run else ""
+    blocks = [f"### {_SIGNS.get(standing.state, '⏳')} ulpwatch: {standing.headline}"]
+    blocks.append(f"Commit {standing.sha}{link}")
+    if notice:
+        blocks.append(f"**The last command was not carried out:** {notice}.")
+    if standing.detail:
+        blocks.append(code(standing.detail))
+    if standing.state == "unapproved":
+        blocks.append(
+            "It comes from a fork. To run it in a sandbox, read the diff and then comment:"
+        )
+        blocks.append(fenced(f"/ulpwatch approve {standing.sha}"))
+    if run and run.status == "finished":
+        blocks += [block for job in run.jobs for block in _wrong(session, job, site)]
+        blocks += [block for job in run.jobs for block in _others(session, job)]
+        if standing.state == "failure" and all(job.complete for job in run.jobs):
+            blocks.append(f"If this is meant, comment `/ulpwatch accept {standing.sha} reason`.")
+    return _within_limit(blocks)
+
+
+def code(text: str, most: int = 500) -> str:
+    text = " ".join(text.split())
+    text = text if len(text) <= most else f"{text[:most]}…"
+    return f"{_ticks(text, 1)} {text} {_ticks(text, 1)}" if "`" in text else f"`{text or ' '}`"
+
+
+def fenced(text: str) -> str:
+    return f"{_ticks(text, 3)}\n{text}\n{_ticks(text, 3)}"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _within_limit(blocks: list[str]) -> str:
+    """Blocks are left out whole, so that none is left open."""
+    kept, room = [], MAX_BYTES
+    for block in blocks:
+        if (room := room - len(block.encode()) - 2) < 0:
+            kept.append("The run's page has the rest.")
+            break
+        kept.append(block)
+    return "\n\n".join(kept)
+
+
+def _wrong(session: Session, job: Job, site: str) -> Iterator[str]:
+    for error in job.errors[:3]:
+        yield f"#### Could not be checked{_pool(job)}\n\n{fenced(error[:3000])}"
+    if not (results := _results(session, job, "newly_wrong", _SHOWN_WRONG)):
+        return
+    baseline = job.baseline
+    before = load_report(session, baseline, {r.check for r in results}).results if baseline else ()
+    by_key = {result.key: result for result in before}
+    against = f", against {baseline.run.commit.sha}" if baseline else ", with no baseline"
+    yield f"#### Newly wrong{_pool(job)}{against}"
+    for result in results:
+        plot = site + history_url(
+            job.run.project.name, result.check, result.case, job.run_id, job.pool
+        )
+        move = _move(by_key.get(result.key), result)
+        yield (
+            f"{_name(result)}: **{move}** · [plot]({plot})\n\n"
+            f"{code(result.reason)}\n\n{fenced(result.command)}"
+        )
+    if more := job.counts["newly_wrong"] - len(results):
+        yield f"And {more} more, on the run's page."
+
+
+def _others(session: Session, job: Job) -> Iterator[str]:
+    for outcome, words in _OTHERS.items():
+        if results := _results(session, job, outcome, _SHOWN_OTHERS):
+            yield _folded(
+                f"{job.counts[outcome]} {words}{_pool(job)}", results, job.counts[outcome]
+            )
+    # Results with notes come first among their kind, and a note may tell of a weakened check.
+    kinds: tuple[Outcome, ...] = ("known", "passed")
+    found = [r for kind in kinds for r in _results(session, job, kind, _SHOWN_OTHERS) if r.notes]
+    if found:
+        yield _folded(f"Notes for the reviewer{_pool(job)}", found, len(found))
+
+
+def _folded(title: str, results: list[Result], count: int) -> str:
+    lines = [
+        f"- {_name(r)}: {code('; '.join(r.notes) or r.reason or r.change or '', 200)}"
+        for r in results
+    ]
+    lines += [f"- and {count - len(results)} more"] if count > len(results) else []
+    return f"<details><summary>{title}</summary>\n\n" + "\n".join(lines) + "\n\n</details>"
+
+
+def _move(old: Result | None, new: Result) -> str:
+    """The figure that the reason is about, before and after."""
+    if old is None:
+        return f"new → {new.status}"
+    for name, after in new.timings.items():
+        if name in old.timings and after.paired and after.paired.pace == "slower":
+            # The baseline's own time was taken at another moment, so it would not match the ratio.
+            return f"{duration(after.median / after.paired.ratio)} → {duration(after.median)}"
+        peaks = (old.timings[name].peak_memory if name in old.timings else None, after.peak_memory)
+        if new.losses.get("memory", "").startswith(name):
+            return " → ".join(f"{(peak or 0) / 2**20:,.1f} MiB" for peak in peaks)
+    earlier = {output.name: output.rms for output in old.outputs}
+    for output in new.outputs:
+        if output.name in earlier and (
+            output.name in new.faults or new.reason.startswith(f"{output.name}:")
+        ):
+            return f"{ulps(earlier[output.name])} → {ulps(output.rms)} ULP"
+    return f"{old.status} → {new.status if new.status != 'pass' else 'regressed'}"
+
+
+def _results(session: Session, job: Job, outcome: Outcome, limit: int) -> list[Result]:
+    return [from_data(Result, row.data) for row in list_results(session, [job], 0, limit, outcome)]
+
+
+def _name(result: Result) -> str:
+    return f"{code(result.case, 200)} in {code(result.mode, 20)}"
+
+
+def _pool(job: Job) -> str:
+    return f" on {job.pool}" if len(job.run.jobs) > 1 else ""

@@ -1,0 +1,86 @@
+"""Sending the outbox, within GitHub's limits and through its outages."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import timedelta
+
+from sqlalchemy import delete, select, update
+from sqlalchemy.exc import OperationalError
+
+from ulpwatch_service.columns import now
+from ulpwatch_service.database import Database
+from ulpwatch_service.github.client import GitHub, GitHubError
+from ulpwatch_service.github.publishing import Publisher
+from ulpwatch_service.github.tables import Letter
+
+logger = logging.getLogger(__name__)
+
+#: Writes in so many seconds. GitHub allows 80 a minute and 500 an hour.
+LIMITS = ((70, 60), (450, 3600))
+LONGEST_WAIT = 300
+#: A letter that GitHub keeps refusing is dropped after this. One that meets an outage never is.
+PATIENCE = timedelta(days=3)
+
+
+class Sender:
+    def __init__(
+        self,
+        database: Database,
+        github: GitHub,
+        site: str,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._database, self._github, self._clock = database, github, clock
+        self._publisher = Publisher(database, github, site, self._spend)
+        self._writes: deque[float] = deque(maxlen=max(count for count, _ in LIMITS))
+        self._paused_until = clock()
+
+    def send_next(self) -> bool:
+        """Sends the oldest letter that is due, with all others about its commit. False if none."""
+        if self._clock() < self._paused_until:
+            return False
+        with self._database.read() as session:
+            due = select(Letter).where(Letter.due_at <= now()).order_by(Letter.id).limit(1)
+            if (letter := session.scalar(due)) is None:
+                return False
+            same = select(Letter.id).filter_by(project_id=letter.project_id, sha=letter.sha)
+            these = Letter.id.in_(session.scalars(same).all())
+        try:
+            if self._github.can_report():
+                self._publisher.publish(letter.project_id, letter.sha)
+        except OperationalError:
+            raise
+        except Exception as fault:
+            error = fault if isinstance(fault, GitHubError) else GitHubError(f"{fault!r:.300}", 400)
+            logger.warning("Reporting %s: %s", letter.sha[:8], error, exc_info=error is not fault)
+            if (wait := self._wait_after(letter, error)) is not None:
+                retry = {"due_at": now() + timedelta(seconds=wait), "attempts": letter.attempts + 1}
+                with self._database.write() as session:
+                    session.execute(update(Letter).where(these).values(error=str(error), **retry))
+                return True
+        with self._database.write() as session:
+            session.execute(delete(Letter).where(these))
+        return True
+
+    def _wait_after(self, letter: Letter, error: GitHubError) -> float | None:
+        """None when there is no use in trying again."""
+        if error.pause is not None:
+            self._paused_until = self._clock() + error.pause
+            return 0
+        refused = 400 <= error.status < 500
+        if error.status == 422 or (refused and now() - letter.created_at > PATIENCE):
+            return None  # 422 is its answer for a commit that it does not have.
+        return min(2.0 ** min(letter.attempts, 20), LONGEST_WAIT)
+
+    def _spend(self) -> None:
+        for count, seconds in LIMITS:
+            if (
+                len(self._writes) >= count
+                and (wait := self._writes[-count] + seconds - self._clock()) > 0
+            ):
+                raise GitHubError(
+                    f"{count} writes in {seconds} s are all that GitHub takes", 429, wait
+                )
+        self._writes.append(self._clock())

@@ -1,0 +1,54 @@
+"""Logging in with a token, and out again."""
+
+import re
+from typing import Annotated
+from urllib.parse import urlencode, urlsplit
+
+from fastapi import APIRouter, Form, HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
+
+from ulpwatch_service.access.logins import COOKIE, LIFETIME, log_in, log_out
+from ulpwatch_service.api.access import check_csrf, known_caller
+from ulpwatch_service.api.dependencies import AppContext
+from ulpwatch_web.rendering import render
+
+router = APIRouter()
+
+Field = Annotated[str, Form()]
+
+
+def ask_for_login(request: Request) -> Response:
+    back = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
+    return RedirectResponse(f"/login?{urlencode({'next': back})}", 303)
+
+
+@router.get("/login")
+def login_page(request: Request, next: str = "/") -> Response:
+    return render(request, "login.html", next=next, wrong=False)
+
+
+@router.post("/login")
+def take_login(
+    request: Request, context: AppContext, token: Field = "", next: Field = "/"
+) -> Response:
+    # There is no session yet to tie this form to, so the browser's word on its origin is taken.
+    origin = request.headers.get("origin")
+    hosts = (request.headers.get("host"), urlsplit(context.public_url).netloc)
+    if origin and origin.partition("://")[2] not in hosts:
+        raise HTTPException(403, "the request did not come from this site's own page")
+    if (cookie := log_in(context.database, token.strip(), context.admin_token)) is None:
+        return render(request, "login.html", status_code=401, next=next, wrong=True)
+    response = RedirectResponse(next if re.fullmatch(r"/\w[!-~]*", next, re.ASCII) else "/", 303)
+    secure = (origin or str(request.url)).startswith("https:")
+    age = int(LIFETIME.total_seconds())
+    response.set_cookie(COOKIE, cookie, age, secure=secure, httponly=True, samesite="lax")
+    return response
+
+
+@router.post("/logout")
+def take_logout(request: Request, context: AppContext, csrf: Field = "") -> Response:
+    check_csrf(known_caller(request), csrf)
+    log_out(context.database, request.cookies.get(COOKIE, ""))
+    response = RedirectResponse("/", 303)
+    response.delete_cookie(COOKIE)
+    return response

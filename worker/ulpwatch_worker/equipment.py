@@ -1,0 +1,104 @@
+"""What a worker has to work with: its base environment, its device and its sandbox."""
+
+import fcntl
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.settings import Settings
+from ulpwatch_service.tables import DEFAULT_POOL
+from ulpwatch_worker.base import BaseEnvironment, inspect_base
+from ulpwatch_worker.sandbox import Sandbox, Unusable, open_sandbox
+
+_LIST_GPUS = """
+import torch
+for index in range(torch.cuda.device_count()):
+    print("GPU", torch.cuda.get_device_properties(index).uuid)
+"""
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """Attributes:
+    no_sandbox: Why `sandbox` is None, if it is.
+    gpu: What `CUDA_VISIBLE_DEVICES` is set to, if the worker has one GPU of several.
+    """
+
+    settings: Settings
+    base: BaseEnvironment
+    sandbox: Sandbox | None
+    no_sandbox: str = ""
+    gpu: str | None = None
+
+    def __str__(self) -> str:
+        device = {"auto": "a GPU if there is one", "cpu": "the CPU", "cuda": "a GPU"}[
+            self.settings.device
+        ]
+        confined = "in a sandbox" if self.sandbox else f"with NO sandbox, as {self.no_sandbox}"
+        where = f"GPU {self.gpu}" if self.gpu else device
+        return f"the pool {self.settings.pool} on {where}, {confined}"
+
+
+def device_of(pool: str, asked: str) -> str:
+    """Only the default pool may end up on whichever device there is."""
+    if asked != "auto" or pool == DEFAULT_POOL:
+        return asked
+    return "cpu" if pool.startswith("cpu") else "cuda"
+
+
+def equip(settings: Settings) -> Equipment:
+    settings = settings.model_copy(update={"device": device_of(settings.pool, settings.device)})
+    base = inspect_base(settings.python)
+    if settings.device == "cuda" and not _list_gpus(base):
+        raise Refusal(
+            f"the pool {settings.pool} needs a GPU, and the torch of {base.python} sees none; "
+            "for a pool of CPUs, set ULPWATCH_DEVICE=cpu, or start its name with 'cpu'"
+        )
+    if settings.sandbox == "off":
+        return Equipment(settings, base, None, "ULPWATCH_SANDBOX is off")
+    try:
+        return Equipment(
+            settings, base, open_sandbox(settings, base, gpus=settings.device != "cpu")
+        )
+    except Unusable as cause:
+        if settings.sandbox == "required":
+            raise Refusal(f"ULPWATCH_SANDBOX is required, but {cause}") from None
+        return Equipment(settings, base, None, str(cause))
+
+
+@contextmanager
+def claim_devices(equipment: Equipment) -> Iterator[list[Equipment]]:
+    """The equipment for each GPU, which no other worker of this machine can then have."""
+    settings = equipment.settings
+    if not (gpus := [] if settings.device == "cpu" else _list_gpus(equipment.base)):
+        yield [equipment]
+        return
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else [str(index) for index in range(len(gpus))]
+    share = {"device": "cuda", "memory_limit": settings.memory_limit / len(gpus)}
+    each = replace(equipment, settings=settings.model_copy(update=share))
+    with ExitStack() as stack:
+        for name, uuid in zip(names, gpus, strict=False):
+            path = Path(tempfile.gettempdir(), f"ulpwatch-gpu-{uuid}.lock")
+            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o444)
+            stack.callback(os.close, descriptor)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Refusal(
+                    f"another worker has GPU {name}; leave it out with CUDA_VISIBLE_DEVICES"
+                ) from None
+        yield [replace(each, gpu=name.strip()) for name in names[: len(gpus)]]
+
+
+def _list_gpus(base: BaseEnvironment) -> list[str]:
+    """Their UUIDs."""
+    done = subprocess.run([base.python, "-c", _LIST_GPUS], cwd="/", capture_output=True, text=True)
+    if done.returncode:
+        raise Refusal(f"{base.python} cannot list the GPUs: {done.stderr.strip()[-300:]}")
+    return [line.split()[1] for line in done.stdout.splitlines() if line.startswith("GPU ")]
