@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 
 import pytest
 import yaml
@@ -23,9 +24,10 @@ def config(**variables):
         and not subprocess.run([docker, "compose", "version"], capture_output=True).returncode
     )
     compose = [docker, "compose"] if plugin else [require("docker-compose")]
-    command = [*compose, "--env-file", os.devnull, "--profile", "gpu", "config"]
     env = {name: os.environ[name] for name in ("PATH", "HOME")} | variables
-    return subprocess.run(command, cwd=REPOSITORY, env=env, capture_output=True, text=True)
+    with tempfile.NamedTemporaryFile() as empty:  # In place of a developer's own `.env`.
+        command = [*compose, "--env-file", empty.name, "--profile", "gpu", "config"]
+        return subprocess.run(command, cwd=REPOSITORY, env=env, capture_output=True, text=True)
 
 
 @pytest.fixture(scope="module")
