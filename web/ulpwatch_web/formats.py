@@ -26,8 +26,8 @@ def duration(seconds: float) -> str:
     return f"{number(seconds / size)} {unit}"
 
 
-def size(count: float) -> str:
+def size(count: int) -> str:
     for scale, unit in ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):
         if count >= scale:
             return f"{number(count / scale)} {unit}"
-    return f"{count:.0f} B"
+    return f"{count} B"

@@ -20,7 +20,7 @@ _OVERVIEW_PLOTS = 6  # Of each kind.
 _FIGURES: dict[str, tuple[str, Callable[[float], str], str]] = {
     "time": ("Median time", formats.duration, ""),
     "error": ("Error", formats.number, "ULP"),
-    "memory": ("Peak memory", formats.size, ""),
+    "memory": ("Peak memory", formats.number, "MiB"),
     "compile": ("Time to compile", formats.duration, ""),
 }
 
@@ -63,7 +63,9 @@ class Plotter:
         groups: dict[tuple[str, str], dict[str, dict[int, float]]] = {}
         drawn = [(series, values) for series, values in found if series.figure in _FIGURES]
         for series, values in sorted(drawn, key=lambda pair: list(_FIGURES).index(pair[0].figure)):
-            groups.setdefault((series.figure, series.subject), {})[series.mode] = values
+            per = 2**20 if series.figure == "memory" else 1
+            scaled = {job: value / per for job, value in values.items()}
+            groups.setdefault((series.figure, series.subject), {})[series.mode] = scaled
         if failures and not groups:
             groups["error", ""] = {}
         url = history_url(self.project.name, check, case, self.run_id, self.pool)

@@ -13,7 +13,7 @@ from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import Settings
 from ulpwatch_service.tables import DEFAULT_POOL
 from ulpwatch_worker.base import BaseEnvironment, inspect_base
-from ulpwatch_worker.sandbox import Sandbox, Unusable, open_sandbox
+from ulpwatch_worker.sandbox import Sandbox, Unusable, gpu_nodes, open_sandbox
 
 _LIST_GPUS = """
 import torch
@@ -36,9 +36,7 @@ class Equipment:
     gpu: str | None = None
 
     def __str__(self) -> str:
-        device = {"auto": "a GPU if there is one", "cpu": "the CPU", "cuda": "a GPU"}[
-            self.settings.device
-        ]
+        device = "the CPU" if self.settings.device == "cpu" else "a GPU"
         confined = "in a sandbox" if self.sandbox else f"with NO sandbox, as {self.no_sandbox}"
         where = f"GPU {self.gpu}" if self.gpu else device
         return f"the pool {self.settings.pool} on {where}, {confined}"
@@ -52,19 +50,19 @@ def device_of(pool: str, asked: str) -> str:
 
 
 def equip(settings: Settings) -> Equipment:
-    settings = settings.model_copy(update={"device": device_of(settings.pool, settings.device)})
-    base = inspect_base(settings.python)
-    if settings.device == "cuda" and not _list_gpus(base):
+    base, device = inspect_base(settings.python), device_of(settings.pool, settings.device)
+    # It is settled here, as a sandbox that hid the GPU would make `auto` fall back unnoticed.
+    has_gpu = device != "cpu" and bool(gpu_nodes() and _list_gpus(base))
+    if device == "cuda" and not has_gpu:
         raise Refusal(
             f"the pool {settings.pool} needs a GPU, and the torch of {base.python} sees none; "
             "for a pool of CPUs, set ULPWATCH_DEVICE=cpu, or start its name with 'cpu'"
         )
+    settings = settings.model_copy(update={"device": "cuda" if has_gpu else "cpu"})
     if settings.sandbox == "off":
         return Equipment(settings, base, None, "ULPWATCH_SANDBOX is off")
     try:
-        return Equipment(
-            settings, base, open_sandbox(settings, base, gpus=settings.device != "cpu")
-        )
+        return Equipment(settings, base, open_sandbox(settings, base))
     except Unusable as cause:
         if settings.sandbox == "required":
             raise Refusal(f"ULPWATCH_SANDBOX is required, but {cause}") from None
@@ -80,7 +78,7 @@ def claim_devices(equipment: Equipment) -> Iterator[list[Equipment]]:
         return
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",") if visible else [str(index) for index in range(len(gpus))]
-    share = {"device": "cuda", "memory_limit": settings.memory_limit / len(gpus)}
+    share = {"memory_limit": settings.memory_limit / len(gpus)}
     each = replace(equipment, settings=settings.model_copy(update=share))
     with ExitStack() as stack:
         for name, uuid in zip(names, gpus, strict=False):

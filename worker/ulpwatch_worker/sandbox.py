@@ -74,7 +74,7 @@ class Sandbox:
         return [self.bwrap, *(str(word) for option in options for word in option), "--", *command]
 
 
-def open_sandbox(settings: Settings, base: BaseEnvironment, *, gpus: bool) -> Sandbox:
+def open_sandbox(settings: Settings, base: BaseEnvironment) -> Sandbox:
     """It is tried once, so that a sandbox that does not work is never taken for a broken commit."""
     if (bwrap := shutil.which("bwrap")) is None:
         raise Unusable("bubblewrap is not installed")
@@ -100,14 +100,23 @@ def open_sandbox(settings: Settings, base: BaseEnvironment, *, gpus: bool) -> Sa
             for path in (settings.data, settings.github_key_file, *secret_files)
             if path
         ),
-        tuple(Path("/dev").glob("nvidia*")) if gpus else (),
+        gpu_nodes() if settings.device == "cuda" else (),
     )
     code = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
+    if settings.device == "cuda":
+        code = "import torch; torch.zeros(1, device='cuda')"
     trial = sandbox.confine([base.python, "-c", code], [], network=False)
-    done = subprocess.run(trial, cwd="/", env=env, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(trial, cwd="/", env=env, capture_output=True, text=True, timeout=300)
     if done.returncode:
-        raise Unusable(" ".join(done.stderr.split())[:300] or "torch cannot be found inside it")
+        raise Unusable(" ".join(done.stderr.split())[-300:] or "torch cannot be found inside it")
     return sandbox
+
+
+def gpu_nodes() -> tuple[Path, ...]:
+    """Those of NVIDIA, of ROCm and of WSL."""
+    return tuple(
+        path for name in ("nvidia*", "kfd", "dri", "dxg") for path in Path("/dev").glob(name)
+    )
 
 
 def _in_etc(patterns: Iterable[str]) -> list[Path]:
