@@ -14,12 +14,12 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from http.client import HTTPConnection
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.api import wait_for
 from support.deliveries import push, signed
 from support.github import REPO, SECRET
 from support.repos import Repo
@@ -47,36 +47,31 @@ def burst(server: Server, requests: list[dict], at_once: int) -> tuple[int, floa
     return sum(good), statistics.median(seconds), statistics.quantiles(seconds, n=100)[98]
 
 
-def measure(
-    name: str, folder: Path, repo: Repo, shas: list[str], url: str, options: argparse.Namespace
-) -> bool:
-    variables = {"ULPWATCH_GITHUB_WEBHOOK_SECRET": SECRET, "ULPWATCH_DATABASE_URL": url}
-    with running_server(folder / name, **variables) as server:
-        server.register(repo, github=REPO, pools=["idle"])  # No worker takes these jobs.
-        bursts = {
-            "pings": [signed("ping", {"zen": PADDING}) for _ in shas],
-            "pushes": [signed(*push(sha, padding=PADDING)) for sha in shas],
-        }
-        if options.payloads:
-            files = sorted(options.payloads.glob("*/*.json"))
-            bursts["examples"] = [
-                signed(f.parent.name, f.read_bytes(), form=form)
-                for f in files
-                for form in (False, True)
-            ]
-        met = True
-        for what, requests in bursts.items():
-            good, median, p99 = burst(server, requests, options.at_once)
-            times = f"{median * 1e3:.0f} ms | {p99 * 1e3:.0f} ms"
-            print(f"| {name}, {what} | {good} of {len(requests)} | {times} |", flush=True)
-            met &= good == len(requests) and p99 < 1
-        wait_for(
-            lambda: "inbox_lag_seconds 0.0\n" in server.http.get("/metrics").text or time.sleep(1),
-            1800,
-        )
-        queued = {pool["name"]: pool["queued"] for pool in server.get("/pools")["items"]}["idle"]
-        print(f"| {name}, runs queued afterwards | {queued} of {len(shas)} | | |", flush=True)
-        return met and queued == len(shas) and "Traceback" not in server.output
+def measure(name: str, server: Server, shas: list[str], options: argparse.Namespace) -> bool:
+    bursts = {
+        "pings": [signed("ping", {"zen": PADDING}) for _ in shas],
+        "pushes": [signed(*push(sha, padding=PADDING)) for sha in shas],
+    }
+    if options.payloads:
+        files = sorted(options.payloads.glob("*/*.json"))
+        bursts["examples"] = [
+            signed(f.parent.name, f.read_bytes(), form=form)
+            for f in files
+            for form in (False, True)
+        ]
+    met = True
+    for what, requests in bursts.items():
+        good, median, p99 = burst(server, requests, options.at_once)
+        times = f"{median * 1e3:.0f} ms | {p99 * 1e3:.0f} ms"
+        print(f"| {name}, {what} | {good} of {len(requests)} | {times} |", flush=True)
+        met &= good == len(requests) and p99 < 1
+    return met
+
+
+def queued_in_the_end(server: Server) -> int:
+    while "inbox_lag_seconds 0.0\n" not in server.http.get("/metrics").text:
+        time.sleep(1)
+    return {pool["name"]: pool["queued"] for pool in server.get("/pools")["items"]}["idle"]
 
 
 def main() -> int:
@@ -97,10 +92,16 @@ def main() -> int:
         repo = Repo(Path(folder, "repo"))
         shas = [repo.commit() for _ in range(options.count)]
         print("| Burst | 2xx | Median | p99 |\n|---|--:|--:|--:|")
-        databases = {"SQLite": "", "PostgreSQL": url}
-        met = [
-            measure(name, Path(folder), repo, shas, at, options) for name, at in databases.items()
-        ]
+        servers, met = {}, []
+        with ExitStack() as stack:
+            for name, at in {"SQLite": "", "PostgreSQL": url}.items():
+                variables = {"ULPWATCH_GITHUB_WEBHOOK_SECRET": SECRET, "ULPWATCH_DATABASE_URL": at}
+                servers[name] = stack.enter_context(running_server(Path(folder, name), **variables))
+                servers[name].register(repo, github=REPO, pools=["idle"])  # No worker takes these.
+                met.append(measure(name, servers[name], shas, options))
+            for name, server in servers.items():
+                print(f"\n{name}: {(queued := queued_in_the_end(server))} runs were queued.")
+                met.append(queued == len(shas) and "Traceback" not in server.output)
     return 0 if all(met) else 1
 
 

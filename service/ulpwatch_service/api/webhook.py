@@ -1,16 +1,19 @@
 """The route that GitHub posts to. It stores a delivery, and calls neither git nor GitHub."""
 
+import asyncio
 import hashlib
 import hmac
 import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from urllib.parse import parse_qs
 
-from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, HTTPException, Request
 
-from ulpwatch_service.api.dependencies import Context, context_of
+from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.api.problems import Problem
-from ulpwatch_service.github.events import read_event
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.github.events import Event, read_event
 from ulpwatch_service.github.inbox import receive
 
 PATH = "/webhooks/github"
@@ -23,29 +26,69 @@ def is_signed(secret: str, body: bytes, signature: str) -> bool:
     return hmac.compare_digest(expected.encode(), signature.encode(errors="replace"))
 
 
+@dataclass(eq=False)
+class _Arrival:
+    headers: Mapping[str, str]
+    body: bytes
+    answer: str | Exception | None = None
+
+
+@dataclass
+class Desk:
+    """Takes all the deliveries that have arrived meanwhile in one thread and one transaction.
+
+    In a burst, writers that each fought for SQLite's lock and for Python's would starve some.
+    """
+
+    context: Context
+    _waiting: list[_Arrival] = field(default_factory=list)
+    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def take(self, headers: Mapping[str, str], body: bytes) -> str:
+        self._waiting.append(arrival := _Arrival(headers, body))
+        async with self._turn:
+            if arrival.answer is None:
+                # If the database fails, the others are left without an answer, and try in turn.
+                batch, self._waiting = list(dict.fromkeys([*self._waiting, arrival])), []
+                await asyncio.to_thread(self._take_all, batch)
+        if isinstance(arrival.answer, Exception):
+            raise arrival.answer
+        return str(arrival.answer)
+
+    def _take_all(self, batch: list[_Arrival]) -> None:
+        secrets, found = self.context.repositories.github.webhook_secrets(), []
+        for arrival in batch:
+            try:
+                if event := _read(secrets, arrival):
+                    guid = arrival.headers.get("x-github-delivery", "")[:100]
+                    found.append((arrival, guid or hashlib.sha256(arrival.body).hexdigest(), event))
+                else:
+                    arrival.answer = "ignored"
+            except (HTTPException, Refusal) as refusal:
+                arrival.answer = refusal
+        new = receive(self.context.database, {g: event for _, g, event in found}) if found else ()
+        for arrival, guid, _ in found:
+            arrival.answer = "queued" if guid in new else "seen before"
+
+
 @router.post(PATH, status_code=202, responses={"4XX": {"model": Problem}})
 async def github_webhook(request: Request) -> dict[str, str]:
     """Takes JSON or a form with a `payload`, signed in `X-Hub-Signature-256`."""
     if "x-hub-signature-256" not in request.headers:  # Before up to 25 MB are read.
         raise HTTPException(401, "the delivery has no X-Hub-Signature-256")
-    body, state = await request.body(), request.app.state
-    # In a burst, writers that fought over SQLite's lock would starve some. So they stand in line.
-    state.deliveries = getattr(state, "deliveries", None) or CapacityLimiter(1)
-    arguments = context_of(request), dict(request.headers), body
-    return {"status": await to_thread.run_sync(_take, *arguments, limiter=state.deliveries)}
+    desk: Desk = request.app.state.desk
+    return {"status": await desk.take(request.headers, await request.body())}
 
 
-def _take(context: Context, headers: dict[str, str], body: bytes) -> str:
-    if not (secrets := context.repositories.github.webhook_secrets()):
+def _read(secrets: list[str], arrival: _Arrival) -> Event | None:
+    if not secrets:
         raise HTTPException(401, "this server has no webhook secret, so it takes no delivery")
-    if not any(is_signed(secret, body, headers["x-hub-signature-256"]) for secret in secrets):
+    signature = arrival.headers["x-hub-signature-256"]
+    if not any(is_signed(secret, arrival.body, signature) for secret in secrets):
         raise HTTPException(401, "the signature is wrong")
     try:
-        text = body.decode()
+        text = arrival.body.decode()
         payload = json.loads(parse_qs(text)["payload"][0] if text.startswith("payload=") else text)
     except (ValueError, KeyError, RecursionError):
         raise HTTPException(400, "the body is neither JSON nor a form with a payload") from None
-    if (event := read_event(headers.get("x-github-event", ""), payload)) is None:
-        return "ignored"
-    guid = headers.get("x-github-delivery", "")[:100] or hashlib.sha256(body).hexdigest()
-    return "queued" if receive(context.database, guid, event) else "seen before"
+    return read_event(arrival.headers.get("x-github-event", ""), payload)

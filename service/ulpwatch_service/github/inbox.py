@@ -1,10 +1,11 @@
 """Deliveries are stored at once, and handled here afterwards, in order and until it works."""
 
 import logging
+from collections.abc import Mapping
 from datetime import timedelta
 
-from sqlalchemy import delete, func, select, update
-from sqlalchemy.exc import IntegrityError, OperationalError
+from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy.exc import OperationalError
 
 from ulpwatch_service.columns import now
 from ulpwatch_service.database import Database
@@ -23,20 +24,21 @@ logger = logging.getLogger(__name__)
 MAX_ATTEMPTS = 12
 
 
-def receive(database: Database, guid: str, event: Event) -> bool:
-    """False for a redelivery, unless the first was given up on."""
-    try:
-        with database.write() as session:
-            known = session.scalar(select(Delivery).filter_by(guid=guid))
-            if known is None:
-                session.add(Delivery(guid=guid, event=event.model_dump(mode="json")))
-            elif known.error and known.due_at is None:
-                known.due_at, known.attempts = now(), 0
-            else:
-                return False
-    except IntegrityError:
-        return False
-    return True
+def receive(database: Database, events: Mapping[str, Event]) -> set[str]:
+    """Stores them by GUID, and returns those that were new, or had been given up on."""
+    with database.write() as session:
+        known = session.scalars(select(Delivery).where(Delivery.guid.in_(events))).all()
+        new = events.keys() - {delivery.guid for delivery in known}
+        rows = [
+            {"guid": g, "event": e.model_dump(mode="json")} for g, e in events.items() if g in new
+        ]
+        if rows:
+            session.execute(insert(Delivery), rows)
+        for delivery in known:
+            if delivery.error and delivery.due_at is None:
+                delivery.due_at, delivery.attempts = now(), 0
+                new.add(delivery.guid)
+    return new
 
 
 def handle_next(database: Database, repositories: Repositories) -> bool:

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from support.deliveries import comment, merge_group, pull, push, signed
@@ -61,6 +63,20 @@ def test_a_commit_gets_one_run_however_it_is_announced(linked, form):
         linked.deliver((name, {"action": "rerequested", name: {"head_sha": sha}}))
     assert linked.runs() == [(sha, "finished"), (sha, "queued")]
     assert [check["status"] for check in linked.hub.checks.values()] == ["completed", "queued"]
+
+
+def test_deliveries_that_arrive_together_each_get_their_own_answer(linked):
+    sha = linked.repo.commit()
+    kinds = [
+        (signed(*push(sha), guid="same"), 202),
+        (signed(*push(sha), secret="wrong"), 401),
+        (signed("push", b"{"), 400),
+    ] * 20
+    with ThreadPoolExecutor(20) as pool:
+        got = list(pool.map(lambda kind: linked.site.http.post(**kind[0]).status_code, kinds))
+    assert got == [status for _, status in kinds]
+    linked.settle()
+    assert linked.runs() == [(sha, "queued")]
 
 
 def test_a_newer_push_or_closing_cancels_and_late_events_change_nothing(linked):
