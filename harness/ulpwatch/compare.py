@@ -34,17 +34,20 @@ def compare(report: Report, baseline: Report | None) -> Report:
     return replace(report, results=tuple(results))
 
 
-def judge(report: Report) -> Judgement:
-    """The verdict on a compared report. Only what is newly wrong counts against it."""
+def judge(report: Report, left_out: int = 0) -> Judgement:
+    """The verdict on a compared report. Only what is newly wrong counts against it.
+
+    `left_out` counts further results, which passed unchanged.
+    """
     if report.errors:
         return Judgement(False, report.errors[0].partition("\n")[0])
     if wrong := [result for result in report.results if result.newly_wrong]:
         more = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
         return Judgement(False, f"{wrong[0].case} in {wrong[0].mode}: {wrong[0].reason}{more}")
     present = [result for result in report.results if result.change != "removed"]
-    if not present:
+    if not (total := len(present) + left_out):
         return Judgement(False, "the suites hold no checks")
-    passed = sum(result.status == "pass" for result in present)
+    passed = sum(result.status == "pass" for result in present) + left_out
     if not passed:
         first = present[0]
         ran = any(result.status != "unsupported" for result in present)
@@ -59,7 +62,7 @@ def judge(report: Report) -> Judgement:
         ),
     }
     more = "".join(f", and {count} {what}" for what, count in remarks.items() if count)
-    return Judgement(True, f"{passed} of {len(present)} results passed{more}")
+    return Judgement(True, f"{passed} of {total} results passed{more}")
 
 
 def _removed(old: Result) -> Result:

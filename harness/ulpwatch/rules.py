@@ -114,6 +114,11 @@ def breach(figures: Figures, limits: Limits, *, strict: bool = False) -> str | N
     return None
 
 
+def error_ceiling(dtype: str, old: Figures) -> float:
+    """The rms error above which an output has regressed, if sampling cannot explain the rise."""
+    return max(floors_for(dtype).regressed_rms, GROWTH * old.rms)
+
+
 def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
     """Says how `new` is clearly worse than `old`, if it is."""
     floors = floors_for(dtype)
@@ -122,7 +127,7 @@ def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
         floors.bias_shift, SIGMAS * math.hypot(old.bias_noise, new.bias_noise), old.rms / 3
     )
     lean = f"biased {'toward' if new.bias < 0 else 'away from'} zero"
-    if new.rms > max(floors.regressed_rms, GROWTH * old.rms) and _beyond_sampling(old, new):
+    if new.rms > error_ceiling(dtype, old) and _beyond_sampling(old, new):
         rise = f"error rose from {ulps(old.rms)} to {ulps(new.rms)} ULP"
         return f"{rise}, {lean}" if biased else rise
     if biased:
@@ -140,8 +145,12 @@ def stress_worsened(dtypes: Iterable[str], old: float, new: float) -> bool:
     return new > max([STRESS_GROWTH * old, *(floors_for(dtype).stress for dtype in dtypes)])
 
 
+def memory_ceiling(old: int) -> float:
+    return max(MEMORY_GROWTH * old, old + MEMORY_FLOOR)
+
+
 def memory_grew(old: int, new: int) -> bool:
-    return new > max(MEMORY_GROWTH * old, old + MEMORY_FLOOR)
+    return new > memory_ceiling(old)
 
 
 def ulps(value: float) -> str:

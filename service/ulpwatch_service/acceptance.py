@@ -3,8 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.codec import from_data
-from ulpwatch.report import Report, Result
+from ulpwatch.report import Report
 from ulpwatch_service.database import Database
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.github.heads import announce_run
@@ -65,7 +64,7 @@ def carry_acceptances(session: Session, project_id: int) -> None:
 
 def stored_worsenings(session: Session, job: Job) -> Worsenings:
     rows = list_results(session, [job], 0, job.counts.get("newly_wrong", 0), "newly_wrong")
-    results = tuple(from_data(Result, row.data) for row in rows)
+    results = tuple(row.data for row in rows)
     return worsenings(Report(results=results, errors=tuple(job.errors)))
 
 

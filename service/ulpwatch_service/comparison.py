@@ -1,20 +1,22 @@
 """Comparing any two commits, from the results that are stored."""
 
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.compare import Judgement, judge
+from ulpwatch.compare import Judgement, compare_result, judge
 from ulpwatch.rematch.decide import conclude
 from ulpwatch.rematch.records import Answer
-from ulpwatch.report import Result
+from ulpwatch.report import Key, Report, Result
 from ulpwatch_service.environments import describe_change
 from ulpwatch_service.errors import Conflict, Refusal
 from ulpwatch_service.git.mirror import Mirror
+from ulpwatch_service.outcomes import OUTCOMES, Entry, entry_of, worst_first
 from ulpwatch_service.rematches import answer_against
-from ulpwatch_service.results import load_measured, worst_first
+from ulpwatch_service.results import as_measured, find_results, list_entries
 from ulpwatch_service.tables import Commit, Job, Project, Run
 
 
@@ -22,14 +24,22 @@ from ulpwatch_service.tables import Commit, Job, Project, Run
 class Comparison:
     """Attributes:
     environment_change: How the two jobs' environments differ, if they do.
-    results: The head's, judged against the base's, worst first.
+    entries: The head's results, judged against the base's, worst first.
+    compared: Those of them that their fingerprints could not vouch for.
     """
 
     base: Job
     head: Job
     judgement: Judgement
     environment_change: str
-    results: list[Result]
+    entries: list[Entry]
+    compared: dict[Key, Result]
+
+    def results(self, session: Session, entries: Sequence[Entry]) -> list[Result]:
+        keys = [entry.key for entry in entries]
+        rest = _measured(session, self.head, [key for key in keys if key not in self.compared])
+        found = self.compared | {one.key: compare_result(one, one) for one in rest.results}
+        return [found[key] for key in keys]
 
 
 def compare_commits(
@@ -40,9 +50,33 @@ def compare_commits(
     alike = ((b, h) for h in heads for b in bases if b.environment_id == h.environment_id)
     old, new = next(alike, (bases[0], heads[0]))
     speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
-    report = conclude(load_measured(session, new), load_measured(session, old), speeds)
+    before, after = (
+        {
+            entry.key: (entry, fingerprint)
+            for entry, fingerprint in list_entries(session, job).items()
+        }
+        for job in (old, new)
+    )
+    same = {
+        key: Entry(entry.check, *key, "pass", "passed", "same")
+        for key, (entry, fingerprint) in after.items()
+        if fingerprint and key in before and fingerprint == before[key][1]
+    }
+    report = conclude(
+        _measured(session, new, after.keys() - same),
+        _measured(session, old, before.keys() - same),
+        speeds,
+    )
+    entries = [*map(entry_of, worst_first(report.results)), *same.values()]
+    entries.sort(key=lambda entry: OUTCOMES.index(entry.outcome))
     change = describe_change(old.environment, new.environment)
-    return Comparison(old, new, judge(report), change, worst_first(report))
+    compared = {result.key: result for result in report.results}
+    return Comparison(old, new, judge(report, len(same)), change, entries, compared)
+
+
+def _measured(session: Session, job: Job, keys: Collection[Key]) -> Report:
+    found = find_results(session, job, keys).values()
+    return Report(results=tuple(as_measured(one) for one in found if one.change != "removed"))
 
 
 def _whole_jobs(
@@ -61,7 +95,8 @@ def _whole_jobs(
 
 def _find_commit(session: Session, project: Project, mirror: Mirror, name: str) -> Commit:
     """Anyone may compare, so nothing is fetched."""
-    sha = mirror.last_seen(name) or name.lower()
+    whole = re.fullmatch("[0-9a-f]{40}", name)
+    sha = name if whole else mirror.last_seen(name) or name.lower()
     query = select(Commit).where(Commit.project_id == project.id, Commit.sha.startswith(sha))
     found = session.scalars(query.limit(2)).all() if re.fullmatch("[0-9a-f]{4,64}", sha) else []
     if len(found) > 1:

@@ -1,121 +1,180 @@
-"""Reading series back along the commits."""
+"""Reading one figure of one case back along the commits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, get_args
 
-from sqlalchemy import exists, select
+from sqlalchemy import null, select
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.environments import describe_change
+from ulpwatch_service.errors import NotFound
+from ulpwatch_service.runs import find_run
 from ulpwatch_service.series import WHOLE_CHECK
-from ulpwatch_service.tables import Commit, Environment, Job, Measurement, Run, Series
+from ulpwatch_service.tables import Measurement, Project, Run, Series
+from ulpwatch_service.timeline import Stop, timeline
+
+DEFAULT_COMMITS = 60
+MAX_COMMITS = 5000
+#: What a history can show. A bias is kept beside its error, in that series.
+Shown = Literal["error", "bias", "time", "bandwidth", "memory", "compile"]
+SHOWN: tuple[Shown, ...] = get_args(Shown)
+
+_MOST_LOOKED_UP = 300  # Beyond so many jobs, reading their whole range is quicker.
+
+
+class Topic(NamedTuple):
+    """Attributes:
+    part: The output of an error or a bias, or the direction of a benchmark's figure.
+    """
+
+    check: str
+    case: str
+    figure: Shown
+    part: str
+
+
+class Point(NamedTuple):
+    """Attributes:
+    plain: The same figure of the reference, run in plain PyTorch.
+    changed: Whether the bits differ from the baseline's.
+    """
+
+    value: float
+    plain: float | None = None
+    budget: float | None = None
+    changed: bool = False
 
 
 @dataclass(frozen=True)
-class Stop:
-    """One commit of a timeline, and the job that speaks for it.
+class Line:
+    """One mode on one pool. Both collections are keyed by job."""
 
-    Attributes:
-        measured: False when the commit did not build, or nothing of it ran.
-        upgrade: How the environment changed since the previous stop, if it did.
-    """
-
-    job_id: int
-    run_id: int
-    sha: str
-    subject: str
-    measured: bool
-    upgrade: str
+    pool: str
+    mode: str
+    points: dict[int, Point] = field(default_factory=dict)
+    failures: set[int] = field(default_factory=set)
 
 
-def timeline(
-    session: Session, project_id: int, pool: str, length: int, until: Job | None = None
-) -> list[Stop]:
-    """The last judged commits of the default branch, oldest first.
-
-    With `until`, they are the commits that lead to that job, which comes last on whatever branch.
-    """
-    columns = (
-        select(Job.id, Job.run_id, Job.complete, Job.environment_id)
-        .add_columns(Commit.sha, Commit.subject, Commit.depth)
-        .select_from(Commit)
-        .join(Run, Run.commit_id == Commit.id)
-        .join(Run.jobs)
-    )
-    judged = (Job.pool == pool, Job.verdict.in_(("pass", "fail")))
-    window = select(Commit.id).where(Commit.project_id == project_id, Commit.mainline.is_(True))
-    if until:
-        run = until.run
-        base_depth = run.merge_base.depth if run.merge_base else -1
-        newest = run.commit.depth - 1 if run.commit.mainline else base_depth
-        window = window.where(Commit.depth <= newest)
-    window = window.where(exists().where(Run.commit_id == Commit.id, Job.run_id == Run.id, *judged))
-    ids = session.scalars(window.order_by(Commit.depth.desc()).limit(length - bool(until))).all()
-    found = session.execute(columns.where(Commit.id.in_(ids), *judged)).all()
-    # Of a commit's jobs the newest complete one sorts last, and so is the one kept.
-    by_commit = {row.sha: row for row in sorted(found, key=lambda r: (r.depth, r.complete, r.id))}
-    rows = list(by_commit.values())
-    if until:
-        rows.append(session.execute(columns.where(Job.id == until.id)).one())
-
-    stops, last = [], None
-    for row in rows:
-        upgrade, measured = "", row.environment_id is not None
-        if measured and last not in (None, row.environment_id):
-            old, new = session.get(Environment, last), session.get(Environment, row.environment_id)
-            upgrade = describe_change(old, new)
-        last = row.environment_id or last
-        stops.append(Stop(row.id, row.run_id, row.sha, row.subject, measured, upgrade))
-    return stops
+@dataclass(frozen=True)
+class History:
+    topic: Topic
+    stops: Sequence[Stop]
+    lines: Sequence[Line]
 
 
-def list_checks(session: Session, project_id: int, pool: str) -> list[str]:
+def list_checks(session: Session, project_id: int) -> list[str]:
     """Every check and benchmark that has a history."""
-    query = select(Series.check_name).filter_by(project_id=project_id, pool=pool)
+    query = select(Series.check_name).filter_by(project_id=project_id)
     return sorted(session.scalars(query.distinct()))
 
 
-def list_cases(session: Session, project_id: int, pool: str, check: str) -> list[str]:
-    """A check's cases, in the order in which they first ran."""
-    query = select(Series.case_name).filter_by(project_id=project_id, pool=pool, check_name=check)
-    names = dict.fromkeys(session.scalars(query.order_by(Series.id)))
-    return [name for name in names if name != WHOLE_CHECK]
+def list_modes(session: Session, project_id: int, check: str) -> list[str]:
+    query = select(Series.mode).filter_by(project_id=project_id, check_name=check)
+    return list(session.scalars(query.distinct()))
 
 
-def timed_cases(session: Session, job_id: int) -> dict[str, str]:
-    """The first case of each benchmark that a job timed, by the benchmark's name."""
-    job = session.get_one(Job, job_id)
-    query = select(Series.check_name, Series.case_name).order_by(Series.id)
-    query = query.filter_by(project_id=job.run.project_id, pool=job.pool, figure="time")
-    query = query.join(Measurement).where(Measurement.job_id == job_id)
-    first: dict[str, str] = {}
-    for check, case in session.execute(query):
-        first.setdefault(check, case)
-    return first
+def list_topics(session: Session, project: Project, check: str) -> list[Topic]:
+    """All that can be shown of a check, by figure, and then in the order of first running."""
+    query = select(Series.case_name, Series.figure, Series.subject).order_by(Series.id)
+    rows = session.execute(query.filter_by(project_id=project.id, check_name=check)).all()
+    if not rows:
+        raise NotFound(f"{project.name} has no history of a check named {check[:200]!r}")
+    topics = [
+        Topic(check, case, shown, part)
+        for shown in SHOWN
+        for case, figure, part in rows
+        if figure == _series_figure(shown)
+    ]
+    # A case that only ever crashed has no figure, and still has its failures to show.
+    drawn = {topic.case for topic in topics}
+    topics += [Topic(check, case, "error", "") for case, _, _ in rows if case not in drawn]
+    return list(dict.fromkeys(topics))
 
 
-def measured_checks(session: Session, job_id: int) -> list[str]:
-    """A job's checks: those that fail, then the others from the largest error down."""
-    job = session.get_one(Job, job_id)
-    query = select(Series.check_name)
-    query = query.filter_by(project_id=job.run.project_id, pool=job.pool, case_name=WHOLE_CHECK)
-    query = query.join(Measurement).where(Measurement.job_id == job_id)
-    query = query.order_by(Series.figure != "failure", Measurement.value.desc(), Series.id)
-    return list(dict.fromkeys(session.scalars(query)))
+def of_case(topics: Sequence[Topic], case: str) -> list[Topic]:
+    if found := [topic for topic in topics if topic.case == case]:
+        return found
+    raise NotFound(f"{topics[0].check} has no history of a case named {case[:200]!r}")
 
 
-def load_series(
-    session: Session, project_id: int, pool: str, check: str, case: str, stops: Sequence[Stop]
-) -> list[tuple[Series, dict[int, float]]]:
-    """A case's series that have points among the stops, each with its values by job."""
-    query = select(Series).filter_by(project_id=project_id, pool=pool, check_name=check)
-    series = session.scalars(query.filter_by(case_name=case).order_by(Series.id)).all()
-    points = select(Measurement.series_id, Measurement.job_id, Measurement.value).where(
-        Measurement.series_id.in_([one.id for one in series]),
-        Measurement.job_id.in_([stop.job_id for stop in stops]),
+def run_to_end_at(session: Session, project: Project, run_id: int | None) -> Run | None:
+    run = None if run_id is None else find_run(session, run_id)
+    if run and run.project_id != project.id:
+        raise NotFound(f"run {run_id} is not one of {project.name}'s")
+    return run
+
+
+def load_history(
+    session: Session,
+    project: Project,
+    topic: Topic,
+    commits: int = DEFAULT_COMMITS,
+    run_id: int | None = None,
+    pool: str = "",
+    mode: str = "",
+) -> History:
+    """With no `pool` or `mode`, it has them all. With `run_id`, it ends at that run."""
+    pools = [pool] if pool else project.pools
+    stops = timeline(session, project.id, pools, commits, run_to_end_at(session, project, run_id))
+    query = select(Series).filter_by(project_id=project.id, check_name=topic.check)
+    query = query.filter_by(case_name=topic.case).where(Series.pool.in_(pools))
+    wanted = ((_series_figure(topic.figure), topic.part), ("failure", ""))
+    series = [
+        one
+        for one in session.scalars(query.order_by(Series.id))
+        if (one.figure, one.subject) in wanted and mode in ("", one.mode)
+    ]
+    points = _points(session, series, {stop.job_id for stop in stops}, topic.figure)
+    lines: dict[tuple[str, str], Line] = {}
+    for one in (one for one in series if one.id in points):
+        line = lines.setdefault((one.pool, one.mode), Line(one.pool, one.mode))
+        if one.figure == "failure":
+            line.failures.update(points[one.id])
+        else:
+            line.points.update(points[one.id])
+    return History(topic, stops, list(lines.values()))
+
+
+def leading_topics(session: Session, job_id: int, project_id: int, most: int) -> list[Topic]:
+    """The error of a job's worst few checks, and the time of its first few benchmarks."""
+    value = (
+        select(Measurement.value).filter_by(job_id=job_id, series_id=Series.id).scalar_subquery()
     )
-    values: dict[int, dict[int, float]] = defaultdict(dict)
-    for series_id, job_id, value in session.execute(points):
-        values[series_id][job_id] = value
-    return [(one, values[one.id]) for one in series if one.id in values]
+    query = select(Series.check_name, Series.case_name, Series.figure, Series.subject, value)
+    query = query.filter_by(project_id=project_id).order_by(Series.id)
+    query = query.where((Series.case_name == WHOLE_CHECK) | (Series.figure == "time"))
+    rows = [row for row in session.execute(query) if row[-1] is not None]
+    timed: dict[str, Topic] = {}
+    for check, case, figure, part, _ in rows:
+        if figure == "time":
+            timed.setdefault(check, Topic(check, case, "time", part))
+    ranked = sorted((figure != "failure", -value, check) for check, _, figure, _, value in rows)
+    checks = list(dict.fromkeys(check for _, _, check in ranked if check not in timed))
+    errors = [Topic(check, WHOLE_CHECK, "error", "") for check in checks or timed]
+    return errors[:most] + list(timed.values())[:most]
+
+
+def _series_figure(shown: Shown) -> str:
+    return "error" if shown == "bias" else shown
+
+
+def _points(
+    session: Session, series: Iterable[Series], jobs: set[int], shown: Shown
+) -> dict[int, dict[int, Point]]:
+    """By series, and then by job."""
+    figures: tuple[Any, ...] = (Measurement.value, Measurement.plain, Measurement.budget)
+    value, plain, budget = (Measurement.bias, null(), null()) if shown == "bias" else figures
+    query = select(
+        Measurement.series_id, Measurement.job_id, value, plain, budget, Measurement.changed
+    )
+    query = query.where(Measurement.series_id.in_([one.id for one in series]))
+    if len(jobs) <= _MOST_LOOKED_UP:
+        query = query.where(Measurement.job_id.in_(jobs))
+    else:
+        query = query.where(Measurement.job_id.between(min(jobs), max(jobs)))
+    points: dict[int, dict[int, Point]] = defaultdict(dict)
+    for series_id, job_id, *point in session.connection().execute(query).all():
+        if job_id in jobs:
+            points[series_id][job_id] = Point._make(point)
+    return points

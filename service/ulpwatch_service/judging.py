@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from ulpwatch.codec import from_data, to_data
+from ulpwatch.codec import to_data
 from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Report
 from ulpwatch_service.acceptance import carry_acceptances, stored_worsenings
@@ -56,7 +56,7 @@ def hand_in(database: Database, lease: Lease, work: Report | Donor | Answer) -> 
             job.complete = whole and not work.errors
         session.flush()
         if not _settle(session, job, work):
-            job.report = to_data(work)
+            job.report = work
 
 
 def judge_waiting(database: Database) -> None:
@@ -120,15 +120,20 @@ def _settle(session: Session, job: Job, report: Report | None) -> bool:
         if isinstance(choice, Pending):
             job.progress = f"Waiting for the baseline, {choice.commit.short}"
             return False
-        judge_whole_job(session, job, report or from_data(Report, job.report), choice)
+        judge_whole_job(session, job, report or _kept(job), choice)
     elif not (next_rematch(job) and job.environment):
-        finish_partial_job(session, job, report or from_data(Report, job.report))
+        finish_partial_job(session, job, report or _kept(job))
     if job.status != "finished":
         job.status, job.attempts, job.progress = "queued", 0, "Waiting to be measured again"
         return False
     if job.run.commit.mainline or job.selection is not None:
         _follow_up(session, job)
     return True
+
+
+def _kept(job: Job) -> Report:
+    assert job.report, "a job that waits has one"
+    return job.report
 
 
 def _follow_up(session: Session, job: Job) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from sqlalchemy import delete, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, joinedload
 
 from ulpwatch_service.columns import now
 from ulpwatch_service.database import Database
@@ -56,6 +56,16 @@ def list_pools(session: Session) -> list[Pool]:
         Pool(name, workers[name], idle[name], *queues.get(name, (0, None)))
         for name in sorted({*listed, *workers, *queues})
     ]
+
+
+def unfinished_jobs(session: Session, limit: int) -> list[Job]:
+    """Those under way, and then the queued ones in the order in which they will be claimed."""
+    query = select(Job).where(Job.status.in_(("running", "waiting", "queued")))
+    query = query.options(
+        joinedload(Job.run).options(joinedload(Run.commit), joinedload(Run.project))
+    )
+    query = query.order_by(Job.status == "queued", Job.priority, Job.id)
+    return list(session.scalars(query.limit(limit)))
 
 
 def unserved_pools(session: Session, names: Iterable[str]) -> list[str]:

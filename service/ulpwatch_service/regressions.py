@@ -3,12 +3,20 @@
 from typing import get_args
 
 from sqlalchemy import Select, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload
 
 from ulpwatch_service.columns import MAX_ID, now
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.github.heads import announce_run
-from ulpwatch_service.tables import Commit, Job, Regression, RegressionState, Run, StateChange
+from ulpwatch_service.tables import (
+    Commit,
+    Job,
+    Regression,
+    RegressionKind,
+    RegressionState,
+    Run,
+    StateChange,
+)
 from ulpwatch_service.worsenings import Member, Worsenings, keys_of, without
 
 #: The states of a regression that is still there, and that nobody has agreed to keep.
@@ -22,10 +30,22 @@ def find_regression(session: Session, regression_id: int) -> Regression:
 
 
 def list_regressions(
-    session: Session, project_id: int, state: RegressionState | None, before: int | None, limit: int
+    session: Session,
+    project_id: int,
+    state: RegressionState | None,
+    before: int | None,
+    limit: int,
+    kind: RegressionKind | None = None,
 ) -> list[Regression]:
     """Newest first."""
+    jobs = (Regression.job, Regression.good_job, Regression.fixed_job)
     query = select(Regression).where(Regression.project_id == project_id)
+    query = query.options(
+        *(selectinload(j).joinedload(Job.run).joinedload(Run.commit) for j in jobs)
+    )
+    query = query.options(selectinload(Regression.changes))
+    if kind:
+        query = query.where(Regression.kind == kind)
     if state:
         query = query.where(Regression.state == state)
     if before:
@@ -46,6 +66,15 @@ def of_pool(job: Job) -> Select[Regression]:
     return query.order_by(Regression.id)
 
 
+def since_baseline(session: Session, job: Job) -> list[Regression]:
+    """Those that came in between a mainline job's baseline and its commit, oldest first."""
+    if not (job.baseline and job.run.commit.mainline):
+        return []
+    query = of_pool(job).where(Commit.mainline, Commit.depth > job.baseline.run.commit.depth)
+    query = query.where(Commit.depth <= job.run.commit.depth)
+    return list(session.scalars(query.order_by(None).order_by(Commit.depth, Regression.id)))
+
+
 def open_regressions(session: Session, job: Job, worse: Worsenings) -> None:
     """Records what a mainline job shows to be worse, unless it is on record already."""
     if job.baseline is None:
@@ -62,6 +91,7 @@ def open_regressions(session: Session, job: Job, worse: Worsenings) -> None:
         members = without(members, keys_of(m for other in known for m in other.members))
         if members or not known:
             regression = Regression(project_id=bad.project_id, kind=kind, state="open")
+            regression.trail = [job.baseline.id, job.id]
             place(session, regression, job.baseline, job, members)
             merge_with_twin(session, regression)
 

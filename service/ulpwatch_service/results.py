@@ -1,64 +1,40 @@
 """Storing a job's judged results, worst first, and reading them back."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import Any
 
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
-from ulpwatch.codec import from_data, to_data
-from ulpwatch.report import FAILING, Report, Result
+from ulpwatch.report import Key, Report, Result
+from ulpwatch_service.outcomes import Entry, Outcome, entry_of, tally, worst_first
 from ulpwatch_service.tables import Job, StoredResult
 
-#: What a result means to a reviewer, from its status and its change. The order is worst first.
-Outcome = Literal[
-    "newly_wrong",
-    "flaky",
-    "already_failing",
-    "removed",
-    "improved",
-    "known",
-    "passed",
-    "unsupported",
-]
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
-
-
-def outcome_of(result: Result) -> Outcome:
-    if result.newly_wrong:
-        return "newly_wrong"
-    if result.flaky:
-        return "flaky"
-    if result.change == "removed":
-        return "removed"
-    if result.status in FAILING:
-        return "already_failing"
-    if result.status == "pass":
-        return "improved" if result.change in ("fixed", "improved") else "passed"
-    return "known" if result.status == "known" else "unsupported"
-
-
-def worst_first(report: Report) -> list[Result]:
-    return sorted(report.results, key=lambda r: (OUTCOMES.index(outcome_of(r)), not r.notes))
+_ENTRY = select(
+    StoredResult.check_name,
+    StoredResult.case_name,
+    StoredResult.mode,
+    StoredResult.status,
+    StoredResult.outcome,
+    StoredResult.mark,
+)
 
 
 def store_results(session: Session, job: Job, report: Report) -> None:
-    ordered = worst_first(report)
+    ordered = worst_first(report.results)
+    entries = [entry_of(result) for result in ordered]
     rows = [
-        {
-            "job_id": job.id,
-            "position": position,
-            "check_name": result.check,
-            "outcome": outcome_of(result),
-            "data": to_data(result),
-        }
-        for position, result in enumerate(ordered)
+        dict(zip(_ENTRY.selected_columns.keys(), entry, strict=True))
+        | {"job_id": job.id, "position": at, "fingerprint": _fingerprint(result), "data": result}
+        for at, (entry, result) in enumerate(zip(entries, ordered, strict=True))
     ]
     if rows:
-        session.execute(insert(StoredResult), rows)
-    job.counts = dict(Counter(outcome_of(result) for result in ordered))
+        session.connection().execute(insert(StoredResult), rows)
+    job.counts = dict(Counter(entry.outcome for entry in entries))
+    job.tallies = tally(entries)
 
 
 def list_results(
@@ -71,8 +47,27 @@ def list_results(
     return list(session.scalars(query.offset(offset).limit(limit)))
 
 
+def list_entries(session: Session, job: Job) -> dict[Entry, str]:
+    """All of a job's, worst first, each with its fingerprint. No result is unpacked."""
+    query = _ENTRY.add_columns(StoredResult.fingerprint).where(StoredResult.job_id == job.id)
+    rows = session.connection().execute(query.order_by(StoredResult.position)).all()
+    return {Entry._make(row[:-1]): row[-1] for row in rows}
+
+
+def find_results(session: Session, job: Job | None, keys: Collection[Key]) -> dict[Key, Result]:
+    """Those of the keys that the job has, as they were judged."""
+    if job is None or not keys:
+        return {}
+    query = select(StoredResult.case_name, StoredResult.mode, StoredResult.data)
+    query = query.where(StoredResult.job_id == job.id)
+    query = query.where(StoredResult.case_name.in_({case for case, _ in keys}))
+    rows = session.connection().execute(query.order_by(StoredResult.position)).all()
+    wanted = set(keys)
+    return {(case, mode): result for case, mode, result in rows if (case, mode) in wanted}
+
+
 def load_report(session: Session, job: Job, checks: Collection[str] | None = None) -> Report:
-    """What a job measured, as `compare` needs it: without details or the marks of judging."""
+    """What a job measured, as `compare` needs it: without the marks of judging."""
     query = select(StoredResult.data).where(
         StoredResult.job_id == job.id, StoredResult.outcome != "removed"
     )
@@ -81,28 +76,37 @@ def load_report(session: Session, job: Job, checks: Collection[str] | None = Non
     stored = session.scalars(query.order_by(StoredResult.position))
     return Report(
         environment=job.environment.facts if job.environment else {},
-        results=tuple(from_data(Result, _unjudged(data)) for data in stored),
+        results=tuple(_unjudged(result) for result in stored),
     )
 
 
 def load_measured(session: Session, job: Job) -> Report:
-    """A job's report without the reasons, notes and levels that came of its own baseline."""
     report = load_report(session, job)
-    results = [
-        replace(
-            result,
-            reason="" if result.status == "pass" else result.reason,
-            notes=(),
-            outputs=tuple(replace(output, accepted=None) for output in result.outputs),
-        )
-        for result in report.results
+    return replace(report, results=tuple(as_measured(result) for result in report.results))
+
+
+def as_measured(result: Result) -> Result:
+    """Also without the reason, notes and levels that came of its own baseline."""
+    reason = "" if result.status == "pass" else result.reason
+    outputs = tuple(replace(o, accepted=None) if o.accepted else o for o in result.outputs)
+    return _unjudged(result, reason=reason, notes=(), outputs=outputs)
+
+
+def _unjudged(result: Result, **changes: Any) -> Result:
+    timings = {name: replace(timing, paired=None) for name, timing in result.timings.items()}
+    return replace(result, change=None, flaky=False, losses={}, timings=timings, **changes)
+
+
+def _fingerprint(result: Result) -> str:
+    """Two results that share one have both passed, and compare as the same.
+
+    It is empty where only `compare` can tell.
+    """
+    if result.status != "pass" or result.timings:
+        return ""
+    outputs = [
+        (o.name, o.dtype, o.digest, o.checksum, o.detached, o.rms, o.max, o.bias, o.peak, o.budget)
+        for o in result.outputs
     ]
-    return replace(report, results=tuple(results))
-
-
-def _unjudged(data: dict[str, Any]) -> dict[str, Any]:
-    for output in data["outputs"]:
-        output.pop("detail", None)
-    for timing in data["timings"].values():
-        timing.pop("paired", None)
-    return data | {"change": None, "flaky": False, "losses": {}}
+    facts = (result.inputs, result.declared_budget, result.probes, result.stress, outputs)
+    return hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()

@@ -66,4 +66,4 @@ def _drop_details(session: Session, job: Job) -> None:
     )
     session.execute(delete(StoredResult).filter_by(job_id=job.id))
     session.execute(delete(Rematch).filter_by(job_id=job.id))
-    job.pruned, job.complete = True, False
+    job.pruned, job.complete, job.tallies = True, False, []

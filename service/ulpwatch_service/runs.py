@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Select, select, true
-from sqlalchemy.orm import Session, joinedload, selectinload
+from sqlalchemy import ColumnElement, Select, or_, select, true
+from sqlalchemy.orm import Session, contains_eager, joinedload, selectinload
 
 from ulpwatch.report import Key
 from ulpwatch_service.columns import MAX_ID, now
@@ -84,14 +84,27 @@ def find_run(session: Session, run_id: int) -> Run:
     raise NotFound(f"unknown run {run_id}")
 
 
-def list_runs(session: Session, project_id: int, before: int | None, limit: int) -> list[Run]:
-    """Newest first."""
-    baseline = selectinload(Job.baseline).joinedload(Job.run).joinedload(Run.commit)
-    jobs = selectinload(Run.jobs).options(baseline, joinedload(Job.environment))
-    query = select(Run).where(Run.project_id == project_id).options(joinedload(Run.commit), jobs)
+def list_runs(
+    session: Session, project_id: int, before: int | None, limit: int, *where: ColumnElement[bool]
+) -> list[Run]:
+    """Newest first. `where` may speak of a run and of its commit."""
+    others = [
+        selectinload(other).joinedload(Job.run).joinedload(Run.commit)
+        for other in (Job.baseline, Job.reused)
+    ]
+    jobs = selectinload(Run.jobs).options(*others, joinedload(Job.environment))
+    query = select(Run).join(Run.commit).where(Run.project_id == project_id, *where)
+    query = query.options(contains_eager(Run.commit), jobs)
     if before:
         query = query.where(Run.id < before)
     return list(session.scalars(query.order_by(Run.id.desc()).limit(limit)))
+
+
+def mentioning(text: str) -> ColumnElement[bool]:
+    """For `list_runs`: the start of a SHA, or a part of a subject, an author or a ref."""
+    places = (Commit.subject, Commit.author, Run.ref)
+    sha = Commit.sha.startswith(text.lower(), autoescape=True)
+    return or_(sha, *(place.icontains(text, autoescape=True) for place in places))
 
 
 def latest_run_of(session: Session, project_id: int, sha: str) -> Run | None:

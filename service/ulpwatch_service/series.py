@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
-from ulpwatch.report import FAILING, Key, Report, Result
+from ulpwatch.report import FAILING, INFINITE_ERROR, Key, Report, Result
 from ulpwatch_service.tables import Figure, Job, Measurement, Series
 
 #: The `case_name` of a series that holds the worst figure among a check's cases.
@@ -23,26 +23,39 @@ class SeriesKey(NamedTuple):
     subject: str
 
 
-def points_of(report: Report) -> dict[SeriesKey, float]:
-    points: dict[SeriesKey, float] = {}
+class Sample(NamedTuple):
+    """A measurement's own columns."""
+
+    value: float
+    plain: float | None = None
+    budget: float | None = None
+    bias: float | None = None
+    changed: bool = False
+
+
+def points_of(report: Report, before: Report | None) -> dict[SeriesKey, Sample]:
+    earlier = {result.key: result for result in before.results} if before else {}
+    points: dict[SeriesKey, Sample] = {}
     for result in report.results:
         case = result.case
-        for figure, subject, value in _figures(result):
-            points[SeriesKey(result.check, case, result.mode, figure, subject)] = value
+        for figure, subject, point in _figures(result, earlier.get((case, result.mode))):
+            points[SeriesKey(result.check, case, result.mode, figure, subject)] = point
             if figure in ("error", "failure"):
                 whole = SeriesKey(result.check, WHOLE_CHECK, result.mode, figure, "")
-                points[whole] = max(value, points.get(whole, value))
+                other = points.get(whole, point)
+                worst = point if point.value > other.value else other
+                points[whole] = Sample(*worst[:-1], point.changed or other.changed)
     return points
 
 
-def store_points(session: Session, job: Job, report: Report) -> None:
+def store_points(session: Session, job: Job, report: Report, before: Report | None) -> None:
     """The caller holds the project's lock, so nobody else is adding the same series."""
     project_id = job.run.project_id
     points = {
         _digest(job.pool, key): (key, value)
-        for key, value in points_of(report).items()
+        for key, value in points_of(report, before).items()
         # A time that was only copied would pass for one that was measured twice alike.
-        if not (job.reused and key.figure in ("time", "compile"))
+        if not (job.reused and key.figure in ("time", "bandwidth", "compile"))
     }
     known = select(Series.digest, Series.id).where(Series.project_id == project_id)
     ids = dict(session.execute(known).all())
@@ -55,8 +68,11 @@ def store_points(session: Session, job: Job, report: Report) -> None:
         session.execute(insert(Series), new)
         ids = dict(session.execute(known).all())
     if points:
-        rows = [{"series_id": ids[d], "job_id": job.id, "value": v} for d, (_, v) in points.items()]
-        session.execute(insert(Measurement), rows)
+        rows = [
+            {"series_id": ids[digest], "job_id": job.id, **point._asdict()}
+            for digest, (_, point) in points.items()
+        ]
+        session.connection().execute(insert(Measurement), rows)
 
 
 def once_flaky(session: Session, job: Job) -> set[Key]:
@@ -74,21 +90,27 @@ def settle_times(session: Session, job: Job, keys: Collection[Key]) -> None:
             series.settled_depth = depth
 
 
-def _figures(result: Result) -> Iterator[tuple[Figure, str, float]]:
+def _figures(result: Result, old: Result | None) -> Iterator[tuple[Figure, str, Sample]]:
     if result.change == "removed":
         return
-    for output in result.outputs:
-        yield "error", output.name, output.rms
+    bits = {output.name: output.digest for output in old.outputs} if old else {}
+    for o in result.outputs:
+        plain, changed = o.plain.rms if o.plain else None, bits.get(o.name, o.digest) != o.digest
+        yield "error", o.name, Sample(o.rms, plain, o.budget, o.bias, changed)
     for direction, timing in result.timings.items():
-        yield "time", direction, timing.median
+        plain = timing.reference_median
+        yield "time", direction, Sample(timing.median, plain)
+        if (rate := timing.bytes_per_second) is not None:
+            plain_rate = min(rate * timing.median / plain, INFINITE_ERROR) if plain else None
+            yield "bandwidth", direction, Sample(rate, plain_rate)
         if timing.peak_memory is not None:
-            yield "memory", direction, timing.peak_memory
+            yield "memory", direction, Sample(timing.peak_memory)
     if result.compile_seconds is not None:
-        yield "compile", "", result.compile_seconds
+        yield "compile", "", Sample(result.compile_seconds)
     if result.flaky:
-        yield "flaky", "", 1.0
+        yield "flaky", "", Sample(1.0)
     if result.status in FAILING or result.status == "known":
-        yield "failure", "", 1.0
+        yield "failure", "", Sample(1.0)
 
 
 def _digest(pool: str, key: SeriesKey) -> str:

@@ -6,7 +6,9 @@ from typing import Any, Literal
 from sqlalchemy import JSON, Double, ForeignKey, Index, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, registry, relationship
 
-from ulpwatch_service.columns import BigId, Moment, Packed, now
+from ulpwatch.report import Report, Result, Status
+from ulpwatch_service.columns import BigId, Moment, Packed, PackedAs, now
+from ulpwatch_service.outcomes import Mark, Outcome, Tally
 
 #: The pool of a project, or of a worker, that names none.
 DEFAULT_POOL = "default"
@@ -15,7 +17,7 @@ Purpose = Literal["commit", "baseline", "backfill", "bisection", "timing"]
 RunStatus = Literal["queued", "running", "finished", "cancelled"]
 JobStatus = Literal["queued", "running", "waiting", "finished"]
 Verdict = Literal["pass", "fail", "error"]
-Figure = Literal["error", "time", "memory", "compile", "failure", "flaky"]
+Figure = Literal["error", "time", "bandwidth", "memory", "compile", "failure", "flaky"]
 RegressionKind = Literal["build", "failure", "accuracy", "speed", "memory"]
 RegressionState = Literal["open", "acknowledged", "accepted", "fixed"]
 
@@ -143,6 +145,7 @@ class Job(Base):
     unsearched: Whether it added times that have yet to be searched for steps.
     pruned: Its results were dropped, some time after its pull request was closed.
     counts: How many results have each outcome.
+    tallies: The same by check and mode.
     report: The report, only while the job waits for its baseline or a rematch.
     """
 
@@ -178,7 +181,8 @@ class Job(Base):
     pruned: Mapped[bool] = mapped_column(default=False)
     counts: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)
     errors: Mapped[list[str]] = mapped_column(JSON, default=list)
-    report: Mapped[dict[str, Any] | None] = mapped_column(Packed, deferred=True)
+    tallies: Mapped[list[Tally]] = mapped_column(PackedAs(list[Tally]), default=list, deferred=True)
+    report: Mapped[Report | None] = mapped_column(PackedAs(Report), deferred=True)
 
     run: Mapped[Run] = relationship(back_populates="jobs")
     environment: Mapped[Environment | None] = relationship()
@@ -231,15 +235,25 @@ class LogChunk(Base):
 
 
 class StoredResult(Base):
-    """A judged result. `position` puts a job's results in order, worst first."""
+    """A judged result. The columns before `data` repeat what it takes to find and count it.
+
+    Attributes:
+        position: Puts a job's results in order, worst first.
+        fingerprint: Lets a comparison skip what has not changed.
+    """
 
     __tablename__ = "results"
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     position: Mapped[int] = mapped_column(primary_key=True)
     check_name: Mapped[str]
-    outcome: Mapped[str]
-    data: Mapped[dict[str, Any]] = mapped_column(Packed)
+    case_name: Mapped[str]
+    mode: Mapped[str]
+    status: Mapped[Status]
+    outcome: Mapped[Outcome]
+    mark: Mapped[Mark] = mapped_column(Text)
+    fingerprint: Mapped[str]
+    data: Mapped[Result] = mapped_column(PackedAs(Result))
 
 
 class Series(Base):
@@ -269,7 +283,13 @@ class Series(Base):
 
 
 class Measurement(Base):
-    """One point of a series. The table is narrow, and ordered so that a history is one range."""
+    """One point of a series. The table is narrow, and ordered so that a history is one range.
+
+    Attributes:
+        plain: The same figure of the reference, run in plain PyTorch.
+        budget: With `bias` and `changed`, it is an error's alone.
+        changed: Whether the result's bits differ from the baseline's.
+    """
 
     __tablename__ = "measurements"
     __table_args__ = ({"sqlite_with_rowid": False},)
@@ -277,6 +297,10 @@ class Measurement(Base):
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), primary_key=True)
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     value: Mapped[float]
+    plain: Mapped[float | None]
+    budget: Mapped[float | None]
+    bias: Mapped[float | None]
+    changed: Mapped[bool]
 
 
 class Regression(Base):
@@ -285,6 +309,7 @@ class Regression(Base):
     good_job: The last job before it that is known not to.
     awaited_job: The job that its bisection waits for.
     members: The affected results, each with its `check`, `case`, `mode`, `reason` and `command`.
+    trail: The ids of the good and the bad job that it was found by, and of each that narrowed it.
     recheck_job: The last job queued to tell whether a slowdown is gone.
     fixed_job: The job that showed it to be gone.
     removed_job: The job that showed the suite to have none of its members, while that lasts.
@@ -306,6 +331,7 @@ class Regression(Base):
     fixed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     removed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     members: Mapped[list[dict[str, str]]] = mapped_column(JSON)
+    trail: Mapped[list[int]] = mapped_column(JSON)
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     job: Mapped[Job] = relationship(foreign_keys=job_id)

@@ -11,9 +11,9 @@ from ulpwatch_service.database import Database
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects import lock_project
 from ulpwatch_service.recovery import notice_recoveries
-from ulpwatch_service.regressions import change_state, find_regression, of_pool
+from ulpwatch_service.regressions import change_state, find_regression, since_baseline
 from ulpwatch_service.results import load_report
-from ulpwatch_service.tables import Commit, Job, Regression
+from ulpwatch_service.tables import Job, Regression
 from ulpwatch_service.worsenings import keys_of, only
 
 #: The states that a person can set. Only results can show that a regression is fixed.
@@ -37,12 +37,11 @@ def triage(database: Database, regression_id: int, state: Decision, by: str, why
 
 def accepted_since_baseline(session: Session, job: Job) -> Sequence[Regression]:
     """What was accepted between a job's baseline and its commit, oldest first."""
-    if not (job.baseline and job.run.commit.mainline):
-        return []
-    query = of_pool(job).where(Regression.state == "accepted", Commit.mainline)
-    query = query.where(Commit.depth > job.baseline.run.commit.depth)
-    query = query.where(Commit.depth <= job.run.commit.depth).order_by(None).order_by(Commit.depth)
-    return session.scalars(query.where(Job.environment_id == job.environment_id)).all()
+    return [
+        regression
+        for regression in since_baseline(session, job)
+        if regression.state == "accepted" and regression.job.environment_id == job.environment_id
+    ]
 
 
 def with_accepted_levels(

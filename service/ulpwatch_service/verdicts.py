@@ -25,7 +25,7 @@ def judge_whole_job(
     """Finishes the job, or else adds the rematch that its verdict needs."""
     if isinstance(choice, Unobtainable):
         job.baseline_note = choice.reason
-        _store(session, job, report)
+        _store(session, job, report, None)
         finish_job(job, "error", choice.reason)
         return
     job.baseline, job.baseline_note = choice.job, choice.note
@@ -42,7 +42,7 @@ def judge_whole_job(
 
     answer = answer_against(job, job.baseline)
     report = conclude(report, before, answer)
-    _store(session, job, report)
+    _store(session, job, report, before)
     notes = [f"The level of regression {regression.id} was accepted." for regression in accepted]
     job.baseline_note = " ".join([choice.note, *notes]).strip()
     judgement = judge(report)
@@ -72,6 +72,6 @@ def _caveat(job: Job, answer: Answer) -> str:
     return text
 
 
-def _store(session: Session, job: Job, report: Report) -> None:
+def _store(session: Session, job: Job, report: Report, before: Report | None) -> None:
     store_results(session, job, report)
-    store_points(session, job, report)
+    store_points(session, job, report, before)

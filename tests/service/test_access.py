@@ -74,17 +74,20 @@ def test_a_private_server_shows_nothing_to_a_stranger_and_one_project_to_its_tok
     pages = [
         "/",
         "/settings",
+        "/queue",
         "/runs/{id}",
-        *(f"/projects/{{name}}{end}" for end in ("", "/history", "/badge.svg")),
+        "/regressions/{id}",
+        "/regressions/{id}/diff",
+        *(f"/projects/{{name}}{end}" for end in ("", "/history", "/plot", "/badge.svg")),
+        *(f"/projects/{{name}}/{end}" for end in ("runs", "regressions", "coverage", "compare")),
     ]
     own, foreign = (
         client(private, private.token("read", name)["token"]) for name in ("demo", "other")
     )
     for path in (p for p in documented + pages if not p.startswith(OPEN_TO_ALL)):
         address = path.format(name="demo", id=1)
-        address += {"history": "?check=norm", "comparison": "?base=main&head=main"}.get(
-            path.split("/")[-1], ""
-        )
+        address += "?check=norm" * path.endswith(("history", "history.csv", "plot"))
+        address += "?base=main&head=main" * path.endswith(("comparison", "compare"))
         assert client(private).get(address).status_code == 401, path
         if "{" in path:
             assert (own.get(address).status_code, foreign.get(address).status_code) == (200, 404), (

@@ -59,7 +59,7 @@ def test_the_culprit_is_found_by_partial_runs_that_give_no_verdict(site):
         summary = site.http.get(run["url"]).text.split('id="wrong"')[0]
         assert "badge good" not in summary and "bisection</span>" in summary
     card = site.http.get("/projects/demo").text.split('id="commits"')[0]
-    assert f"<code>{shas[5][:8]}</code> Commit 7" in card
+    assert f"<code>{shas[5][:8]}</code> “Commit 7" in card
 
     assert site.judge(A_WORSE, shas[6])["jobs"][0]["baseline"] == shas[0]
     assert blamed(site, shas) == [(4, 5, "accuracy", "a")]

@@ -1,9 +1,12 @@
+import random
 from contextlib import closing
+from dataclasses import replace
 
 import httpx
 
-from support.reports import BROKEN_BUILD, measured, report
+from support.reports import BROKEN_BUILD, crashed, failed, measured, report, timed
 from support.server import ulpwatch
+from ulpwatch.compare import compare, judge
 from ulpwatch_service.cli.client import Client
 
 PATH = "/projects/demo/comparison"
@@ -39,3 +42,28 @@ def test_any_two_commits_are_compared_in_either_direction(site):
     assert done.returncode == 1
     assert "error rose from 0.29 to 1.40" in done.stdout and worse.results[0].command in done.stdout
     assert "2.14.0" in site.get(PATH, base="main", head="topic")["environment_change"]
+
+
+def test_skipping_what_has_not_changed_gives_the_answer_of_comparing_everything(site):
+    plain = measured()
+    variants = [
+        *(plain, plain, measured(rms=0.3), measured(rms=0.9), failed(), crashed()),
+        *(timed("norm", mib=10), timed("norm", mib=20), measured(status="known")),
+        *(measured(inputs="other"), measured(declared_budget=9.0)),
+        *(measured(probes={"nan": status}) for status in ("pass", "skipped")),
+        *(measured(stress={"large": peak}) for peak in (1.0, 1e6)),
+        replace(plain, outputs=(replace(plain.outputs[0], detached=True),)),
+        replace(plain, outputs=(replace(plain.outputs[0], checksum=1.0),)),
+    ]
+    pairs = [(old, new) for old in variants for new in variants]
+    random.Random(0).shuffle(pairs)
+    before, after = (
+        report(*(replace(pair[side], params={"n": n}) for n, pair in enumerate(pairs)))
+        for side in (0, 1)
+    )
+    found = site.get(PATH, base=site.judge(before)["commit"], head=site.judge(after)["commit"])
+    expected = compare(after, before)
+    assert {r["case"]: (r["change"], r["reason"], tuple(r["notes"])) for r in found["items"]} == {
+        r.case: (r.change, r.reason, r.notes) for r in expected.results
+    }
+    assert found["reason"].rpartition("(and")[2] == judge(expected).reason.rpartition("(and")[2]

@@ -33,8 +33,13 @@ def test_a_run_finishes_when_every_pool_has_answered_and_each_has_its_own_histor
     for pool, verdict in [("cpu", "pass"), ("h100", "fail")]:
         query = {"base": first["commit"], "head": run["commit"], "pool": pool}
         assert site.get("/projects/demo/comparison", **query)["verdict"] == verdict
-        page = site.http.get("/projects/demo/history", params={"check": "norm", "pool": pool})
-        assert ("fails in eager" in page.text) == (verdict == "fail")
+        error, _ = site.figures(f"/projects/demo/history?check=norm&pool={pool}")
+        assert ("fails in eager" in str(error)) == (verdict == "fail")
+    both, _ = site.figures("/projects/demo/history?check=norm")
+    assert [(trace["name"], trace["x"]) for trace in both["data"][:2]] == [
+        ("eager on cpu", [0, 1]),
+        ("eager on h100", [0, 1]),
+    ]
     assert 'ulpwatch_job_seconds{pool="h100",statistic="median"}' in site.http.get("/metrics").text
 
 

@@ -17,7 +17,7 @@ def test_reused_results_say_whose_they_are_and_add_no_times(site):
         assert f"the results are those of {donor[:8]}" in run["reason"]
         assert len(site.results(run["id"])) == 2
     assert "Reused from" in site.http.get(run["url"]).text
-    assert site.http.get("/projects/demo/history?check=b").text.count("eager: 1 ms") == 1
+    assert str(site.figures("/projects/demo/history?check=b")).count("eager: 1 ms") == 1
 
     site.judge(GOOD)
     assert site.claim().order.rival.sha == donor, "the build that was measured is the one kept"

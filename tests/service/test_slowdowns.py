@@ -97,7 +97,7 @@ def test_memory_is_a_kind_of_its_own_with_a_history(site):
     run = site.judge(report(timed(mib=20, compile_seconds=2.0)))
     assert run["reason"].endswith("peak memory rose from 10.0 to 20.0 MiB")
     page = site.http.get("/projects/demo/history?check=speed").text
-    assert "Peak memory, forward" in page and "Time to compile" in page
+    assert "Peak memory, forward" in page and "Compile time" in page
     site.judge(report(timed(mib=20)))
     assert [(r["kind"], r["state"]) for r in site.regressions()] == [("memory", "open")]
     site.judge(report(timed(mib=10)))

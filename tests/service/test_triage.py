@@ -53,7 +53,7 @@ def test_the_command_line_shows_that_the_cases_are_gone_and_closes_it(site, tmp_
     assert site.regressions()[0]["removed_in"] is None
     removal = site.judge(report(measured("b")))["commit"]
     assert site.regressions()[0].items() >= {"state": "open", "removed_in": removal}.items()
-    assert "ulpwatch triage 1 accepted" in site.http.get("/projects/demo").text
+    assert "Its cases are gone" in site.http.get("/projects/demo").text
 
     listed = ulpwatch("regressions", "demo", "--url", site.url, cwd=tmp_path).stdout
     for text in (f"open, culprit {culprit[:8]}", f"gone at {removal[:8]}", failed("a").command):

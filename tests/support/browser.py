@@ -38,5 +38,6 @@ def watched_page(browser):
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("request", note_foreign)
+        page.faults = faults  # A test that expects one takes it out.
         yield page
     assert faults == []

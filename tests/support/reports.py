@@ -1,6 +1,8 @@
 """Reports made to order, for tests of what the service does with one."""
 
-from ulpwatch.report import Output, Report, Result, Timing
+from dataclasses import replace
+
+from ulpwatch.report import Detail, Figures, Output, Report, Result, Timing
 
 ENVIRONMENT = {"device": "cpu", "device_name": "Test CPU", "torch": "2.13.0"}
 BROKEN_BUILD = Report(errors=("the build failed: `make` exited with status 2\nno such rule",))
@@ -10,6 +12,14 @@ def measured(check="norm", rms=0.29, *, mode="eager", status="pass", params=None
     output = Output(name="output", dtype="bfloat16", rms=rms, max=rms, digest=str(rms), count=9999)
     fields = {"outputs": (output,), "device": "cpu", "suite": "numerics/suite.py"} | fields
     return Result(check=check, params=params or {}, mode=mode, status=status, **fields)
+
+
+def detailed(check="norm", rms=0.29, **fields):
+    """With all that the harness tells of an output."""
+    result = measured(check, rms, **fields)
+    detail = Detail((2, 2), (0, 0), "1.5", "1.49", (0, 0, round(100 * rms)), ((rms, 0), (0, 0)))
+    more = {"bias": -rms / 10, "plain": Figures(rms=0.31), "budget": 1.2, "detail": detail}
+    return replace(result, outputs=(replace(result.outputs[0], **more),))
 
 
 def failed(check="norm", **fields):

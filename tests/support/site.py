@@ -1,5 +1,7 @@
 """The API and the dashboard on a loopback port, with the test itself as the worker."""
 
+import html
+import re
 import threading
 from contextlib import contextmanager
 
@@ -52,6 +54,12 @@ class Site(Api):
         query = select(Job).filter_by(status="queued").order_by(Job.priority, Job.id)
         with self.database.read() as session:
             return (job := session.scalar(query)) and job.report is not None and job.pool
+
+    def figures(self, path):
+        """Those of the plots that a page draws before any row is opened."""
+        page = self.http.get(path, follow_redirects=True).raise_for_status().text
+        sources = re.findall(r'(?s)<figure .*?data-source="(.*?)"', page)
+        return [self.http.get(html.unescape(url)).raise_for_status().json() for url in sources]
 
     def judge(self, report, sha=None):
         """Posts a commit, by default a new one, answers its job and returns the run."""

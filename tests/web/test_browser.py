@@ -35,14 +35,16 @@ def test_odd_values_are_drawn_in_both_themes_and_a_point_leads_to_its_run(site, 
     for result in (measured(rms=0.3), measured(rms=INFINITE_ERROR, status="fail"), crashed()):
         site.judge(report(result))
     site.judge(BROKEN_BUILD)
-    page.goto(f"{site.url}/projects/demo/history?check=norm")
+    page.goto(f"{site.url}/projects/demo/history?check=norm&figure=error&guides=off")
     points = page.locator(".scatterlayer .point")
-    expect(points).to_have_count(6)
+    expect(points.first).to_be_visible()
+    for text in ("∞", "failed", "failing", "not built", "regression"):
+        expect(page.locator(".plot").get_by_text(text, exact=True)).to_be_visible()
     light = points.first.evaluate("point => point.style.fill")
     page.emulate_media(color_scheme="dark")
     expect(points.first).not_to_have_css("fill", light)
     page.mouse.click(*hover_over(page, points.first))
-    expect(page).to_have_url(first["url"])
+    expect(page).to_have_url(first["url"] + "?pool=default")
 
 
 def test_users_text_stays_text(site, page):
@@ -52,15 +54,16 @@ def test_users_text_stays_text(site, page):
     id, lease = site.post("<b>"), site.claim()
     heartbeat(site.database, lease, "Building", MARKUP)
     assert site.answer(report(wrong), lease) == sha
-    for path in ("/", "/projects/demo", f"/runs/{id}"):
+    ends = ("", "/runs", "/regressions", "/compare?base=main&head=main")
+    for path in ("/", *(f"/projects/demo{end}" for end in ends), "/regressions/1", f"/runs/{id}"):
         page.goto(site.url + path)
-        expect(page.locator("main")).to_contain_text(MARKUP)
+        expect(page.locator("main")).to_contain_text(MARKUP[:50])
         assert page.locator(".planted, [href='/planted'], main b").count() == 0
     assert page.locator("#log").text_content() == MARKUP
     assert page.locator("#wrong .command code").text_content() == wrong.command
     hover_over(page, page.locator(".scatterlayer .point").first)
     expect(page.locator(".hovertext")).to_contain_text(MARKUP[:40])
-    page.locator("figcaption a").click()
+    page.locator("figcaption > a").click()
     expect(page.locator("h1")).to_have_text(wrong.case)
 
 

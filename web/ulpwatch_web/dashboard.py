@@ -5,12 +5,28 @@ from fastapi import FastAPI, Request, Response
 from ulpwatch_service.api.access import READERS
 from ulpwatch_service.api.problems import REFUSALS, explain, problem_response
 from ulpwatch_web import assets
-from ulpwatch_web.pages import api_docs, badge, history, login, project, projects, run, settings
+from ulpwatch_web.pages import (
+    api_docs,
+    badge,
+    compare,
+    coverage,
+    diff,
+    history,
+    login,
+    project,
+    projects,
+    queue,
+    regression,
+    run,
+    runs,
+    settings,
+)
 from ulpwatch_web.rendering import render
 
 
 def add_dashboard(app: FastAPI) -> None:
-    for module in (projects, project, history, run, badge):
+    of_a_project = (project, regression, diff, runs, run, compare, history, coverage, badge)
+    for module in (projects, queue, *of_a_project):
         app.include_router(module.router, include_in_schema=False, dependencies=READERS)
     for module in (login, settings, api_docs, assets):
         app.include_router(module.router, include_in_schema=False)

@@ -1,17 +1,20 @@
-"""A history as a Plotly figure, with one line per mode. Pure: values in, JSON out.
+"""A history as a Plotly figure, with one line per mode and pool. Pure: values in, JSON out.
 
-The browser adds the theme's colours. Plotly reads labels as HTML, so users' text is escaped.
+The browser adds the theme's colours, by each trace's `meta`, and follows a point's `customdata`
+when it is clicked. Plotly reads labels as HTML, so users' text is escaped.
 """
 
 import html
 import math
-from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from ulpwatch.modes import MODES
-from ulpwatch_service.history import Stop
+from ulpwatch_service.history import History, Line
+from ulpwatch_service.landmarks import Landmark
+from ulpwatch_service.timeline import Stop
+from ulpwatch_web.formats import MEASURES, mode_rank
 from ulpwatch_web.scale import Scale
+from ulpwatch_web.thinning import Dot, thin
 
 Json = dict[str, Any]
 
@@ -25,112 +28,195 @@ _STYLES = (
     ("pentagon-open", 16, "longdashdot"),
     ("hexagon-open", 18, "dot"),
 )
-_MOST_LABELS = 6
+_GUIDES = {"plain": ("plain PyTorch", "muted", "dash"), "budget": ("budget", "warn", "longdash")}
+_MOST_LABELS = 5
+_MARGIN = 0.12  # Above and below the ticks, for the rows of marks.
 
 
-@dataclass(frozen=True)
-class Line:
-    """One mode. Both collections are keyed by job."""
-
-    mode: str
-    values: Mapping[int, float]
-    failures: Set[int]
+class _Spot(NamedTuple):
+    x: float
+    y: float | None
+    hover: str = ""
+    link: str = ""
 
 
-def history_figure(
-    stops: Sequence[Stop], lines: Sequence[Line], label: Callable[[float], str], unit: str
-) -> Json:
-    lines = sorted(lines, key=lambda line: _slot(line.mode))
-    unmeasured = [x for x, stop in enumerate(stops) if not stop.measured]
+class _Curve(NamedTuple):
+    name: str
+    pool: str
+    dots: list[Dot]
+    style: Json
+
+
+def history_figure(history: History, landmarks: Sequence[Landmark], guides: bool = True) -> Json:
+    """`guides` draws plain PyTorch's figure and the budget."""
+    stops, measure = history.stops, MEASURES[history.topic.figure]
+    commits = list({stop.place: stop for stop in stops}.values())
+    at = {(stop.pool, stop.place): stop for stop in stops}
+    lines = sorted(history.lines, key=lambda line: (line.pool, mode_rank(line.mode)))
+    curves = [*_curves(stops, lines, len(commits))]
+    curves += _guides(stops, lines, len(commits)) if guides else ()
+    failing = _failing(stops, lines)
+    unbuilt = [stop for stop in stops if not stop.measured]
     scale = Scale.fit(
-        (value for line in lines for value in line.values.values()),
-        has_failures=bool(unmeasured) or any(line.failures - line.values.keys() for line in lines),
+        (y / measure.per for curve in curves for _, y in curve.dots if y is not None),
+        has_failures=bool(unbuilt) or any(line.failures - line.points.keys() for line in lines),
     )
-    traces = [_line(stops, line, scale, lambda value: f"{label(value)} {unit}") for line in lines]
-    traces += _failures(stops, lines, scale)
-    if unmeasured:
-        points = [(x, scale.place(None), "did not build or run") for x in unmeasured]
-        style = {"marker": {"symbol": "hourglass", "size": 10}, "meta": "muted"}
-        traces.append(_trace("not built", stops, points) | style)
-    ticks = scale.ticks(label)
-    labelled = range(len(stops) - 1, -1, -max(1, math.ceil(len(stops) / _MOST_LABELS)))
-    upgrades = [(x, stop.upgrade) for x, stop in enumerate(stops) if stop.upgrade]
+    ticks = scale.ticks(measure.tick)
+    low, high = min(ticks) - _MARGIN, max(ticks) + _MARGIN
+
+    def place(value: float | None) -> float:
+        return scale.place(None if value is None else value / measure.per)
+
+    def sparse(spots: Sequence[tuple[Stop, float, str]]) -> list[_Spot]:
+        kept = set(thin([(stop.place, y) for stop, y, _ in spots], len(commits)))
+        return [_spot(stop, y, text) for stop, y, text in spots if (stop.place, y) in kept]
+
+    traces = [_drawn(curve, at, place, measure.say) for curve in curves]
+    failures = [(stop, place(y), f"fails in {', '.join(modes)}") for stop, y, modes in failing]
+    changed = {job for line in lines for job, point in line.points.items() if point.changed}
+    rug = [(stop, low, "the bits changed") for stop in stops if stop.job_id in changed]
+    upgrades = [_spot(s, high, s.upgrade)._replace(x=s.place - 0.5) for s in stops if s.upgrade]
+    blamed = [_blame(landmark, commits, high) for landmark in landmarks]
+    marks = (
+        ("failing", "x-thin", "fail", sparse(failures)),
+        (
+            "not built",
+            "hourglass",
+            "muted",
+            sparse([(s, place(None), "did not build or run") for s in unbuilt]),
+        ),
+        ("bits changed", "line-ns", "link", sparse(rug)),
+        ("new environment", "diamond", "muted", upgrades),
+        ("regression", "triangle-down", "fail", blamed),
+    )
+    traces += [
+        _trace(name, spots) | {"marker": {"symbol": symbol, "size": 11}, "meta": colour}
+        for name, symbol, colour, spots in marks
+        if spots
+    ]
+    labelled = range(len(commits) - 1, -1, -max(1, math.ceil(len(commits) / _MOST_LABELS)))
+    axis_title = f"{measure.unit} (log scale)" if scale.logarithmic else measure.unit
     layout = {
         "xaxis": {
-            "range": [-0.5, len(stops) - 0.5],
+            "range": [-0.5, len(commits) - 0.5],
             "tickvals": list(labelled),
-            "ticktext": [stops[x].sha[:7] for x in labelled],
+            "ticktext": [commits[x].sha[:7] for x in labelled],
         },
         "yaxis": {
-            "range": [min(ticks) - 0.08, max(ticks) + 0.08],
+            "range": [low, high],
             "tickvals": list(ticks),
             "ticktext": list(ticks.values()),
-            "title": {"text": f"{unit} (log scale)" if scale.logarithmic else unit, "standoff": 10},
+            "title": {"text": axis_title, "standoff": 10},
         },
-        "shapes": [_rule(x - 0.5) for x, _ in upgrades],
-        "annotations": [_upgrade_note(x - 0.5, text) for x, text in upgrades],
+        "shapes": [_rule(s.x, "muted") for s in upgrades] + [_rule(s.x, "fail") for s in blamed],
     }
-    return {"data": traces, "layout": layout, "runs": [stop.run_id for stop in stops]}
+    return {"data": traces, "layout": layout, "runs": [stop.run_id for stop in commits]}
 
 
-def _line(stops: Sequence[Stop], line: Line, scale: Scale, say: Callable[[float], str]) -> Json:
-    values = [line.values.get(stop.job_id) for stop in stops]
-    points = [
-        (x, None, "") if value is None else (x, scale.place(value), f"{line.mode}: {say(value)}")
-        for x, value in enumerate(values)
-    ]
-    symbol, size, dash = _STYLES[_slot(line.mode) % len(_STYLES)]
-    return _trace(line.mode, stops, points) | {
-        "mode": "lines+markers",
-        "marker": {"symbol": symbol, "size": size if len(stops) <= 40 else size / 2},
-        "line": {"dash": dash, "width": 1.6},
-        "meta": f"mode-{_slot(line.mode) % len(_STYLES)}",
-    }
+def _curves(stops: Sequence[Stop], lines: Sequence[Line], length: int) -> Iterator[_Curve]:
+    overlaid = len({line.pool for line in lines}) > 1
+    shrink = 1 if length <= 30 else 0.5 if length <= 120 else 0.25
+    for index, line in enumerate(lines):
+        slot = (index if overlaid else mode_rank(line.mode)[0]) % len(_STYLES)
+        symbol, size, dash = _STYLES[slot]
+        found = line.points
+        dots: list[Dot] = [
+            (stop.place, point.value if (point := found.get(stop.job_id)) else None)
+            for stop in stops
+            if stop.pool == line.pool
+        ]
+        style = {
+            "mode": "lines+markers",
+            "marker": {"symbol": symbol, "size": size * shrink},
+            "line": {"dash": dash, "width": 1.6},
+            "meta": f"mode-{slot}",
+        }
+        name = f"{line.mode} on {line.pool}" if overlaid else line.mode
+        yield _Curve(name, line.pool, thin(dots, length), style)
 
 
-def _failures(stops: Sequence[Stop], lines: Sequence[Line], scale: Scale) -> list[Json]:
-    modes: dict[tuple[int, float], list[str]] = {}
-    for x, stop in enumerate(stops):
+def _guides(stops: Sequence[Stop], lines: Sequence[Line], length: int) -> Iterator[_Curve]:
+    """One of each for a pool, from its first mode that has it."""
+    pools = dict.fromkeys(line.pool for line in lines)
+    for pool in pools:
+        for field, (name, colour, dash) in _GUIDES.items():
+            values: dict[int, float] = {}
+            for line in (line for line in lines if line.pool == pool):
+                for job in line.points.keys() - values.keys():
+                    if (value := getattr(line.points[job], field)) is not None:
+                        values[job] = value
+            dots: list[Dot] = [(s.place, values[s.job_id]) for s in stops if s.job_id in values]
+            style = {
+                "mode": "lines" if len(dots) > 1 else "markers",
+                "marker": {"symbol": "line-ew", "size": 24},
+                "line": {"dash": dash, "width": 1.2},
+                "meta": colour,
+            }
+            if dots:
+                label = f"{name} on {pool}" if len(pools) > 1 else name
+                yield _Curve(label, pool, thin(dots, length), style)
+
+
+def _failing(
+    stops: Sequence[Stop], lines: Sequence[Line]
+) -> list[tuple[Stop, float | None, list[str]]]:
+    """Where results fail, each place with its modes. A crash has no value."""
+    modes: dict[tuple[Stop, float | None], list[str]] = {}
+    lines = [line for line in lines if line.failures]
+    for stop in stops if lines else ():
         for line in lines:
             if stop.job_id in line.failures:
-                spot = (x, scale.place(line.values.get(stop.job_id)))
-                modes.setdefault(spot, []).append(line.mode)
-    points = [(x, y, f"fails in {', '.join(names)}") for (x, y), names in modes.items()]
-    style = {"marker": {"symbol": "x-thin", "size": 13}, "meta": "fail"}
-    return [_trace("failing", stops, points) | style] if points else []
+                point = line.points.get(stop.job_id)
+                modes.setdefault((stop, point.value if point else None), []).append(line.mode)
+    return [(stop, value, names) for (stop, value), names in modes.items()]
 
 
-def _trace(
-    name: str, stops: Sequence[Stop], points: Sequence[tuple[int, float | None, str]]
+def _drawn(
+    curve: _Curve,
+    at: dict[tuple[str, int], Stop],
+    place: Callable[[float], float],
+    say: Callable[[float], str],
 ) -> Json:
+    spots = [
+        _Spot(x, None)
+        if y is None
+        else _spot(at[curve.pool, x], place(y), f"{curve.name}: {say(y)}")
+        for x, y in curve.dots
+    ]
+    return _trace(curve.name, spots) | curve.style
+
+
+def _spot(stop: Stop, y: float, text: str) -> _Spot:
+    hover = f"<b>{_escape(text)}</b><br>{stop.sha[:8]} {_escape(stop.subject[:60])}"
+    return _Spot(stop.place, y, hover, f"/runs/{stop.run_id}?pool={stop.pool}")
+
+
+def _blame(landmark: Landmark, commits: Sequence[Stop], y: float) -> _Spot:
+    """A commit that only a bisection ran has no place, so its mark stands between two."""
+    after = next(stop for stop in commits if stop.depth >= landmark.depth)
+    hover = f"<b>Regression {landmark.regression_id}, {landmark.state}</b>"
+    hover += f"<br>{_escape(landmark.reason[:90])}"
+    x = after.place - 0.5 * (after.depth > landmark.depth)
+    return _Spot(x, y, hover, f"/regressions/{landmark.regression_id}")
+
+
+def _trace(name: str, spots: Sequence[_Spot]) -> Json:
     return {
         "type": "scatter",
         "mode": "markers",
         "name": _escape(name),
-        "x": [x for x, _, _ in points],
-        "y": [y for _, y, _ in points],
-        "hovertext": [_hover(stops[x], text) for x, _, text in points],
+        "x": [spot.x for spot in spots],
+        "y": [spot.y for spot in spots],
+        "hovertext": [spot.hover for spot in spots],
+        "customdata": [spot.link for spot in spots],
         "hoverinfo": "text",
         "cliponaxis": False,
     }
 
 
-def _hover(stop: Stop, text: str) -> str:
-    return f"<b>{_escape(text)}</b><br>{stop.sha[:8]} {_escape(stop.subject[:60])}" if text else ""
-
-
-def _rule(x: float) -> Json:
-    line = {"dash": "dot", "width": 1, "color": "gray"}
-    return {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": line}
-
-
-def _upgrade_note(x: float, change: str) -> Json:
-    place = {"x": x, "yref": "paper", "y": 1, "yanchor": "bottom", "showarrow": False}
-    return place | {"text": "new environment", "hovertext": _escape(change)}
-
-
-def _slot(mode: str) -> int:
-    return MODES.index(mode) if mode in MODES else len(MODES)
+def _rule(x: float, colour: str) -> Json:
+    place = {"x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
+    return place | {"type": "line", "name": colour}
 
 
 def _escape(text: str) -> str:

@@ -1,6 +1,11 @@
 """Figures as people read them."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ulpwatch.modes import MODES
 from ulpwatch.report import INFINITE_ERROR
+from ulpwatch_service.history import Shown
 
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
 
@@ -12,6 +17,15 @@ def number(value: float) -> str:
     rounded = float(f"{value:.3g}") + 0.0  # Adding zero turns -0.0 into 0.0.
     text = f"{rounded:,.0f}" if 1000 <= abs(rounded) < 1e6 else f"{rounded:.3g}"
     return text.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-").replace("-", "−")
+
+
+def brief(value: float) -> str:
+    """In four characters or so, for a small cell."""
+    if value >= INFINITE_ERROR:
+        return "∞"
+    if value >= 1000:
+        return f"{value:.0e}".replace("e+0", "e").replace("e+", "e")
+    return f"{value:.0f}" if value >= 10 or value < 0.005 else f"{value:.{1 if value >= 1 else 2}f}"
 
 
 def duration(seconds: float) -> str:
@@ -31,3 +45,35 @@ def size(count: int) -> str:
         if count >= scale:
             return f"{number(count / scale)} {unit}"
     return f"{count} B"
+
+
+def mode_rank(mode: str) -> tuple[int, str]:
+    """Sorts modes in the harness's order."""
+    return MODES.index(mode) if mode in MODES else len(MODES), mode
+
+
+class Measure(NamedTuple):
+    """How one kind of figure is written.
+
+    Attributes:
+        per: How many of its stored unit make one of `unit`.
+        tick: Writes a value that is in `unit`.
+    """
+
+    name: str
+    unit: str
+    per: float = 1
+    tick: Callable[[float], str] = number
+
+    def say(self, stored: float) -> str:
+        return f"{self.tick(stored / self.per)} {self.unit}".strip()
+
+
+MEASURES: dict[Shown, Measure] = {
+    "error": Measure("Error", "ULP"),
+    "bias": Measure("Bias", "ULP"),
+    "time": Measure("Median time", "", tick=duration),
+    "bandwidth": Measure("Bandwidth", "GB/s", 1e9),
+    "memory": Measure("Peak memory", "MiB", 2**20),
+    "compile": Measure("Compile time", "", tick=duration),
+}

@@ -1,6 +1,10 @@
 """Filling templates. Everything that goes into one is escaped."""
 
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
+from urllib.parse import quote, urlencode
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
@@ -8,19 +12,48 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from sqlalchemy.exc import OperationalError
 
-from ulpwatch.costs import describe_pace
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import identify
 from ulpwatch_service.links import history_url
-from ulpwatch_service.results import OUTCOMES
+from ulpwatch_service.outcomes import MARKS, OUTCOMES
 from ulpwatch_web import formats
 from ulpwatch_web.assets import asset_url
+from ulpwatch_web.sheet import PAGE_SIZE
+
+
+@dataclass(frozen=True)
+class _Address:
+    """The page's own address, from which its links and forms keep every other filter."""
+
+    request: Request
+
+    @property
+    def path(self) -> str:
+        return self.request.url.path
+
+    @property
+    def login(self) -> str:
+        back = self.changed() if self.request.method == "GET" and self.path != "/login" else "/"
+        return f"/login?{urlencode({'next': back})}"
+
+    def kept(self, *dropped: str) -> dict[str, str]:
+        """Its parameters but these. A new filter starts at the first page."""
+        dropped += ("log_after", "offset", "before")
+        return {k: v for k, v in self.request.query_params.items() if v and k not in dropped}
+
+    def changed(self, **changes: object) -> str:
+        query = {k: v for k, v in (self.kept() | changes).items() if v not in (None, "")}
+        return f"{quote(self.path)}?{urlencode(query)}".rstrip("?")
 
 
 def render(
     request: Request, template: str, status_code: int = 200, **values: object
 ) -> HTMLResponse:
-    page = _environment().get_template(template).render(values, visitor=_visitor(request))
+    page = (
+        _environment()
+        .get_template(template)
+        .render(values, visitor=_visitor(request), address=_Address(request))
+    )
     return HTMLResponse(page, status_code, headers={"Cache-Control": "private, no-cache"})
 
 
@@ -41,11 +74,25 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(asset=asset_url, history_url=history_url, OUTCOMES=OUTCOMES)
+    environment.globals.update(MARKS=MARKS, MEASURES=formats.MEASURES, PAGE_SIZE=PAGE_SIZE)
     environment.filters.update(number=formats.number, duration=formats.duration, size=formats.size)
-    environment.filters.update(breakable=_breakable, pace=describe_pace)
+    environment.filters.update(
+        breakable=_breakable, fraction=_fraction, pairs=_pairs, brief=formats.brief
+    )
     return environment
 
 
 def _breakable(text: str) -> Markup:
     """Lets a case's long name wrap between its parameters."""
     return Markup(",<wbr>").join(text.split(","))
+
+
+def _pairs(values: Iterable[object], text: str = "{}") -> list[tuple[object, str]]:
+    """The options of a choice."""
+    return [(value, text.format(value)) for value in values]
+
+
+def _fraction(progress: str) -> tuple[str, ...] | None:
+    """Both numbers of "Checking 3/40"."""
+    found = re.search(r"\b(\d+)/(\d+)\b", progress)
+    return found.groups() if found else None

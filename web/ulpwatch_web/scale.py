@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ulpwatch.report import INFINITE_ERROR
 
 _ROW = 0.16
-_WIDEST_LINEAR_RATIO = 50
+_WIDEST_LINEAR_RATIO = 30
 _MOST_TICKS = 5
 _SMALLEST = 1e-30  # Less is drawn as zero, so that no power of ten underflows.
 _LARGEST = INFINITE_ERROR / 10  # More is drawn here, so that no tick is taken for infinity.
@@ -21,6 +21,7 @@ _LARGEST = INFINITE_ERROR / 10  # More is drawn here, so that no tick is taken f
 class Scale:
     """Attributes:
     marks: The values that get a tick. The first is placed at 0 and the last at 1.
+    signed: Some values are negative, so zero is at 0.5 and the marks are mirrored below it.
     """
 
     marks: tuple[float, ...]
@@ -28,10 +29,12 @@ class Scale:
     has_zero: bool
     has_infinity: bool
     has_failures: bool
+    signed: bool
 
     @classmethod
     def fit(cls, values: Iterable[float], has_failures: bool) -> "Scale":
-        values = list(values)
+        given = list(values)
+        values = [abs(value) for value in given]
         measured = [min(value, _LARGEST) for value in values if _SMALLEST <= value < INFINITE_ERROR]
         low, high = min(measured, default=1.0), max(measured, default=1.0)
         logarithmic = high > low * _WIDEST_LINEAR_RATIO
@@ -41,12 +44,32 @@ class Scale:
             has_zero=any(value < _SMALLEST for value in values),
             has_infinity=any(value >= INFINITE_ERROR for value in values),
             has_failures=has_failures,
+            signed=any(value <= -_SMALLEST for value in given),
         )
 
     def place(self, value: float | None) -> float:
         """None stands for a failure that left no figure."""
         if value is None:
-            return 1 + _ROW * (1 + self.has_infinity)
+            return self.place(INFINITE_ERROR if self.has_infinity else self.marks[-1]) + _ROW
+        if self.signed:
+            return 0.5 + math.copysign(self._unsigned(abs(value)) - self._unsigned(0), value) / 2
+        return self._unsigned(value)
+
+    def ticks(self, label: Callable[[float], str]) -> dict[float, str]:
+        # Two halves share the height of one, so each has every other mark.
+        marks, signs = (self.marks[::-2], (1, -1)) if self.signed else (self.marks, (1,))
+        ticks = {self.place(sign * mark): label(sign * mark) for mark in marks for sign in signs}
+        if self.has_infinity:
+            ticks |= {
+                self.place(sign * INFINITE_ERROR): "∞" if sign > 0 else "−∞" for sign in signs
+            }
+        if self.has_zero or self.signed:
+            ticks[self.place(0)] = "0"
+        if self.has_failures:
+            ticks[self.place(None)] = "failed"
+        return ticks
+
+    def _unsigned(self, value: float) -> float:
         if value >= INFINITE_ERROR:
             return 1 + _ROW
         if value < _SMALLEST:
@@ -55,16 +78,6 @@ class Scale:
         if self.logarithmic:
             return math.log(value / self.marks[0]) / math.log(self.marks[-1] / self.marks[0])
         return value / self.marks[-1]
-
-    def ticks(self, label: Callable[[float], str]) -> dict[float, str]:
-        ticks = {self.place(mark): label(mark) for mark in self.marks}
-        if self.has_zero:
-            ticks[self.place(0)] = "0"
-        if self.has_infinity:
-            ticks[self.place(INFINITE_ERROR)] = "∞"
-        if self.has_failures:
-            ticks[self.place(None)] = "failed"
-        return ticks
 
 
 def _steps(high: float) -> tuple[float, ...]:

@@ -42,6 +42,17 @@ def known_caller(request: Request) -> Caller:
     raise HTTPException(401, cause, headers={"WWW-Authenticate": "Bearer"})
 
 
+def identify_by(request: Request, token: str) -> Caller:
+    """By a token that came in the request's body, or with none as usual."""
+    if token:
+        context = context_of(request)
+        with context.database.read() as session:
+            request.state.caller = caller_of(session, digest_of(token), context.admin_token)
+        if request.state.caller is None:
+            raise HTTPException(401, "the token is wrong, or has been revoked")
+    return known_caller(request)
+
+
 def check_csrf(caller: Caller, given: str) -> None:
     """Another site can make a browser send our cookie, but cannot read what our pages hold."""
     if caller.csrf and not hmac.compare_digest(
@@ -55,6 +66,12 @@ def check_csrf(caller: Caller, given: str) -> None:
 def known_admin(request: Request) -> Caller:
     if (caller := known_caller(request)).scope != "admin":
         raise HTTPException(403, f"this needs an admin token, and {caller.name!r} is not one")
+    return caller
+
+
+def known_submitter(request: Request) -> Caller:
+    if (caller := known_caller(request)).scope == "read":
+        raise HTTPException(403, f"the token {caller.name!r} may only read")
     return caller
 
 
@@ -78,9 +95,7 @@ def _admin(request: Request, _: _Documented) -> None:
 
 
 def _submitter(request: Request, _: _Documented) -> None:
-    if (caller := known_caller(request)).scope == "read":
-        raise HTTPException(403, f"the token {caller.name!r} may only read")
-    check_csrf(caller, request.headers.get("x-csrf-token", ""))
+    check_csrf(known_submitter(request), request.headers.get("x-csrf-token", ""))
 
 
 def _overseer(request: Request) -> None:

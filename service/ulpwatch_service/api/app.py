@@ -8,6 +8,7 @@ from starlette.middleware.gzip import GZipMiddleware
 
 from ulpwatch_service.api import (
     comparison,
+    history,
     operations,
     pools,
     projects,
@@ -34,7 +35,7 @@ def create_app(context: Context) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.context, app.state.desk = context, webhook.Desk(context)
-    for module in (projects, runs, comparison, regressions, pools, tokens):
+    for module in (projects, runs, comparison, history, regressions, pools, tokens):
         refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}}
         app.include_router(
             module.router, prefix="/api/v1", responses=refusals, dependencies=READERS

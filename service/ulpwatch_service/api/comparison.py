@@ -5,14 +5,12 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
-from ulpwatch.codec import to_data
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.paging import Page
 from ulpwatch_service.api.runs import ResultQuery
 from ulpwatch_service.api.schemas import Name, Result
 from ulpwatch_service.comparison import compare_commits
-from ulpwatch_service.results import outcome_of
 
 router = APIRouter(tags=["runs"])
 
@@ -42,11 +40,11 @@ def compare(
     """Judges one commit's stored results against another's, worst first. It runs nothing."""
     mirror, pool = context.repositories.mirror(project), query.pool or project.pools[0]
     found = compare_commits(session, project, mirror, query.base, query.head, pool)
-    rows = [result for result in found.results if query.outcome in (None, outcome_of(result))]
+    entries = [entry for entry in found.entries if query.outcome in (None, entry.outcome)]
     page = query.page(
         request,
-        rows[query.cursor :],
-        lambda result: Result.of(to_data(result), outcome_of(result), found.head.pool),
+        found.results(session, entries[query.cursor :][: query.fetch]),
+        lambda result: Result.of(result, found.head.pool),
         lambda _: query.cursor + query.limit,
     )
     return Comparison(

@@ -14,6 +14,7 @@ from ulpwatch_service.api.paging import Page, Paging
 from ulpwatch_service.api.schemas import Acceptance, Approval, NewBackfill, NewRun, Result, Run
 from ulpwatch_service.backfill import Backfill, backfill
 from ulpwatch_service.logs import read_log
+from ulpwatch_service.outcomes import Outcome
 from ulpwatch_service.submission import approve_commit, submit_commit
 
 router = APIRouter(tags=["runs"])
@@ -21,7 +22,7 @@ router = APIRouter(tags=["runs"])
 
 class ResultQuery(Paging):
     limit: int = Field(500, ge=1, le=1000, description="The most items in a page.")
-    outcome: results.Outcome | None = None
+    outcome: Outcome | None = None
 
 
 @router.post("/projects/{name}/runs", status_code=202, dependencies=SUBMITTERS)
@@ -95,7 +96,7 @@ def list_results(
     return query.page(
         request,
         rows,
-        lambda row: Result.of(row.data, row.outcome, pools[row.job_id]),
+        lambda row: Result.of(row.data, pools[row.job_id]),
         lambda _: end,
     )
 

@@ -3,13 +3,14 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 
-from ulpwatch.report import Change, Kind, Param, Status, case_name
+from ulpwatch import report
+from ulpwatch.report import Change, Kind, Param, Status
 from ulpwatch_service import tables
 from ulpwatch_service.backfill import DEFAULT_COUNT, MAX_RUNS
+from ulpwatch_service.outcomes import Outcome, outcome_of
 from ulpwatch_service.projects import NAME_PATTERN
-from ulpwatch_service.results import Outcome
 from ulpwatch_service.settings import MAX_POLL_SECONDS, POOL_PATTERN
 
 Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
@@ -32,6 +33,8 @@ PollSeconds = Annotated[
     int,
     Field(ge=0, le=MAX_POLL_SECONDS, description="How often to look for a new commit. 0 is never."),
 ]
+
+_RESULT = TypeAdapter(report.Result)
 
 
 class Body(BaseModel):
@@ -183,6 +186,6 @@ class Result(BaseModel):
     timings: dict[str, dict[str, Any]]
 
     @classmethod
-    def of(cls, data: dict[str, Any], outcome: str, pool: str) -> "Result":
-        case = case_name(data["check"], data["params"])
-        return cls.model_validate(data | {"case": case, "outcome": outcome, "pool": pool})
+    def of(cls, result: report.Result, pool: str) -> "Result":
+        more = {"case": result.case, "command": result.command, "outcome": outcome_of(result)}
+        return cls.model_validate(_RESULT.dump_python(result) | more | {"pool": pool})

@@ -64,7 +64,9 @@ def _split(
             part.recheck_job = regression.recheck_job
             part.changes = [change.copy() for change in regression.changes]
         made.append(part)
+    trail = [*regression.trail, middle.id]
     for part, (_, part_good, part_bad, members) in zip(made, parts, strict=True):
+        part.trail = trail
         place(session, part, part_good, part_bad, members)
     return made
 

@@ -129,6 +129,10 @@ class Mirror:
         fields = self._git("diff-tree", "-r", "--no-renames", old, new, "--", *globs).splitlines()
         return {line.partition("\t")[2]: line.split()[1] for line in fields}
 
+    def diff(self, old: str, new: str) -> str:
+        """A summary by file, and then the patch."""
+        return self._git("diff-tree", "-r", "--stat", "--patch", "--find-renames", old, new, "--")
+
     def files(self, sha: str, patterns: Sequence[str]) -> dict[str, str]:
         """A commit's files that match a glob pattern, with their modes."""
         return self.changes(self._git("hash-object", "-t", "tree", os.devnull), sha, patterns)

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 from sqlalchemy.orm import Session
 
-from ulpwatch.codec import from_data
 from ulpwatch.report import Result
 from ulpwatch.rules import ulps
 from ulpwatch.table import duration
 from ulpwatch_service.github.standing import Standing
 from ulpwatch_service.links import history_url
-from ulpwatch_service.results import Outcome, list_results, load_report
+from ulpwatch_service.outcomes import Outcome
+from ulpwatch_service.results import find_results, list_results
 from ulpwatch_service.tables import Job
 
 #: GitHub takes 65,535 bytes in a summary and 65,536 characters in a comment.
@@ -83,8 +83,7 @@ def _wrong(session: Session, job: Job, site: str) -> Iterator[str]:
     if not (results := _results(session, job, "newly_wrong", _SHOWN_WRONG)):
         return
     baseline = job.baseline
-    before = load_report(session, baseline, {r.check for r in results}).results if baseline else ()
-    by_key = {result.key: result for result in before}
+    by_key = find_results(session, baseline, [result.key for result in results])
     against = f", against {baseline.run.commit.sha}" if baseline else ", with no baseline"
     yield f"#### Newly wrong{_pool(job)}{against}"
     for result in results:
@@ -124,7 +123,7 @@ def _folded(title: str, results: list[Result], count: int) -> str:
 
 def _move(old: Result | None, new: Result) -> str:
     """The figure that the reason is about, before and after."""
-    if old is None:
+    if old is None or old.change == "removed":
         return f"new → {new.status}"
     for name, after in new.timings.items():
         if name in old.timings and after.paired and after.paired.pace == "slower":
@@ -143,7 +142,7 @@ def _move(old: Result | None, new: Result) -> str:
 
 
 def _results(session: Session, job: Job, outcome: Outcome, limit: int) -> list[Result]:
-    return [from_data(Result, row.data) for row in list_results(session, [job], 0, limit, outcome)]
+    return [row.data for row in list_results(session, [job], 0, limit, outcome)]
 
 
 def _name(result: Result) -> str:

@@ -1,23 +1,40 @@
-"""A check's histories, case by case."""
+"""A check's histories, case by case, and the figure of each plot."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
+from pydantic_core import to_json
 
-from ulpwatch.codec import clean_text
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
-from ulpwatch_service.errors import NotFound
-from ulpwatch_service.history import list_cases, timeline
-from ulpwatch_service.runs import find_run, job_on
-from ulpwatch_service.tables import DEFAULT_POOL
-from ulpwatch_web.plots import DEFAULT_COMMITS, Plotter
+from ulpwatch_service.api.history import HistoryQuery, Text
+from ulpwatch_service.history import (
+    DEFAULT_COMMITS,
+    MAX_COMMITS,
+    Shown,
+    list_checks,
+    list_modes,
+    list_topics,
+    of_case,
+    run_to_end_at,
+)
+from ulpwatch_service.landmarks import landmarks_of
+from ulpwatch_service.series import WHOLE_CHECK
+from ulpwatch_web.figures import history_figure
+from ulpwatch_web.formats import mode_rank
+from ulpwatch_web.plots import Plot
 from ulpwatch_web.rendering import render
 
 router = APIRouter()
 
-_RANGES = (20, DEFAULT_COMMITS, 250, 1000)
+_RANGES = (20, DEFAULT_COMMITS, 250, 1000, MAX_COMMITS)
 _MOST_PLOTS = 24
+
+Switch = Literal["on", "off"]
+
+
+class PlotQuery(HistoryQuery):
+    guides: Switch = "on"
 
 
 @router.get("/projects/{name}/history")
@@ -25,43 +42,59 @@ def history_page(
     request: Request,
     project: NamedProject,
     session: Reading,
-    check: str,
+    check: Text = "",
     case: str = "",
+    figure: Shown | Literal[""] = "",
     run: int | None = None,
-    commits: Annotated[int, Query(ge=1, le=max(_RANGES))] = DEFAULT_COMMITS,
+    commits: Annotated[int, Query(ge=1, le=MAX_COMMITS)] = DEFAULT_COMMITS,
     pool: str = "",
+    mode: str = "",
+    guides: Switch = "on",
+    q: str = "",
 ) -> Response:
     """With `run`, the history ends at that run, which may be on a branch."""
-    pool = clean_text(pool) or (DEFAULT_POOL if DEFAULT_POOL in project.pools else project.pools[0])
-    cases = list_cases(session, project.id, pool, clean_text(check))
-    if not cases:
-        raise NotFound(f"{project.name} has no history of a check named {check[:200]!r}")
-    if case and case not in cases:
-        raise NotFound(f"{check} has no history of a case named {case[:200]!r}")
-    until = None if run is None else find_run(session, run)
-    if until and until.project_id != project.id:
-        raise NotFound(f"run {run} is not one of {project.name}'s")
-    stops = timeline(session, project.id, pool, commits, job_on(until, pool) if until else None)
-    plotter = Plotter(session, project, pool, stops, run)
-    if case:
-        plots = plotter.case(check, case)
-    else:
-        plots = plotter.case(check) if len(cases) > 1 else []
-        for name in cases:
-            if len(plots) > _MOST_PLOTS:
-                break
-            plots += plotter.case(check, name)
+    if not check:
+        found = [
+            c for c in list_checks(session, project.id) if q.strip().casefold() in c.casefold()
+        ]
+        return render(request, "histories.html", project=project, checks=found, q=q)
+    topics = list_topics(session, project, check)
+    cases = [name for name in dict.fromkeys(topic.case for topic in topics) if name != WHOLE_CHECK]
+    if case or len(cases) == 1:
+        topics = of_case(topics, case or cases[0])
+    figures = list(dict.fromkeys(topic.figure for topic in topics))
+    if several := not case and len(cases) > 1:  # All figures of all cases would be too many.
+        figure = figure or ("time" if "time" in figures else "error")
+    topics = [topic for topic in topics if figure in ("", topic.figure)]
+    topics.sort(
+        key=lambda t: (t.case != WHOLE_CHECK, "time" in figures and t.figure in ("error", "bias"))
+    )
+    view = {"run": run, "commits": commits, "pool": pool, "mode": mode, "guides": guides}
     return render(
         request,
         "history.html",
         project=project,
-        pool=pool,
         check=check,
         case=case,
         cases=cases,
-        until=until,
-        commits=commits,
+        several=several,
+        figure=figure,
+        figures=figures,
+        view=view,
+        modes=sorted(list_modes(session, project.id, check), key=mode_rank),
+        until=run_to_end_at(session, project, run),
         ranges=sorted({*_RANGES, commits}),
-        plots=plots[:_MOST_PLOTS],
-        more_plots=len(plots) > _MOST_PLOTS,
+        plots=[Plot(project.name, topic, view) for topic in topics[:_MOST_PLOTS]],
+        hidden_plots=len(topics[_MOST_PLOTS:]),
     )
+
+
+@router.get("/projects/{name}/plot")
+def plot_figure(
+    project: NamedProject, session: Reading, query: Annotated[PlotQuery, Query()]
+) -> Response:
+    history = query.load(session, project)
+    landmarks = landmarks_of(session, project.id, history)
+    figure = history_figure(history, landmarks, query.guides == "on")
+    headers = {"Cache-Control": "private, no-cache"}
+    return Response(to_json(figure), headers=headers, media_type="application/json")

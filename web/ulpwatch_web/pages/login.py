@@ -1,20 +1,18 @@
 """Logging in with a token, and out again."""
 
 import re
-from typing import Annotated
 from urllib.parse import urlencode, urlsplit
 
-from fastapi import APIRouter, Form, HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
 from ulpwatch_service.access.logins import COOKIE, LIFETIME, log_in, log_out
 from ulpwatch_service.api.access import check_csrf, known_caller
 from ulpwatch_service.api.dependencies import AppContext
+from ulpwatch_web.forms import Field
 from ulpwatch_web.rendering import render
 
 router = APIRouter()
-
-Field = Annotated[str, Form()]
 
 
 def ask_for_login(request: Request) -> Response:

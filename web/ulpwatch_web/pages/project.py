@@ -1,24 +1,37 @@
-"""A project's page: what is wrong now, its commits, and its histories."""
+"""A project's page: what is wrong now, what each commit changed, and the leading histories."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from sqlalchemy.orm import Session
 
-from ulpwatch.codec import clean_text
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
+from ulpwatch_service.api.history import Text
 from ulpwatch_service.columns import MAX_ID
-from ulpwatch_service.history import list_checks, timeline
+from ulpwatch_service.grid import grid_jobs
+from ulpwatch_service.history import leading_topics
 from ulpwatch_service.pools import unserved_pools
 from ulpwatch_service.regressions import UNRESOLVED, list_regressions
-from ulpwatch_service.runs import list_runs
-from ulpwatch_web.plots import DEFAULT_COMMITS, Plotter
+from ulpwatch_service.runs import list_runs, mainline_results
+from ulpwatch_service.tables import Commit, Job, Project, Run
+from ulpwatch_web.cells import Cell, gather, worst_checks_first
+from ulpwatch_web.plots import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
 
 router = APIRouter()
 
-_RUNS_PER_PAGE = 10
-_SHOWN_REGRESSIONS = 20
+_COMMITS = 20
+_CHECKS = 24
+_BRANCH_RUNS = 5
+_REGRESSIONS = 8
+
+
+@dataclass(frozen=True)
+class _Row:
+    job: Job
+    cells: dict[str, Cell]
 
 
 @router.get("/projects/{name}")
@@ -26,36 +39,56 @@ def project_page(
     request: Request,
     project: NamedProject,
     session: Reading,
-    before: Annotated[int, Query(ge=0, le=MAX_ID)] = 0,
-    pool: str = "",
+    below: Annotated[int | None, Query(ge=0, le=MAX_ID)] = None,
+    pool: Text = "",
+    q: str = "",
 ) -> Response:
-    pool = clean_text(pool) or project.pools[0]
-    runs = list_runs(session, project.id, before, _RUNS_PER_PAGE + 1)
-    stops = timeline(session, project.id, pool, DEFAULT_COMMITS)
-    branch_job = None
-    if not any(stop.measured for stop in stops):  # So far, only a branch may have results.
-        branch_job = next(
-            (j for run in runs for j in run.jobs if j.counts and j.pool == pool), None
-        )
-    if branch_job:
-        stops = timeline(session, project.id, pool, DEFAULT_COMMITS, branch_job)
-    plotter = Plotter(session, project, pool, stops, branch_job.run_id if branch_job else None)
+    pool = pool or project.pools[0]
+    jobs = grid_jobs(session, project.id, pool, below, _COMMITS + 1)
+    rows = [_row(job) for job in jobs[:_COMMITS]]
+    checks = worst_checks_first((row.cells for row in rows), q.strip())
+    branch_runs = list_runs(session, project.id, None, _BRANCH_RUNS, Commit.mainline.is_(False))
+    runs = [*(job.run for job in jobs), *branch_runs]
     return render(
         request,
         "project.html",
         project=project,
         pool=pool,
+        q=q,
         unserved=unserved_pools(session, project.pools),
         regressions={
-            state: list_regressions(session, project.id, state, None, _SHOWN_REGRESSIONS + 1)
+            state: list_regressions(session, project.id, state, None, _REGRESSIONS + 1)
             for state in UNRESOLVED
         },
-        shown_regressions=_SHOWN_REGRESSIONS,
-        runs=runs[:_RUNS_PER_PAGE],
-        before=before,
-        older=runs[-2].id if len(runs) > _RUNS_PER_PAGE else None,
-        plots=plotter.overview(),
-        plotted_run=plotter.run_id,
-        checks=list_checks(session, project.id, pool),
+        shown_regressions=_REGRESSIONS,
+        rows=rows,
+        checks=checks[:_CHECKS],
+        hidden_checks=len(checks[_CHECKS:]),
+        below=below,
+        older=rows[-1].job.run.commit.depth if len(jobs) > _COMMITS else None,
+        branch_runs=branch_runs,
+        plots=_plots(session, project, pool, branch_runs),
+        edition=max((str(run.finished_at or "") for run in runs), default=""),
         busy=any(not run.finished_at for run in runs),
     )
+
+
+def _row(job: Job) -> _Row:
+    tallies = job.tallies
+    if job.run.purpose == "baseline":  # It had none itself, so an old failure accuses nobody.
+        tallies = [
+            t._replace(mark="already_failing") if t.mark == "newly_wrong" else t for t in tallies
+        ]
+    return _Row(job, gather(tallies, lambda tally: tally.check))
+
+
+def _plots(session: Session, project: Project, pool: str, branch_runs: list[Run]) -> list[Plot]:
+    view: dict[str, str | int | None] = {"pool": pool}
+    if (job := session.scalar(mainline_results(project.id, pool).limit(1))) is None:
+        # So far, only a branch may have results.
+        jobs = (job for run in branch_runs for job in run.jobs if job.counts and job.pool == pool)
+        if (job := next(jobs, None)) is None:
+            return []
+        view["run"] = job.run_id
+    topics = leading_topics(session, job.id, project.id, OVERVIEW_PLOTS)
+    return [Plot(project.name, topic, view) for topic in topics]

@@ -5,21 +5,28 @@ from fastapi import APIRouter, Request, Response
 from ulpwatch_service.api.access import Visible
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.projects import list_projects
-from ulpwatch_service.regressions import count_open
+from ulpwatch_service.regressions import count_open, list_regressions
 from ulpwatch_service.runs import latest_mainline_run
 from ulpwatch_web.rendering import render
 
 router = APIRouter()
 
+_REGRESSIONS = 3
+
 
 @router.get("/")
 def projects_page(request: Request, session: Reading, only: Visible) -> Response:
     rows = [(p, latest_mainline_run(session, p.id)) for p in list_projects(session, only=only)]
+    counts = count_open(session)
     return render(
         request,
         "projects.html",
         rows=rows,
-        open_regressions=count_open(session),
+        counts=counts,
+        regressions={
+            project.id: list_regressions(session, project.id, "open", None, _REGRESSIONS)
+            for project, _ in rows
+            if project.id in counts
+        },
         busy=any(run and not run.finished_at for _, run in rows),
-        base_url=request.base_url,
     )

@@ -1,28 +1,31 @@
-"""A run's page: the verdict, what is newly wrong, the histories, every result and the log."""
+"""A run's page: the verdict, what is newly wrong, every result, the histories and the log."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
+from sqlalchemy.orm import Session
 
-from ulpwatch.codec import from_data
-from ulpwatch.report import Result
+from ulpwatch.report import Key, Result
 from ulpwatch_service.acceptance import excuse_of
 from ulpwatch_service.api.access import NumberedRun
 from ulpwatch_service.api.dependencies import Reading
-from ulpwatch_service.columns import MAX_ID
-from ulpwatch_service.history import timeline
+from ulpwatch_service.history import leading_topics
 from ulpwatch_service.logs import read_log
+from ulpwatch_service.outcomes import Entry
 from ulpwatch_service.pools import unserved_pools
-from ulpwatch_service.results import Outcome, list_results
+from ulpwatch_service.regressions import since_baseline
+from ulpwatch_service.results import find_results, list_entries
 from ulpwatch_service.runs import job_on, worst_job
-from ulpwatch_web.plots import DEFAULT_COMMITS, Plotter
+from ulpwatch_service.tables import Job
+from ulpwatch_web.plots import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
+from ulpwatch_web.sheet import Filtering, Row, make_row, make_sheet
 
 router = APIRouter()
 
-_RESULTS_PER_PAGE = 100
-_SHOWN_WRONG = 8
+_SHOWN_WRONG = 4
 _SHOWN_LOG = 200_000
 
 
@@ -31,8 +34,7 @@ def run_page(
     request: Request,
     run: NumberedRun,
     session: Reading,
-    outcome: Outcome | None = None,
-    offset: Annotated[int, Query(ge=0, le=MAX_ID)] = 0,
+    wanted: Filtering,
     log_after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
     pool: str = "",
 ) -> Response:
@@ -40,14 +42,15 @@ def run_page(
     job = job_on(run, pool) if pool else worst_job(run)
     if not pool and len(run.jobs) > 1:  # Or an open page would turn to another job's log.
         return RedirectResponse(f"?{request.url.include_query_params(pool=job.pool).query}")
-    rows = list_results(session, [job], offset, _RESULTS_PER_PAGE, outcome)
-    wrong_rows = list_results(session, [job], 0, _RESULTS_PER_PAGE, "newly_wrong")
-    wrong = [from_data(Result, row.data) for row in wrong_rows]
-    plots = []
-    if job.counts and job.selection is None:
-        stops = timeline(session, run.project_id, job.pool, DEFAULT_COMMITS, job)
-        plotter = Plotter(session, run.project, job.pool, stops, run.id)
-        plots = plotter.blamed(wrong) or plotter.overview()
+
+    def load(entries: Sequence[Entry]) -> tuple[list[Result], dict[Key, Result]]:
+        keys = [entry.key for entry in entries]
+        found = find_results(session, job, keys)
+        return [found[key] for key in keys], find_results(session, job.baseline, keys)
+
+    entries = list(list_entries(session, job))
+    results, before = load(_first_wrong_of_each_check(entries)[:_SHOWN_WRONG])
+    wrong = [make_row(job, "newly_wrong", before.get(new.key), new) for new in results]
     return render(
         request,
         "run.html",
@@ -56,19 +59,29 @@ def run_page(
         excuse=excuse_of(session, run),
         unserved=unserved_pools(session, (j.pool for j in run.jobs if j.status == "queued")),
         project=run.project,
-        wrong=_one_of_each_check_first(wrong)[:_SHOWN_WRONG],
-        plots=plots,
-        rows=[(row.outcome, from_data(Result, row.data)) for row in rows],
-        outcome=outcome,
-        offset=offset,
-        page_size=_RESULTS_PER_PAGE,
-        total=job.counts.get(outcome, 0) if outcome else sum(job.counts.values()),
+        regressions=since_baseline(session, job),
+        wrong=wrong,
+        sheet=make_sheet(job, entries, wanted, load),
+        plots=_plots(session, job, wrong),
         log=read_log(session, job, log_after, _SHOWN_LOG),
         busy=not run.finished_at,
     )
 
 
-def _one_of_each_check_first(results: list[Result]) -> list[Result]:
+def _first_wrong_of_each_check(entries: Sequence[Entry]) -> list[Entry]:
     """So that a check with many wrong cases does not crowd out another."""
-    firsts = {result.check: result.key for result in reversed(results)}
-    return sorted(results, key=lambda result: firsts[result.check] != result.key)
+    firsts: dict[str, Entry] = {}
+    for entry in entries:
+        if entry.outcome == "newly_wrong":
+            firsts.setdefault(entry.check, entry)
+    return list(firsts.values())
+
+
+def _plots(session: Session, job: Job, wrong: Sequence[Row]) -> list[Plot]:
+    if not job.counts or job.selection is not None:
+        return []
+    if blamed := [row.plot for row in wrong if row.plot]:
+        return blamed
+    project, view = job.run.project, {"run": job.run_id, "pool": job.pool}
+    topics = leading_topics(session, job.id, project.id, OVERVIEW_PLOTS)
+    return [Plot(project.name, topic, view) for topic in topics]

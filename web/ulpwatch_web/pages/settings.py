@@ -1,11 +1,10 @@
-"""The admin's page: the pools, the tokens and GitHub."""
+"""The admin's page: the projects, the tokens and GitHub."""
 
 import hmac
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
-from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 
 from ulpwatch_service.access.tables import Scope
@@ -16,14 +15,15 @@ from ulpwatch_service.access.tokens import (
     list_tokens,
     revoke_token,
 )
-from ulpwatch_service.api.access import check_csrf, known_admin
+from ulpwatch_service.api.access import NamedProject, known_admin
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.headers import policy
-from ulpwatch_service.api.schemas import Name
+from ulpwatch_service.api.schemas import Name, NewProject, ProjectChange
 from ulpwatch_service.github.manifest import creation_url, finish_creation, manifest
 from ulpwatch_service.github.tables import Delivery, Installed, Letter
-from ulpwatch_service.pools import list_pools
-from ulpwatch_service.projects import list_projects
+from ulpwatch_service.projects import change_project, list_projects, register_project
+from ulpwatch_service.tables import DEFAULT_POOL
+from ulpwatch_web.forms import FROM_ADMIN, Field, see, validated
 from ulpwatch_web.rendering import render
 
 router = APIRouter(prefix="/settings", dependencies=[Depends(known_admin)])
@@ -31,8 +31,23 @@ router = APIRouter(prefix="/settings", dependencies=[Depends(known_admin)])
 _SHOWN_ERRORS = 5
 
 
-def _own_form(request: Request, csrf: Annotated[str, Form()] = "") -> None:
-    check_csrf(known_admin(request), csrf)
+def _project_fields(
+    url: Field = "",
+    default_branch: Field = "",
+    github: Field = "",
+    pools: Field = "",
+    poll_seconds: Field = "",
+) -> dict[str, Any]:
+    return {
+        "url": url,
+        "default_branch": default_branch.strip() or None,
+        "github": github.strip() or None,
+        "pools": pools.replace(",", " ").split() or [DEFAULT_POOL],
+        "poll_seconds": poll_seconds.strip() or 0,
+    }
+
+
+_ProjectFields = Annotated[dict[str, Any], Depends(_project_fields)]
 
 
 @router.get("")
@@ -42,7 +57,21 @@ def settings_page(
     return _page(request, context, session, organization.strip())
 
 
-@router.post("/tokens", dependencies=[Depends(_own_form)])
+@router.post("/projects", dependencies=FROM_ADMIN)
+def register(context: AppContext, fields: _ProjectFields, name: Field = "") -> Response:
+    body = validated(NewProject, name=name, **fields)
+    register_project(context.database, context.repositories.github, **body.model_dump())
+    return see(f"/projects/{body.name}")
+
+
+@router.post("/projects/{name}", dependencies=FROM_ADMIN)
+def change(project: NamedProject, context: AppContext, fields: _ProjectFields) -> Response:
+    changes = validated(ProjectChange, **fields).model_dump()
+    change_project(context.database, context.repositories.github, project, **changes)
+    return see("/settings#projects")
+
+
+@router.post("/tokens", dependencies=FROM_ADMIN)
 def make_token(
     request: Request,
     context: AppContext,
@@ -55,10 +84,10 @@ def make_token(
         return _page(request, context, session, secret=secret)
 
 
-@router.post("/tokens/{id}/revoke", dependencies=[Depends(_own_form)])
+@router.post("/tokens/{id}/revoke", dependencies=FROM_ADMIN)
 def revoke(id: int, context: AppContext) -> Response:
     revoke_token(context.database, id)
-    return RedirectResponse("/settings#tokens", 303)
+    return see("/settings#tokens")
 
 
 @router.get("/github")
@@ -69,7 +98,7 @@ def return_from_github(request: Request, context: AppContext, code: str, state: 
     ):
         raise HTTPException(403, "this App was not asked for from this login")
     finish_creation(context.database, context.repositories.github, code)
-    return RedirectResponse("/settings#github", 303)
+    return see("/settings#github")
 
 
 def _state(caller: Caller) -> str:
@@ -98,7 +127,6 @@ def _page(
     response = render(
         request,
         "settings.html",
-        pools=list_pools(session),
         projects=projects,
         tokens=list_tokens(session),
         secret=secret,

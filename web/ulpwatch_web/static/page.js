@@ -1,7 +1,8 @@
-// Local times, copy buttons, and keeping a page up to date while a run on it is unfinished.
+// Local times, copy buttons, and keeping a page up to date: closely while a run on it is unfinished.
 "use strict";
 
-const REFRESH_MS = 1500;
+const BUSY_MS = 1500;
+const IDLE_MS = 30_000;
 const log = document.getElementById("log");
 // Each live section as the server last sent it, before any script touched it.
 const served = new Map([...document.querySelectorAll("[data-live]")].map((s) => [s.id, s.innerHTML]));
@@ -34,16 +35,17 @@ function update(page) {
 }
 
 async function refresh() {
+  if (document.hidden) return document.addEventListener("visibilitychange", refresh, { once: true });
   const url = new URL(location.href);
   if (log) url.searchParams.set("log_after", log.dataset.cursor);
   const html = await fetch(url).then((response) => (response.ok ? response.text() : null)).catch(() => null);
   document.getElementById("offline").hidden = html !== null;
   if (html !== null) update(new DOMParser().parseFromString(html, "text/html"));
-  refreshIfBusy();
+  refreshLater();
 }
 
-function refreshIfBusy() {
-  if (document.body.hasAttribute("data-busy")) setTimeout(refresh, REFRESH_MS);
+function refreshLater() {
+  if (served.size) setTimeout(refresh, document.body.hasAttribute("data-busy") ? BUSY_MS : IDLE_MS);
 }
 
 document.addEventListener("click", async ({ target }) => {
@@ -61,4 +63,4 @@ document.addEventListener("click", async ({ target }) => {
 
 localiseTimes(document);
 if (log) log.scrollTop = log.scrollHeight;
-refreshIfBusy();
+refreshLater();

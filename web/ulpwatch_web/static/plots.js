@@ -1,7 +1,8 @@
-// Draws each `.plot` from the figure that the server put in it, in the colours of the theme.
+// Fetches each `.plot`'s figure and draws it in the colours of the theme.
 "use strict";
 
 const plotlyUrl = document.currentScript.dataset.plotly;
+const figures = new WeakMap();
 let plotlyLoading;
 
 // Plotly is large, so a page fetches it only once it has something to draw.
@@ -14,7 +15,7 @@ function loadPlotly() {
   return plotlyLoading;
 }
 
-function themed({ data, layout }) {
+function themed({ data, layout }, zoomable) {
   const style = getComputedStyle(document.documentElement);
   const colour = (name) => style.getPropertyValue(`--${name}`).trim();
   for (const trace of data) {
@@ -22,35 +23,68 @@ function themed({ data, layout }) {
     trace.line = { ...trace.line, color };
     trace.marker = { ...trace.marker, color, line: { color, width: trace.meta === "fail" ? 2.5 : 1.5 } };
   }
-  const axis = { gridcolor: colour("line"), zeroline: false, fixedrange: true, automargin: true };
+  for (const shape of layout.shapes) shape.line = { color: colour(shape.name), width: 1, dash: "dot" };
+  const axis = { gridcolor: colour("line"), zeroline: false, fixedrange: true, automargin: true, type: "linear" };
   return {
     data,
     layout: {
       ...layout,
-      xaxis: { ...layout.xaxis, ...axis, showgrid: false, type: "linear" },
-      yaxis: { ...layout.yaxis, ...axis, type: "linear", ticklabelstandoff: 6 },
+      xaxis: { ...layout.xaxis, ...axis, showgrid: false, fixedrange: !zoomable, ticklabelstandoff: 6 },
+      yaxis: { ...layout.yaxis, ...axis, ticklabelstandoff: 6 },
       font: { family: style.fontFamily, size: 12, color: colour("muted") },
-      margin: { l: 56, r: 12, t: 18, b: 28 },
+      margin: { l: 56, r: 16, t: 12, b: 28 },
       showlegend: true,
-      legend: { orientation: "h", x: 0, y: -0.16, yanchor: "top" },
+      legend: { orientation: "h", x: 0, xref: "container", y: 0, yref: "container", yanchor: "bottom", font: { size: 11 } },
+      dragmode: zoomable && "zoom",
       hovermode: "closest",
       hoverlabel: { bgcolor: colour("card"), bordercolor: colour("muted"), font: { color: colour("text") } },
       paper_bgcolor: colour("card"),
       plot_bgcolor: colour("card"),
     },
-    config: { displayModeBar: false, responsive: true, showSendToCloud: false },
+    config: { displayModeBar: false, responsive: true, showSendToCloud: false, showTips: false, doubleClick: false },
   };
 }
 
+// The range lives in the address, and the server sends the points that it had thinned away.
+function zoomTo(runs, range) {
+  const [first, last] = [Math.max(0, Math.ceil(range[0])), Math.min(runs.length - 1, Math.floor(range[1]))];
+  if (!(first <= last)) return;
+  const url = new URL(location.href);
+  url.searchParams.set("run", runs[last]);
+  url.searchParams.set("commits", last - first + 1);
+  location.assign(url);
+}
+
+async function fetchFigure(element) {
+  const response = await fetch(element.dataset.source);
+  const body = await response.json();
+  if (!response.ok) throw new Error(body.detail);
+  if (!body.data.length) throw new Error("it was not measured at any of these commits");
+  return body;
+}
+
+async function drawPlot(element) {
+  if (!figures.has(element)) figures.set(element, fetchFigure(element));
+  try {
+    const [figure] = await Promise.all([figures.get(element), loadPlotly()]);
+    const zoomable = "zoom" in element.dataset && matchMedia("(pointer: fine)").matches;
+    await Plotly.newPlot(element, themed(figure, zoomable));
+    element.on("plotly_click", ({ points }) => location.assign(points[0].customdata));
+    element.on("plotly_relayout", (to) => zoomTo(figure.runs, [to["xaxis.range[0]"], to["xaxis.range[1]"]]));
+  } catch (error) {
+    figures.delete(element);
+    Object.assign(element, { className: "muted unplotted", role: "status" });
+    element.textContent = `Nothing to draw: ${error.message ?? "the server does not answer"}.`;
+  }
+}
+
+// One at a time, so that the first shows at once and the page can scroll meanwhile.
 async function drawPlots(root) {
   for (const element of root.querySelectorAll(".plot")) {
-    await loadPlotly();
-    const figure = JSON.parse(element.dataset.figure);
-    await Plotly.newPlot(element, themed(figure));
-    element.on("plotly_click", ({ points }) => location.assign(`/runs/${figure.runs[points[0].x]}`));
-    await new Promise((resolve) => setTimeout(resolve)); // Lets the page scroll meanwhile.
+    if (!element.closest("details:not([open])")) await drawPlot(element);
   }
 }
 
 drawPlots(document);
+document.addEventListener("toggle", ({ target }) => drawPlots(target), true);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawPlots(document));

@@ -1,0 +1,84 @@
+"""What a result means to a reviewer, and the counts of that. Pure."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, get_args
+
+from ulpwatch.report import FAILING, Key, Result, Status
+
+#: It follows from a result's status and its change. The order is worst first.
+Outcome = Literal[
+    "newly_wrong",
+    "flaky",
+    "already_failing",
+    "removed",
+    "improved",
+    "known",
+    "passed",
+    "unsupported",
+]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+
+#: An outcome, but a pass that had a baseline says what became of its bits.
+Mark = Outcome | Literal["changed", "new", "same"]
+#: What most deserves a look comes first.
+MARKS: tuple[Mark, ...] = (*OUTCOMES[:5], "changed", "new", "known", "same", *OUTCOMES[6:])
+
+
+class Entry(NamedTuple):
+    """As much of a result as it takes to count, filter and find it."""
+
+    check: str
+    case: str
+    mode: str
+    status: Status
+    outcome: Outcome
+    mark: Mark
+
+    @property
+    def key(self) -> Key:
+        return self.case, self.mode
+
+
+class Tally(NamedTuple):
+    check: str
+    mode: str
+    status: Status
+    mark: Mark
+    results: int
+
+
+def outcome_of(result: Result) -> Outcome:
+    if result.newly_wrong:
+        return "newly_wrong"
+    if result.flaky:
+        return "flaky"
+    if result.change == "removed":
+        return "removed"
+    if result.status in FAILING:
+        return "already_failing"
+    if result.status == "pass":
+        return "improved" if result.change in ("fixed", "improved") else "passed"
+    return "known" if result.status == "known" else "unsupported"
+
+
+def mark_of(result: Result) -> Mark:
+    outcome, change = outcome_of(result), result.change
+    return change if outcome == "passed" and change in ("changed", "new", "same") else outcome
+
+
+def entry_of(result: Result) -> Entry:
+    outcome, mark = outcome_of(result), mark_of(result)
+    return Entry(result.check, result.case, result.mode, result.status, outcome, mark)
+
+
+def worst_first(results: Iterable[Result]) -> list[Result]:
+    """Within an outcome, those with notes lead, as a note may tell of a weakened check."""
+    return sorted(
+        results, key=lambda r: (OUTCOMES.index(outcome_of(r)), not r.notes, MARKS.index(mark_of(r)))
+    )
+
+
+def tally(entries: Iterable[Entry]) -> list[Tally]:
+    counts = Counter((entry.check, entry.mode, entry.status, entry.mark) for entry in entries)
+    return [Tally(*kind, count) for kind, count in counts.items()]

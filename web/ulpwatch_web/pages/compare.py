@@ -1,0 +1,67 @@
+"""Any two commits, side by side."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from ulpwatch.report import Key, Result
+from ulpwatch_service.api.access import NamedProject
+from ulpwatch_service.api.dependencies import AppContext, Reading
+from ulpwatch_service.api.history import Text
+from ulpwatch_service.api.problems import explain
+from ulpwatch_service.comparison import compare_commits
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.outcomes import Entry
+from ulpwatch_service.results import as_measured, find_results
+from ulpwatch_service.runs import list_runs
+from ulpwatch_service.tables import Run
+from ulpwatch_web.rendering import render
+from ulpwatch_web.sheet import Filtering, make_sheet
+
+router = APIRouter()
+
+_SUGGESTED = 20
+
+
+@router.get("/projects/{name}/compare")
+def compare_page(
+    request: Request,
+    project: NamedProject,
+    session: Reading,
+    context: AppContext,
+    wanted: Filtering,
+    base: Text = "",
+    head: Text = "",
+    pool: Text = "",
+) -> Response:
+    """A name that cannot be compared gets the form back, with the cause."""
+    base, head, pool = base.strip()[:255], head.strip()[:255], pool or project.pools[0]
+    recent = list_runs(session, project.id, None, _SUGGESTED, Run.verdict.in_(("pass", "fail")))
+    commits = list(dict.fromkeys(run.commit for run in recent))
+    form: dict[str, Any] = {
+        "project": project,
+        "base": base,
+        "head": head,
+        "pool": pool,
+        "commits": commits,
+    }
+    if not (base and head):
+        return render(request, "compare.html", found=None, problem="", **form)
+    try:
+        found = compare_commits(
+            session, project, context.repositories.mirror(project), base, head, pool
+        )
+    except Refusal as refusal:
+        problem = explain(request, refusal)
+        return render(
+            request, "compare.html", problem.status_code, found=None, problem=problem.detail, **form
+        )
+
+    def load(entries: Sequence[Entry]) -> tuple[list[Result], dict[Key, Result]]:
+        before = find_results(session, found.base, [entry.key for entry in entries])
+        measured = {key: as_measured(r) for key, r in before.items() if r.change != "removed"}
+        return found.results(session, entries), measured
+
+    sheet = make_sheet(found.head, found.entries, wanted, load)
+    return render(request, "compare.html", found=found, problem="", sheet=sheet, **form)

@@ -1,0 +1,27 @@
+"""The pools, their workers and the jobs that have yet to finish."""
+
+from fastapi import APIRouter, Request, Response
+
+from ulpwatch_service.api.access import READERS_OF_ALL
+from ulpwatch_service.api.dependencies import Reading
+from ulpwatch_service.pools import list_pools, live_workers, unfinished_jobs
+from ulpwatch_web.rendering import render
+
+router = APIRouter(dependencies=READERS_OF_ALL)
+
+_SHOWN_JOBS = 100
+
+
+@router.get("/queue")
+def queue_page(request: Request, session: Reading) -> Response:
+    jobs = unfinished_jobs(session, _SHOWN_JOBS + 1)
+    return render(
+        request,
+        "queue.html",
+        pools=list_pools(session),
+        workers=sorted(live_workers(session), key=lambda worker: (worker.pool, worker.name)),
+        held={job.worker: job for job in jobs if job.status == "running"},
+        jobs=jobs[:_SHOWN_JOBS],
+        more=len(jobs) > _SHOWN_JOBS,
+        busy=bool(jobs),
+    )

@@ -1,0 +1,138 @@
+"""A regression's page, a project's list of them, and the form that triages one."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from sqlalchemy.orm import Session
+
+from ulpwatch_service.api.access import NamedProject, NumberedRegression, known_admin
+from ulpwatch_service.api.dependencies import AppContext, Reading
+from ulpwatch_service.api.regression_schemas import Triage
+from ulpwatch_service.bisection.trail import trail_of
+from ulpwatch_service.columns import MAX_ID
+from ulpwatch_service.errors import NotFound
+from ulpwatch_service.history import DEFAULT_COMMITS
+from ulpwatch_service.outcomes import mark_of
+from ulpwatch_service.regressions import list_regressions
+from ulpwatch_service.results import find_results
+from ulpwatch_service.runs import mainline_results
+from ulpwatch_service.tables import Commit, Regression, RegressionKind, RegressionState
+from ulpwatch_service.triage import triage
+from ulpwatch_web.error_maps import histogram, shaded_maps
+from ulpwatch_web.forms import FROM_ADMIN, Field, see, validated
+from ulpwatch_web.pages.diff import diff_url
+from ulpwatch_web.plots import Plot
+from ulpwatch_web.rendering import render
+from ulpwatch_web.sheet import Row, make_row
+
+router = APIRouter()
+
+_PER_PAGE = 20
+_SHOWN_MEMBERS = 30
+_Number = Annotated[int, Query(ge=0, le=MAX_ID)]
+
+
+@router.get("/projects/{name}/regressions")
+def regressions_page(
+    request: Request,
+    project: NamedProject,
+    session: Reading,
+    state: RegressionState | None = None,
+    kind: RegressionKind | None = None,
+    before: _Number = 0,
+) -> Response:
+    found = list_regressions(session, project.id, state, before, _PER_PAGE + 1, kind)
+    return render(
+        request,
+        "regressions.html",
+        project=project,
+        regressions=found[:_PER_PAGE],
+        state=state,
+        kind=kind,
+        before=before,
+        older=found[-2].id if len(found) > _PER_PAGE else None,
+    )
+
+
+@router.get("/regressions/{id}")
+def regression_page(
+    request: Request,
+    regression: NumberedRegression,
+    session: Reading,
+    context: AppContext,
+    member: _Number = 0,
+    output: str = "",
+) -> Response:
+    """`member` and `output` choose whose figures are shown."""
+    if member >= max(1, len(regression.members)):
+        raise NotFound(f"regression {regression.id} has no result number {member}")
+    bad, row = regression.job, None
+    if regression.members:
+        key = (regression.members[member]["case"], regression.members[member]["mode"])
+        old, new = (
+            find_results(session, job, [key]).get(key) for job in (regression.good_job, bad)
+        )
+        row = make_row(bad, mark_of(new), old, new) if new else None
+    project = bad.run.project
+    start = member - member % _SHOWN_MEMBERS
+    return render(
+        request,
+        "regression.html",
+        project=project,
+        regression=regression,
+        diff=diff_url(regression, context.repositories.github.url),
+        trail=trail_of(session, regression),
+        member=member,
+        members=list(enumerate(regression.members))[start : start + _SHOWN_MEMBERS],
+        row=row,
+        plot=row and row.plot and Plot(project.name, row.plot.topic, _around(session, regression)),
+        errors=_errors(row, output) if row and regression.kind in ("accuracy", "failure") else None,
+        busy=regression.awaited_job_id is not None,
+    )
+
+
+@router.post("/regressions/{id}", dependencies=FROM_ADMIN)
+def triage_regression(
+    request: Request,
+    regression: NumberedRegression,
+    context: AppContext,
+    state: Field = "",
+    by: Field = "",
+    why: Field = "",
+) -> Response:
+    body = validated(Triage, state=state, by=by.strip() or known_admin(request).name, why=why)
+    triage(context.database, regression.id, body.state, body.by, body.why)
+    return see(f"/regressions/{regression.id}")
+
+
+def _around(session: Session, regression: Regression) -> dict[str, str | int | None]:
+    """A view that holds the regression, and what followed it up to half a plot's length."""
+    bad, pool = regression.first_bad, regression.job.pool
+    results = mainline_results(bad.project_id, pool)
+    last = session.scalar(results.where(Commit.depth <= bad.depth + DEFAULT_COMMITS // 2).limit(1))
+    is_old = last and last is not session.scalar(results.limit(1))
+    return {"pool": pool, "run": last.run_id if last and is_old else None}
+
+
+def _errors(row: Row, wanted: str) -> dict[str, object] | None:
+    """The histogram and the maps of one output: by default, the first of the row's moves."""
+    old, new = (
+        {
+            output.name: output.detail
+            for output in (result.outputs if result else ())
+            if output.detail
+        }
+        for result in (row.old, row.new)
+    )
+    names = [move.part for move in row.moves if move.figure == "error" and move.part in new]
+    if not names:
+        return None
+    name = wanted if wanted in names else names[0]
+    sides = (old.get(name), new[name])
+    return {
+        "names": names,
+        "name": name,
+        "sides": sides,
+        "bins": histogram(sides),
+        "maps": shaded_maps(sides),
+    }

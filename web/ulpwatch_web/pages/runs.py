@@ -1,0 +1,63 @@
+"""All of a project's runs, and the forms that start and stop one."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from ulpwatch_service.api.access import NamedProject, NumberedRun
+from ulpwatch_service.api.dependencies import AppContext, Reading
+from ulpwatch_service.api.history import Text
+from ulpwatch_service.api.schemas import NewRun
+from ulpwatch_service.columns import MAX_ID
+from ulpwatch_service.run_control import cancel_run, rerun
+from ulpwatch_service.runs import list_runs, mentioning
+from ulpwatch_service.submission import submit_commit
+from ulpwatch_service.tables import Run, Verdict
+from ulpwatch_web.forms import FROM_SUBMITTER, Field, see, validated
+from ulpwatch_web.rendering import render
+
+router = APIRouter()
+
+_PER_PAGE = 30
+
+
+@router.get("/projects/{name}/runs")
+def runs_page(
+    request: Request,
+    project: NamedProject,
+    session: Reading,
+    before: Annotated[int, Query(ge=0, le=MAX_ID)] = 0,
+    q: Text = "",
+    verdict: Verdict | Literal[""] = "",
+) -> Response:
+    where = [mentioning(q.strip())] if q.strip() else []
+    where += [Run.verdict == verdict] if verdict else []
+    runs = list_runs(session, project.id, before, _PER_PAGE + 1, *where)
+    return render(
+        request,
+        "runs.html",
+        project=project,
+        runs=runs[:_PER_PAGE],
+        q=q,
+        verdict=verdict,
+        before=before,
+        older=runs[-2].id if len(runs) > _PER_PAGE else None,
+        busy=any(not run.finished_at for run in runs),
+    )
+
+
+@router.post("/projects/{name}/runs", dependencies=FROM_SUBMITTER)
+def post_commit(project: NamedProject, context: AppContext, commit: Field = "") -> Response:
+    name = validated(NewRun, commit=commit).commit
+    return see(f"/runs/{submit_commit(context.database, context.repositories, project, name)}")
+
+
+@router.post("/runs/{id}/rerun", dependencies=FROM_SUBMITTER)
+def run_again(run: NumberedRun, context: AppContext) -> Response:
+    return see(f"/runs/{rerun(context.database, context.repositories, run.id)}")
+
+
+@router.post("/runs/{id}/cancel", dependencies=FROM_SUBMITTER)
+def cancel(run: NumberedRun, context: AppContext) -> Response:
+    cancel_run(context.database, run.project_id, run.id)
+    return see(f"/runs/{run.id}")

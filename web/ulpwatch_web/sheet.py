@@ -1,0 +1,102 @@
+"""The part that a run's page and a comparison's share: checks by modes, and a page of results."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Query
+
+from ulpwatch.report import Key, Result
+from ulpwatch_service.columns import MAX_ID
+from ulpwatch_service.outcomes import Entry, Mark, tally
+from ulpwatch_service.tables import Job
+from ulpwatch_web.cells import Cell, gather, worst_checks_first
+from ulpwatch_web.formats import mode_rank
+from ulpwatch_web.moves import Move, moves
+from ulpwatch_web.plots import Plot, topic_of
+
+PAGE_SIZE = 50
+_SHOWN_CHECKS = 12
+
+#: Gives these entries' results, and the baseline's results of the same keys.
+Loader = Callable[[Sequence[Entry]], tuple[Sequence[Result], Mapping[Key, Result]]]
+
+
+@dataclass(frozen=True)
+class Filter:
+    q: str = ""
+    check: str = ""
+    mode: str = ""
+    outcome: Mark | None = None
+    offset: Annotated[int, Query(ge=0, le=MAX_ID)] = 0
+    all_checks: bool = False
+
+
+Filtering = Annotated[Filter, Depends(Filter)]
+
+
+@dataclass(frozen=True)
+class Row:
+    mark: Mark
+    old: Result | None
+    new: Result
+    moves: list[Move]
+    plot: Plot | None
+
+    @property
+    def headline(self) -> Move | None:
+        """None when it did not pass, and no figure tells why."""
+        first = next(iter(self.moves), None)
+        return first if first and (first.blamed or self.new.status == "pass") else None
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Attributes:
+    counts: Of the results that the filter would keep but for its outcome.
+    total: How many it keeps.
+    """
+
+    filter: Filter
+    modes: list[str]
+    checks: list[str]
+    hidden_checks: int
+    cells: dict[tuple[str, str], Cell]
+    counts: Counter[Mark]
+    total: int
+    rows: list[Row]
+
+
+def make_sheet(job: Job, entries: Sequence[Entry], wanted: Filter, load: Loader) -> Sheet:
+    search = wanted.q.strip().casefold()
+    found = [entry for entry in entries if search in entry.case.casefold()]
+    tallies = tally(found)
+    checks = worst_checks_first([gather(tallies, lambda tally: tally.check)])
+    shown = checks if wanted.all_checks else checks[:_SHOWN_CHECKS]
+    found = [e for e in found if wanted.check in ("", e.check) and wanted.mode in ("", e.mode)]
+    kept = [entry for entry in found if wanted.outcome in (None, entry.mark, entry.outcome)]
+    page = kept[wanted.offset :][:PAGE_SIZE]
+    results, before = load(page)
+    return Sheet(
+        wanted,
+        modes=sorted({entry.mode for entry in entries}, key=mode_rank),
+        checks=shown,
+        hidden_checks=len(checks) - len(shown),
+        cells=gather(tallies, lambda tally: (tally.check, tally.mode)),
+        counts=Counter(entry.mark for entry in found),
+        total=len(kept),
+        rows=[
+            make_row(job, entry.mark, before.get(entry.key), result)
+            for entry, result in zip(page, results, strict=True)
+        ],
+    )
+
+
+def make_row(job: Job, mark: Mark, old: Result | None, new: Result) -> Row:
+    old = None if old and old.change == "removed" else old
+    found = moves(old, new)
+    # A partial run adds no points, so its rows lead to the default branch's history.
+    topic, run = topic_of(new, found), job.run_id if job.selection is None else None
+    plot = Plot(job.run.project.name, topic, {"run": run, "pool": job.pool}) if topic else None
+    return Row(mark, old, new, found, plot)
