@@ -31,7 +31,7 @@ from long_history import BENCHMARKS, CHECKS, ERA, POOL, Filler, make_repo, repor
 
 from support.server import Server, running_server
 from support.services import Postgres
-from ulpwatch_service.cli.starting import open_database
+from ulpwatch_service.cli.starting import calm_the_collector, open_database
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.projects import register_project
 from ulpwatch_service.repositories import Repositories
@@ -152,6 +152,7 @@ def measure(folder: Path, url: str, shas: list[str], options: argparse.Namespace
                 sys.exit(f"add these to ROUTES: {', '.join(missing)}")
             yield server
 
+    settings.data.mkdir()
     with open_database(settings) as (database, github):
         project = register_project(database, github, "long", str(folder / "repo"), pools=[POOL])
         filler = Filler(database, Repositories(DataFolder(settings.data), github), project, shas)
@@ -207,6 +208,7 @@ def main() -> int:
         )
     if options.only != "sqlite" and not Postgres.program():
         parser.error("it needs PostgreSQL (apt install postgresql), or else --only sqlite")
+    calm_the_collector()  # As a server and a worker do.
     found = {}
     for name in [options.only] if options.only else ("sqlite", "postgresql"):
         with ExitStack() as stack:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 
 from ulpwatch.costs import compare_costs
-from ulpwatch.report import FAILING, Change, Figures, Output, Report, Result
+from ulpwatch.report import FAILING, Change, Figures, Output, Report, Result, amended
 from ulpwatch.rules import stress_worsened, ulps, worsening
 
 #: How much of a probe ran.
 _REACH = {"pass": 2, "fail": 2, "partly refused": 1, "refused": 0, "skipped": 0}
+_FIGURES = attrgetter(*(field.name for field in fields(Figures)))
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,11 @@ def _removed(old: Result) -> Result:
 
 def compare_result(new: Result, old: Result | None) -> Result:
     if old is None:
-        return replace(new, change="new")
-    new = replace(new, notes=(*new.notes, *_relaxations(new, old)))
+        return amended(new, change="new")
+    new = amended(new, notes=(*new.notes, *_relaxations(new, old)))
     if new.status == "pass" and old.status == "pass":
         return _compare_figures(new, old)
-    return replace(new, change=_status_change(new, old))
+    return amended(new, change=_status_change(new, old))
 
 
 def _status_change(new: Result, old: Result) -> Change:
@@ -158,15 +160,17 @@ def _new_baseline_cause(new: Result, old: Result) -> str | None:
 def _compare_figures(new: Result, old: Result) -> Result:
     for before, after in _pairs(old, new):
         if after.detached and not before.detached and new.inputs == old.inputs:
-            return replace(new, change="regressed", reason=f"{after.name} lost its gradient")
+            return amended(new, change="regressed", reason=f"{after.name} lost its gradient")
     if cause := _new_baseline_cause(new, old):
         note = f"the case's {cause} changed, so its figures start a new baseline"
-        return replace(new, change="new", notes=(*new.notes, note))
+        return amended(new, change="new", notes=(*new.notes, note))
     losses, better = compare_costs(new, old)
     worse, levels = list(losses.values()), {}
     for before, after in _pairs(old, new):
-        level = before.accepted or _figures(before)
-        if step := worsening(after.dtype, before, after):
+        level = before.accepted or Figures(*_FIGURES(before))
+        if _FIGURES(after) == _FIGURES(before) == _FIGURES(level):
+            levels[after.name] = level
+        elif step := worsening(after.dtype, before, after):
             worse.append(f"{after.name}: {step}")
         elif creep := worsening(after.dtype, level, after):
             worse.append(f"{after.name}: over several commits, {creep}")
@@ -182,13 +186,9 @@ def _compare_figures(new: Result, old: Result) -> Result:
         for name, peak in new.stress.items()
         if name in old.stress and stress_worsened(dtypes, old.stress[name], peak)
     ]
-    new = replace(new, outputs=tuple(replace(o, accepted=levels.get(o.name)) for o in new.outputs))
+    new = amended(new, outputs=tuple(amended(o, accepted=levels.get(o.name)) for o in new.outputs))
     if worse:
-        return replace(new, change="regressed", reason=worse[0], losses=losses)
+        return amended(new, change="regressed", reason=worse[0], losses=losses)
     if better:
-        return replace(new, change="improved", reason=better[0])
-    return replace(new, change="same" if _same_bits(new, old) else "changed")
-
-
-def _figures(output: Output) -> Figures:
-    return Figures(**{f.name: getattr(output, f.name) for f in fields(Figures)})
+        return amended(new, change="improved", reason=better[0])
+    return amended(new, change="same" if _same_bits(new, old) else "changed")

@@ -53,13 +53,15 @@ class PackedAs(TypeDecorator[Any]):
     impl = LargeBinary
     cache_ok = True
 
-    def __init__(self, kind: Any) -> None:
+    def __init__(self, kind: Any, left_out: Any = None) -> None:
         super().__init__()
-        self.kind = kind
+        self.kind, self._left_out = kind, left_out
         self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> bytes | None:
-        return None if value is None else zlib.compress(self._adapter.dump_json(value), level=3)
+        if value is None:
+            return None
+        return zlib.compress(self._adapter.dump_json(value, exclude=self._left_out), level=1)
 
     def process_result_value(self, value: bytes | None, dialect: Dialect) -> Any:
         return None if value is None else self._adapter.validate_json(zlib.decompress(value))

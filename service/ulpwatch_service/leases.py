@@ -53,7 +53,7 @@ def claim_job(
         job.status, job.run.status = "running", "running"
         job.worker, job.progress = worker, "Starting"
         job.attempts += 1
-        if job.report is None:  # Or else this is a rematch.
+        if not job.has_report:  # Or else this is a rematch.
             job.started_at, job.base_digest = now(), base_digest
         job.lease = secrets.token_hex(16)
         job.lease_expires_at = now() + timedelta(seconds=seconds)
@@ -124,5 +124,5 @@ def _retry(session: Session, job: Job, cause: str) -> None:
 def _requeue(session: Session, job: Job, cause: str) -> None:
     append_log(session, job.id, f"\n==> {cause} The job will start again.\n")
     job.status, job.lease, job.lease_expires_at, job.progress = "queued", None, None, ""
-    if all(sibling.status == "queued" and sibling.report is None for sibling in job.run.jobs):
+    if all(sibling.status == "queued" and not sibling.has_report for sibling in job.run.jobs):
         job.run.status = "queued"

@@ -57,7 +57,7 @@ def source_of(job: Job) -> Source:
 
 
 def order_for(session: Session, job: Job) -> MeasureOrder | RematchOrder:
-    if (rematch := next_rematch(job)) and job.report is not None:
+    if (rematch := next_rematch(job)) and job.has_report:
         rival = source_of(rematch.rival) if rematch.rival else None
         return RematchOrder(from_data(Request, rematch.request), rival)
     return MeasureOrder(frozenset(job.selected), _donor(session, job))

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
-from ulpwatch.report import Key, Report, Result
+from ulpwatch.report import Detail, Key, Report, Result, amended
 from ulpwatch_service.outcomes import Entry, Outcome, entry_of, tally, worst_first
 from ulpwatch_service.tables import Job, StoredResult
 
@@ -28,7 +28,8 @@ def store_results(session: Session, job: Job, report: Report) -> None:
     entries = [entry_of(result) for result in ordered]
     rows = [
         dict(zip(_ENTRY.selected_columns.keys(), entry, strict=True))
-        | {"job_id": job.id, "position": at, "fingerprint": _fingerprint(result), "data": result}
+        | {"job_id": job.id, "position": at, "fingerprint": _fingerprint(result)}
+        | {"data": result, "details": [output.detail for output in result.outputs]}
         for at, (entry, result) in enumerate(zip(entries, ordered, strict=True))
     ]
     if rows:
@@ -47,6 +48,23 @@ def list_results(
     return list(session.scalars(query.offset(offset).limit(limit)))
 
 
+def with_details(result: Result, details: Sequence[Detail | None]) -> Result:
+    pairs = zip(result.outputs, details, strict=True)
+    return amended(result, outputs=tuple(amended(o, detail=detail) for o, detail in pairs))
+
+
+def find_details(session: Session, job: Job, key: Key) -> dict[str, Detail]:
+    """Those of one result, by output. A job that reused its results has its donor's."""
+    query = select(StoredResult.data, StoredResult.details)
+    query = query.filter_by(job_id=job.reused_id or job.id, case_name=key[0], mode=key[1])
+    return {
+        output.name: output.detail
+        for result, details in session.execute(query)
+        for output in with_details(result, details).outputs
+        if output.detail
+    }
+
+
 def list_entries(session: Session, job: Job) -> dict[Entry, str]:
     """All of a job's, worst first, each with its fingerprint. No result is unpacked."""
     query = _ENTRY.add_columns(StoredResult.fingerprint).where(StoredResult.job_id == job.id)
@@ -55,7 +73,7 @@ def list_entries(session: Session, job: Job) -> dict[Entry, str]:
 
 
 def find_results(session: Session, job: Job | None, keys: Collection[Key]) -> dict[Key, Result]:
-    """Those of the keys that the job has, as they were judged."""
+    """Those of the keys that the job has, as they were judged but without their details."""
     if job is None or not keys:
         return {}
     query = select(StoredResult.case_name, StoredResult.mode, StoredResult.data)
@@ -88,13 +106,13 @@ def load_measured(session: Session, job: Job) -> Report:
 def as_measured(result: Result) -> Result:
     """Also without the reason, notes and levels that came of its own baseline."""
     reason = "" if result.status == "pass" else result.reason
-    outputs = tuple(replace(o, accepted=None) if o.accepted else o for o in result.outputs)
+    outputs = tuple(amended(o, accepted=None) if o.accepted else o for o in result.outputs)
     return _unjudged(result, reason=reason, notes=(), outputs=outputs)
 
 
 def _unjudged(result: Result, **changes: Any) -> Result:
-    timings = {name: replace(timing, paired=None) for name, timing in result.timings.items()}
-    return replace(result, change=None, flaky=False, losses={}, timings=timings, **changes)
+    timings = {name: amended(timing, paired=None) for name, timing in result.timings.items()}
+    return amended(result, change=None, flaky=False, losses={}, timings=timings, **changes)
 
 
 def _fingerprint(result: Result) -> str:

@@ -4,9 +4,16 @@ from datetime import datetime
 from typing import Any, Literal
 
 from sqlalchemy import JSON, Double, ForeignKey, Index, MetaData, Text, UniqueConstraint
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, registry, relationship
+from sqlalchemy.orm import (
+    DeclarativeBase,
+    Mapped,
+    column_property,
+    mapped_column,
+    registry,
+    relationship,
+)
 
-from ulpwatch.report import Report, Result, Status
+from ulpwatch.report import Detail, Report, Result, Status
 from ulpwatch_service.columns import BigId, Moment, Packed, PackedAs, now
 from ulpwatch_service.outcomes import Mark, Outcome, Tally
 
@@ -147,6 +154,7 @@ class Job(Base):
     counts: How many results have each outcome.
     tallies: The same by check and mode.
     report: The report, only while the job waits for its baseline or a rematch.
+    has_report: Whether it had one when it was loaded, told without unpacking it.
     """
 
     __tablename__ = "jobs"
@@ -183,6 +191,7 @@ class Job(Base):
     errors: Mapped[list[str]] = mapped_column(JSON, default=list)
     tallies: Mapped[list[Tally]] = mapped_column(PackedAs(list[Tally]), default=list, deferred=True)
     report: Mapped[Report | None] = mapped_column(PackedAs(Report), deferred=True)
+    has_report: Mapped[bool] = column_property(report.is_not(None))
 
     run: Mapped[Run] = relationship(back_populates="jobs")
     environment: Mapped[Environment | None] = relationship()
@@ -240,6 +249,7 @@ class StoredResult(Base):
     Attributes:
         position: Puts a job's results in order, worst first.
         fingerprint: Lets a comparison skip what has not changed.
+        details: Those of its outputs. They are most of its size and seldom read, so lie apart.
     """
 
     __tablename__ = "results"
@@ -253,7 +263,8 @@ class StoredResult(Base):
     outcome: Mapped[Outcome]
     mark: Mapped[Mark] = mapped_column(Text)
     fingerprint: Mapped[str]
-    data: Mapped[Result] = mapped_column(PackedAs(Result))
+    data: Mapped[Result] = mapped_column(PackedAs(Result, {"outputs": {"__all__": {"detail"}}}))
+    details: Mapped[list[Detail | None]] = mapped_column(PackedAs(list[Detail | None]))
 
 
 class Series(Base):

@@ -48,6 +48,11 @@ def test_a_change_needs_two_sets_and_a_small_one_is_ignored():
     assert (small.pace, small.rounds) == ("same", ROUNDS_PER_SET)
 
 
+def test_on_a_noisy_machine_a_large_change_gets_the_rounds_that_it_takes():
+    draw = random.Random(0)
+    assert sum(race(draw, 1.1, 0.1, comparisons=30).pace == "slower" for _ in range(100)) >= 90
+
+
 def test_more_comparisons_need_more_evidence():
     logs = [0.08, 0.02] * 6
     assert [weigh_rounds(logs, count).pace for count in (1, 100)] == ["slower", "inconclusive"]

@@ -178,7 +178,9 @@ def test_metrics_count_what_happened(site):
     site.post(site.repo.commit())
     lines = site.http.get("/metrics").text.splitlines()
     figures = {k: float(v) for k, v in (line.split() for line in lines if line[0] != "#")}
-    assert figures.pop("ulpwatch_queue_age_seconds") > 0
+    assert figures.pop('ulpwatch_queue_age_seconds{pool="default"}') > 0
+    for statistic in ("median", "max"):
+        assert figures.pop(f'ulpwatch_job_seconds{{pool="default",statistic="{statistic}"}}') > 0
     assert {name: value for name, value in figures.items() if value} == {
         'ulpwatch_jobs{pool="default",status="queued"}': 1,
         'ulpwatch_jobs{pool="default",status="finished"}': 2,

@@ -16,9 +16,11 @@ PLACEMENT = 1.01
 FALSE_ALARM = 0.01
 #: Rounds whose processes are forked from the same two parents. A change must outlast a set.
 ROUNDS_PER_SET = 4
-MAX_SETS = 5
-#: After two sets, a smaller change than this is not worth more of the device's time.
-PROMISING = 1.02
+USUAL_SETS, MAX_SETS = 5, 12
+#: Each look is one more chance for noise, so those after the usual sets get a lesser one.
+LATE_FALSE_ALARM = FALSE_ALARM / 5
+#: After so many sets, a smaller change than this is not worth more of the device's time.
+PROMISING = {2: 1.02, USUAL_SETS: 1.04}
 
 _OPPOSITE: dict[Pace, Pace] = {"slower": "faster", "faster": "slower"}
 
@@ -28,7 +30,8 @@ def weigh_rounds(logs: Sequence[float], comparisons: int) -> Paired:
     count, mean = len(logs), statistics.fmean(logs)
     error = statistics.stdev(logs) / math.sqrt(count)
     margin = error * t_quantile(0.95, count - 1)
-    doubt = error * t_quantile(1 - FALSE_ALARM / comparisons, count - 1)
+    chance = FALSE_ALARM if count <= USUAL_SETS * ROUNDS_PER_SET else LATE_FALSE_ALARM
+    doubt = error * t_quantile(1 - chance / comparisons, count - 1)
     sure = abs(mean) - doubt > math.log(PLACEMENT)
     pace: Pace = "inconclusive"
     if abs(mean) + margin < math.log(THRESHOLD):
@@ -40,8 +43,9 @@ def weigh_rounds(logs: Sequence[float], comparisons: int) -> Paired:
 
 
 def needs_more(paired: Paired) -> bool:
-    promising = abs(math.log(paired.ratio)) >= math.log(PROMISING)
-    return paired.pace == "inconclusive" and (paired.rounds < 2 * ROUNDS_PER_SET or promising)
+    sets, change = paired.rounds // ROUNDS_PER_SET, abs(math.log(paired.ratio))
+    promising = all(change >= math.log(least) for due, least in PROMISING.items() if sets >= due)
+    return paired.pace == "inconclusive" and promising
 
 
 def inverted(paired: Paired) -> Paired:

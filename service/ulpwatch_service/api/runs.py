@@ -96,7 +96,7 @@ def list_results(
     return query.page(
         request,
         rows,
-        lambda row: Result.of(row.data, pools[row.job_id]),
+        lambda row: Result.of(results.with_details(row.data, row.details), pools[row.job_id]),
         lambda _: end,
     )
 

@@ -15,7 +15,7 @@ from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.cli.listener import listen, url_of
 from ulpwatch_service.cli.local_repo import open_repo, run_head
-from ulpwatch_service.cli.starting import open_database, start_logging
+from ulpwatch_service.cli.starting import calm_the_collector, open_database, start_logging
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.github.inbox import handle_next
 from ulpwatch_service.github.outbox import Sender
@@ -76,6 +76,7 @@ def serve(
         loops, workers = _loops(context, settings)
         app = create_app(context)
         add_dashboard(app)
+        calm_the_collector()
         server = uvicorn.Server(
             uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
         )

@@ -1,5 +1,6 @@
 """What a server and a worker both do first."""
 
+import gc
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -16,6 +17,12 @@ from ulpwatch_service.settings import Settings
 def start_logging(worker_level: int) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("ulpwatch_worker").setLevel(worker_level)
+
+
+def calm_the_collector() -> None:
+    """A report is a great many objects and no cycles. By default, scans are half of its cost."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ulpwatch_service.cli.starting import open_database, start_logging
+from ulpwatch_service.cli.starting import calm_the_collector, open_database, start_logging
 from ulpwatch_service.data_folder import DataFolder, FolderInUse
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.loops import background
@@ -29,6 +29,7 @@ def work(settings: Settings) -> None:
     if not settings.database_url and not settings.data.is_dir():
         raise Refusal("set ULPWATCH_DATABASE_URL to the server's database")
     start_logging(logging.INFO)
+    calm_the_collector()
     app, workers = make_app(settings), []
     with ExitStack() as stack:
         devices = stack.enter_context(claim_devices(equip(settings)))

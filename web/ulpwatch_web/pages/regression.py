@@ -14,7 +14,7 @@ from ulpwatch_service.errors import NotFound
 from ulpwatch_service.history import DEFAULT_COMMITS
 from ulpwatch_service.outcomes import mark_of
 from ulpwatch_service.regressions import list_regressions
-from ulpwatch_service.results import find_results
+from ulpwatch_service.results import find_details, find_results
 from ulpwatch_service.runs import mainline_results
 from ulpwatch_service.tables import Commit, Regression, RegressionKind, RegressionState
 from ulpwatch_service.triage import triage
@@ -86,7 +86,7 @@ def regression_page(
         members=list(enumerate(regression.members))[start : start + _SHOWN_MEMBERS],
         row=row,
         plot=row and row.plot and Plot(project.name, row.plot.topic, _around(session, regression)),
-        errors=_errors(row, output) if row and regression.kind in ("accuracy", "failure") else None,
+        errors=row and _errors(session, regression, row, output),
         busy=regression.awaited_job_id is not None,
     )
 
@@ -114,15 +114,14 @@ def _around(session: Session, regression: Regression) -> dict[str, str | int | N
     return {"pool": pool, "run": last.run_id if last and is_old else None}
 
 
-def _errors(row: Row, wanted: str) -> dict[str, object] | None:
+def _errors(
+    session: Session, regression: Regression, row: Row, wanted: str
+) -> dict[str, object] | None:
     """The histogram and the maps of one output: by default, the first of the row's moves."""
+    if regression.kind not in ("accuracy", "failure"):
+        return None
     old, new = (
-        {
-            output.name: output.detail
-            for output in (result.outputs if result else ())
-            if output.detail
-        }
-        for result in (row.old, row.new)
+        find_details(session, j, row.new.key) for j in (regression.good_job, regression.job)
     )
     names = [move.part for move in row.moves if move.figure == "error" and move.part in new]
     if not names:
