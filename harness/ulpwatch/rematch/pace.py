@@ -13,12 +13,12 @@ THRESHOLD = 1.03
 #: A change must surely be larger than this. Two copies of one build can differ by as much.
 PLACEMENT = 1.01
 #: The chance, shared among all of a run's comparisons, that noise gets an interval past that.
-FALSE_ALARM = 0.01
+FALSE_ALARM = 0.005
 #: Rounds whose processes are forked from the same two parents. A change must outlast a set.
 ROUNDS_PER_SET = 4
 USUAL_SETS, MAX_SETS = 5, 12
 #: Each look is one more chance for noise, so those after the usual sets get a lesser one.
-LATE_FALSE_ALARM = FALSE_ALARM / 5
+LATE_FALSE_ALARM = 0.002
 #: After so many sets, a smaller change than this is not worth more of the device's time.
 PROMISING = {2: 1.02, USUAL_SETS: 1.04}
 
