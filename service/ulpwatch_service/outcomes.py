@@ -19,10 +19,19 @@ Outcome = Literal[
 ]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
-#: An outcome, but a pass that had a baseline says what became of its bits.
-Mark = Outcome | Literal["changed", "new", "same"]
+#: An outcome, but a pass that had a baseline says what became of its bits. A benchmark is not
+#: called the same unless a pairing said so.
+Mark = Outcome | Literal["changed", "unjudged", "new", "same"]
 #: What most deserves a look comes first.
-MARKS: tuple[Mark, ...] = (*OUTCOMES[:5], "changed", "new", "known", "same", *OUTCOMES[6:])
+MARKS: tuple[Mark, ...] = (
+    *OUTCOMES[:5],
+    "changed",
+    "unjudged",
+    "new",
+    "known",
+    "same",
+    *OUTCOMES[6:],
+)
 
 
 class Entry(NamedTuple):
@@ -64,6 +73,9 @@ def outcome_of(result: Result) -> Outcome:
 
 def mark_of(result: Result) -> Mark:
     outcome, change = outcome_of(result), result.change
+    paces = {timing.paired and timing.paired.pace for timing in result.timings.values()}
+    if (outcome, change) == ("passed", "same") and paces - {"same"}:
+        return "unjudged"
     return change if outcome == "passed" and change in ("changed", "new", "same") else outcome
 
 

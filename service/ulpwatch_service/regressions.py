@@ -1,5 +1,6 @@
 """Finding regressions, and opening them when the default branch gets worse."""
 
+from collections.abc import Collection
 from typing import get_args
 
 from sqlalchemy import Select, func, select
@@ -57,6 +58,16 @@ def count_open(session: Session) -> dict[int, int]:
     """How many regressions are open, by project."""
     query = select(Regression.project_id, func.count()).where(Regression.state == "open")
     return dict(session.execute(query.group_by(Regression.project_id)).all())
+
+
+def blamed_on(session: Session, pool: str, commit_ids: Collection[int]) -> dict[int, list[int]]:
+    """The regressions of which each of these commits is the culprit, if it is of any."""
+    query = select(Commit.id, Regression.id).join(Regression.culprit).join(Regression.job)
+    query = query.where(Job.pool == pool, Commit.id.in_(commit_ids))
+    found: dict[int, list[int]] = {}
+    for commit_id, id in session.execute(query.order_by(Regression.id)):
+        found.setdefault(commit_id, []).append(id)
+    return found
 
 
 def of_pool(job: Job) -> Select[Regression]:

@@ -37,8 +37,8 @@ class Server(Api):
 
 
 @contextmanager
-def running_server(data, *arguments, **variables):
-    command = [COMMAND, "serve", "--data", str(data), "--port", "0", *map(str, arguments)]
+def running_server(data, *arguments, program=COMMAND, **variables):
+    command = [program, "serve", "--data", str(data), "--port", "0", *map(str, arguments)]
     with tempfile.NamedTemporaryFile() as output:
         env = environment(**variables)
         process = subprocess.Popen(command, env=env, stdout=output, stderr=subprocess.STDOUT)

@@ -58,9 +58,9 @@ def test_zero_infinity_and_failures_get_rows_of_their_own():
 
 
 def test_a_bias_keeps_its_sign():
-    values = dict(enumerate([-0.5, 0.0, 0.5, -INFINITE_ERROR]))
+    values = dict(enumerate([-0.5, 0.0, 1.0, -INFINITE_ERROR]))
     figure = draw([stop(job) for job in values], values, figure="bias")
-    assert rows(figure) == {"eager": ["−0.5", "0", "0.5", "−∞"]}
+    assert rows(figure) == {"eager": ["−0.5", "0", "1", "−∞"]}
 
 
 @pytest.mark.parametrize("at", [0, 1, 1234, 2499])

@@ -9,7 +9,7 @@ from ulpwatch_service.pools import report_alive
 
 
 def page_of(site, path):
-    return site.http.get(path, follow_redirects=True).raise_for_status().text
+    return site.http.get(path, follow_redirects=True).raise_for_status().text.replace("<wbr>", "")
 
 
 def words(markup):
@@ -40,8 +40,9 @@ def test_the_grid_shows_what_each_commit_changed_and_leaves_blank_what_did_not_r
     site.judge(report(measured("a", status="unsupported", outputs=()), measured("c")))
     site.post(site.repo.commit())
     signs = [re.sub(r".*Commit \d+ ?", "", row) for row in table(site, "/projects/demo", "grid")]
-    assert signs == ["", "▲ ▼ ∅", BROKEN_BUILD.errors[0].split("\n")[0], "= ▲ ≠", "✓ ✓ ✓"]
-    assert [row[-1] for row in table(site, "/projects/demo?q=B&below=3", "grid")] == ["≠", "✓"]
+    broken = "culprit of #2 " + BROKEN_BUILD.errors[0].split("\n")[0]
+    assert signs == ["", "▲ ▼ ∅", broken, "= ▲ ≠ culprit of #1", "✓ ✓ ✓"]
+    assert table(site, "/projects/demo?q=B&below=2", "grid")[0].endswith("Commit 2 ✓")
 
 
 def test_the_overview_starts_with_the_worst_check(site):
@@ -66,11 +67,26 @@ def test_a_run_and_a_comparison_show_before_after_and_the_limit_worst_first(site
             "a = 1 unchanged no case",
         ]
         error, time, *rest = results(site, path)
-        assert error.endswith("compile 0.29 ULP 0.9 ULP output: regresses above 0.435")
-        assert time.endswith("1.5 ms 3 ms forward: 2.00× slower (1.90 to 2.10)")
+        assert "compile 0.29 ULP 0.9 ULP output: regresses above 0.435" in error
+        assert "1.5 ms 3 ms forward: 2.00× slower (1.90 to 2.10)" in time
         assert len(rest) == 2
         assert results(site, path + "q=B&outcome=same") == rest[1:]
         assert results(site, path + "check=b&mode=compile") == [error]
+
+
+def test_a_time_that_no_pairing_judged_is_not_shown_as_unchanged(site):
+    def judge(seconds, pace):
+        speed = Speed("speed", "eager", "forward", Paired(pace, 1.0, 0.99, 1.01, 8))
+        site.rematcher = lambda lease: Answer(speeds=(speed,))
+        return site.judge(report(timed(seconds=seconds)))
+
+    first, same, unsure = judge(1e-3, "same"), judge(1e-3, "same"), judge(9e-3, "inconclusive")
+    far_apart = f"/projects/demo/compare?base={first['commit']}&head=main"
+    assert [table(site, path, "matrix") for path in (same["url"], unsure["url"], far_apart)] == [
+        ["speed = 1 unchanged"],
+        *[["speed ? 1 with time unjudged"]] * 2,
+    ]
+    assert "1 ms 9 ms forward: 9× the time, not paired" in results(site, far_apart)[0]
 
 
 def test_a_long_run_is_paged_worst_first(site):

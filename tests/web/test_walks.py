@@ -64,7 +64,7 @@ def test_filters_live_in_the_address_and_a_row_opens_from_the_keyboard(site, cul
     page.get_by_role("link", name="norm: 1 newly wrong").click()
     expect(page.locator(".result")).to_have_count(1)
     page.get_by_title("Drop this filter").click()
-    page.get_by_role("link", name="2 unchanged").click()
+    page.get_by_label("Filter the results").get_by_role("link", name="1 unchanged").click()
     page.get_by_role("searchbox").fill("soft")
     page.keyboard.press("Enter")
     expect(page).to_have_url(re.compile("outcome=same&q=soft"))

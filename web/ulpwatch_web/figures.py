@@ -95,7 +95,7 @@ def history_figure(history: History, landmarks: Sequence[Landmark], guides: bool
         if spots
     ]
     labelled = range(len(commits) - 1, -1, -max(1, math.ceil(len(commits) / _MOST_LABELS)))
-    axis_title = f"{measure.unit} (log scale)" if scale.logarithmic else measure.unit
+    axis_title = f"{measure.unit or 'time'} (log scale)" if scale.logarithmic else measure.unit
     layout = {
         "xaxis": {
             "range": [-0.5, len(commits) - 0.5],

@@ -78,11 +78,17 @@ def _costs(
     result: Result, direction: str, old: Timing | None, new: Timing, held: bool
 ) -> Iterator[Move]:
     before = old.median if old else None
-    limits: tuple[str, ...] = ("not paired, so not judged",) if old else ()
+    limits: tuple[str, ...] = ()
+    if before:
+        limits = (f"{number(new.median / before)}× the time, not paired",)
     if paired := new.paired:
         # The baseline's own time was taken at another moment, so it would not match the ratio.
         before = new.median / paired.ratio
-        limits = (describe_pace(paired), f"{paired.rounds} paired rounds; {THRESHOLD}× counts")
+        limits = (
+            describe_pace(paired),
+            f"{paired.rounds} paired rounds",
+            f"regresses from {THRESHOLD}×",
+        )
     yield Move(
         "time",
         direction,

@@ -83,8 +83,8 @@ def _environment() -> Environment:
 
 
 def _breakable(text: str) -> Markup:
-    """Lets a case's long name wrap between its parameters."""
-    return Markup(",<wbr>").join(text.split(","))
+    """Lets a case's long name wrap before and between its parameters."""
+    return Markup("<wbr>").join(re.split(r"(?<=,)|(?=\[)", text))
 
 
 def _pairs(values: Iterable[object], text: str = "{}") -> list[tuple[object, str]]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ulpwatch.report import INFINITE_ERROR
 
 _ROW = 0.16
-_WIDEST_LINEAR_RATIO = 30
+_WIDEST_LINEAR_RATIO = 50
 _MOST_TICKS = 5
 _SMALLEST = 1e-30  # Less is drawn as zero, so that no power of ten underflows.
 _LARGEST = INFINITE_ERROR / 10  # More is drawn here, so that no tick is taken for infinity.
@@ -38,13 +38,15 @@ class Scale:
         measured = [min(value, _LARGEST) for value in values if _SMALLEST <= value < INFINITE_ERROR]
         low, high = min(measured, default=1.0), max(measured, default=1.0)
         logarithmic = high > low * _WIDEST_LINEAR_RATIO
+        signed = any(value <= -_SMALLEST for value in given)
+        most = _MOST_TICKS // 2 if signed else _MOST_TICKS
         return cls(
-            marks=_decades(low, high) if logarithmic else _steps(high),
+            marks=_decades(low, high, most) if logarithmic else _steps(high, most),
             logarithmic=logarithmic,
             has_zero=any(value < _SMALLEST for value in values),
             has_infinity=any(value >= INFINITE_ERROR for value in values),
             has_failures=has_failures,
-            signed=any(value <= -_SMALLEST for value in given),
+            signed=signed,
         )
 
     def place(self, value: float | None) -> float:
@@ -56,9 +58,8 @@ class Scale:
         return self._unsigned(value)
 
     def ticks(self, label: Callable[[float], str]) -> dict[float, str]:
-        # Two halves share the height of one, so each has every other mark.
-        marks, signs = (self.marks[::-2], (1, -1)) if self.signed else (self.marks, (1,))
-        ticks = {self.place(sign * mark): label(sign * mark) for mark in marks for sign in signs}
+        signs = (1, -1) if self.signed else (1,)
+        ticks = {self.place(s * mark): label(s * mark) for mark in self.marks for s in signs}
         if self.has_infinity:
             ticks |= {
                 self.place(sign * INFINITE_ERROR): "∞" if sign > 0 else "−∞" for sign in signs
@@ -80,14 +81,14 @@ class Scale:
         return value / self.marks[-1]
 
 
-def _steps(high: float) -> tuple[float, ...]:
-    unit = 10.0 ** math.floor(math.log10(high / _MOST_TICKS))
-    step = next(unit * n for n in (1, 2, 5, 10, 20) if unit * n * _MOST_TICKS >= high)
+def _steps(high: float, most: int) -> tuple[float, ...]:
+    unit = 10.0 ** math.floor(math.log10(high / most))
+    step = next(unit * n for n in (1, 2, 5, 10, 20) if unit * n * most >= high)
     return tuple(step * i for i in range(math.ceil(high / step) + 1))
 
 
-def _decades(low: float, high: float) -> tuple[float, ...]:
+def _decades(low: float, high: float, most: int) -> tuple[float, ...]:
     first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
-    stride = math.ceil((last - first) / _MOST_TICKS)
+    stride = math.ceil((last - first) / most)
     count = math.ceil((last - first) / stride)
     return tuple(10.0 ** (last - stride * i) for i in range(count, -1, -1))

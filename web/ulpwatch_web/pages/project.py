@@ -13,7 +13,7 @@ from ulpwatch_service.columns import MAX_ID
 from ulpwatch_service.grid import grid_jobs
 from ulpwatch_service.history import leading_topics
 from ulpwatch_service.pools import unserved_pools
-from ulpwatch_service.regressions import UNRESOLVED, list_regressions
+from ulpwatch_service.regressions import UNRESOLVED, blamed_on, list_regressions
 from ulpwatch_service.runs import list_runs, mainline_results
 from ulpwatch_service.tables import Commit, Job, Project, Run
 from ulpwatch_web.cells import Cell, gather, worst_checks_first
@@ -62,6 +62,7 @@ def project_page(
         },
         shown_regressions=_REGRESSIONS,
         rows=rows,
+        blamed=blamed_on(session, pool, [job.run.commit_id for job in jobs]),
         checks=checks[:_CHECKS],
         hidden_checks=len(checks[_CHECKS:]),
         below=below,

@@ -32,7 +32,7 @@ function themed({ data, layout }, zoomable) {
       xaxis: { ...layout.xaxis, ...axis, showgrid: false, fixedrange: !zoomable, ticklabelstandoff: 6 },
       yaxis: { ...layout.yaxis, ...axis, ticklabelstandoff: 6 },
       font: { family: style.fontFamily, size: 12, color: colour("muted") },
-      margin: { l: 56, r: 16, t: 12, b: 28 },
+      margin: { l: 56, r: 16, t: 16, b: 28 },
       showlegend: true,
       legend: { orientation: "h", x: 0, xref: "container", y: 0, yref: "container", yanchor: "bottom", font: { size: 11 } },
       dragmode: zoomable && "zoom",

@@ -43,4 +43,5 @@ def complete_cumsum(count: int) -> Case:
 @benchmark
 def embedding_speed() -> Case:
     args = (torch.randn(1024, 64), *bags(1024, 1024))
-    return Case(demo_kernels.embedding_bag, plain_embedding_bag, args, modes=["eager"])
+    read = args[1].numel() * args[0][0].nbytes
+    return Case(demo_kernels.embedding_bag, plain_embedding_bag, args, modes=["eager"], bytes=read)
