@@ -172,9 +172,11 @@ def _compare_figures(new: Result, old: Result) -> Result:
             levels[after.name] = level
         elif step := worsening(after.dtype, before, after):
             worse.append(f"{after.name}: {step}")
-        elif creep := worsening(after.dtype, level, after):
+        elif before.accepted and (creep := worsening(after.dtype, level, after)):
             worse.append(f"{after.name}: over several commits, {creep}")
-        elif worsening(after.dtype, after, level) or worsening(after.dtype, after, before):
+        elif worsening(after.dtype, after, before) or (
+            before.accepted and worsening(after.dtype, after, level)
+        ):
             better.append(
                 f"{after.name}: error fell from {ulps(level.rms)} to {ulps(after.rms)} ULP"
             )
