@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 
 TRACEBACK_LIMIT = 4000
+
+# Torch appends dozens of C++ frames to some messages, and Dynamo quotes them with `\n` spelt out.
+_BREAK = r"(?:\n|\\n)"
+_TORCH_FRAME = re.compile(
+    rf"{_BREAK}(?:frame #\d+: [^\n\\]*/(?:libtorch|libc10|libpython|libc\.|python)[^/\n\\]*\)"
+    r"|<omitting python frames>)"
+)
+_ORIGIN = re.compile(rf"{_BREAK}Exception raised from .*", re.DOTALL)
+_DYNAMO_ARGUMENTS = re.compile(r"\(\*\(.*?\), \*\*\{.*?\}\): got ")
 
 
 class Fault(Exception):
@@ -21,7 +31,8 @@ class Unsupported(Exception):
 
 def summary(error: BaseException, limit: int = 300) -> str:
     """An exception's type and the start of its message, on one line."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    message = _DYNAMO_ARGUMENTS.sub("(…): got ", _ORIGIN.sub("", str(error)))
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
     text = " ".join(lines[:2])
     if len(text) > limit:
         text = text[: limit - 1] + "…"
@@ -29,4 +40,5 @@ def summary(error: BaseException, limit: int = 300) -> str:
 
 
 def trace(error: BaseException) -> str:
-    return "".join(traceback.format_exception(error))[-TRACEBACK_LIMIT:]
+    """Its end. Of C++ frames only an extension's stay, or torch's would push out all else."""
+    return _TORCH_FRAME.sub("", "".join(traceback.format_exception(error)))[-TRACEBACK_LIMIT:]
