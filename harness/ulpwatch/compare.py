@@ -168,7 +168,7 @@ def _compare_figures(new: Result, old: Result) -> Result:
     worse, levels = list(losses.values()), {}
     for before, after in _pairs(old, new):
         level = before.accepted or Figures(*_FIGURES(before))
-        if _FIGURES(after) == _FIGURES(before) == _FIGURES(level):
+        if _FIGURES(after) == _FIGURES(before):  # Then it has been held to its level already.
             levels[after.name] = level
         elif step := worsening(after.dtype, before, after):
             worse.append(f"{after.name}: {step}")

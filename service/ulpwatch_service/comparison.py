@@ -13,10 +13,11 @@ from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Key, Report, Result
 from ulpwatch_service.environments import describe_change
 from ulpwatch_service.errors import Conflict, Refusal
+from ulpwatch_service.gists import quiet_change
 from ulpwatch_service.git.mirror import Mirror
-from ulpwatch_service.outcomes import OUTCOMES, Entry, entry_of, worst_first
+from ulpwatch_service.outcomes import Entry, entry_of, rank, worst_first
 from ulpwatch_service.rematches import answer_against
-from ulpwatch_service.results import as_measured, find_results, list_entries
+from ulpwatch_service.results import as_measured, find_results, list_gists
 from ulpwatch_service.tables import Commit, Job, Project, Run
 
 
@@ -25,7 +26,7 @@ class Comparison:
     """Attributes:
     environment_change: How the two jobs' environments differ, if they do.
     entries: The head's results, judged against the base's, worst first.
-    compared: Those of them that their fingerprints could not vouch for.
+    compared: Those of them that their gists could not vouch for.
     """
 
     base: Job
@@ -35,11 +36,15 @@ class Comparison:
     entries: list[Entry]
     compared: dict[Key, Result]
 
-    def results(self, session: Session, entries: Sequence[Entry]) -> list[Result]:
+    def pairs(
+        self, session: Session, entries: Sequence[Entry]
+    ) -> tuple[list[Result], dict[Key, Result]]:
+        """These entries' results, and the base's of the same keys."""
         keys = [entry.key for entry in entries]
-        rest = _measured(session, self.head, [key for key in keys if key not in self.compared])
-        found = self.compared | {one.key: compare_result(one, one) for one in rest.results}
-        return [found[key] for key in keys]
+        before = {one.key: one for one in _measured(session, self.base, keys).results}
+        rest = _measured(session, self.head, set(keys) - self.compared.keys()).results
+        found = self.compared | {one.key: compare_result(one, before[one.key]) for one in rest}
+        return [found[key] for key in keys], before
 
 
 def compare_commits(
@@ -50,28 +55,23 @@ def compare_commits(
     alike = ((b, h) for h in heads for b in bases if b.environment_id == h.environment_id)
     old, new = next(alike, (bases[0], heads[0]))
     speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
-    before, after = (
-        {
-            entry.key: (entry, fingerprint)
-            for entry, fingerprint in list_entries(session, job).items()
-        }
-        for job in (old, new)
-    )
-    same = {
-        key: Entry(entry.check, *key, "pass", "passed", "same")
-        for key, (entry, fingerprint) in after.items()
-        if fingerprint and key in before and fingerprint == before[key][1]
+    before, after = list_gists(session, old), list_gists(session, new)
+    quiet = {
+        key: Entry(check, *key, "pass", "passed", mark)
+        for key, (check, gist) in after.items()
+        if key in before and (mark := quiet_change(before[key][1], gist))
     }
     report = conclude(
-        _measured(session, new, after.keys() - same),
-        _measured(session, old, before.keys() - same),
+        _measured(session, new, after.keys() - quiet),
+        _measured(session, old, before.keys() - quiet),
         speeds,
     )
-    entries = [*map(entry_of, worst_first(report.results)), *same.values()]
-    entries.sort(key=lambda entry: OUTCOMES.index(entry.outcome))
+    entries = [*map(entry_of, worst_first(report.results)), *quiet.values()]
+    noted = {result.key for result in report.results if result.notes}
+    entries.sort(key=lambda entry: rank(entry.outcome, entry.key in noted, entry.mark))
     change = describe_change(old.environment, new.environment)
     compared = {result.key: result for result in report.results}
-    return Comparison(old, new, judge(report, len(same)), change, entries, compared)
+    return Comparison(old, new, judge(report, len(quiet)), change, entries, compared)
 
 
 def _measured(session: Session, job: Job, keys: Collection[Key]) -> Report:

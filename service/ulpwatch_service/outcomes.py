@@ -84,11 +84,13 @@ def entry_of(result: Result) -> Entry:
     return Entry(result.check, result.case, result.mode, result.status, outcome, mark)
 
 
+def rank(outcome: Outcome, has_notes: bool, mark: Mark) -> tuple[int, bool, int]:
+    """Within an outcome, results with notes lead, as a note may tell of a weakened check."""
+    return OUTCOMES.index(outcome), not has_notes, MARKS.index(mark)
+
+
 def worst_first(results: Iterable[Result]) -> list[Result]:
-    """Within an outcome, those with notes lead, as a note may tell of a weakened check."""
-    return sorted(
-        results, key=lambda r: (OUTCOMES.index(outcome_of(r)), not r.notes, MARKS.index(mark_of(r)))
-    )
+    return sorted(results, key=lambda r: rank(outcome_of(r), bool(r.notes), mark_of(r)))
 
 
 def tally(entries: Iterable[Entry]) -> list[Tally]:

@@ -1,6 +1,5 @@
 """Storing a job's judged results, worst first, and reading them back."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Detail, Key, Report, Result, amended
+from ulpwatch_service.gists import gist_of
 from ulpwatch_service.outcomes import Entry, Outcome, entry_of, tally, worst_first
 from ulpwatch_service.tables import Job, StoredResult
 
@@ -28,7 +28,7 @@ def store_results(session: Session, job: Job, report: Report) -> None:
     entries = [entry_of(result) for result in ordered]
     rows = [
         dict(zip(_ENTRY.selected_columns.keys(), entry, strict=True))
-        | {"job_id": job.id, "position": at, "fingerprint": _fingerprint(result)}
+        | {"job_id": job.id, "position": at, "gist": gist_of(result)}
         | {"data": result, "details": [output.detail for output in result.outputs]}
         for at, (entry, result) in enumerate(zip(entries, ordered, strict=True))
     ]
@@ -65,11 +65,20 @@ def find_details(session: Session, job: Job, key: Key) -> dict[str, Detail]:
     }
 
 
-def list_entries(session: Session, job: Job) -> dict[Entry, str]:
-    """All of a job's, worst first, each with its fingerprint. No result is unpacked."""
-    query = _ENTRY.add_columns(StoredResult.fingerprint).where(StoredResult.job_id == job.id)
-    rows = session.connection().execute(query.order_by(StoredResult.position)).all()
-    return {Entry._make(row[:-1]): row[-1] for row in rows}
+def list_entries(session: Session, job: Job) -> list[Entry]:
+    """All of a job's, worst first. No result is unpacked."""
+    query = _ENTRY.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
+    return list(map(Entry._make, session.connection().execute(query).all()))
+
+
+def list_gists(session: Session, job: Job) -> dict[Key, tuple[str, str]]:
+    """The check and the gist of each of a job's results, worst first."""
+    query = select(
+        StoredResult.case_name, StoredResult.mode, StoredResult.check_name, StoredResult.gist
+    )
+    query = query.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
+    rows = session.connection().execute(query).all()
+    return {(case, mode): (check, gist) for case, mode, check, gist in rows}
 
 
 def find_results(session: Session, job: Job | None, keys: Collection[Key]) -> dict[Key, Result]:
@@ -113,18 +122,3 @@ def as_measured(result: Result) -> Result:
 def _unjudged(result: Result, **changes: Any) -> Result:
     timings = {name: amended(timing, paired=None) for name, timing in result.timings.items()}
     return amended(result, change=None, flaky=False, losses={}, timings=timings, **changes)
-
-
-def _fingerprint(result: Result) -> str:
-    """Two results that share one have both passed, and compare as the same.
-
-    It is empty where only `compare` can tell.
-    """
-    if result.status != "pass" or result.timings:
-        return ""
-    outputs = [
-        (o.name, o.dtype, o.digest, o.checksum, o.detached, o.rms, o.max, o.bias, o.peak, o.budget)
-        for o in result.outputs
-    ]
-    facts = (result.inputs, result.declared_budget, result.probes, result.stress, outputs)
-    return hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()

@@ -248,7 +248,7 @@ class StoredResult(Base):
 
     Attributes:
         position: Puts a job's results in order, worst first.
-        fingerprint: Lets a comparison skip what has not changed.
+        gist: Lets a comparison skip what has not moved.
         details: Those of its outputs. They are most of its size and seldom read, so lie apart.
     """
 
@@ -262,7 +262,7 @@ class StoredResult(Base):
     status: Mapped[Status]
     outcome: Mapped[Outcome]
     mark: Mapped[Mark] = mapped_column(Text)
-    fingerprint: Mapped[str]
+    gist: Mapped[str]
     data: Mapped[Result] = mapped_column(PackedAs(Result, {"outputs": {"__all__": {"detail"}}}))
     details: Mapped[list[Detail | None]] = mapped_column(PackedAs(list[Detail | None]))
 

@@ -47,7 +47,15 @@ def test_any_two_commits_are_compared_in_either_direction(site):
 def test_skipping_what_has_not_changed_gives_the_answer_of_comparing_everything(site):
     plain = measured()
     variants = [
-        *(plain, plain, measured(rms=0.3), measured(rms=0.9), failed(), crashed()),
+        *(
+            plain,
+            plain,
+            measured(rms=0.3),
+            measured(rms=0.3, stress={"large": 1e6}),
+            measured(rms=0.9),
+            failed(),
+            crashed(),
+        ),
         *(timed("norm", mib=10), timed("norm", mib=20), measured(status="known")),
         *(measured(inputs="other"), measured(declared_budget=9.0)),
         *(measured(probes={"nan": status}) for status in ("pass", "skipped")),

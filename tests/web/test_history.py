@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from support.reports import BROKEN_BUILD, crashed, detailed, measured, report, timed
 from ulpwatch.report import Timing
+from ulpwatch_service.api.history import HistoryPoint
 
 HISTORY = "/projects/demo/history?check=norm"
 
@@ -84,17 +85,16 @@ def test_the_points_download_as_json_and_as_csv_that_holds_no_formula(site):
     site.judge(report(crashed(params={"a": '"\n'})))
     query = {"check": "norm", "case": 'norm[a="\n]'}
     good, bad = site.get("/projects/demo/history", **query)["items"]
-    assert good.items() >= {"commit": first["commit"], "subject": subject, "value": 0.29}.items()
-    assert (good["budget"], good["failing"], bad["value"], bad["failing"]) == (
-        1.2,
-        False,
-        None,
-        True,
-    )
+    assert good.items() >= {"commit": first["commit"], "subject": subject, "budget": 1.2}.items()
+    assert [(point["values"], point["failing"]) for point in (good, bad)] == [
+        ({"eager": 0.29}, []),
+        ({}, ["eager"]),
+    ]
+    assert HistoryPoint(**good).model_dump() == good
     download = site.http.get("/api/v1/projects/demo/history.csv", params=query)
     assert download.headers["content-disposition"].endswith('="norm-a-error-output.csv"')
     rows = list(csv.DictReader(io.StringIO(download.text)))
-    assert [(row["subject"], row["value"]) for row in rows] == [
+    assert [(row["subject"], row["eager"]) for row in rows] == [
         (f"'{subject}", "0.29"),
         (bad["subject"], ""),
     ]

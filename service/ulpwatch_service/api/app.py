@@ -45,6 +45,6 @@ def create_app(context: Context) -> FastAPI:
     for refusal in REFUSALS:
         app.add_exception_handler(refusal, problem_response)
     app.add_middleware(BodyLimit)
-    app.add_middleware(GZipMiddleware, compresslevel=4)
+    app.add_middleware(GZipMiddleware, compresslevel=1)
     app.add_middleware(SecurityHeaders)
     return app

@@ -2,13 +2,13 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.paging import Page
-from ulpwatch_service.api.runs import ResultQuery
+from ulpwatch_service.api.result_pages import ResultQuery
 from ulpwatch_service.api.schemas import Name, Result
 from ulpwatch_service.comparison import compare_commits
 
@@ -29,27 +29,22 @@ class Comparison(Page[Result]):
     environment_change: str = Field(description="Empty when both ran in the same environment.")
 
 
-@router.get("/projects/{name}/comparison")
+@router.get("/projects/{name}/comparison", response_model=Comparison)
 def compare(
     request: Request,
     project: NamedProject,
     session: Reading,
     context: AppContext,
     query: Annotated[ComparisonQuery, Query()],
-) -> Comparison:
+) -> Response:
     """Judges one commit's stored results against another's, worst first. It runs nothing."""
     mirror, pool = context.repositories.mirror(project), query.pool or project.pools[0]
     found = compare_commits(session, project, mirror, query.base, query.head, pool)
     entries = [entry for entry in found.entries if query.outcome in (None, entry.outcome)]
-    page = query.page(
+    results, _ = found.pairs(session, entries[query.cursor :][: query.fetch])
+    return query.respond(
         request,
-        found.results(session, entries[query.cursor :][: query.fetch]),
-        lambda result: Result.of(result, found.head.pool),
-        lambda _: query.cursor + query.limit,
-    )
-    return Comparison(
-        items=page.items,
-        next=page.next,
+        [(result, found.head.pool) for result in results],
         base=found.base.run.commit.sha,
         head=found.head.run.commit.sha,
         verdict="pass" if found.judgement.passed else "fail",

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -30,7 +30,6 @@ from ulpwatch_service.tables import Project
 router = APIRouter(tags=["histories"])
 
 Text = Annotated[str, AfterValidator(clean_text)]
-_NO_POINT = (None, None, None, False)
 
 
 class HistoryQuery(BaseModel):
@@ -62,12 +61,11 @@ class HistoryPoint(BaseModel):
     subject: str
     run: int
     pool: str
-    mode: str
-    value: float | None = Field(description="ULP, seconds, bytes, or bytes per second.")
+    values: dict[str, float] = Field(description="By mode: ULP, seconds, bytes or bytes a second.")
     plain: float | None = Field(description="The same figure of plain PyTorch.")
     budget: float | None = Field(description="The error above which it fails.")
-    changed: bool = Field(description="Whether the bits differ from the baseline's.")
-    failing: bool
+    changed: bool = Field(description="Whether any mode's bits differ from the baseline's.")
+    failing: list[str] = Field(description="The modes in which it fails.")
 
 
 @router.get("/projects/{name}/history", response_model=Page[HistoryPoint])
@@ -75,8 +73,7 @@ def get_history(
     project: NamedProject, session: Reading, query: Annotated[HistoryQuery, Query()]
 ) -> Response:
     """One figure of one case along the default branch, oldest first. Nothing is thinned."""
-    names = tuple(HistoryPoint.model_fields)
-    items = [dict(zip(names, row, strict=True)) for row in _rows(query.load(session, project))]
+    items = list(_points(query.load(session, project)))
     return Response(to_json({"items": items, "next": None}), media_type="application/json")
 
 
@@ -88,25 +85,49 @@ def get_history(
 def get_history_csv(
     project: NamedProject, session: Reading, query: Annotated[HistoryQuery, Query()]
 ) -> Response:
-    """The same as CSV. Text that a spreadsheet would take for a formula gets a leading `'`."""
+    """The same with a column for each mode. What could pass for a formula gets a leading `'`."""
     history, text = query.load(session, project), io.StringIO()
+    modes = list(dict.fromkeys(line.mode for line in history.lines))
     writer = csv.writer(text)
-    writer.writerow(HistoryPoint.model_fields)
-    writer.writerows(_rows(history, _inert))
+    head = ("commit", "committed_at", "subject", "run", "pool")
+    writer.writerow([*head, *map(_inert, modes), "plain", "budget", "changed", "failing"])
+    writer.writerows(
+        (
+            *(p["commit"], p["committed_at"], _inert(p["subject"]), p["run"], p["pool"]),
+            *map(p["values"].get, modes),
+            *(p["plain"], p["budget"], p["changed"], _inert(" ".join(p["failing"]))),
+        )
+        for p in _points(history)
+    )
     check, case, figure, part = history.topic
     name = "-".join(re.findall(r"\w+", f"{case or check} {figure} {part}", re.ASCII))[:200]
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return Response(text.getvalue(), headers=headers, media_type="text/csv")
 
 
-def _rows(history: History, quote: Callable[[str], str] = str) -> Iterator[tuple[Any, ...]]:
-    lines = [(line, quote(line.pool), quote(line.mode)) for line in history.lines]
+def _points(history: History) -> Iterator[dict[str, Any]]:
+    """Shaped as `HistoryPoint`s. There may be too many to validate."""
     for stop in history.stops:
-        job = stop.job_id
-        commit = (stop.sha, stop.committed_at.isoformat(), quote(stop.subject), stop.run_id)
-        for line, pool, mode in lines:
-            if (failing := job in line.failures) or job in line.points:
-                yield *commit, pool, mode, *line.points.get(job, _NO_POINT), failing
+        values, failing, first, changed = {}, [], None, False
+        for line in history.lines:
+            if point := line.points.get(stop.job_id):
+                values[line.mode] = point.value
+                first, changed = first or point, changed or point.changed
+            if stop.job_id in line.failures:
+                failing.append(line.mode)
+        if values or failing:
+            yield {
+                "commit": stop.sha,
+                "committed_at": stop.committed_at.isoformat(),
+                "subject": stop.subject,
+                "run": stop.run_id,
+                "pool": stop.pool,
+                "values": values,
+                "plain": first and first.plain,
+                "budget": first and first.budget,
+                "changed": changed,
+                "failing": failing,
+            }
 
 
 def _inert(text: str) -> str:

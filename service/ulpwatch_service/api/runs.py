@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
@@ -11,18 +11,17 @@ from ulpwatch_service.acceptance import accept_run
 from ulpwatch_service.api.access import ADMIN_ONLY, SUBMITTERS, NamedProject, NumberedRun
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.paging import Page, Paging
+from ulpwatch_service.api.result_pages import ResultQuery
 from ulpwatch_service.api.schemas import Acceptance, Approval, NewBackfill, NewRun, Result, Run
 from ulpwatch_service.backfill import Backfill, backfill
 from ulpwatch_service.logs import read_log
-from ulpwatch_service.outcomes import Outcome
 from ulpwatch_service.submission import approve_commit, submit_commit
 
 router = APIRouter(tags=["runs"])
 
 
-class ResultQuery(Paging):
+class RunResultQuery(ResultQuery):
     limit: int = Field(500, ge=1, le=1000, description="The most items in a page.")
-    outcome: Outcome | None = None
 
 
 @router.post("/projects/{name}/runs", status_code=202, dependencies=SUBMITTERS)
@@ -85,20 +84,15 @@ def accept(request: Request, run: NumberedRun, body: Acceptance, context: AppCon
     return _as_it_stands(request, context, run.id)
 
 
-@router.get("/runs/{id}/results")
+@router.get("/runs/{id}/results", response_model=Page[Result])
 def list_results(
-    request: Request, run: NumberedRun, session: Reading, query: Annotated[ResultQuery, Query()]
-) -> Page[Result]:
+    request: Request, run: NumberedRun, session: Reading, query: Annotated[RunResultQuery, Query()]
+) -> Response:
     """Worst first. The list is empty until the run has been judged."""
     rows = results.list_results(session, run.jobs, query.cursor, query.fetch, query.outcome)
     pools = {job.id: job.pool for job in run.jobs}
-    end = query.cursor + query.limit
-    return query.page(
-        request,
-        rows,
-        lambda row: Result.of(results.with_details(row.data, row.details), pools[row.job_id]),
-        lambda _: end,
-    )
+    whole = [(results.with_details(row.data, row.details), pools[row.job_id]) for row in rows]
+    return query.respond(request, whole)
 
 
 @router.get("/runs/{id}/log", response_class=PlainTextResponse)

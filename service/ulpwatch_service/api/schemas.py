@@ -3,13 +3,12 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from ulpwatch import report
 from ulpwatch.report import Change, Kind, Param, Status
 from ulpwatch_service import tables
 from ulpwatch_service.backfill import DEFAULT_COUNT, MAX_RUNS
-from ulpwatch_service.outcomes import Outcome, outcome_of
+from ulpwatch_service.outcomes import Outcome
 from ulpwatch_service.projects import NAME_PATTERN
 from ulpwatch_service.settings import MAX_POLL_SECONDS, POOL_PATTERN
 
@@ -33,8 +32,6 @@ PollSeconds = Annotated[
     int,
     Field(ge=0, le=MAX_POLL_SECONDS, description="How often to look for a new commit. 0 is never."),
 ]
-
-_RESULT = TypeAdapter(report.Result)
 
 
 class Body(BaseModel):
@@ -184,8 +181,3 @@ class Result(BaseModel):
     pool: str
     outputs: list[dict[str, Any]]
     timings: dict[str, dict[str, Any]]
-
-    @classmethod
-    def of(cls, result: report.Result, pool: str) -> "Result":
-        more = {"case": result.case, "command": result.command, "outcome": outcome_of(result)}
-        return cls.model_validate(_RESULT.dump_python(result) | more | {"pool": pool})

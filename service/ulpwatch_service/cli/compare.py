@@ -10,7 +10,7 @@ from ulpwatch_service.cli.terminal import say, say_result
 def compare(client: Client, project: str, base: str, head: str, pool: str | None) -> int:
     """Prints what differs, and returns the exit status."""
     path = f"{project_path(project)}/comparison"
-    query = {"base": base, "head": head, **({"pool": pool} if pool else {})}
+    query = {"base": base, "head": head, "limit": "1000", **({"pool": pool} if pool else {})}
     pages = list(client.pages(path, **{key: clean_text(text) for key, text in query.items()}))
     summary, results = pages[0], [result for page in pages for result in page["items"]]
     counts = Counter(result["outcome"].replace("_", " ") for result in results)

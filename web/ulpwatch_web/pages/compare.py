@@ -1,19 +1,16 @@
 """Any two commits, side by side."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from ulpwatch.report import Key, Result
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.history import Text
 from ulpwatch_service.api.problems import explain
 from ulpwatch_service.comparison import compare_commits
 from ulpwatch_service.errors import Refusal
-from ulpwatch_service.outcomes import Entry
-from ulpwatch_service.results import as_measured, find_results
 from ulpwatch_service.runs import list_runs
 from ulpwatch_service.tables import Run
 from ulpwatch_web.rendering import render
@@ -58,10 +55,5 @@ def compare_page(
             request, "compare.html", problem.status_code, found=None, problem=problem.detail, **form
         )
 
-    def load(entries: Sequence[Entry]) -> tuple[list[Result], dict[Key, Result]]:
-        before = find_results(session, found.base, [entry.key for entry in entries])
-        measured = {key: as_measured(r) for key, r in before.items() if r.change != "removed"}
-        return found.results(session, entries), measured
-
-    sheet = make_sheet(found.head, found.entries, wanted, load)
+    sheet = make_sheet(found.head, found.entries, wanted, partial(found.pairs, session))
     return render(request, "compare.html", found=found, problem="", sheet=sheet, **form)

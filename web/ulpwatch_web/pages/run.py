@@ -48,7 +48,7 @@ def run_page(
         found = find_results(session, job, keys)
         return [found[key] for key in keys], find_results(session, job.baseline, keys)
 
-    entries = list(list_entries(session, job))
+    entries = list_entries(session, job)
     results, before = load(_first_wrong_of_each_check(entries)[:_SHOWN_WRONG])
     wrong = [make_row(job, "newly_wrong", before.get(new.key), new) for new in results]
     return render(
