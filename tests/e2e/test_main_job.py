@@ -48,10 +48,10 @@ def test_submit_exits_by_the_verdict_and_prints_the_command(story):
 
 def test_the_dashboard_draws_the_plots(story, page):
     page.goto(story[0].url)
-    page.get_by_role("link", name="demo").click()
+    page.get_by_role("link", name="demo", exact=True).click()
     for caption in ("Worst error", "Median time"):
         expect(page.locator("figure", has_text=caption).locator(".point").nth(1)).to_be_visible()
-    page.get_by_role("link", name="Tune the gradient").first.click()
+    page.locator("#commits").get_by_role("link", name="Tune the gradient").click()
     expect(page.locator("#wrong")).to_contain_text("grad")
     expect(
         page.locator("figure", has_text="Error of grad").locator(".scatterlayer .js-line")

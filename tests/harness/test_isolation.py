@@ -72,7 +72,10 @@ def test_a_result_is_the_same_alone(ran, tmp_path):
     cases = ["--case", "first", "--case", "victim", "--case", "last"]
     alone = ulpwatch(tmp_path, "check", HOSTILE, "--mode", "eager", *cases, to=tmp_path / "r.json")
     for case in ("victim", "last"):
-        assert replace(ran[case], seconds=0, notes=()) == replace(alone[case], seconds=0)
+        assert replace(ran[case], seconds=0, notes=(), flaky=False) == replace(
+            alone[case], seconds=0
+        )
+    assert (ran["victim"].flaky, ran["last"].flaky) == (True, False)
     assert ran["victim"].notes[0].startswith("passed alone, but not after")
     assert len((tmp_path / "imports.txt").read_text().split()) == 1
 
