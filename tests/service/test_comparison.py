@@ -69,7 +69,8 @@ def test_skipping_what_has_not_changed_gives_the_answer_of_comparing_everything(
         report(*(replace(pair[side], params={"n": n}) for n, pair in enumerate(pairs)))
         for side in (0, 1)
     )
-    found = site.get(PATH, base=site.judge(before)["commit"], head=site.judge(after)["commit"])
+    base, head = (site.judge(one)["commit"] for one in (before, after))
+    found = site.get(PATH, base=base, head=head, limit=1000)
     expected = compare(after, before)
     assert {r["case"]: (r["change"], r["reason"], tuple(r["notes"])) for r in found["items"]} == {
         r.case: (r.change, r.reason, r.notes) for r in expected.results
