@@ -54,7 +54,7 @@ def test_the_dashboard_draws_the_plots(story, page):
     page.locator("#commits").get_by_role("link", name="Tune the gradient").click()
     expect(page.locator("#wrong")).to_contain_text("grad")
     expect(
-        page.locator("figure", has_text="Error of grad").locator(".scatterlayer .js-line")
+        page.locator("figure", has_text="Error of grad").locator(".scatterlayer .js-line").first
     ).to_be_visible()
     expect(page.locator("#log")).to_contain_text("Successfully installed toy-ops")
 
