@@ -33,7 +33,7 @@ _Record = TypeVar("_Record")
 
 
 def amended(record: _Record, **changes: object) -> _Record:
-    """`dataclasses.replace` at a tenth of its cost, for loops over thousands of results."""
+    """A cheaper `dataclasses.replace`, for loops over thousands of results."""
     copy = object.__new__(type(record))
     vars(copy).update(vars(record), **changes)
     return copy

@@ -15,7 +15,7 @@ from ulpwatch_service.environments import describe_change
 from ulpwatch_service.errors import Conflict, Refusal
 from ulpwatch_service.gists import quiet_change
 from ulpwatch_service.git.mirror import Mirror
-from ulpwatch_service.outcomes import Entry, entry_of, rank, worst_first
+from ulpwatch_service.outcomes import Entry, entry_of, rank
 from ulpwatch_service.rematches import answer_against
 from ulpwatch_service.results import as_measured, find_results, list_gists
 from ulpwatch_service.tables import Commit, Job, Project, Run
@@ -66,7 +66,7 @@ def compare_commits(
         _measured(session, old, before.keys() - quiet),
         speeds,
     )
-    entries = [*map(entry_of, worst_first(report.results)), *quiet.values()]
+    entries = [*map(entry_of, report.results), *quiet.values()]
     noted = {result.key for result in report.results if result.notes}
     entries.sort(key=lambda entry: rank(entry.outcome, entry.key in noted, entry.mark))
     change = describe_change(old.environment, new.environment)

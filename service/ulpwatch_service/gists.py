@@ -1,4 +1,4 @@
-"""Enough of a result to tell that it has not moved, at a tenth of the cost of unpacking it. Pure.
+"""Enough of a result to tell that it has not moved, without unpacking it. Pure.
 
 A gist is text: a hash of all that must be equal, the outputs' figures, and the stress figures.
 """
