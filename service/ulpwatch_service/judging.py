@@ -11,7 +11,7 @@ from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Report
 from ulpwatch_service.acceptance import carry_acceptances, stored_worsenings
 from ulpwatch_service.baselines import Baseline, Pending, choose_baseline
-from ulpwatch_service.bisection.partial_runs import finish_partial_job
+from ulpwatch_service.bisection.partial_runs import judge_partial_job
 from ulpwatch_service.bisection.progress import advance_bisections
 from ulpwatch_service.database import Database
 from ulpwatch_service.environments import record_environment
@@ -122,7 +122,7 @@ def _settle(session: Session, job: Job, report: Report | None) -> bool:
             return False
         judge_whole_job(session, job, report or _kept(job), choice)
     elif not (next_rematch(job) and job.environment):
-        finish_partial_job(session, job, report or _kept(job))
+        judge_partial_job(session, job, report or _kept(job))
     if job.status != "finished":
         job.status, job.attempts, job.progress = "queued", 0, "Waiting to be measured again"
         return False

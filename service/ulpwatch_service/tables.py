@@ -362,7 +362,9 @@ class Regression(Base):
 
     @property
     def reason(self) -> str:
-        return self.members[0]["reason"] if self.members else self.job.reason
+        if self.members:
+            return self.members[0]["reason"]
+        return self.job.errors[0].partition("\n")[0] if self.job.errors else self.job.reason
 
     @property
     def first_bad(self) -> Commit:

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 from support.reports import BROKEN_BUILD, failed, measured, report
+from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Report
 from ulpwatch_service.judging import judge_waiting
 from ulpwatch_service.leases import MAX_ATTEMPTS, abandon_job
@@ -132,9 +133,36 @@ def test_a_force_push_ends_a_bisection(site):
     assert blamed(site, shas) == [(0, 4, "accuracy", "a")]
 
 
-def test_a_broken_build_is_narrowed_only_by_posted_commits(site):
-    shas, _ = push(site, GOOD, GOOD, Report(errors=("no config",)), BROKEN_BUILD)
-    assert site.claim() is None
-    site.judge(BROKEN_BUILD, shas[2])
-    site.judge(GOOD, shas[1])
-    assert blamed(site, shas) == [(1, 2, "build", "")]
+def test_a_flaky_result_inside_the_range_is_not_blamed(site):
+    broken = report(failed("a"), measured("b"), measured("c"))
+    shas, history = push(site, GOOD, GOOD, broken, GOOD, GOOD, broken)
+    retried = []
+
+    def retry(lease):
+        retried.append((shas.index(lease.source.sha), lease.order.rival))
+        return Answer(ours=(failed("a"), measured("a")))
+
+    site.rematcher = retry
+    drain(site, history)
+    assert retried == [(2, None)]
+    assert blamed(site, shas) == [(4, 5, "failure", "a")]
+
+
+def test_the_commit_that_broke_the_build_is_found(site):
+    renamed, no_config = report(measured("d")), Report(errors=("no config",))
+    shas, history = push(site, GOOD, GOOD, GOOD, GOOD, renamed, no_config, *[BROKEN_BUILD] * 3)
+    leases = drain(site, history)
+    assert blamed(site, shas) == [(4, 5, "build", "")]
+    assert [len(lease.order.selection) for lease in leases] == [3] * 3
+    page = site.http.get(f"/regressions/{site.regressions()[0]['id']}").text
+    assert "no config" in page and "Step 3 of the bisection" in page
+
+
+def test_a_build_that_an_upgrade_may_have_broken_keeps_its_range(site):
+    history = {site.repo.commit(): BROKEN_BUILD for _ in range(4)}
+    shas = list(history)
+    site.judge(GOOD, shas[0])
+    site.base_digest = "upgraded"
+    site.judge(BROKEN_BUILD, shas[3])
+    assert len(drain(site, history)) == 2
+    assert blamed(site, shas) == [(0, 3, "build", "")]

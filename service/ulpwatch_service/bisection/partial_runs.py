@@ -1,24 +1,35 @@
-"""Storing what a partial run found. It checks a few cases, so it gives no verdict."""
+"""Judging a partial run. It checks chosen cases, so it gives no verdict."""
+
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
-from ulpwatch.rematch.decide import conclude
+from ulpwatch.rematch.decide import conclude, plan
 from ulpwatch.report import Report
 from ulpwatch_service.bisection.evidence import lacks_the_cases
 from ulpwatch_service.environments import describe_change
 from ulpwatch_service.regressions import open_regressions
-from ulpwatch_service.rematches import answer_against
+from ulpwatch_service.rematches import add_rematch, answer_against, has_met
 from ulpwatch_service.results import load_report, store_results
 from ulpwatch_service.runs import finish_job
+from ulpwatch_service.series import once_flaky
 from ulpwatch_service.tables import Job
 from ulpwatch_service.worsenings import only, worsenings
 
 
-def finish_partial_job(session: Session, job: Job, report: Report) -> None:
+def judge_partial_job(session: Session, job: Job, report: Report) -> None:
+    """Finishes the job, or else adds the retries that its results need."""
     assert job.baseline, "a partial job is queued with one"
     before = load_report(session, job.baseline, {result.check for result in report.results})
-    answer = answer_against(job, job.baseline)
-    report = conclude(report, only(before, {result.key for result in report.results}), answer)
+    before = only(before, {result.key for result in report.results})
+    # One flaky result would send a bisection the wrong way. The baseline has had its retries.
+    if not job.rematches and (
+        request := replace(plan(report, before, once_flaky(session, job)), timed=())
+    ):
+        add_rematch(job, None, request)
+        return
+    answer = answer_against(job, None if has_met(job, None) else job.baseline)
+    report = conclude(report, before, answer)
     store_results(session, job, report)
     if job.environment and (change := describe_change(job.baseline.environment, job.environment)):
         job.baseline_note = f"Its environment differs: {change}."

@@ -7,13 +7,12 @@ asked for them. Every caller holds the project's lock.
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.bisection.evidence import jobs_inside, weigh
+from ulpwatch_service.bisection.evidence import affected_keys, jobs_inside, weigh, whole_good_job
 from ulpwatch_service.bisection.search import MAX_UNDIVIDING, Division, next_depth
 from ulpwatch_service.regressions import merge_with_twin, of_pool, place
 from ulpwatch_service.rematches import queue_timing
 from ulpwatch_service.runs import queue_partial_job
 from ulpwatch_service.tables import Commit, Job, Regression
-from ulpwatch_service.worsenings import keys_of
 
 
 def advance_bisections(session: Session, job: Job) -> None:
@@ -42,8 +41,7 @@ def _step(session: Session, regression: Regression) -> list[Regression]:
     for job in jobs:
         if division := weigh(session, regression, job):
             return _split(session, regression, job, division)
-    if regression.kind != "build":
-        regression.awaited_job = _next_job(session, regression, jobs)
+    regression.awaited_job = _next_job(session, regression, jobs)
     return []
 
 
@@ -83,7 +81,7 @@ def _next_job(session: Session, regression: Regression, jobs: list[Job]) -> Job 
     query = select(Commit).filter_by(project_id=regression.project_id, mainline=True, depth=depth)
     if depth is None or (commit := session.scalar(query)) is None:
         return None
-    keys, good, bad = keys_of(regression.members), regression.good_job, regression.job
+    keys, good, bad = affected_keys(session, regression), regression.good_job, regression.job
     if regression.kind == "speed":
         if sum(bool(job.environment) for job in jobs) >= MAX_UNDIVIDING:
             return None
@@ -92,7 +90,5 @@ def _next_job(session: Session, regression: Regression, jobs: list[Job]) -> Job 
     others = of_pool(bad).where(Regression.culprit_id.is_(None), Regression.kind != "speed")
     for other in session.scalars(others):
         if other.first_bad.mainline and other.last_good.depth < depth < other.first_bad.depth:
-            keys |= keys_of(other.members)
-    while good.selection is not None and good.baseline:
-        good = good.baseline
-    return queue_partial_job(session, commit, "bisection", keys, good, bad)
+            keys |= affected_keys(session, other)
+    return queue_partial_job(session, commit, "bisection", keys, whole_good_job(regression), bad)

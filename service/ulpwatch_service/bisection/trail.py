@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session, contains_eager
 
+from ulpwatch_service.bisection.evidence import affected_keys
 from ulpwatch_service.tables import Commit, Job, Regression, Run
-from ulpwatch_service.worsenings import keys_of
 
 Finding = Literal["good", "bad", "unclear", "queued", "running"]
 
@@ -29,7 +29,7 @@ def trail_of(session: Session, regression: Regression) -> list[Trial]:
     inside = query.where(Commit.project_id == regression.project_id, Commit.mainline.is_(True))
     inside = inside.where(Commit.depth > good.run.commit.depth, Commit.depth < bad.run.commit.depth)
     inside = inside.where(Job.pool == bad.pool, Run.purpose == "bisection")
-    keys = keys_of(regression.members)
+    keys = affected_keys(session, regression)
     tried = {job for job in session.scalars(inside) if keys and keys <= job.selected}
     tried.update(session.scalars(query.where(Job.id.in_(regression.trail[2:]))))
     trials = [Trial(good, "good", None), Trial(bad, "bad", None)]
