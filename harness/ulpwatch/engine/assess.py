@@ -14,7 +14,7 @@ from ulpwatch.engine import measure
 from ulpwatch.engine.detail import detail, element_index, element_text, worst_draw
 from ulpwatch.engine.expectation import Expectation, Target
 from ulpwatch.engine.measure import Errors
-from ulpwatch.engine.observe import Key, Observation, starting_value
+from ulpwatch.engine.observe import Key, Observation, Plain, starting_value
 from ulpwatch.engine.sample import Sample
 from ulpwatch.engine.tensors import digest, dtype_name, is_inexact, same_bits, widen
 from ulpwatch.report import Figures, Output
@@ -114,7 +114,7 @@ def _wrong_form(got: Tensor, value: Tensor, dtype: torch.dtype) -> str:
 
 def _equal(a: Any, b: Any) -> bool:
     # An object that no pytree opens may hide tensors, so it is never taken to be right.
-    return isinstance(a, str | bytes | torch.dtype | torch.device | None) and a == b
+    return isinstance(a, Plain) and a == b
 
 
 def _kind(value: Any) -> str:

@@ -85,10 +85,10 @@ def figures(draws: Sequence[Errors]) -> Figures:
     if not draws:
         return Figures()
     largest = max(float(draw.size.max()) for draw in draws)
-    peak = max(float(_loose(draw).max()) for draw in draws)
+    loosely = max(map(peak, draws))
     sizes = torch.cat([d.size[d.target.active] for d in draws]).clamp(max=INFINITE_ERROR)
     if not sizes.numel():
-        return Figures(max=_tidy(largest), peak=_tidy(peak))
+        return Figures(max=_tidy(largest), peak=loosely)
     outward = torch.cat([draw.outward[draw.target.active] for draw in draws])
 
     low, clip, high = _quantiles(sizes, (CLIP - 0.005, CLIP, CLIP + 0.005))
@@ -102,16 +102,18 @@ def figures(draws: Sequence[Errors]) -> Figures:
         rms=_tidy(rms),
         max=_tidy(largest),
         bias=_tidy(float(leans.mean())),
-        peak=_tidy(peak),
+        peak=loosely,
         rms_noise=_tidy(square_noise / (2 * rms) if rms else 0.0),
         bias_noise=_tidy(_standard_error(leans)),
     )
 
 
-def _loose(draw: Errors) -> Tensor:
-    if not is_inexact(draw.target.value):
-        return draw.size
-    return draw.size * (draw.target.unit / draw.target.loose_unit).nan_to_num(1.0)
+def peak(draw: Errors) -> float:
+    """The largest error, in the target's loose unit."""
+    size, target = draw.size, draw.target
+    if is_inexact(target.value):
+        size = size * (target.unit / target.loose_unit).nan_to_num(1.0)
+    return _tidy(float(size.max())) if size.numel() else 0.0
 
 
 def _quantiles(values: Tensor, levels: Sequence[float]) -> list[float]:

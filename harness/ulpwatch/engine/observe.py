@@ -15,6 +15,8 @@ from ulpwatch.engine.sample import Sample, derive_seed, seed_everything
 from ulpwatch.engine.tensors import Convert, copy_leaves, dense, same_bits
 
 Role = Literal["output", "gradient", "argument", "state"]
+#: What an op may return besides tensors and numbers, and have compared.
+Plain = str | bytes | torch.dtype | torch.device | None
 DEFAULT_OPTIMIZER = functools.partial(torch.optim.SGD, lr=0.01)
 
 
@@ -53,6 +55,20 @@ class Observation:
     clobbered: list[str] = field(default_factory=list)
     returned: dict[str, Any] = field(default_factory=dict)
     hidden: frozenset[str] = frozenset()
+
+
+def first_difference(a: Observation, b: Observation) -> Key | None:
+    """A value that is not the same in both, to the bit."""
+    for key in a.values | b.values:
+        if key not in a.values or key not in b.values or not _same(a.values[key], b.values[key]):
+            return key
+    return None
+
+
+def _same(x: Any, y: Any) -> bool:
+    if isinstance(x, Tensor) and isinstance(y, Tensor):
+        return same_bits(x, y)
+    return x == y if isinstance(x, Plain) and isinstance(y, Plain) else type(x) is type(y)
 
 
 def starting_value(sample: Sample, key: Key) -> Tensor | None:

@@ -11,7 +11,7 @@ from ulpwatch.engine.assess import Assessment, assess
 from ulpwatch.engine.draws import Draws
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.expectation import Expectation, expect
-from ulpwatch.engine.observe import Observation, observe
+from ulpwatch.engine.observe import Observation, first_difference, observe
 from ulpwatch.engine.program import Program, eager_program
 from ulpwatch.engine.sample import Sample
 from ulpwatch.report import ProbeStatus
@@ -71,8 +71,9 @@ class Trial:
 
     def verify(self, what: str, seen: Observation, like: Sample) -> None:
         """Raises unless `seen` is right for `like`, an ordinary sample with the same values."""
-        if not self.case.random:
-            self._verify(what, seen, self.draws.expected(like, self.seen(like)))
+        judged = self.seen(like)
+        if not self.case.random and first_difference(judged, seen) is not None:
+            self._verify(what, seen, self.draws.expected(like, judged))
 
     def verify_anew(self, what: str, seen: Observation, sample: Sample) -> None:
         """Raises unless `seen` is right for a sample of the probe's own making."""

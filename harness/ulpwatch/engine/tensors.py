@@ -13,6 +13,8 @@ from torch.utils import _pytree as pytree
 
 Convert = Callable[[Tensor], Tensor]
 
+_WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+
 
 def is_inexact(value: Any) -> bool:
     """Whether `value` is a floating-point or complex tensor."""
@@ -90,7 +92,10 @@ def _bytes(tensor: Tensor) -> Tensor:
 
 def same_bits(a: Tensor, b: Tensor) -> bool:
     a, b = dense(a), dense(b)
-    return a.shape == b.shape and a.dtype == b.dtype and torch.equal(_bytes(a), _bytes(b))
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    word = _WORDS.get(a.element_size(), torch.int64)  # Several times as fast as byte by byte.
+    return torch.equal(_bytes(a).view(word), _bytes(b).view(word))
 
 
 def digest(values: Iterable[Any]) -> str:

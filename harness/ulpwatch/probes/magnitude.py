@@ -60,10 +60,10 @@ def _record(trial: Trial, what: str, sample: Sample) -> bool:
     for key, got, problem in match(seen, expected.seen, sample, expected.targets):
         if not problem and is_inexact(got):
             target = expected.targets[key]
-            ours = measure.figures([measure.errors(got, target)]).peak
+            ours = measure.peak(measure.errors(got, target))
             # Where plain PyTorch goes wrong too, the input is beyond what anyone would ask for.
             plain = target.plain
-            theirs = 0 if plain is None else measure.figures([measure.errors(plain, target)]).peak
+            theirs = 0 if plain is None else measure.peak(measure.errors(plain, target))
             peak = max(peak, ours / max(1.0, theirs))
     trial.stress[what] = float(f"{peak:.3g}")
     if peak >= INFINITE_ERROR:

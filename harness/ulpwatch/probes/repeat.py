@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ulpwatch.engine.errors import summary
 from ulpwatch.engine.mode import form
-from ulpwatch.engine.observe import Key, Observation
+from ulpwatch.engine.observe import Key, Observation, first_difference
 from ulpwatch.engine.probing import Trial
 from ulpwatch.engine.program import eager_program
 from ulpwatch.engine.sample import Sample
@@ -25,7 +25,7 @@ def probe(trial: Trial) -> ProbeStatus:
         again = _call(trial, "on the same call again", sample)
         if trial.case.nondeterministic:
             trial.verify("on the same call again", again, sample)
-        elif (key := _difference(trial.seen(sample), again)) is not None:
+        elif (key := first_difference(trial.seen(sample), again)) is not None:
             raise trial.fault(
                 f"{key} has other bits on the same call again, as from a race or stale state; "
                 "if that is by design, say nondeterministic=True"
@@ -41,15 +41,6 @@ def _call(trial: Trial, what: str, sample: Sample, **options: Any) -> Observatio
         return trial.run(what, sample, **options)
     except Exception as error:
         raise trial.fault(f"{what}, the op raised {summary(error)}") from error
-
-
-def _difference(a: Observation, b: Observation) -> Key | None:
-    for key in a.values | b.values:
-        x, y = a.values.get(key), b.values.get(key)
-        tensors = isinstance(x, Tensor) and isinstance(y, Tensor)
-        if not (same_bits(x, y) if tensors else type(x) is type(y)):  # type: ignore[arg-type]
-            return key
-    return None
 
 
 def _layout(sample: Sample) -> list[object]:
@@ -77,7 +68,8 @@ def _reuse_memory(trial: Trial, sample: Sample, other: Sample) -> None:
     what = "on new data in the same memory"
     if (second := trial.attempt(what, other, into=first.leaves)) is None:
         return
-    trial.verify_anew(what, second, other)
+    is_a_draw = any(other is drawn for drawn, _ in trial.runs)
+    (trial.verify if is_a_draw else trial.verify_anew)(what, second, other)
     for name, output in first.returned.items():
         if isinstance(output, Tensor) and output.layout == torch.strided:
             is_own = output.untyped_storage().data_ptr() not in arguments
