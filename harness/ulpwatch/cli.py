@@ -58,6 +58,12 @@ def _positive(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
 
 
+def _count(text: str) -> int:
+    if text.isdecimal() and int(text) > 0:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="ulpwatch")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -89,6 +95,7 @@ def _parser() -> argparse.ArgumentParser:
         add("-v", "--verbose", action="store_true", help="show all that the kernels print")
         if name == "check":
             add("--with-benchmarks", action="store_true", help="run the benchmarks too")
+            add("-j", "--jobs", type=_count, metavar="N", help="how many checks run at once")
     commands.add_parser("init", help="write a config and a first suite")
     return parser
 
@@ -142,6 +149,7 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     )
     limit = arguments.memory_limit and int(arguments.memory_limit * 2**30)
     options = Options(arguments.device, arguments.seed, arguments.timeout, limit, arguments.verbose)
+    options = replace(options, jobs=getattr(arguments, "jobs", None))
     rival = _find_rival(arguments) if arguments.against else None
     report = run_session(project, selection, options, _show_progress)
     if rival:

@@ -36,6 +36,7 @@ class Config:
     paths: Glob patterns for the files that results depend on. None means every file.
     submodules: Whether a checkout includes git submodules.
     timeout: Seconds that one stage of a result may take: a call, a compile or a probe.
+    jobs: How many checks may run at once.
     """
 
     suites: tuple[str, ...]
@@ -45,6 +46,7 @@ class Config:
     paths: tuple[str, ...] | None = None
     submodules: bool = False
     timeout: float = DEFAULT_TIMEOUT
+    jobs: int = 1
 
 
 def load_config(root: Path) -> Config:
@@ -157,6 +159,12 @@ def _seconds(key: str, value: Any) -> float:
     return float(value)
 
 
+def _count(key: str, value: Any) -> int:
+    if type(value) is not int or value < 1:
+        raise ValueError(f"{key} must be a whole number, 1 or more, not {value!r}")
+    return value
+
+
 _PARSERS: dict[str, Any] = {
     "suites": _patterns,
     "build": _strings,
@@ -165,4 +173,5 @@ _PARSERS: dict[str, Any] = {
     "paths": _patterns,
     "submodules": _flag,
     "timeout": _seconds,
+    "jobs": _count,
 }

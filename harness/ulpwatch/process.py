@@ -123,6 +123,10 @@ class EngineProcess:
         self._connection = None
         return self._read_status()
 
+    def abort(self) -> None:
+        """Safe while another thread waits on the engine, which then finds it lost."""
+        self._zygote.terminate()
+
     def close(self) -> None:
         self.stop()
         self._zygote.terminate()

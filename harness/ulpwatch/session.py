@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 
+from ulpwatch.crew import run_together
 from ulpwatch.project import Project
 from ulpwatch.report import Report, Result
 from ulpwatch.selection import Selection
@@ -16,26 +18,54 @@ OnResult = Callable[[Result, int, int], None]
 def run_session(
     project: Project, selection: Selection, options: Options, on_result: OnResult | None = None
 ) -> Report:
-    results: list[Result] = []
     with Supervisor(project, options) as supervisor:
         supervisor.collect()
         cases = [case for case in supervisor.cases if selection.takes(case)]
-        cases.sort(key=lambda case: case.kind == "benchmark")
+        checks = [case for case in cases if case.kind == "check"]
+        benchmarks = [case for case in cases if case.kind == "benchmark"]
         usual = len(selection.modes or project.config.modes)
-        total = len(cases) * usual
-        for case in cases:
-            modes = supervisor.modes(case, selection.modes)
-            total += len(modes) - usual
-            for mode in modes:
-                results.append(supervisor.run(case, mode))
-                if on_result is not None:
-                    on_result(results[-1], len(results), total)
-        errors = supervisor.errors
+        ledger = _Ledger([*checks, *benchmarks], selection.modes, usual, on_result)
+        run_together(supervisor, checks, ledger.run_case)
+        for case in benchmarks:  # Nothing else may run while they are timed.
+            ledger.run_case(supervisor, case)
+        results, errors = ledger.results(), supervisor.errors
         if not results and not errors:
             errors.append(selection.why_empty(supervisor.cases))
         return Report(
             environment=supervisor.environment,
-            results=tuple(results),
+            results=results,
             errors=tuple(errors),
             modules=supervisor.modules,
         )
+
+
+class _Ledger:
+    """Keeps results in the order of their cases, whichever thread gets them and whenever."""
+
+    def __init__(
+        self,
+        cases: Sequence[Result],
+        wanted: tuple[str, ...],
+        usual: int,
+        on_result: OnResult | None,
+    ) -> None:
+        """Until a case is built, it is taken to have the `usual` number of modes."""
+        self._results: dict[str, list[Result]] = {case.case: [] for case in cases}
+        self._wanted, self._usual, self._on_result = wanted, usual, on_result
+        self._done, self._total = 0, len(cases) * usual
+        self._lock = threading.Lock()
+
+    def run_case(self, supervisor: Supervisor, case: Result) -> None:
+        modes = supervisor.modes(case, self._wanted)
+        with self._lock:
+            self._total += len(modes) - self._usual
+        for mode in modes:
+            result = supervisor.run(case, mode)
+            with self._lock:
+                self._results[case.case].append(result)
+                self._done += 1
+                if self._on_result is not None:
+                    self._on_result(result, self._done, self._total)
+
+    def results(self) -> tuple[Result, ...]:
+        return tuple(result for results in self._results.values() for result in results)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any, Self
@@ -14,14 +16,16 @@ from ulpwatch.report import BROKEN_PROMISE, FAILING, Result
 
 #: A second try could pass these by luck, and no earlier case can have caused them.
 _NEVER_RETRIED = frozenset({"timeout", "repeat"})
+_COMPILED = frozenset({"compile", "aoti"})
 
 
 @dataclass(frozen=True)
 class Options:
     """Attributes:
     timeout: Seconds for one stage, in place of the config's.
-    memory_limit: Bytes that the engine may hold.
+    memory_limit: Bytes that the engines may hold.
     verbose: Whether what the engine prints is shown at once, and not only with a failure.
+    jobs: How many checks may run at once, in place of the config's.
     """
 
     device: str = "auto"
@@ -29,6 +33,7 @@ class Options:
     timeout: float | None = None
     memory_limit: int | None = None
     verbose: bool = False
+    jobs: int | None = None
 
 
 class Supervisor:
@@ -45,7 +50,7 @@ class Supervisor:
         self.modules: dict[str, str] = {}
         self._suites = list(project.suites)
         self._plans: dict[str, dict[str, Any]] = {}
-        self._has_run = False
+        self._has_run = self._aborted = False
         self._engine = EngineProcess(
             project.python,
             project.root,
@@ -66,6 +71,15 @@ class Supervisor:
 
     def close(self) -> None:
         self._engine.close()
+
+    def abort(self) -> None:
+        """Ends whatever another thread has it do. It is of no use afterwards."""
+        self._aborted = True
+        self._engine.abort()
+
+    def share_memory(self, engines: int) -> None:
+        """Holds its engine to an equal share of the limit."""
+        self._engine.memory_limit = (self.options.memory_limit or default_memory_limit()) // engines
 
     def collect(self) -> None:
         """Imports the suites. One that takes the engine down is reported and left out."""
@@ -94,6 +108,7 @@ class Supervisor:
         return tuple(mode for mode in wanted if not own or mode in own)
 
     def run(self, case: Result, mode: str) -> Result:
+        self._expect([mode])
         started, known = time.monotonic(), self._plan(case).get("known")
         was_fresh = not (self._engine.running and self._has_run)
         result = self._attempt(case, mode)
@@ -107,10 +122,10 @@ class Supervisor:
         result = _excuse(result, known.get(mode) if isinstance(known, dict) else known)
         return replace(result, seconds=round(time.monotonic() - started, 3))
 
-    def restart(self, *, will_compile: bool = False) -> None:
-        """Makes whatever runs next run in a fresh process."""
+    def restart(self, modes: Iterable[str] = ()) -> None:
+        """Makes whatever runs next, in these modes, run in a fresh process."""
         self._engine.stop()
-        self._engine.will_compile |= will_compile
+        self._expect(modes)
         self._has_run = False
 
     def ask(self, do: str, **arguments: Any) -> Any:
@@ -119,6 +134,9 @@ class Supervisor:
             self._load()
         self._engine.take_output()
         return self._engine.ask(do, **arguments)
+
+    def _expect(self, modes: Iterable[str]) -> None:
+        self._engine.will_compile |= not _COMPILED.isdisjoint(modes)
 
     def _load(self) -> Any:
         self._engine.start()
@@ -143,6 +161,8 @@ class Supervisor:
         try:
             answer = self.ask("run", case=case.case, mode=mode)
         except EngineLost as lost:
+            if self._aborted:  # It is no crash of the case's.
+                raise CancelledError from None
             result = codec.from_data(Result, lost.so_far) if lost.so_far else case
             sentence = f"{lost} in {lost.stage or 'the harness'}"
             result = replace(

@@ -40,6 +40,8 @@ def test_a_config_as_people_save_it(tmp_path, name, raw):
         ("suites = 'a.py'\nmodes = []", "modes is empty"),
         ("suites = 'a.py'\nenv = ['A=1']", "env must be a table"),
         ("suites = 'a.py'\nenv = {A = true}", "A must be a string or an integer"),
+        ("suites = 'a.py'\njobs = 0", "jobs must be a whole number, 1 or more, not 0"),
+        ("suites = 'a.py'\njobs = true", "jobs must be a whole number, 1 or more, not True"),
         ("suites = 'a.py'\ntimeout = nan", "timeout must be a positive number"),
     ],
 )

@@ -34,7 +34,7 @@ def main(descriptor: int) -> None:
     _preload()
     while (message := socket.recv_fds(control, 1, 1))[1]:
         if message[0] == b"c":
-            _probe_compiler()
+            _start_inductor()
         with socket.socket(fileno=message[1][0]) as connection:
             if (engine := os.fork()) == 0:
                 control.close()
@@ -54,17 +54,19 @@ def _preload() -> None:
 
     if not torch.backends.cuda.is_built():  # In a CUDA build, these may ask after the GPU.
         import torch._dynamo
-        import torch._inductor.compile_fx
     gc.freeze()  # Else each collection walks all of torch, and an engine copies every page of it.
 
 
-def _probe_compiler() -> None:
-    """Inductor tries each vector instruction set in a process of its own, which takes seconds."""
+def _start_inductor() -> None:
+    """It tries each vector instruction set in a process of its own, which takes seconds."""
     import torch
 
     if not torch.backends.cuda.is_built():
         with suppress(Exception):  # An engine will meet the same fault, and report it.
+            import torch._inductor.compile_fx
+
             torch._inductor.cpu_vec_isa.valid_vec_isa_list()
+        gc.freeze()
 
 
 def _be_engine(connection: socket.socket) -> None:

@@ -60,7 +60,7 @@ def _retry(side: Supervisor, retries: Iterable[Retry]) -> tuple[Result, ...]:
     cases, results = {case.case: case for case in side.cases}, []
     for retry in retries:
         for _ in range(retry.tries if retry.case in cases else 0):
-            side.restart(will_compile=_compiles(retry.mode))
+            side.restart()
             results.append(side.run(cases[retry.case], retry.mode))
             _say(f"again in {side.project.root}: {results[-1].status}  {retry.case} {retry.mode}")
     return tuple(results)
@@ -80,7 +80,7 @@ class _Race:
     def run_set(self, ours: Supervisor, theirs: Supervisor) -> None:
         for _ in range(ROUNDS_PER_SET):
             for side in (ours, theirs):
-                side.restart(will_compile=any(_compiles(mode) for _, mode in self.open))
+                side.restart(mode for _, mode in self.open)
             for key in list(self.open):
                 self._run_round(ours, theirs, key)
         comparisons = sum(map(len, self._logs.values()))
@@ -111,10 +111,6 @@ class _Race:
 
     def _settled(self, key: Key) -> set[str]:
         return {name for name, p in self._verdicts[key].items() if not needs_more(p)}
-
-
-def _compiles(mode: str) -> bool:
-    return mode in ("compile", "aoti")
 
 
 def _say(line: str) -> None:
