@@ -27,6 +27,7 @@ class Comparison:
     environment_change: How the two jobs' environments differ, if they do.
     entries: The head's results, judged against the base's, worst first.
     compared: Those of them that their gists could not vouch for.
+    compared_with: The base's results of the same keys.
     """
 
     base: Job
@@ -35,16 +36,18 @@ class Comparison:
     environment_change: str
     entries: list[Entry]
     compared: dict[Key, Result]
+    compared_with: dict[Key, Result]
 
     def pairs(
         self, session: Session, entries: Sequence[Entry]
     ) -> tuple[list[Result], dict[Key, Result]]:
         """These entries' results, and the base's of the same keys."""
         keys = [entry.key for entry in entries]
-        before = {one.key: one for one in _measured(session, self.base, keys).results}
-        rest = _measured(session, self.head, set(keys) - self.compared.keys()).results
-        found = self.compared | {one.key: compare_result(one, before[one.key]) for one in rest}
-        return [found[key] for key in keys], before
+        quiet = set(keys) - self.compared.keys()
+        olds, news = (_measured(session, job, quiet).results for job in (self.base, self.head))
+        before = self.compared_with | {one.key: one for one in olds}
+        found = self.compared | {one.key: compare_result(one, before[one.key]) for one in news}
+        return [found[key] for key in keys], {key: before[key] for key in keys if key in before}
 
 
 def compare_commits(
@@ -61,17 +64,14 @@ def compare_commits(
         for key, (check, gist) in after.items()
         if key in before and (mark := quiet_change(before[key][1], gist))
     }
-    report = conclude(
-        _measured(session, new, after.keys() - quiet),
-        _measured(session, old, before.keys() - quiet),
-        speeds,
-    )
+    baseline = _measured(session, old, before.keys() - quiet)
+    report = conclude(_measured(session, new, after.keys() - quiet), baseline, speeds)
     entries = [*map(entry_of, report.results), *quiet.values()]
     noted = {result.key for result in report.results if result.notes}
     entries.sort(key=lambda entry: rank(entry.outcome, entry.key in noted, entry.mark))
     change = describe_change(old.environment, new.environment)
-    compared = {result.key: result for result in report.results}
-    return Comparison(old, new, judge(report, len(quiet)), change, entries, compared)
+    compared, olds = ({one.key: one for one in side.results} for side in (report, baseline))
+    return Comparison(old, new, judge(report, len(quiet)), change, entries, compared, olds)
 
 
 def _measured(session: Session, job: Job, keys: Collection[Key]) -> Report:
