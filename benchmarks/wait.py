@@ -39,7 +39,7 @@ def server(data: Path) -> Iterator[httpx.Client]:
 
 
 def post_to_verdict(api: httpx.Client) -> Counter[str]:
-    """Seconds by stage. Those of the checks are split by mode, from the results."""
+    """Seconds by stage. Those of each mode are summed over its results, which overlap."""
     spent, last = Counter[str](), time.monotonic()
     run = api.post("/projects/kernels/runs", json={"commit": "HEAD"}).raise_for_status().json()
     while run["status"] != "finished":
