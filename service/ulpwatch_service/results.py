@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import insert, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Detail, Key, Report, Result, amended
+from ulpwatch_service.bulk import insert_many
 from ulpwatch_service.gists import gist_of
 from ulpwatch_service.outcomes import Entry, Outcome, entry_of, tally, worst_first
 from ulpwatch_service.tables import Job, StoredResult
@@ -32,8 +33,7 @@ def store_results(session: Session, job: Job, report: Report) -> None:
         | {"data": result, "details": [output.detail for output in result.outputs]}
         for at, (entry, result) in enumerate(zip(entries, ordered, strict=True))
     ]
-    if rows:
-        session.connection().execute(insert(StoredResult), rows)
+    insert_many(session, StoredResult, rows)
     job.counts = dict(Counter(entry.outcome for entry in entries))
     job.tallies = tally(entries)
 

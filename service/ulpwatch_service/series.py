@@ -9,6 +9,7 @@ from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import FAILING, INFINITE_ERROR, Key, Report, Result
+from ulpwatch_service.bulk import insert_many
 from ulpwatch_service.tables import Figure, Job, Measurement, Series
 
 #: The `case_name` of a series that holds the worst figure among a check's cases.
@@ -67,12 +68,11 @@ def store_points(session: Session, job: Job, report: Report, before: Report | No
     if new:
         session.execute(insert(Series), new)
         ids = dict(session.execute(known).all())
-    if points:
-        rows = [
-            {"series_id": ids[digest], "job_id": job.id, **point._asdict()}
-            for digest, (_, point) in points.items()
-        ]
-        session.connection().execute(insert(Measurement), rows)
+    rows = [
+        {"series_id": ids[digest], "job_id": job.id, **point._asdict()}
+        for digest, (_, point) in points.items()
+    ]
+    insert_many(session, Measurement, rows)
 
 
 def once_flaky(session: Session, job: Job) -> set[Key]:
