@@ -22,3 +22,18 @@ def test_a_wrong_gradient_in_the_middle_of_a_push_is_found(repo, tmp_path):
         assert (result["case"], result["outcome"]) == ("cubes[size=1000]", "newly_wrong")
         runs = server.get("/projects/demo/runs")["items"]
         assert [run["commit"] for run in runs if run["purpose"] == "bisection"] == [culprit, broken]
+
+
+def test_a_broken_build_in_the_middle_of_a_push_is_found(repo, tmp_path):
+    good = repo.commit("Add cube", toy.project("build = []"))
+    repo.commit("Change nothing")
+    culprit = repo.commit("Add a step", {"ulpwatch.toml": toy.CONFIG + 'build = ["exit 7"]'})
+    head = repo.commit("Leave it broken")
+    with running_server(tmp_path / "data", ULPWATCH_DEVICE="cpu") as server:
+        server.register(repo)
+        _, last = server.post(good), server.post(head)
+        assert server.finished(last)["verdict"] == "fail"
+        wait_for(lambda: not server.regressions()[0]["bisecting"])
+        [regression] = server.regressions()
+        assert (regression["kind"], regression["culprit"]) == ("build", culprit)
+        assert regression["reason"] == "the build failed: `exit 7` exited with status 7"
