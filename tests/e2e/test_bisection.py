@@ -5,6 +5,15 @@ from support.api import wait_for
 from support.server import running_server
 
 
+def bisected(server, repo, good, head):
+    server.register(repo)
+    _, last = server.post(good), server.post(head)
+    assert server.finished(last)["verdict"] == "fail"
+    wait_for(lambda: not server.regressions()[0]["bisecting"])
+    [regression] = server.regressions()
+    return regression
+
+
 def test_a_wrong_gradient_in_the_middle_of_a_push_is_found(repo, tmp_path):
     good = repo.commit("Add cube", toy.project("build = []"))
     culprit = repo.commit("Tune the gradient", toy.package(slope="3.001"))
@@ -12,11 +21,7 @@ def test_a_wrong_gradient_in_the_middle_of_a_push_is_found(repo, tmp_path):
     repo.commit("Leave it broken")
     head = repo.commit("Mend the config", {"ulpwatch.toml": toy.CONFIG + "build = []"})
     with running_server(tmp_path / "data", ULPWATCH_DEVICE="cpu") as server:
-        server.register(repo)
-        _, last = server.post(good), server.post(head)
-        assert server.finished(last)["verdict"] == "fail"
-        wait_for(lambda: not server.regressions()[0]["bisecting"])
-        [regression] = server.regressions()
+        regression = bisected(server, repo, good, head)
         assert (regression["checks"], regression["culprit"]) == (["cubes"], culprit)
         [result] = server.results(regression["run"])  # The benchmark was left out.
         assert (result["case"], result["outcome"]) == ("cubes[size=1000]", "newly_wrong")
@@ -30,10 +35,6 @@ def test_a_broken_build_in_the_middle_of_a_push_is_found(repo, tmp_path):
     culprit = repo.commit("Add a step", {"ulpwatch.toml": toy.CONFIG + 'build = ["exit 7"]'})
     head = repo.commit("Leave it broken")
     with running_server(tmp_path / "data", ULPWATCH_DEVICE="cpu") as server:
-        server.register(repo)
-        _, last = server.post(good), server.post(head)
-        assert server.finished(last)["verdict"] == "fail"
-        wait_for(lambda: not server.regressions()[0]["bisecting"])
-        [regression] = server.regressions()
+        regression = bisected(server, repo, good, head)
         assert (regression["kind"], regression["culprit"]) == ("build", culprit)
         assert regression["reason"] == "the build failed: `exit 7` exited with status 7"
