@@ -4,7 +4,7 @@
     PYTHONPATH=service /tmp/peers/bin/python benchmarks/steps.py SERIES.jsonl [--seed N]
 
 Each line of the file is a JSON object whose `ms` is one kernel's times along the commits.
-It exits 1 if `find_steps` is under the target. `docs/regressions.md` has the method.
+It exits 1 if `find_steps` is under the target. `docs/timing.md` has the method.
 """
 
 import argparse
