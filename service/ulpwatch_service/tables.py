@@ -205,6 +205,12 @@ class Job(Base):
     def selected(self) -> set[tuple[str, str]]:
         return {(case, mode) for case, mode in self.selection or ()}
 
+    @property
+    def cause(self) -> str:
+        """Why its commit could not be checked, if that is how it ended. Or else its reason."""
+        at_fault = self.errors and self.verdict != "error"
+        return self.errors[0].partition("\n")[0] if at_fault else self.reason
+
 
 class LiveWorker(Base):
     """A worker counts as live `until` then, and keeps putting that off."""
@@ -362,9 +368,7 @@ class Regression(Base):
 
     @property
     def reason(self) -> str:
-        if self.members:
-            return self.members[0]["reason"]
-        return self.job.errors[0].partition("\n")[0] if self.job.errors else self.job.reason
+        return self.members[0]["reason"] if self.members else self.job.cause
 
     @property
     def first_bad(self) -> Commit:
