@@ -70,8 +70,8 @@ class Site(Api):
 
 
 @contextmanager
-def running_site(data, database_url, repo, project=None, **settings):
-    """It has one project, `demo`, whose repository has one commit."""
+def serving(data, database_url, repo=None, **settings):
+    """A site on whatever the database holds."""
     settings = Settings(data=data, database_url=database_url, **settings)
     with open_database(settings) as (database, github), listen("127.0.0.1", 0) as listener:
         repositories = Repositories(DataFolder(data), github)
@@ -83,10 +83,17 @@ def running_site(data, database_url, repo, project=None, **settings):
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            repo.commit("Start")
-            site.register(repo, **(project or {}))
             yield site
         finally:
             site.http.close()
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def running_site(data, database_url, repo, project=None, **settings):
+    """A site with one project, `demo`, whose repository has one commit."""
+    with serving(data, database_url, repo, **settings) as site:
+        repo.commit("Start")
+        site.register(repo, **(project or {}))
+        yield site
