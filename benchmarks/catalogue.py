@@ -97,7 +97,7 @@ def peer() -> dict[str, bool]:
     """Runs in a process of its own, as the catalogue reads its side when it is imported."""
     import torch
 
-    from ulpwatch.engine.collect import collect
+    from ulpwatch.engine.cases.collect import collect
 
     suites = [str(path) for path in sorted(CATALOGUE.glob("[a-z]*.py"))]
     flagged = {}

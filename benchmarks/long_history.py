@@ -14,8 +14,8 @@ from pathlib import Path
 from sqlalchemy import insert, literal, select
 
 from support.repos import Repo
-from ulpwatch.rematch.records import Answer, Speed
 from ulpwatch.report import Detail, Figures, Output, Paired, Report, Result, Timing
+from ulpwatch.verdict.rematch_records import Answer, Speed
 from ulpwatch_service.database import Database
 from ulpwatch_service.judging import hand_in, judge_waiting
 from ulpwatch_service.leases import claim_job, heartbeat

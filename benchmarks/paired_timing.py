@@ -16,13 +16,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
-from ulpwatch.project import Project, find_rival
-from ulpwatch.rematch.decide import plan
-from ulpwatch.rematch.pace import THRESHOLD
-from ulpwatch.rematch.play import play
-from ulpwatch.selection import Selection
-from ulpwatch.session import run_session
-from ulpwatch.supervisor import Options
+from ulpwatch.project.discovery import Project, find_rival
+from ulpwatch.project.selection import Selection
+from ulpwatch.runner.rematch.run import play
+from ulpwatch.runner.session import run_session
+from ulpwatch.runner.supervisor import Options
+from ulpwatch.verdict.confirm import plan
+from ulpwatch.verdict.paired_stats import THRESHOLD
 
 PERCENTS = (0, 5, 10)
 MOST_FALSE_ALARMS, FEWEST_FOUND = 0.01, 0.90

@@ -10,18 +10,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ulpwatch import codec, junit, table
-from ulpwatch.compare import compare
-from ulpwatch.config import ConfigError
-from ulpwatch.modes import MODES
-from ulpwatch.project import Project, find_project, find_rival
-from ulpwatch.rematch.decide import conclude, plan
-from ulpwatch.rematch.play import play
+from ulpwatch import codec
+from ulpwatch.names import MODES
+from ulpwatch.output import junit, terminal
+from ulpwatch.project.config import ConfigError
+from ulpwatch.project.discovery import Project, find_project, find_rival
+from ulpwatch.project.scaffold import initialise
+from ulpwatch.project.selection import Selection
 from ulpwatch.report import FAILING, Kind, Report, Result
-from ulpwatch.scaffold import initialise
-from ulpwatch.selection import Selection
-from ulpwatch.session import run_session
-from ulpwatch.supervisor import Options
+from ulpwatch.runner.rematch.run import play
+from ulpwatch.runner.session import run_session
+from ulpwatch.runner.supervisor import Options
+from ulpwatch.verdict.compare import compare
+from ulpwatch.verdict.confirm import conclude, plan
 
 PASSED, FAILED, COULD_NOT_RUN = 0, 1, 2
 
@@ -123,7 +124,7 @@ def _run(arguments: argparse.Namespace) -> int:
     report = _report(arguments, baseline)
     for path, write in outputs:
         path.write_text(write(report), encoding="utf-8")
-    text = table.render(report, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+    text = terminal.render(report, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, errors="replace").decode(encoding))
     code = exit_code(report)
@@ -190,4 +191,4 @@ def _read_baseline(path: Path) -> Report:
 
 
 def _show_progress(result: Result, done: int, total: int) -> None:
-    print(table.progress_line(result, done, total), file=sys.stderr, flush=True)
+    print(terminal.progress_line(result, done, total), file=sys.stderr, flush=True)

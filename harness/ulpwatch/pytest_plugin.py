@@ -15,12 +15,12 @@ from typing import Any
 
 import pytest
 
-from ulpwatch import table
-from ulpwatch.config import ConfigError, MissingConfigError
-from ulpwatch.modes import MODES
-from ulpwatch.project import Project, find_project
+from ulpwatch.names import MODES
+from ulpwatch.output import terminal
+from ulpwatch.project.config import ConfigError, MissingConfigError
+from ulpwatch.project.discovery import Project, find_project
 from ulpwatch.report import FAILING, Result
-from ulpwatch.supervisor import Options, Supervisor
+from ulpwatch.runner.supervisor import Options, Supervisor
 
 _IMPORTS_THE_API = re.compile(rb"^\s*(from ulpwatch import|import ulpwatch\b)", re.MULTILINE)
 
@@ -116,7 +116,7 @@ class CaseItem(pytest.Item):
         assert isinstance(self.parent, SuiteFile)
         result = self.parent.supervisor.run(self.case, self.mode)
         if result.status in FAILING:
-            pytest.fail(table.explain(result), pytrace=False)
+            pytest.fail(terminal.explain(result), pytrace=False)
         if result.status == "known":
             pytest.xfail(result.reason)
         if result.status == "unsupported":

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.compare import Judgement, compare_result, judge
-from ulpwatch.rematch.decide import conclude
-from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Key, Report, Result
+from ulpwatch.verdict.compare import Judgement, compare_result, judge
+from ulpwatch.verdict.confirm import conclude
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.environments import describe_change
 from ulpwatch_service.errors import Conflict, Refusal
 from ulpwatch_service.gists import quiet_change

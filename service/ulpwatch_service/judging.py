@@ -7,8 +7,8 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from ulpwatch.codec import to_data
-from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Report
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.acceptance import carry_acceptances, stored_worsenings
 from ulpwatch_service.baselines import Baseline, Pending, choose_baseline
 from ulpwatch_service.bisection.partial_runs import judge_partial_job

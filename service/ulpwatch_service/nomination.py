@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from ulpwatch.rematch.pace import THRESHOLD
 from ulpwatch.report import Key
+from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.analysis import find_steps
 from ulpwatch_service.database import Database
 from ulpwatch_service.projects import lock_project

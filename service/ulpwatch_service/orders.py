@@ -6,8 +6,8 @@ from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from ulpwatch.codec import from_data
-from ulpwatch.rematch.records import Request
 from ulpwatch.report import Key
+from ulpwatch.verdict.rematch_records import Request
 from ulpwatch_service.rematches import next_rematch
 from ulpwatch_service.runs import mainline_results
 from ulpwatch_service.tables import Commit, Job, Run

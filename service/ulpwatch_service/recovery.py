@@ -2,9 +2,9 @@
 
 from sqlalchemy.orm import Session
 
-from ulpwatch.compare import compare
-from ulpwatch.rematch.pace import THRESHOLD
 from ulpwatch.report import Paired, Result
+from ulpwatch.verdict.compare import compare
+from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.regressions import UNRESOLVED, change_state, of_pool
 from ulpwatch_service.rematches import answer_against, queue_timing
 from ulpwatch_service.results import load_report

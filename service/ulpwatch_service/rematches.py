@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from sqlalchemy.orm import Session
 
 from ulpwatch.codec import from_data, to_data
-from ulpwatch.rematch.records import Answer, Request
 from ulpwatch.report import Key
+from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.runs import queue_partial_job
 from ulpwatch_service.tables import Commit, Job, Purpose, Rematch
 

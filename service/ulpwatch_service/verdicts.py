@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
-from ulpwatch.compare import judge
-from ulpwatch.rematch.decide import conclude, plan
-from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Report
+from ulpwatch.verdict.compare import judge
+from ulpwatch.verdict.confirm import conclude, plan
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.baselines import Baseline, Unobtainable
 from ulpwatch_service.regressions import open_regressions
 from ulpwatch_service.rematches import add_rematch, answer_against

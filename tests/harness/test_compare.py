@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from ulpwatch.compare import compare, judge
 from ulpwatch.report import Output, Report, Result
+from ulpwatch.verdict.compare import compare, judge
 
 
 def result(status="pass", *, name="op", faults=(), dtype="float32", stress=None, **figures):

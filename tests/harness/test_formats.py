@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ulpwatch import codec
-from ulpwatch.config import Config, ConfigError, MissingConfigError, load_config
+from ulpwatch.project.config import Config, ConfigError, MissingConfigError, load_config
 from ulpwatch.report import Detail, Figures, Output, Report, Result, Timing
 
 CONFIG = 'suites = ["numerics/*.py"]\nenv = { MAX_JOBS = "4" }\n'

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from ulpwatch.rematch.pace import (
+from ulpwatch.verdict.paired_stats import (
     MAX_SETS,
     ROUNDS_PER_SET,
     inverted,

@@ -4,9 +4,9 @@ import pytest
 
 from support.harness import ulpwatch, write_suite
 from support.reports import failed, measured, report, timed
-from ulpwatch.compare import compare, judge
-from ulpwatch.rematch.decide import MAX_RETRIED, MORE_TRIES, TRIES, conclude, plan
-from ulpwatch.rematch.records import Answer, Retry
+from ulpwatch.verdict.compare import compare, judge
+from ulpwatch.verdict.confirm import MAX_RETRIED, MORE_TRIES, TRIES, conclude, plan
+from ulpwatch.verdict.rematch_records import Answer, Retry
 
 GOOD, BAD = measured(), failed(faults=("output",))
 

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
 from support.reports import BROKEN_BUILD, failed, measured, report
-from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Report
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.judging import judge_waiting
 from ulpwatch_service.leases import MAX_ATTEMPTS, abandon_job
 

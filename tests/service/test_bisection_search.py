@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from support.reports import BROKEN_BUILD, crashed, failed, measured, report
-from ulpwatch.compare import compare
+from ulpwatch.project.selection import Selection
 from ulpwatch.report import Report
-from ulpwatch.selection import Selection
+from ulpwatch.verdict.compare import compare
 from ulpwatch_service.bisection.evidence import lacks_the_cases
 from ulpwatch_service.bisection.search import MAX_STEPPED_OVER, divide, next_depth
 from ulpwatch_service.worsenings import worsenings

@@ -1,6 +1,6 @@
 from support.reports import failed, measured, report
-from ulpwatch.rematch.decide import MORE_TRIES, TRIES
-from ulpwatch.rematch.records import Answer
+from ulpwatch.verdict.confirm import MORE_TRIES, TRIES
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.judging import hand_in
 from ulpwatch_service.leases import MAX_ATTEMPTS, abandon_job
 

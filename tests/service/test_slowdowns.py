@@ -2,7 +2,7 @@ import pytest
 
 from support.machine import Machine
 from support.reports import report, timed
-from ulpwatch.rematch.records import Answer
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.nomination import find_rise
 
 

@@ -3,8 +3,8 @@
 import math
 
 from support.reports import report, timed
-from ulpwatch.rematch.pace import weigh_rounds
-from ulpwatch.rematch.records import Answer, Speed
+from ulpwatch.verdict.paired_stats import weigh_rounds
+from ulpwatch.verdict.rematch_records import Answer, Speed
 
 
 class Machine:

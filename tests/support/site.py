@@ -9,7 +9,7 @@ import uvicorn
 from sqlalchemy import select
 
 from support.api import Api
-from ulpwatch.rematch.records import Answer
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.cli.listener import listen, url_of

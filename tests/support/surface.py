@@ -12,9 +12,8 @@ import typer
 from fastapi import FastAPI
 
 from ulpwatch import cli
-from ulpwatch.config import Config
-from ulpwatch.modes import MODES
-from ulpwatch.probes import PROBES
+from ulpwatch.names import MODES, PROBES
+from ulpwatch.project.config import Config
 from ulpwatch_service.api.app import create_app
 from ulpwatch_service.cli import commands
 from ulpwatch_service.settings import Settings

@@ -3,8 +3,8 @@ import re
 from dataclasses import replace
 
 from support.reports import BROKEN_BUILD, crashed, detailed, failed, measured, report, timed
-from ulpwatch.rematch.records import Answer, Speed
 from ulpwatch.report import Paired
+from ulpwatch.verdict.rematch_records import Answer, Speed
 from ulpwatch_service.pools import report_alive
 
 

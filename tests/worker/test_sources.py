@@ -3,7 +3,7 @@
 import pytest
 
 from support.repos import Repo
-from ulpwatch.config import Config, load_config
+from ulpwatch.project.config import Config, load_config
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_worker.errors import CommitFault
 from ulpwatch_worker.overlay import overlay_suites

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ulpwatch.modes import MODES
+from ulpwatch.names import MODES
 from ulpwatch.report import INFINITE_ERROR
 from ulpwatch_service.history import Shown
 

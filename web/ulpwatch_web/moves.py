@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ulpwatch.costs import describe_pace
-from ulpwatch.rematch.pace import THRESHOLD
 from ulpwatch.report import Output, Result, Timing
 from ulpwatch.rules import error_ceiling, memory_ceiling
+from ulpwatch.verdict.costs import describe_pace
+from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.history import Shown
 from ulpwatch_web.formats import duration, number, size
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ulpwatch.config import Config, ConfigError, load_config
-from ulpwatch.project import EXTENSIONS_FOLDER
+from ulpwatch.project.config import Config, ConfigError, load_config
+from ulpwatch.project.discovery import EXTENSIONS_FOLDER
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.orders import Source
 from ulpwatch_worker.caches import SHARES, Caches

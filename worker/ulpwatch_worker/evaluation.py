@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from ulpwatch.codec import clean_text
-from ulpwatch.config import ConfigError
-from ulpwatch.rematch.records import Answer
+from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Report
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.orders import Donor, MeasureOrder, RematchOrder, Source
 from ulpwatch_worker.builds import Builder
 from ulpwatch_worker.errors import CommitFault

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from ulpwatch.codec import ReportError, from_data, loads, parse, to_data
-from ulpwatch.rematch.records import Answer, Request
 from ulpwatch.report import Key, Report
+from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.builds import Build, Builder
 from ulpwatch_worker.errors import CommitFault
@@ -61,7 +61,7 @@ def run_rematch(build: Build, rival: Build | None, request: Request, builder: Bu
     options = {"device": settings.device, "memory_limit": memory}
     with order.open("x") as file:  # Its build has run here, and may have left a link.
         json.dump({"rival": place, "request": to_data(request), "options": options}, file)
-    arguments = ["ulpwatch.rematch", str(order), str(output)]
+    arguments = ["ulpwatch.runner.rematch", str(order), str(output)]
     return _run(build, rival, arguments, builder, output, lambda raw: from_data(Answer, parse(raw)))
 
 

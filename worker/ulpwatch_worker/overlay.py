@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from ulpwatch.config import ConfigError, load_config
-from ulpwatch.project import find_project
+from ulpwatch.project.config import ConfigError, load_config
+from ulpwatch.project.discovery import find_project
 from ulpwatch_worker.errors import CommitFault
 from ulpwatch_worker.workspace import remove_tree
 

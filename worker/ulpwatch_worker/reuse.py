@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from ulpwatch.config import Config
+from ulpwatch.project.config import Config
 from ulpwatch_service.git.command import GitError
 from ulpwatch_service.git.mirror import Mirror
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ulpwatch.project import EXTENSIONS_FOLDER
+from ulpwatch.project.discovery import EXTENSIONS_FOLDER
 from ulpwatch_worker.caches import Caches
 from ulpwatch_worker.equipment import Equipment
 from ulpwatch_worker.journal import Journal

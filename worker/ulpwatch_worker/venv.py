@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ulpwatch
-from ulpwatch.project import EXTENSIONS_FOLDER
+from ulpwatch.project.discovery import EXTENSIONS_FOLDER
 from ulpwatch_worker.base import BaseEnvironment
 from ulpwatch_worker.errors import WorkerFault
 from ulpwatch_worker.journal import Journal

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from ulpwatch.codec import clean_text
-from ulpwatch.rematch.records import Answer
 from ulpwatch.report import Report
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.database import Database
 from ulpwatch_service.judging import hand_in, judge_waiting
 from ulpwatch_service.leases import Lease, LeaseLost, abandon_job, claim_job, has_work, release_job

@@ -77,7 +77,7 @@ def _be_engine(connection: socket.socket) -> None:
         connection.set_inheritable(False)
         faulthandler.enable(all_threads=False)
         faulthandler.register(signal.SIGUSR1, all_threads=False)
-        from ulpwatch.engine.server import Server
+        from ulpwatch.engine.requests import Server
 
         # A cached suite is told from an edited one by size and whole seconds, which is too coarse.
         sys.dont_write_bytecode = True

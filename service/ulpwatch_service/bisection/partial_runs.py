@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
-from ulpwatch.rematch.decide import conclude, plan
 from ulpwatch.report import Report
+from ulpwatch.verdict.confirm import conclude, plan
 from ulpwatch_service.bisection.evidence import lacks_the_cases
 from ulpwatch_service.environments import describe_change
 from ulpwatch_service.regressions import open_regressions

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from ulpwatch.compare import compare
-from ulpwatch.costs import describe_pace
-from ulpwatch.rematch.pace import inverted
-from ulpwatch.rematch.records import Speed
 from ulpwatch.report import Report
+from ulpwatch.verdict.compare import compare
+from ulpwatch.verdict.costs import describe_pace
+from ulpwatch.verdict.paired_stats import inverted
+from ulpwatch.verdict.rematch_records import Speed
 from ulpwatch_service.tables import RegressionKind
 from ulpwatch_service.worsenings import Member, Worsenings, keys_of, only, without, worsenings
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from sqlalchemy.orm import Session
 
+from ulpwatch.output.terminal import duration
 from ulpwatch.report import Result
 from ulpwatch.rules import ulps
-from ulpwatch.table import duration
 from ulpwatch_service.github.standing import Standing
 from ulpwatch_service.links import history_url
 from ulpwatch_service.outcomes import Outcome

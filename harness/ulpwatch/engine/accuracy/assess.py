@@ -1,0 +1,219 @@
+"""Holds what an op gave against what was expected of it, and says what is wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ulpwatch import rules
+from ulpwatch.engine.accuracy import measure
+from ulpwatch.engine.accuracy.detail import detail, element_index, element_text, worst_draw
+from ulpwatch.engine.accuracy.measure import Errors
+from ulpwatch.engine.calls.observe import Key, Observation, Plain, starting_value
+from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.reference.expectation import Expectation, Target
+from ulpwatch.engine.tensors import digest, dtype_name, is_inexact, same_bits, widen
+from ulpwatch.report import Figures, Output
+
+#: How many outputs of a result keep their histogram and map. Those that fail come first.
+MAX_DETAILS = 8
+#: Below this many elements, one call's rms says too little to fail a probe.
+_MIN_PROBE_COUNT = 256
+
+Pair = tuple[Observation, Expectation]
+
+
+@dataclass
+class Assessment:
+    """Attributes:
+    faults: A sentence for each name that failed.
+    limits: The limits that each output was held to.
+    """
+
+    outputs: dict[str, Output] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)
+    limits: dict[str, rules.Limits] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def reported(self) -> tuple[Output, ...]:
+        order = sorted(self.outputs, key=lambda name: name not in self.faults)
+        return tuple(
+            output if name in order[:MAX_DETAILS] else replace(output, detail=None)
+            for name, output in self.outputs.items()
+        )
+
+
+def assess(pairs: Sequence[Pair], ordinary: Assessment | None = None) -> Assessment:
+    """Judges the draws of one case together. A probe passes the `ordinary` call's assessment."""
+    found = Assessment()
+    pooled: dict[Key, list[tuple[Errors, Sample]]] = {}
+    for seen, expected in pairs:
+        sample = expected.sample
+        for key, got, problem in match(seen, expected.seen, sample, expected.targets):
+            if problem:
+                found.faults.setdefault(str(key), f"{key}{_at(sample)}: {problem}")
+            else:
+                errors = measure.errors(got, expected.targets[key])
+                pooled.setdefault(key, []).append((errors, sample))
+    values = [errors.target.value for draws in pooled.values() for errors, _ in draws]
+    values = [x for x in values if x.numel()]
+    if ordinary is None and values and all(bool(x.isnan().all()) for x in values):
+        found.faults["reference"] = "the reference gives only NaN; is a tensor left uninitialised?"
+    first, expected = pairs[0]
+    detached = [name for name in expected.seen.differentiable if name not in first.differentiable]
+    for key, draws in pooled.items():
+        is_detached = bool(first.through) and key == Key("output", key.source)
+        _judge(found, key, draws, ordinary, is_detached and key.source in detached)
+    return found
+
+
+def match(
+    seen: Observation, right: Observation, sample: Sample, targets: dict[Key, Target] | None = None
+) -> Iterator[tuple[Key, Any, str]]:
+    """Each tensor that can be measured, with no text, and each mismatch of form, in words."""
+    ours, theirs = (
+        [key.source for key in side.values if key.role == "output" and key.step == 1]
+        for side in (seen, right)
+    )
+    if sorted(ours) != sorted(theirs):
+        names = [", ".join(side[:6]) or "nothing" for side in (ours, theirs)]
+        yield Key("output", "output"), None, f"the op returns {names[0]}, the reference {names[1]}"
+        return
+    for key, value in right.values.items():
+        if key.role == "state" and key.source in seen.hidden:
+            continue
+        got = seen.values.get(key, starting_value(sample, key))
+        if key.role == "gradient" and got is None:
+            # An op that updates a weight in backward stores no gradient. The weight is compared.
+            fused = Key("state", key.source.removeprefix("self."), key.step)
+            if bool(widen(value).any()) and not (fused in seen.values and fused in right.values):
+                yield key, None, "the op gives no gradient, and the reference does"
+        elif isinstance(value, Tensor) and isinstance(got, Tensor):
+            yield key, got, _wrong_form(got, value, targets[key].dtype if targets else value.dtype)
+        elif isinstance(value, Tensor) or isinstance(got, Tensor) or not _equal(got, value):
+            yield key, None, f"the op gives {_kind(got)}, the reference {_kind(value)}"
+    for key, got in seen.values.items():
+        if key not in right.values:
+            if key.role == "state":
+                yield key, None, "the op changes it, and the reference does not"
+            elif key.role == "gradient" and bool(widen(got).any()):
+                yield key, None, "the op gives a gradient, and the reference has none"
+
+
+def _wrong_form(got: Tensor, value: Tensor, dtype: torch.dtype) -> str:
+    if got.shape != value.shape:
+        return f"its shape is {list(got.shape)}, and the reference's is {list(value.shape)}"
+    if got.dtype != dtype:
+        return f"its dtype is {dtype_name(got.dtype)}, and the reference's is {dtype_name(dtype)}"
+    return ""
+
+
+def _equal(a: Any, b: Any) -> bool:
+    # An object that no pytree opens may hide tensors, so it is never taken to be right.
+    return isinstance(a, Plain) and a == b
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, str | None):
+        return repr(value)
+    if isinstance(value, Tensor):
+        return "a tensor"
+    return f"a {type(value).__name__}, which is no tensor or registered pytree"
+
+
+def _at(sample: Sample) -> str:
+    return f" at {sample.label}" if sample.label else ""
+
+
+def _judge(
+    found: Assessment,
+    key: Key,
+    pooled: list[tuple[Errors, Sample]],
+    ordinary: Assessment | None,
+    detached: bool,
+) -> None:
+    name, draws = str(key), [errors for errors, _ in pooled]
+    case, target = pooled[0][1].subject.case, draws[0].target
+    dtype = dtype_name(target.dtype)
+    figures, plain = measure.figures(draws), _yardstick(draws, "plain")
+    count = sum(int(draw.target.active.sum()) for draw in draws)
+    limits = rules.derive_limits(
+        dtype, plain, _yardstick(draws, "rerounded"), _yardstick(draws, "narrow_saves")
+    )
+    if case.budget is not None:
+        limits = rules.declared_limits(case.budget, limits)
+    judged = figures
+    if ordinary is not None:
+        if name in ordinary.limits:
+            limits = rules.widened(limits, ordinary.limits[name], ordinary.outputs[name])
+        if count < _MIN_PROBE_COUNT:
+            judged = replace(figures, rms=0.0)
+    exact = case.exact or not is_inexact(target.value)
+    found.limits[name] = limits
+    found.outputs[name] = Output(
+        **asdict(figures),
+        name=name,
+        dtype=dtype,
+        digest=digest(draw.got for draw in draws),
+        count=count,
+        plain=plain,
+        budget=0.0 if exact else float(f"{limits.rms:.4g}"),
+        checksum=_checksum(target),
+        detached=detached,
+        detail=detail(draws),
+    )
+    if target.ill_conditioned:
+        found.notes.append(f"{name} is so ill-conditioned here that only gross errors can show")
+    if detached:
+        found.notes.append(f"{name} carries no gradient, though the reference's does")
+
+    problem, scores = _gross(draws, exact)
+    if not problem and not exact:
+        problem = rules.breach(judged, limits, strict=case.budget is not None)
+    if problem:
+        worst = worst_draw(scores) or 0
+        draw, sample = draws[worst], pooled[worst][1]
+        index = element_index(scores[worst].size)
+        start = starting_value(sample, key)
+        if start is not None and same_bits(draw.got, start):
+            problem = "the reference changes it, and the op does not"
+        found.faults.setdefault(
+            name,
+            f"{name}{_at(sample)}: {problem}; {f'element {list(index)}' if index else 'it'} is "
+            f"{element_text(draw.got, index)}, and the reference has "
+            f"{element_text(draw.target.value, index, draw.got.dtype)}",
+        )
+
+
+def _gross(draws: list[Errors], exact: bool) -> tuple[str | None, list[Errors]]:
+    """A fault that no budget excuses, and the errors by which to pick its worst element."""
+    total = sum(draw.size.numel() for draw in draws)
+    if count := sum(int(draw.size.isinf().sum()) for draw in draws):
+        return f"{count:,} of {total:,} elements disagree about NaN or Inf", draws
+    if exact:
+        if is_inexact(draws[0].got):
+            draws = [replace(d, size=measure.unequal(d) * (1 + d.size)) for d in draws]
+        if count := sum(int(draw.size.count_nonzero()) for draw in draws):
+            return f"{count:,} of {total:,} elements differ", draws
+    return None, draws
+
+
+def _yardstick(draws: list[Errors], name: str) -> Figures | None:
+    found = [
+        measure.errors(value, draw.target).forgiving_non_finite()
+        for draw in draws
+        if (value := getattr(draw.target, name)) is not None
+    ]
+    return measure.figures(found) if found else None
+
+
+def _checksum(target: Target) -> float:
+    """A weighted sum whose terms cannot cancel, so that it can be compared by relative distance."""
+    value = target.value if is_inexact(target.value) else target.value.double()
+    value = value.reshape(-1).where(value.isfinite().reshape(-1), 0)
+    weights = 2 + torch.arange(value.numel(), dtype=torch.float64, device=value.device).sin()
+    return float(((value.abs() + value.real / 2) * weights).mean().nan_to_num(0))

@@ -1,0 +1,142 @@
+"""The error measure: from a tensor and its target to `Figures`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ulpwatch.engine.reference.expectation import Target, ulp
+from ulpwatch.engine.tensors import is_inexact, widen
+from ulpwatch.report import INFINITE_ERROR, Figures
+
+CLIP = 0.99
+#: Errors in one row share their causes, so sampling noise is also estimated between this many runs
+#: of neighbouring elements.
+_CHUNKS = 64
+
+
+@dataclass(frozen=True)
+class Errors:
+    """A tensor's error by element.
+
+    Attributes:
+        size: Its magnitude in the target's unit. It is infinite where only one side is a number.
+        outward: 1 where it points away from zero, and -1 where it points toward zero.
+    """
+
+    got: Tensor
+    target: Target
+    size: Tensor
+    outward: Tensor
+
+    def forgiving_non_finite(self) -> Errors:
+        """For a yardstick, whose own overflow must not buy the op any room."""
+        return Errors(self.got, self.target, self.size.nan_to_num(0, 0, 0), self.outward)
+
+
+def errors(got: Tensor, target: Target) -> Errors:
+    got = got.to(target.value.device)
+    if not is_inexact(target.value):
+        wrong = (got != target.value) & (target.unit == 0)
+        if target.plain is not None:
+            wrong &= got != target.plain
+        distance = (got.double() - target.value.double()).abs().clamp(min=1)
+        return Errors(got, target, distance * wrong, torch.zeros_like(distance))
+    wide, value = widen(got), target.value
+    rounded = widen(value.to(target.dtype))
+    size = (wide - value).abs() / target.unit
+    outward = ((wide - value) * value.sgn().conj()).real.sign().nan_to_num(0)
+    special = ~(wide.isfinite() & rounded.isfinite())
+    if bool(special.any()):
+        agree = (wide == rounded) | (wide.isnan() & rounded.isnan())
+        agree |= _on_the_brink(wide, target)
+        size = size.masked_fill(special, math.inf).masked_fill(special & agree, 0)
+    return Errors(got, target, size, outward)
+
+
+def _on_the_brink(got: Tensor, target: Target) -> Tensor:
+    """Where the reference is so near overflow that the largest number and Inf are both right."""
+    if got.is_complex():
+        return torch.zeros_like(target.active)
+    top = torch.finfo(target.dtype).max
+    near = (target.value.abs() - top).abs() <= 2 * target.unit
+    edge = top - 2 * float(ulp(torch.tensor(top, dtype=torch.float64), target.dtype))
+    return near & (got * target.value.sign() >= edge)
+
+
+def unequal(found: Errors) -> Tensor:
+    """Where the op's value is neither the rounded reference's nor plain PyTorch's."""
+    got, target = widen(found.got), found.target
+    wrong = torch.ones_like(target.active)
+    for right in (target.value.to(target.dtype), target.plain):
+        if right is not None:
+            right = widen(right)
+            wrong &= (got != right) & ~(got.isnan() & right.isnan())
+    return wrong
+
+
+def figures(draws: Sequence[Errors]) -> Figures:
+    """The figures of one output, pooled over its draws."""
+    draws = [draw for draw in draws if draw.size.numel()]
+    if not draws:
+        return Figures()
+    largest = max(float(draw.size.max()) for draw in draws)
+    loosely = max(map(peak, draws))
+    sizes = torch.cat([d.size[d.target.active] for d in draws]).clamp(max=INFINITE_ERROR)
+    if not sizes.numel():
+        return Figures(max=_tidy(largest), peak=loosely)
+    outward = torch.cat([draw.outward[draw.target.active] for draw in draws])
+
+    low, clip, high = _quantiles(sizes, (CLIP - 0.005, CLIP, CLIP + 0.005))
+    clipped = sizes.clamp(max=clip)
+    squares, leans = clipped.square(), clipped * outward
+    rms = math.sqrt(float(squares.mean()))
+    # Each element above the clipping level also helps to set that level, which is noisy too.
+    pull = 2 * clip * (min(high, 4 * clip) - low)
+    square_noise = _standard_error(squares + pull * (sizes > clip))
+    return Figures(
+        rms=_tidy(rms),
+        max=_tidy(largest),
+        bias=_tidy(float(leans.mean())),
+        peak=loosely,
+        rms_noise=_tidy(square_noise / (2 * rms) if rms else 0.0),
+        bias_noise=_tidy(_standard_error(leans)),
+    )
+
+
+def peak(draw: Errors) -> float:
+    """The largest error, in the target's loose unit."""
+    size, target = draw.size, draw.target
+    if is_inexact(target.value):
+        size = size * (target.unit / target.loose_unit).nan_to_num(1.0)
+    return _tidy(float(size.max())) if size.numel() else 0.0
+
+
+def _quantiles(values: Tensor, levels: Sequence[float]) -> list[float]:
+    count = values.numel()
+    ranks = [count - math.ceil(level * count) for level in levels]
+    top = values.topk(max(ranks) + 1).values
+    return [float(top[rank]) for rank in ranks]
+
+
+def _standard_error(values: Tensor) -> float:
+    """Of the mean. A few values cannot show their own scatter, so they are given their size."""
+    count = values.numel()
+    if count < 8:
+        return float(values.abs().max()) / math.sqrt(count)
+    error = float(values.std()) / math.sqrt(count)
+    if count >= 2 * _CHUNKS:
+        means = values[: count - count % _CHUNKS].view(_CHUNKS, -1).mean(1)
+        error = max(error, float(means.std()) / math.sqrt(_CHUNKS))
+    return error
+
+
+def _tidy(value: float) -> float:
+    """Finite, and without the last digits, which depend on the order of a sum."""
+    if math.isnan(value):
+        return INFINITE_ERROR
+    return float(f"{max(-INFINITE_ERROR, min(value, INFINITE_ERROR)):.6g}")

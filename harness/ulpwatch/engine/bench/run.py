@@ -1,0 +1,108 @@
+"""Runs one case of a benchmark in one mode."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ulpwatch.engine.accuracy.assess import match
+from ulpwatch.engine.bench import timing
+from ulpwatch.engine.bench.workload import Workload
+from ulpwatch.engine.calls.observe import Observation, observe
+from ulpwatch.engine.calls.program import Program
+from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.check import Progress, explained
+from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.modes.base import Mode
+from ulpwatch.engine.reference import evaluate
+from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.engine.tensors import is_inexact, widen
+from ulpwatch.report import Result, Timing
+
+
+def run_benchmark(draws: Draws, mode: Mode, result: Result, progress: Progress) -> Result:
+    progress.stage("the op")
+    workload = Workload(draws, mode)
+    program, sample, seen = workload.program, workload.samples[0], workload.seen
+    progress.stage("the reference")
+    plain = evaluate.at_working_precision(sample, 1, seen.through)
+    right = plain or evaluate.in_fp64(sample, 1, seen.through)[0]
+    _sanity_check(seen, right, sample, "", typed=plain is not None)
+
+    programs = [program] if plain is None else [program, evaluate.plain_program(sample)]
+    timings = {}
+    with explained(mode, workload.samples):
+        for direction in workload.directions:
+            progress.stage(f"timing {direction}")
+            timings[direction] = _time(workload, programs, direction)
+        after = observe(program, sample)
+    _sanity_check(after, right, sample, "after timing, ", typed=plain is not None)
+    return replace(
+        result,
+        timings=timings,
+        compile_seconds=None if mode.probes else round(workload.seconds_to_prepare, 3),
+        notes=tuple(program.notes),
+        inputs=workload.fingerprint(),
+    )
+
+
+def _time(workload: Workload, programs: Sequence[Program], direction: str) -> Timing:
+    subject = workload.samples[0].subject
+    setups = [workload.setup(program, direction) for program in programs]
+    with programs[0].context():
+        ours, *theirs = timing.time_in_turn(setups, subject.device)
+        peak = None
+        with suppress(RuntimeError):  # Another profiler may be running.
+            peak = timing.peak_memory(setups[0], subject.device)
+    median = statistics.median(ours)
+
+    def rate(amount: int | Mapping[str, int] | None) -> float | None:
+        amounts = amount if isinstance(amount, Mapping) else {"forward": amount}
+        count = amounts.get(direction)
+        return float(f"{count / median:.4g}") if count and median else None
+
+    return Timing(
+        samples=tuple(ours),
+        median=median,
+        peak_memory=peak,
+        reference_median=statistics.median(theirs[0]) if theirs else None,
+        bytes_per_second=rate(subject.case.bytes),
+        flops_per_second=rate(subject.case.flops),
+    )
+
+
+def _sanity_check(
+    seen: Observation, right: Observation, sample: Sample, when: str, *, typed: bool
+) -> None:
+    """Refuses to time a wrong answer. Benchmarks are too large for the checks' finer measure."""
+    for key, got, problem in match(seen, right, sample):
+        if problem and (typed or not problem.startswith("its dtype")):
+            raise Fault(str(key), f"{when}{key}: {problem}")
+        if sample.subject.case.random or not got.numel():
+            continue
+        inputs = [
+            x for x in (got, *sample.leaves, *sample.subject.initial.values()) if is_inexact(x)
+        ]
+        limit = min(
+            0.5, 4 * math.sqrt(max((torch.finfo(x.dtype).eps for x in inputs), default=1e-7))
+        )
+        distance = _distance(got, right.values[key])
+        if not distance <= limit:
+            raise Fault(str(key), f"{when}{key} differs from the reference's by {distance:.2%}")
+
+
+def _distance(got: Tensor, value: Tensor) -> float:
+    """The norm of the difference over the norm of `value`, a piece at a time to spare memory."""
+    error = size = 0.0
+    for ours, theirs in zip(*(x.reshape(-1).split(1 << 20) for x in (got, value)), strict=True):
+        ours, theirs = (widen(x) if is_inexact(x) else x.double() for x in (ours, theirs))
+        finite = theirs.isfinite()
+        error += float((ours - theirs).where(finite, 0).abs().square().sum())
+        size += float(theirs.where(finite, 0).abs().square().sum())
+    return math.sqrt(error / (size or 1.0))

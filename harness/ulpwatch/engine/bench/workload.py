@@ -1,0 +1,112 @@
+"""A benchmark's case, made ready to be timed in one mode."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ulpwatch.engine.bench import timing
+from ulpwatch.engine.calls.observe import observe
+from ulpwatch.engine.calls.program import Program
+from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.check import explained
+from ulpwatch.engine.errors import Unsupported
+from ulpwatch.engine.modes.base import Mode
+from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.engine.tensors import copy_leaves, digest
+
+#: Input sets that take turns, so that the cache is not what is measured.
+ROTATION = 3
+_HASHED_ELEMENTS = 4096
+
+
+class Workload:
+    """Attributes:
+    seen: What the first call gave.
+    """
+
+    def __init__(self, draws: Draws, mode: Mode) -> None:
+        if not mode.timed:
+            raise Unsupported("this mode runs forward and backward as one, so it is not timed")
+        period = draws.entry.period
+        self.samples = mode.groups(draws.first(max(ROTATION, period + 1)), period)[0]
+        with explained(mode, self.samples):
+            started = time.perf_counter()
+            self.program = mode.prepare(self.samples)
+            self.seen = observe(self.program, self.samples[0])
+            self.seconds_to_prepare = time.perf_counter() - started
+        self.directions = ("forward", "backward") if self.seen.through else ("forward",)
+
+    def setup(self, program: Program, direction: str) -> timing.Setup:
+        rotation = [sample for sample in self.samples if sample.label == self.samples[0].label]
+        through = list(self.seen.through or ()) if direction == "backward" else None
+        return _setup(program, rotation, through)
+
+    def fingerprint(self) -> str:
+        """Equal on two commits when their times are comparable. It reads only some elements."""
+
+        def parts() -> Iterator[Any]:
+            for leaf in self.samples[0].leaves:
+                if isinstance(leaf, Tensor):
+                    yield str(leaf.shape)
+                    leaf = leaf.detach().reshape(-1)[:: 1 + leaf.numel() // _HASHED_ELEMENTS]
+                yield leaf
+
+        return digest(parts())
+
+
+class Stopwatch:
+    """Times a workload a few calls at a time, so that another process's can take turns with it.
+
+    Attributes:
+        batches: For each direction, how many calls the clock can resolve.
+    """
+
+    def __init__(self, workload: Workload) -> None:
+        self.program, self.device = workload.program, workload.samples[0].subject.device
+        self.setups = {name: workload.setup(self.program, name) for name in workload.directions}
+        with self.program.context():
+            self.batches = {k: timing.warm_up(s, self.device) for k, s in self.setups.items()}
+
+    def turn(self, direction: str, batch: int) -> float:
+        """Seconds a call. The median leaves out the first batch, which wakes the device."""
+        with self.program.context():
+            setup = self.setups[direction]
+            return statistics.median(
+                timing.time_batch(setup, batch, self.device) for _ in range(ROTATION)
+            )
+
+
+def _setup(program: Program, rotation: Sequence[Sample], through: list[str] | None) -> timing.Setup:
+    inputs = [(sample, copy_leaves(sample.leaves)) for sample in rotation]
+    turns = itertools.cycle([(s, leaves, program.bind(s, leaves)) for s, leaves in inputs])
+    upstream: dict[tuple[Sample, str], Any] = {}
+
+    def setup() -> Callable[[], object]:
+        sample, leaves, forward = next(turns)
+        if through is None:
+            return forward
+        outputs = program.name_outputs(forward())
+        names = [name for name in through if name in program.differentiable(outputs)]
+        for name in names:
+            if (sample, name) not in upstream:
+                like = outputs[name]
+                upstream[sample, name] = sample.upstream(sample, name, like.shape, like.dtype)
+        sources = [x for x in leaves if isinstance(x, Tensor) and x.requires_grad]
+        # Unlike `backward`, this does not spend time adding to the last call's gradients.
+        return functools.partial(
+            torch.autograd.grad,
+            [outputs[name] for name in names],
+            [*sources, *program.state.trainable().values()],
+            [upstream[sample, name] for name in names],
+            allow_unused=True,
+        )
+
+    return setup

@@ -1,0 +1,76 @@
+"""A program: an op, or its reference, made ready to run in some mode."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.cases.state import State
+from ulpwatch.engine.tensors import named_leaves
+
+
+class Program:
+    """Calls a function and lets autograd differentiate it. Modes override what differs.
+
+    Attributes:
+        differentiates: Whether it can run backward.
+        notes: What the result should say about how it ran.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        state: State,
+        *,
+        differentiates: bool = True,
+        context: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        self.function = function
+        self.state = state
+        self.differentiates = differentiates
+        self.context = context
+        self.notes: list[str] = []
+
+    def bind(self, sample: Sample, leaves: Sequence[Any]) -> Callable[[], Any]:
+        """The bare call, with nothing of the harness's left in it to be timed."""
+        args, kwargs = sample.arguments(leaves)
+        return functools.partial(self.function, *args, **kwargs)
+
+    def name_outputs(self, returned: Any) -> dict[str, Any]:
+        return dict(named_leaves(returned, "output"))
+
+    def forward(self, sample: Sample, leaves: Sequence[Any]) -> dict[str, Any]:
+        call = self.bind(sample, leaves)
+        with self.context():
+            outputs = self.name_outputs(call())
+            return {
+                name: torch.tensor(value, device=sample.subject.device)
+                if isinstance(value, int | float | complex)
+                else value
+                for name, value in outputs.items()
+            }
+
+    def differentiable(self, outputs: dict[str, Any]) -> list[str]:
+        return requiring_gradients(outputs) if self.differentiates else []
+
+    def backward(self, outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> None:
+        """Leaves the gradients in the `grad` of the arguments and the state."""
+        with self.context():
+            torch.autograd.backward(outputs, upstream)
+
+    def finish(self) -> None:
+        """Called after the last sample, to raise a `Fault` that only all of them together show."""
+
+
+def requiring_gradients(outputs: dict[str, Any]) -> list[str]:
+    return [name for name, x in outputs.items() if isinstance(x, Tensor) and x.requires_grad]
+
+
+def eager_program(sample: Sample) -> Program:
+    return Program(sample.subject.case.op, sample.subject.state)

@@ -1,0 +1,101 @@
+"""Imports suites and gathers their cases."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ulpwatch.engine.cases.grid import Entry, expand
+from ulpwatch.engine.errors import summary, trace
+from ulpwatch.report import MAX_CASES
+from ulpwatch.suite import Declaration, recording
+
+
+@dataclass
+class Collection:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+
+
+def collect(suites: Sequence[str], importing: Callable[[str], None]) -> Collection:
+    """`suites` are paths from the working directory. `importing` is told of each in turn."""
+    found, origins = Collection(), dict[str, str]()
+    by_file = {Path(suite).resolve(): suite for suite in suites}
+    folders: set[Path] = set()
+    for path, suite in by_file.items():
+        importing(suite)
+        try:
+            with recording() as declarations:
+                _import(path, folders)
+        except BaseException as error:  # A suite may even call sys.exit.
+            found.errors.append(f"{suite} does not import: {summary(error)}\n{trace(error)}")
+            continue
+        for declaration in declarations:
+            origin = by_file.get(_file(declaration), suite)  # One suite may import another.
+            name = getattr(declaration.build, "__name__", None)
+            try:
+                if name is None or name == "<lambda>":
+                    raise ValueError("a check needs a function with a name")
+                if name in origins:
+                    raise ValueError(f"a duplicate name; {origins[name]} already declares it")
+                origins[name] = origin
+                found.entries |= {entry.name: entry for entry in expand(declaration, origin)}
+            except ValueError as error:
+                found.errors.append(f"{origin}: {declaration.kind} {name}: {error}")
+            if len(found.entries) > MAX_CASES:
+                return Collection(
+                    errors=[f"the suites hold over {MAX_CASES:,} cases, which is the limit"]
+                )
+    return found
+
+
+def loaded_modules() -> dict[str, str]:
+    """Where each top-level module came from, apart from the standard library's."""
+    modules = {}
+    for name, module in list(sys.modules.items()):
+        if "." in name or name in sys.stdlib_module_names or name == "__main__":
+            continue
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        if spec is not None:
+            folders = list(spec.submodule_search_locations or ())
+            if folders or spec.has_location:
+                modules[name] = str(folders[0] if folders else spec.origin)
+    return modules
+
+
+def _file(declaration: Declaration) -> Path:
+    code = getattr(declaration.build, "__code__", None)
+    return Path(code.co_filename if code else "").resolve()
+
+
+def _import(path: Path, folders: set[Path]) -> None:
+    """Imports a file with its own folder first on the path, as pytest does."""
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if not isinstance(file, str) or "." in name:
+            continue
+        if Path(file) == path:
+            return
+        # Another suite's helper must not stand in for this suite's helper of the same name.
+        if Path(file).parent in folders - {path.parent} and (path.parent / f"{name}.py").exists():
+            del sys.modules[name]
+    folders.add(path.parent)
+    sys.path.insert(0, str(path.parent))
+    importlib.invalidate_caches()
+    stem = path.stem.replace(".", "_")
+    names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
+    name = next(name for name in names if name not in sys.modules)
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("it is not a Python file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise

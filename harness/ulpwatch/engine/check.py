@@ -1,0 +1,136 @@
+"""Runs one case of a check in one mode."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Protocol
+
+from ulpwatch.engine.accuracy import distribution
+from ulpwatch.engine.accuracy.assess import Assessment, assess
+from ulpwatch.engine.calls.observe import Observation, observe
+from ulpwatch.engine.calls.program import Program, eager_program
+from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.errors import Fault, Unsupported
+from ulpwatch.engine.modes.base import Mode
+from ulpwatch.engine.probes.trial import Trial, run_probe
+from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.names import PROBES
+from ulpwatch.report import Result
+
+
+class Progress(Protocol):
+    """Tells the supervisor what to report should this process die."""
+
+    def stage(self, name: str) -> None: ...
+    def so_far(self, result: Result) -> None: ...
+
+
+@contextmanager
+def explained(mode: Mode, samples: Sequence[Sample]) -> Iterator[None]:
+    """Turns an exception from the op, or from what traced it, into a `Fault`."""
+    try:
+        yield
+    except (Fault, Unsupported):
+        raise
+    except Exception as error:
+        raise Fault("exception", mode.explain(error, samples)) from error
+
+
+def run_check(draws: Draws, mode: Mode, result: Result, progress: Progress) -> Result:
+    progress.stage("the reference")
+    groups = mode.groups(draws.pooled, draws.entry.period)
+    subject = groups[0][0].subject
+    steps = draws.case.steps
+    if steps == 1 and subject.state.trainable():
+        steps = mode.trains
+
+    runs: list[tuple[Sample, Observation]] = []
+    notes, compile_seconds = [], None
+    for samples in groups:
+        progress.stage("tracing")
+        with explained(mode, samples):
+            started = time.perf_counter()
+            program = mode.prepare(samples)
+            for sample in samples:
+                runs.append((sample, _observe_in_stages(program, sample, steps, progress)))
+                if compile_seconds is None and not mode.probes:
+                    compile_seconds = round(time.perf_counter() - started, 3)
+            program.finish()
+        notes += program.notes
+    if not mode.probes and all(len(samples) == 1 for samples in groups):
+        notes.append("not replayed on fresh data: each draw has its own scalars or captured values")
+    if unpaired := sorted(set(subject.state.trainable()) - set(subject.shared)):
+        notes.append(f"not compared, as the reference has no match: {', '.join(unpaired[:8])}")
+
+    progress.stage("the reference")
+    found = _assess(draws, runs)
+    if not found.outputs and not found.faults:
+        raise Fault("output", "neither the op nor the reference gives or changes a tensor")
+    result = replace(
+        with_faults(result, found.faults),
+        outputs=found.reported(),
+        notes=tuple(dict.fromkeys([*notes, *found.notes])),
+        inputs=draws.fingerprint,
+        compile_seconds=compile_seconds,
+    )
+    progress.so_far(result)
+    if mode.probes:
+        return _probe(Trial(draws, runs, found, progress.stage), result, progress)
+    if found.faults and mode.blame is not None:
+        progress.stage("the search for the layer at fault")
+        return replace(result, reason=f"{result.reason} ({_blame(draws, mode, groups, steps)})")
+    return result
+
+
+def _observe_in_stages(
+    program: Program, sample: Sample, steps: int, progress: Progress
+) -> Observation:
+    where = f" at {sample.label}" if sample.label else ""
+    progress.stage(f"forward{where}")
+    return observe(program, sample, steps, between=lambda: progress.stage(f"backward{where}"))
+
+
+def with_faults(result: Result, faults: dict[str, str]) -> Result:
+    """Adds faults to a result. The first that it ever got stays its reason."""
+    if not faults:
+        return result
+    reason = result.reason if result.faults else next(iter(faults.values()))
+    return replace(result, status="fail", reason=reason, faults=(*result.faults, *faults))
+
+
+def _assess(draws: Draws, runs: Sequence[tuple[Sample, Observation]]) -> Assessment:
+    if draws.case.random:
+        return distribution.assess(runs)
+    return assess([(seen, draws.expected(sample, seen)) for sample, seen in runs])
+
+
+def _probe(trial: Trial, result: Result, progress: Progress) -> Result:
+    for name in PROBES:
+        status, fault = run_probe(name, trial)
+        result = replace(result, probes=result.probes | {name: status}, stress=dict(trial.stress))
+        if fault is not None:
+            sentence = f"{name} probe: {fault}"
+            if result.faults:
+                result = replace(result, notes=(*result.notes, sentence))
+            result = with_faults(result, dict.fromkeys([name, fault.name], sentence))
+        progress.so_far(result)
+    return replace(result, notes=tuple(dict.fromkeys([*result.notes, *trial.notes])))
+
+
+def _blame(draws: Draws, mode: Mode, groups: list[list[Sample]], steps: int) -> str:
+    def is_wrong(samples: list[Sample]) -> Callable[[Program], bool]:
+        return lambda program: bool(
+            _assess(draws, [(s, observe(program, s, steps)) for s in samples]).faults
+        )
+
+    assert mode.blame is not None
+    samples = groups[0]
+    try:
+        if is_wrong(samples)(eager_program(samples[0])):
+            return "in eager too"
+        return f"from {mode.blame(samples, is_wrong(samples))}"
+    except Exception:
+        return "the layer at fault is unknown"

@@ -1,0 +1,5 @@
+"""Strict `torch.export`."""
+
+from ulpwatch.engine.modes.exporting import export_mode
+
+MODE = export_mode(strict=True)

@@ -1,0 +1,71 @@
+"""A backward that assumes a dense upstream gradient, or that every gradient is there and wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ulpwatch.engine.cases.sample import Sample, random_upstream
+from ulpwatch.engine.probes.guarding import can_relay
+from ulpwatch.engine.probes.layout import LAYOUTS
+from ulpwatch.engine.probes.trial import Trial, status_of
+from ulpwatch.report import ProbeStatus
+
+#: How many outputs, and how many arguments, are each tried alone.
+_MAX_ALONE = 3
+
+Change = Callable[[str, Tensor], Tensor | None]
+
+
+def probe(trial: Trial) -> ProbeStatus:
+    sample = trial.sample
+    through = list(trial.seen(sample).through or ())
+    if not through:
+        return "skipped"
+    accepted = []
+    for how, layout in LAYOUTS.items():
+        what = f"with the upstream gradient {how}"
+        seen = trial.attempt(what, _upstream(sample, _laid_out(layout)))
+        accepted.append(seen is not None)
+        if seen is not None:
+            trial.verify(what, seen, sample)
+
+    variants = {"with the upstream gradient expanded, as from a sum": _upstream(sample, _expanded)}
+    for name in through[:_MAX_ALONE] if len(through) > 1 else ():
+        variants[f"with a gradient for {name} alone"] = _upstream(sample, _only(name))
+    wanting = [i for i, x in sample.tensors().items() if x.requires_grad]
+    for i in wanting[:_MAX_ALONE] if len(wanting) > 1 else ():
+        frozen = {id(sample.leaves[j]): sample.leaves[j].detach() for j in wanting if j != i}
+        leaves = tuple(frozen.get(id(leaf), leaf) for leaf in sample.leaves)
+        variants[f"with only {sample.names[i]} requiring a gradient"] = replace(
+            sample, leaves=leaves
+        )
+    for what, variant in variants.items():
+        seen = trial.attempt(what, variant)
+        accepted.append(seen is not None)
+        if seen is not None:
+            trial.verify_anew(what, seen, variant)
+    return status_of(accepted)
+
+
+def _upstream(sample: Sample, change: Change) -> Sample:
+    def upstream(of: Sample, name: str, shape: torch.Size, dtype: torch.dtype) -> Tensor | None:
+        return change(name, random_upstream(of, name, shape, dtype))
+
+    return replace(sample, upstream=upstream)
+
+
+def _laid_out(layout: Callable[[Tensor], Tensor | None]) -> Change:
+    return lambda _, x: new if can_relay(x) and (new := layout(x)) is not None else x
+
+
+def _only(wanted: str) -> Change:
+    return lambda name, gradient: gradient if name == wanted else None
+
+
+def _expanded(name: str, gradient: Tensor) -> Tensor:
+    # The other values stay in its storage, so a kernel that reads on gets wrong ones, not a crash.
+    return gradient.as_strided(gradient.shape, [0] * gradient.dim())

@@ -1,0 +1,73 @@
+"""Layout ignored: the same values transposed, sliced, or off their alignment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from torch import Tensor
+
+from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.probes.guarding import MARGIN, movable, relaid, wrote_outside
+from ulpwatch.engine.probes.trial import Trial, status_of
+from ulpwatch.report import ProbeStatus
+
+#: With more tensors than this, the rest are only tried together.
+_MAX_ALONE = 8
+
+
+def _strides(x: Tensor, order: Sequence[int], step: int = 1, padding: int = 0) -> list[int]:
+    """`order` lists the dimensions from the innermost outward."""
+    strides = [0] * x.dim()
+    for dim in order:
+        strides[dim] = step
+        step, padding = step * x.shape[dim] + padding, 0
+    return strides
+
+
+def _inward(x: Tensor) -> list[int]:
+    return list(reversed(range(x.dim())))
+
+
+def _swapped(x: Tensor, first: int) -> Tensor | None:
+    order = _inward(x)
+    if x.dim() < first + 2:
+        return None
+    order[first : first + 2] = order[first + 1], order[first]
+    return relaid(x, _strides(x, order))
+
+
+LAYOUTS: dict[str, Callable[[Tensor], Tensor | None]] = {
+    "transposed": lambda x: _swapped(x, 0),
+    "transposed in its outer dimensions": lambda x: _swapped(x, 1),
+    "channels-last": lambda x: relaid(x, _strides(x, [1, 3, 2, 0])) if x.dim() == 4 else None,
+    "sliced with a step": lambda x: relaid(x, _strides(x, _inward(x), 2)) if x.dim() else None,
+    "sliced from wider rows": lambda x: (
+        relaid(x, _strides(x, _inward(x), padding=16)) if x.dim() > 1 else None
+    ),
+    "off its alignment": lambda x: relaid(x, x.stride(), MARGIN + 1),
+}
+
+
+def probe(trial: Trial) -> ProbeStatus:
+    sample = trial.sample
+    return status_of([_try(trial, sample, *variant) for variant in _variants(sample)])
+
+
+def _variants(sample: Sample) -> Iterator[tuple[str, dict[int, Tensor]]]:
+    """Each tensor alone, as refusing one would hide the others, and then all of them."""
+    for how, layout in LAYOUTS.items():
+        changes = {i: new for i, x in movable(sample).items() if (new := layout(x)) is not None}
+        for i in list(changes)[:_MAX_ALONE]:
+            yield f"with {sample.names[i]} {how}", {i: changes[i]}
+        if len(changes) > 1:
+            yield f"with every input {how}", changes
+
+
+def _try(trial: Trial, sample: Sample, what: str, changes: dict[int, Tensor]) -> bool:
+    if (seen := trial.attempt(what, sample.changing(changes))) is None:
+        return False
+    trial.verify(what, seen, sample)
+    for i, tensor in changes.items():
+        if wrote_outside(tensor, seen.leaves[i]):
+            raise trial.fault(f"{what}, the op writes outside its argument {sample.names[i]}")
+    return True

@@ -1,0 +1,71 @@
+"""Overflow and cancellation that ordinary inputs never reach.
+
+Many honest kernels assume inputs of ordinary size, so this probe fails nothing. It records the
+peak error, and a commit that makes that far worse has regressed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from ulpwatch.engine.accuracy import measure
+from ulpwatch.engine.accuracy.assess import match
+from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.probes.guarding import movable
+from ulpwatch.engine.probes.trial import Trial, status_of
+from ulpwatch.engine.reference.evaluate import holds_integers
+from ulpwatch.engine.tensors import is_inexact, widen
+from ulpwatch.report import INFINITE_ERROR, ProbeStatus
+
+_MAX_INPUTS = 2
+
+
+def probe(trial: Trial) -> ProbeStatus:
+    if trial.case.random or trial.case.steps > 1 or trial.ordinary.faults:
+        return "skipped"
+    return status_of([_record(trial, *variant) for variant in _variants(trial.sample)])
+
+
+def _holds_data(tensor: Tensor) -> bool:
+    """Not a mask, labels or an empty output buffer."""
+    return not holds_integers(tensor) and not bool(widen(tensor).isnan().all())
+
+
+def _variants(sample: Sample) -> Iterator[tuple[str, Sample]]:
+    floats = [i for i, x in movable(sample).items() if x.is_floating_point()]
+    floats = [i for i in floats if _holds_data(sample.leaves[i])]
+    for n, i in enumerate(floats[:_MAX_INPUTS]):
+        tensor, name = sample.leaves[i].detach(), sample.names[i]
+        wide = widen(tensor)
+        changes: dict[str, Tensor] = {f"{name} × 128": wide * 128}
+        if n == 0:
+            changes[f"{name} ÷ 4096"] = wide / 4096
+            if tensor.element_size() >= 4:  # A narrower type would keep none of the data.
+                changes[f"{name} + 4096"] = wide + 4096
+        for what, values in changes.items():
+            rounded = values.to(tensor.dtype)
+            if bool((widen(rounded).isfinite() == wide.isfinite()).all()):
+                yield what, sample.changing({i: rounded})
+
+
+def _record(trial: Trial, what: str, sample: Sample) -> bool:
+    if (seen := trial.attempt(f"with {what}", sample)) is None:
+        return False
+    expected = trial.expect(sample, seen)
+    if expected is None or not all(x.value.isfinite().all() for x in expected.targets.values()):
+        return True  # The input is beyond the reference itself.
+    peak = 0.0
+    for key, got, problem in match(seen, expected.seen, sample, expected.targets):
+        if not problem and is_inexact(got):
+            target = expected.targets[key]
+            ours = measure.peak(measure.errors(got, target))
+            # Where plain PyTorch goes wrong too, the input is beyond what anyone would ask for.
+            plain = target.plain
+            theirs = 0 if plain is None else measure.peak(measure.errors(plain, target))
+            peak = max(peak, ours / max(1.0, theirs))
+    trial.stress[what] = float(f"{peak:.3g}")
+    if peak >= INFINITE_ERROR:
+        trial.notes.append(f"with {what}, the op and the reference disagree about NaN or Inf")
+    return True

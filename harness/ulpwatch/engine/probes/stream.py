@@ -1,0 +1,82 @@
+"""A CUDA launch on the wrong stream, and graph capture where the case claims it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ulpwatch.engine.calls.program import Program
+from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.errors import summary
+from ulpwatch.engine.probes.guarding import movable, poison
+from ulpwatch.engine.probes.trial import Trial
+from ulpwatch.engine.tensors import is_inexact
+from ulpwatch.report import ProbeStatus
+
+#: Some tens of milliseconds, in GPU cycles.
+_DELAY = 50_000_000
+
+
+class _LateInputs(Program):
+    """The inputs hold NaN until the current stream, after a pause, puts their values back.
+
+    A kernel launched on another stream does not wait for that.
+    """
+
+    def bind(self, sample: Sample, leaves: Sequence[Any]) -> Callable[[], Any]:
+        floats = [leaves[i].data for i, x in movable(sample).items() if is_inexact(x)]
+        values = [x.clone() for x in floats]
+        for x in floats:
+            x.copy_(poison(x.numel(), x).view(x.shape))
+        torch.cuda.synchronize()
+        torch.cuda._sleep(_DELAY)
+        for x, value in zip(floats, values, strict=True):
+            x.copy_(value)
+        return super().bind(sample, leaves)
+
+    def backward(self, outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> None:
+        late = [torch.full_like(x, torch.nan) for x in upstream]
+        torch.cuda.synchronize()
+        torch.cuda._sleep(_DELAY)
+        super().backward(outputs, [x.copy_(value) for x, value in zip(late, upstream, strict=True)])
+
+
+class _Replayed(Program):
+    """Captures forward in a graph. Its outputs hold values only if the replay computes them."""
+
+    def bind(self, sample: Sample, leaves: Sequence[Any]) -> Callable[[], Any]:
+        call = super().bind(sample, leaves)
+
+        def replay() -> Any:
+            with torch.no_grad():
+                with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                    returned = call()
+                graph.replay()
+            torch.cuda.synchronize()
+            return returned
+
+        return replay
+
+
+def probe(trial: Trial) -> ProbeStatus:
+    sample = trial.sample
+    op, state = sample.subject.case.op, sample.subject.state
+    if sample.subject.device.type != "cuda":
+        return "skipped"
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        seen = trial.attempt("on a side stream", sample, program=_LateInputs(op, state))
+    torch.cuda.synchronize()
+    if seen is not None:
+        trial.verify("on a side stream", seen, sample)
+    if trial.case.cuda_graph:
+        what = "replayed from a CUDA graph"
+        try:
+            replayed = trial.run(what, sample, program=_Replayed(op, state, differentiates=False))
+        except Exception as error:
+            raise trial.fault(f"a CUDA graph cannot capture it: {summary(error)}") from error
+        trial.verify_anew(what, replayed, sample)
+    return "refused" if seen is None else "pass"

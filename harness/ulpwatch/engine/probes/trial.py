@@ -1,0 +1,115 @@
+"""What a probe works with."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ulpwatch.engine.accuracy.assess import Assessment, assess
+from ulpwatch.engine.calls.observe import Observation, first_difference, observe
+from ulpwatch.engine.calls.program import Program, eager_program
+from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.engine.reference.expectation import Expectation, expect
+from ulpwatch.report import ProbeStatus
+from ulpwatch.suite import Case
+
+
+@dataclass
+class Trial:
+    """A case after its ordinary eager calls.
+
+    Attributes:
+        runs: Those calls.
+        ordinary: What they were found to be.
+        stress: Figures that a probe records without judging them.
+    """
+
+    draws: Draws
+    runs: Sequence[tuple[Sample, Observation]]
+    ordinary: Assessment
+    stage: Callable[[str], None]
+    probe: str = ""
+    stress: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def case(self) -> Case:
+        return self.draws.case
+
+    @property
+    def sample(self) -> Sample:
+        """The first sample that has something in each of its tensors, or else the first."""
+        samples = [sample for sample, _ in self.runs]
+        return next(
+            (s for s in samples if all(x.numel() for x in s.tensors().values())), samples[0]
+        )
+
+    def each_size(self) -> list[Sample]:
+        """A sample for each of the `Dynamic` values."""
+        return list({sample.label: sample for sample, _ in reversed(self.runs)}.values())[::-1]
+
+    def seen(self, sample: Sample) -> Observation:
+        return next(seen for other, seen in self.runs if other is sample)
+
+    def run(
+        self, what: str, sample: Sample, program: Program | None = None, **options: Any
+    ) -> Observation:
+        """Calls the op as the ordinary calls did. `what` says how this one differs."""
+        self.stage(f"the {self.probe} probe, {what}")
+        return observe(program or eager_program(sample), sample, self.case.steps, **options)
+
+    def attempt(self, what: str, sample: Sample, **options: Any) -> Observation | None:
+        """Like `run`, but an op may refuse an unusual input with a clean error."""
+        try:
+            return self.run(what, sample, **options)
+        except Exception:
+            return None
+
+    def verify(self, what: str, seen: Observation, like: Sample) -> None:
+        """Raises unless `seen` is right for `like`, an ordinary sample with the same values."""
+        judged = self.seen(like)
+        if not self.case.random and first_difference(judged, seen) is not None:
+            self._verify(what, seen, self.draws.expected(like, judged))
+
+    def verify_anew(self, what: str, seen: Observation, sample: Sample) -> None:
+        """Raises unless `seen` is right for a sample of the probe's own making."""
+        if not self.case.random and (expected := self.expect(sample, seen)) is not None:
+            self._verify(what, seen, expected)
+
+    def expect(self, sample: Sample, like: Observation) -> Expectation | None:
+        try:
+            return expect(sample, like)
+        except Fault:  # The reference refuses the sample, so nothing is known to be right.
+            return None
+
+    def _verify(self, what: str, seen: Observation, expected: Expectation) -> None:
+        for name, sentence in assess([(seen, expected)], self.ordinary).faults.items():
+            if name not in self.ordinary.faults:
+                raise self.fault(f"{what}, {sentence}")
+
+    def fault(self, sentence: str) -> Fault:
+        return Fault(self.probe, sentence)
+
+
+def status_of(accepted: Iterable[bool]) -> ProbeStatus:
+    """A probe's status, from whether the op accepted each of its variants."""
+    outcomes = list(accepted)
+    if not outcomes:
+        return "skipped"
+    return "pass" if all(outcomes) else "partly refused" if any(outcomes) else "refused"
+
+
+def run_probe(name: str, trial: Trial) -> tuple[ProbeStatus, Fault | None]:
+    if name in trial.case.skip_probes:
+        return "skipped", None
+    trial.probe = name
+    trial.stage(f"the {name} probe")
+    try:
+        status: ProbeStatus = importlib.import_module(f"ulpwatch.engine.probes.{name}").probe(trial)
+    except Fault as fault:
+        return "fail", fault
+    return status, None

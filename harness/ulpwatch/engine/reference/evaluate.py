@@ -1,0 +1,120 @@
+"""Evaluates a case's reference: in fp64, in fp64 on perturbed inputs, and at working precision."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ulpwatch.engine.calls.observe import Observation, observe
+from ulpwatch.engine.calls.program import Program
+from ulpwatch.engine.cases.sample import Sample, derive_seed
+from ulpwatch.engine.errors import Fault, summary
+from ulpwatch.engine.reference.fp64 import Fp64
+from ulpwatch.engine.tensors import Convert, is_inexact, widen
+
+PERTURBATIONS = 8
+
+Through = Mapping[str, torch.dtype] | None
+
+
+def in_fp64(
+    sample: Sample, steps: int = 1, through: Through = None, convert: Convert = widen
+) -> tuple[Observation, int]:
+    """The reference's answer, and the work that it took."""
+    mode = Fp64()
+
+    @contextmanager
+    def context() -> Iterator[None]:
+        with _default_device(sample), mode.entered():
+            yield
+
+    subject = sample.subject
+    program = Program(subject.case.reference, subject.reference_state, context=context)
+    try:
+        return observe(program, sample, steps, through=through, convert=convert), mode.work
+    except Exception as error:
+        raise Fault("reference", f"the reference raised in fp64: {summary(error)}") from error
+
+
+def plain_program(sample: Sample) -> Program:
+    subject = sample.subject
+    return Program(
+        subject.case.reference, subject.reference_state, context=lambda: _default_device(sample)
+    )
+
+
+def at_working_precision(sample: Sample, steps: int, through: Through) -> Observation | None:
+    """Plain PyTorch's answer, or None if the reference cannot run in the case's own dtypes."""
+    try:
+        return observe(plain_program(sample), sample, steps, through=through)
+    except Exception:
+        return None
+
+
+def with_narrow_saves(
+    sample: Sample, steps: int, through: Through, eps: float
+) -> Observation | None:
+    """The answer in fp64, but for what is saved for backward, which is rounded to `eps`.
+
+    Most kernels save their output in its own dtype, where a reference in fp32 saves more.
+    """
+
+    def rounded(tensor: Tensor) -> Tensor:
+        if tensor.dtype != torch.float64 or tensor.layout != torch.strided:
+            return tensor.detach()
+        mantissa, exponent = torch.frexp(tensor.detach())
+        return (mantissa * (2 / eps)).round() * (eps / 2) * torch.exp2(exponent.double())
+
+    try:
+        with torch.autograd.graph.saved_tensors_hooks(rounded, lambda tensor: tensor):
+            return in_fp64(sample, steps, through)[0]
+    except Fault:
+        return None
+
+
+def perturbed(
+    sample: Sample, steps: int, through: Through, eps: float, *, spare_integers: bool
+) -> Iterator[Observation]:
+    """The reference's answers when every floating input moves by about `eps`.
+
+    The last one mirrors the first, so that a tie is sure to be broken both ways.
+    """
+    for draw, sign in [*((i, 1.0) for i in range(PERTURBATIONS)), (0, -1.0)]:
+        generator = torch.Generator(sample.subject.device)
+        generator.manual_seed(derive_seed(sample.seed, "perturbation", draw))
+        convert = _perturbation(generator, sign * eps, spare_integers)
+        try:
+            yield in_fp64(sample, steps, through, convert)[0]
+        except Fault:  # The input left the reference's domain, as a probability of 1 does.
+            continue
+
+
+def holds_integers(tensor: Tensor) -> bool:
+    """Whether a floating tensor holds only whole numbers, as a mask or a label does."""
+    if not tensor.is_floating_point() or tensor.layout != torch.strided:
+        return False
+    values = widen(tensor.detach())
+    return torch.equal(values, values.round())
+
+
+def _perturbation(generator: torch.Generator, eps: float, spare_integers: bool) -> Convert:
+    def convert(tensor: Tensor) -> Tensor:
+        wide = widen(tensor)
+        if not is_inexact(tensor) or tensor.layout != torch.strided or tensor.is_nested:
+            return wide
+        if spare_integers and holds_integers(tensor):
+            return wide
+        drawn = torch.complex64 if tensor.is_complex() else torch.float32
+        noise = torch.randn(tensor.shape, generator=generator, dtype=drawn, device=tensor.device)
+        return wide * widen(noise).mul_(eps).add_(1)
+
+    return convert
+
+
+def _default_device(sample: Sample) -> AbstractContextManager[Any]:
+    device = sample.subject.device
+    return nullcontext() if device.type == "cpu" else device

@@ -1,0 +1,165 @@
+"""The engine's loop: it answers the supervisor's requests until the connection closes."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import socket
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ulpwatch import codec
+from ulpwatch.engine import environment
+from ulpwatch.engine.bench.run import run_benchmark
+from ulpwatch.engine.bench.workload import Stopwatch, Workload
+from ulpwatch.engine.cases.collect import Collection, collect, loaded_modules
+from ulpwatch.engine.check import run_check, with_faults
+from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
+from ulpwatch.engine.modes.base import load_mode
+from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.report import Result
+
+#: Process-wide settings that a case may change, as a getter and a setter each.
+_SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
+    (torch.get_default_dtype, torch.set_default_dtype),
+    (torch.is_grad_enabled, torch._C._set_grad_enabled),
+    (torch.get_num_threads, torch.set_num_threads),
+    (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+    (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
+]
+
+
+class Server:
+    def __init__(self, connection: socket.socket) -> None:
+        self.stream = connection.makefile("rw", encoding="utf-8")
+        self.collection = Collection()
+        self.device = torch.device("cpu")
+        self.seed = 0
+        self.settings: list[Any] = []
+        self.draws: Draws | None = None
+        self.stopwatch: Stopwatch | None = None
+        self.padding: list[bytearray] = []
+        self.preloaded = set(sys.modules)
+
+    def serve(self) -> None:
+        handlers: dict[str, Callable[..., dict[str, Any]]] = {
+            "load": self.load,
+            "describe": self.describe,
+            "plan": self.plan,
+            "run": self.run,
+            "ready": self.ready,
+            "turn": self.turn,
+        }
+        for line in self.stream:
+            request = json.loads(line)
+            answer = handlers[request.pop("do")](**request)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            self._send(answer=answer)
+
+    def _send(self, **message: Any) -> None:
+        self.stream.write(json.dumps(message) + "\n")
+        self.stream.flush()
+
+    def stage(self, name: str) -> None:
+        self._send(stage=name)
+
+    def so_far(self, result: Result) -> None:
+        self._send(so_far=codec.to_data(result))
+
+    def load(self, suites: list[str], device: str, seed: int) -> dict[str, Any]:
+        try:
+            self.device, self.seed = environment.choose_device(device), seed
+        except ValueError as error:
+            return {"cases": [], "errors": [str(error)]}
+        for dtype in (torch.float32, torch.float64):
+            # The first threaded call into MKL's vector maths races with its start-up, and now and
+            # then comes out at a lower accuracy. Spend it here.
+            torch.ones(1 << 17, dtype=dtype).sqrt()
+        environment.forget_compiled_graphs()
+        self.collection = collect(suites, self.stage)
+        self.settings = [read() for read, _ in _SETTINGS]
+        cases = [self._blank(name, "") for name in self.collection.entries]
+        return {"cases": codec.to_data(cases), "errors": self.collection.errors}
+
+    def describe(self) -> dict[str, Any]:
+        return environment.describe(self.device)
+
+    def plan(self, case: str) -> dict[str, Any]:
+        """The options of a case that the supervisor acts on. `run` reports a broken case."""
+        try:
+            built = self._draws(case).case
+        except Fault:
+            return {}
+        known = built.known_failure
+        return {
+            "modes": list(built.modes or ()),
+            "known": known if isinstance(known, str | None) else dict(known),
+        }
+
+    def run(self, case: str, mode: str) -> dict[str, Any]:
+        result = self._blank(case, mode)
+        try:
+            draws = self._draws(case)
+            draws.require_device()
+            result = replace(result, declared_budget=draws.case.budget and float(draws.case.budget))
+            run = run_benchmark if result.kind == "benchmark" else run_check
+            result = run(draws, load_mode(mode), result, self)
+        except Unsupported as cause:
+            result = replace(result, status="unsupported", reason=str(cause))
+        except Fault as fault:
+            result = with_faults(result, {fault.name: str(fault)})
+            result = replace(result, traceback=trace(fault.__cause__) if fault.__cause__ else "")
+        except Exception as error:
+            reason = f"the harness could not judge this case: {summary(error)}"
+            result = replace(with_faults(result, {"harness": reason}), traceback=trace(error))
+        modules = {k: path for k, path in loaded_modules().items() if k not in self.preloaded}
+        return {"result": codec.to_data(result), "modules": modules}
+
+    def ready(self, case: str, mode: str) -> dict[str, Any]:
+        """Makes a benchmark the one that `turn` times."""
+        self.stopwatch = None
+        # Where tensors lie in the heap can move a time by several percent. Unless that varies
+        # between rounds, it passes for a difference between the commits.
+        self.padding = [bytearray(secrets.randbelow(1 << bits)) for bits in (10, 13, 16)]
+        if case not in self.collection.entries:
+            return {"error": "there is no such benchmark"}
+        try:
+            draws = self._draws(case)
+            draws.require_device()
+            workload = Workload(draws, load_mode(mode))
+            self.stopwatch = Stopwatch(workload)
+        except Exception as error:
+            return {"error": summary(error)}
+        return {"inputs": workload.fingerprint(), "batches": self.stopwatch.batches}
+
+    def turn(self, direction: str, batch: int) -> dict[str, Any]:
+        assert self.stopwatch is not None
+        return {"seconds": self.stopwatch.turn(direction, batch)}
+
+    def _blank(self, case: str, mode: str) -> Result:
+        entry = self.collection.entries[case]
+        return Result(
+            check=entry.check,
+            params=entry.params,
+            mode=mode,
+            status="pass",
+            kind=entry.declaration.kind,
+            suite=entry.suite,
+            device=self.device.type,
+            seed=self.seed,
+        )
+
+    def _draws(self, case: str) -> Draws:
+        if self.draws is None or self.draws.entry.name != case:
+            self.draws = None
+            for (read, write), value in zip(_SETTINGS, self.settings, strict=True):
+                if read() != value:
+                    write(value)
+            self.stage("the check's function")
+            self.draws = Draws(self.collection.entries[case], self.device, self.seed)
+        return self.draws

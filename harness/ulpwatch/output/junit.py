@@ -1,0 +1,41 @@
+"""A report as JUnit XML, which CI systems show as tests."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+
+from ulpwatch.output.terminal import explain, printable
+from ulpwatch.report import FAILING, Report
+
+
+def render(report: Report) -> str:
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name="ulpwatch")
+
+    def add(
+        group: str, name: str, seconds: float, tag: str | None, message: str, text: str
+    ) -> None:
+        case = ElementTree.SubElement(
+            suite,
+            "testcase",
+            classname=printable(group),
+            name=printable(name),
+            time=f"{seconds:.3f}",
+        )
+        if tag is not None:
+            ElementTree.SubElement(case, tag, message=printable(message)).text = printable(text)
+
+    for result in report.results:
+        tag, text = None, ""
+        if result.status in FAILING or result.change == "regressed":
+            tag, text = "failure", explain(result)
+        elif result.status != "pass":
+            tag = "skipped"
+        name = f"{result.case} {result.mode}"
+        add(result.suite, name, result.seconds, tag, result.reason, text)
+    for error in report.errors:
+        add("ulpwatch", "collection", 0, "error", error.partition("\n")[0], error)
+    suite.set("tests", str(len(suite)))
+    for total, tag in [("failures", "failure"), ("errors", "error"), ("skipped", "skipped")]:
+        suite.set(total, str(len(suite.findall(f"*/{tag}"))))
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=False) + "\n"

@@ -1,0 +1,156 @@
+"""A report as text for a terminal or a log."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ulpwatch.report import FAILING, HISTOGRAM_EDGES, Detail, Output, Report, Result, Timing
+from ulpwatch.rules import ulps
+from ulpwatch.verdict.costs import describe_pace
+
+_SHADES = " .:*#@"
+_TIMING_HEADER = ("", "median", "plain", "rate", "peak memory", "paired")
+_COLOURS = {"pass": 32, "fail": 31, "crash": 31, "timeout": 31, "regressed": 31, "known": 33}
+
+
+def progress_line(result: Result, done: int, total: int) -> str:
+    line = f"[{done}/{total}] {result.status}  {result.case} {result.mode} ({result.seconds:.1f} s)"
+    return printable(line)
+
+
+def render(report: Report, *, colour: bool = False) -> str:
+    checks = [_check_row(r) for r in report.results if r.kind == "check"]
+    benchmarks = [row for r in report.results if r.kind == "benchmark" for row in _timing_rows(r)]
+    blocks = [
+        _grid(
+            ["check", "mode", "status", "change", "rms", "plain", "budget", "of"], checks, colour
+        ),
+        _grid(["benchmark", "mode", "status", "change", *_TIMING_HEADER], benchmarks, colour),
+        "\n".join(_remarks(report)),
+        *(explain(r) for r in report.results if r.status in FAILING or r.change == "regressed"),
+        *(f"error: {error.strip()}" for error in map(printable, report.errors)),
+        _totals(report),
+    ]
+    return "\n\n".join(block for block in blocks if block)
+
+
+def explain(result: Result) -> str:
+    """Everything known about what is wrong with a result."""
+    word = result.status if result.status in FAILING else result.change or result.status
+    lines = [result.reason, *(f"note: {note}" for note in result.notes)]
+    named = [o for o in result.outputs if o.name in result.faults]
+    named = named or [o for o in result.outputs if result.reason.startswith(f"{o.name}: ")]
+    for output in named[:2]:
+        if output.detail is not None:
+            lines += _detail(output, output.detail)
+    lines += result.traceback.splitlines()[-20:]
+    lines.append(f"rerun: {result.command}")
+    body = textwrap.indent("\n".join(lines), "  ")
+    return printable(f"{word.upper()}  {result.case} {result.mode}\n{body}")
+
+
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey and XML would refuse."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
+
+
+def _check_row(result: Result) -> list[str]:
+    row = [result.case, result.mode, result.status, result.change or ""]
+    measured = [output for output in result.outputs if output.budget is not None]
+    if not measured:
+        return [*row, "", "", "", ""]
+    worst = max(measured, key=lambda o: (o.name in result.faults, o.rms / (o.budget or 1e9)))
+    plain = ulps(worst.plain.rms) if worst.plain else ""
+    return [
+        *row,
+        ulps(worst.rms),
+        plain,
+        ulps(worst.budget) if worst.budget else "exact",
+        worst.name,
+    ]
+
+
+def _timing_rows(result: Result) -> list[list[str]]:
+    row = [result.case, result.mode, result.status, result.change or ""]
+    rows = [[*row, name, *_timing_cells(timing)] for name, timing in result.timings.items()]
+    return rows or [row + [""] * len(_TIMING_HEADER)]
+
+
+def _timing_cells(timing: Timing) -> list[str]:
+    rates = [(timing.bytes_per_second, "GB/s"), (timing.flops_per_second, "GFLOP/s")]
+    return [
+        duration(timing.median),
+        duration(timing.reference_median) if timing.reference_median else "",
+        ", ".join(f"{rate / 1e9:,.1f} {unit}" for rate, unit in rates if rate),
+        "" if timing.peak_memory is None else f"{timing.peak_memory / 2**20:,.1f} MiB",
+        describe_pace(timing.paired) if timing.paired else "",
+    ]
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _grid(header: Sequence[str], rows: Sequence[Sequence[str]], colour: bool) -> str:
+    if not rows:
+        return ""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    columns = [i for i in range(len(header)) if any(row[i] for row in rows)]
+    widths = {i: max(len(row[i]) for row in (header, *rows)) for i in columns}
+
+    def cell(text: str, i: int) -> str:
+        padded = text.ljust(widths[i])
+        return f"\x1b[{_COLOURS[text]}m{padded}\x1b[0m" if colour and text in _COLOURS else padded
+
+    return "\n".join(
+        "  ".join(cell(row[i], i) for i in columns).rstrip() for row in (header, *rows)
+    )
+
+
+def _remarks(report: Report) -> Iterator[str]:
+    """Reasons and notes of what did not fail, each said once."""
+    cases: dict[str, list[Result]] = {}
+    for result in report.results:
+        if result.status not in FAILING and result.change != "regressed":
+            for remark in dict.fromkeys(filter(None, (result.reason, *result.notes))):
+                cases.setdefault(remark, []).append(result)
+    for remark, (first, *others) in cases.items():
+        more = f" and {len(others)} more" if others else ""
+        yield printable(f"{first.case} {first.mode}{more}: {remark}")
+
+
+def _detail(output: Output, detail: Detail) -> list[str]:
+    labels = ["exact", *(f"<={edge:g}" for edge in HISTOGRAM_EDGES[1:]), "more"]
+    bins = [f"{label}: {n:,}" for label, n in zip(labels, detail.histogram, strict=False) if n]
+    top = max(max(row) for row in detail.map) or 1.0
+    rows = [
+        "".join(_SHADES[round(cell / top * (len(_SHADES) - 1))] * 2 for cell in row)
+        for row in detail.map
+    ]
+    return [
+        f"{output.name}: worst element {list(detail.index)} is {detail.value}, "
+        f"reference {detail.reference}",
+        f"  elements by ULP of error: {', '.join(bins)}",
+        f"  where in {list(detail.shape)} (@ is {ulps(top)} ULP):",
+        *(f"    |{row}|" for row in rows),
+    ]
+
+
+def _totals(report: Report) -> str:
+    counts: Counter[str] = Counter(
+        "removed" if r.change == "removed" else r.status for r in report.results
+    )
+    counts.update(
+        r.change for r in report.results if r.change in ("regressed", "improved", "fixed")
+    )
+    counts.update("flaky" for r in report.results if r.flaky)
+    if not counts:
+        return ""
+    environment = report.environment
+    where = f"{environment.get('device')} ({environment.get('device_name')})"
+    totals = ", ".join(f"{count} {word}" for word, count in counts.items())
+    return f"{totals} on {where}, torch {environment.get('torch')}"

@@ -1,0 +1,177 @@
+"""A project's config: `ulpwatch.toml`, or `[tool.ulpwatch]` in `pyproject.toml`."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import math
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ulpwatch.names import MODES
+
+DEFAULT_MODES = ("eager", "compile", "export")
+DEFAULT_TIMEOUT = 300.0
+
+
+class ConfigError(ValueError):
+    """The config cannot be used. The message names the file and the cause."""
+
+
+class MissingConfigError(ConfigError):
+    """The project has no config."""
+
+
+@dataclass(frozen=True)
+class Config:
+    """Attributes:
+    suites: Glob patterns, from the repository's root.
+    build: Shell commands. With none, the root goes on the import path.
+    env: Variables for the build and the checks.
+    modes: The modes of a case that names none.
+    paths: Glob patterns for the files that results depend on. None means every file.
+    submodules: Whether a checkout includes git submodules.
+    timeout: Seconds that one stage of a result may take: a call, a compile or a probe.
+    jobs: How many checks may run at once.
+    """
+
+    suites: tuple[str, ...]
+    build: tuple[str, ...] = ("pip install --no-build-isolation .",)
+    env: dict[str, str] = field(default_factory=dict)
+    modes: tuple[str, ...] = DEFAULT_MODES
+    paths: tuple[str, ...] | None = None
+    submodules: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+    jobs: int = 1
+
+
+def load_config(root: Path) -> Config:
+    """Reads the config of the project at `root`."""
+    if (path := root / "ulpwatch.toml").exists():
+        table = _read(path)
+        return _parse(_tool_table(table) or table, path.name)
+    if (path := root / "pyproject.toml").exists():
+        tool = _tool_table(_read(path))
+        if tool is not None:
+            return _parse(tool, "pyproject.toml, [tool.ulpwatch]")
+    raise MissingConfigError(
+        "there is no ulpwatch.toml and no [tool.ulpwatch] in pyproject.toml; "
+        "`ulpwatch init` writes one"
+    )
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
+    """A sentence for a name that is not among `known`, with the likeliest one meant."""
+    names = list(known)
+    if close := difflib.get_close_matches(str(name).lower(), names, n=1):
+        return f"unknown {what} {name!r}; did you mean {close[0]!r}?"
+    return f"unknown {what} {name!r}; choose from {', '.join(names)}"
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if not path.is_file():
+            raise ConfigError(f"{path.name} is not a file")
+        raw = path.read_bytes()
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path.name} is not UTF-8 (at byte {error.start})") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path.name} is not valid TOML: {error}") from None
+    except OSError as error:
+        raise ConfigError(f"{path.name} cannot be read: {error.strerror}") from None
+
+
+def _tool_table(document: dict[str, Any]) -> Any:
+    tool = document.get("tool")
+    return tool.get("ulpwatch") if isinstance(tool, dict) else None
+
+
+def _parse(table: Any, source: str) -> Config:
+    try:
+        if not isinstance(table, dict):
+            raise ValueError("it must be a table")
+        known = [f.name for f in fields(Config)]
+        for key in table:
+            if key not in known:
+                raise ValueError(unknown_name("key", key, known))
+        if "suites" not in table:
+            raise ValueError('it needs suites, as in suites = ["numerics/*.py"]')
+        return Config(**{key: _PARSERS[key](key, value) for key, value in table.items()})
+    except ValueError as error:
+        raise ConfigError(f"{source}: {error}") from None
+
+
+def _strings(key: str, value: Any) -> tuple[str, ...]:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise ValueError(f"{key} must be a list of strings, not {value!r}")
+    if any(not item.strip() or "\0" in item for item in items):
+        raise ValueError(f"{key} holds an empty string or a NUL")
+    return tuple(items)
+
+
+def _patterns(key: str, value: Any) -> tuple[str, ...]:
+    patterns = tuple(item.strip().replace("\\", "/") for item in _strings(key, value))
+    if not patterns:
+        raise ValueError(f"{key} is empty")
+    for pattern in patterns:
+        if pattern.startswith("/") or ".." in PurePosixPath(pattern).parts:
+            raise ValueError(f"{key}: {pattern!r} must lie inside the repository")
+    return patterns
+
+
+def _modes(key: str, value: Any) -> tuple[str, ...]:
+    modes = tuple(dict.fromkeys(_strings(key, value)))
+    if not modes:
+        raise ValueError("modes is empty, so nothing would run")
+    for mode in modes:
+        if mode not in MODES:
+            raise ValueError(unknown_name("mode", mode, MODES))
+    return modes
+
+
+def _env(key: str, value: Any) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise ValueError(f'env must be a table, as in env = {{ MAX_JOBS = "4" }}, not {value!r}')
+    for name, item in value.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError(f"env: {name!r} is not a variable's name")
+        if type(item) not in (str, int) or "\0" in str(item):
+            raise ValueError(f"env: {name} must be a string or an integer, not {item!r}")
+    return {name: str(item) for name, item in value.items()}
+
+
+def _flag(key: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{key} must be true or false, not {value!r}")
+    return value
+
+
+def _seconds(key: str, value: Any) -> float:
+    if type(value) not in (int, float) or not 0 < value < math.inf:
+        raise ValueError(f"{key} must be a positive number of seconds, not {value!r}")
+    return float(value)
+
+
+def _count(key: str, value: Any) -> int:
+    if type(value) is not int or value < 1:
+        raise ValueError(f"{key} must be a whole number, 1 or more, not {value!r}")
+    return value
+
+
+_PARSERS: dict[str, Any] = {
+    "suites": _patterns,
+    "build": _strings,
+    "env": _env,
+    "modes": _modes,
+    "paths": _patterns,
+    "submodules": _flag,
+    "timeout": _seconds,
+    "jobs": _count,
+}

@@ -1,0 +1,227 @@
+"""The supervisor's side of the engine process: it starts it, watches its limits and ends it."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ulpwatch.report import Status
+
+OUTPUT_LIMIT = 4000
+_PACKAGE = Path(__file__).parents[1]
+_POLL_SECONDS = 0.05
+#: Importing torch from a cold disk may take longer than a short limit meant for kernels.
+_START_SECONDS = 300.0
+
+_DEFAULTS = {
+    # On a busy machine, threads that spin while they wait make small ops ten times slower.
+    "OMP_WAIT_POLICY": "passive",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+}
+
+# The interpreter may be another environment's. It gets this harness, and nothing that lies by it.
+_BOOT = """\
+import importlib.util, json, sys
+first, last, harness = json.loads(sys.argv[1])
+sys.path[:] = [*first, *sys.path, *last]
+spec = importlib.util.spec_from_file_location("ulpwatch", harness)
+sys.modules["ulpwatch"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["ulpwatch"])
+from ulpwatch.engine.zygote import main
+main(int(sys.argv[2]))
+"""
+
+
+class EngineLost(Exception):
+    """The engine crashed, hung or outgrew its memory. The message says which.
+
+    Attributes:
+        stage: What it was last doing.
+        so_far: The part of a result that it had by then.
+    """
+
+    def __init__(self, status: Status, what: str, stage: str, so_far: Any) -> None:
+        super().__init__(what)
+        self.status, self.stage, self.so_far = status, stage, so_far
+
+
+class EngineProcess:
+    """One engine at a time, forked on demand from a process that has imported torch.
+
+    Attributes:
+        will_compile: Whether that process should do Inductor's start-up too, once for all engines.
+    """
+
+    def __init__(
+        self,
+        python: str,
+        root: Path,
+        env: Mapping[str, str],
+        import_path: tuple[Sequence[Path], Sequence[Path]],
+        timeout: float,
+        memory_limit: int,
+        verbose: bool,
+    ) -> None:
+        """`import_path` holds the folders that go before Python's own, and those that go after."""
+        self.timeout, self.memory_limit = timeout, memory_limit
+        self.will_compile = False
+        self._output = None if verbose else tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._control, theirs = socket.socketpair()
+        self._connection: socket.socket | None = None
+        self._received, self._pid = b"", 0
+        first, last = import_path
+        harness = _PACKAGE / "__init__.py"
+        places = json.dumps([list(map(str, first)), list(map(str, last)), str(harness)])
+        # Torch looks for ninja on the path, though the environment may not have been activated.
+        folders = [*os.get_exec_path(), str(Path(python).parent)]
+        path = os.pathsep.join(folders if python == sys.executable else folders[-1:] + folders)
+        with theirs:
+            self._zygote = subprocess.Popen(
+                [python, "-P", "-c", _BOOT, places, str(theirs.fileno())],
+                cwd=root,
+                env={**_DEFAULTS, **os.environ, "PATH": path, **env},
+                stdin=subprocess.DEVNULL,
+                stdout=self._output or 2,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    @property
+    def running(self) -> bool:
+        return self._connection is not None
+
+    def start(self) -> None:
+        """Replaces any running engine with a fresh one."""
+        self.stop()
+        ours, theirs = socket.socketpair()
+        with theirs, suppress(OSError):
+            socket.send_fds(self._control, [b"c" if self.will_compile else b"."], [theirs.fileno()])
+        if (pid := self._read_status()) is None:
+            ours.close()
+            raise EngineLost("crash", "torch does not import", "", None)
+        self._connection, self._received, self._pid = ours, b"", pid
+
+    def stop(self) -> int | None:
+        """Ends the engine, and gives its exit code."""
+        if self._connection is None:
+            return None
+        self._signal(signal.SIGKILL)
+        self._connection.close()
+        self._connection = None
+        return self._read_status()
+
+    def abort(self) -> None:
+        """Safe while another thread waits on the engine, which then finds it lost."""
+        self._zygote.terminate()
+
+    def close(self) -> None:
+        self.stop()
+        self._zygote.terminate()
+        self._control.close()
+        self._zygote.wait()
+        if self._output is not None:
+            self._output.close()
+
+    def ask(self, do: str, **arguments: Any) -> Any:
+        """Sends a request and waits for its answer. Each new stage starts the time limit anew."""
+        assert self._connection is not None
+        with suppress(OSError):
+            self._connection.sendall(json.dumps({"do": do, **arguments}).encode() + b"\n")
+        stage, so_far = "", None
+        limit = max(self.timeout, _START_SECONDS) if do in ("load", "describe") else self.timeout
+        deadline = time.monotonic() + limit
+        while True:
+            line, newline, rest = self._received.partition(b"\n")
+            if newline:
+                self._received, message = rest, json.loads(line)
+                if "answer" in message:
+                    return message["answer"]
+                stage, so_far = message.get("stage", stage), message.get("so_far", so_far)
+                deadline = time.monotonic() + limit
+            elif ending := self._wait(deadline, limit):
+                raise EngineLost(*ending, stage, so_far)
+
+    def take_output(self) -> str:
+        """The end of what the engine printed since this was last called."""
+        if self._output is None:
+            return ""
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - OUTPUT_LIMIT))
+        text = self._output.read().decode(errors="replace")
+        self._output.truncate(0)
+        # A crash dump lists the newest call first, and the harness's own calls say nothing.
+        lines = text.partition("\nExtension modules:")[0].splitlines()
+        ours = (f'  File "{_PACKAGE}', '  File "<string>"')
+        return "\n".join(line for line in lines if not line.startswith(ours)).strip()
+
+    def _wait(self, deadline: float, limit: float) -> tuple[Status, str] | None:
+        """Waits a moment for more of a message. Says how the engine ended, if it did."""
+        assert self._connection is not None
+        ready = select.select([self._connection, self._control], [], [], _POLL_SECONDS)[0]
+        if self._connection in ready:
+            with suppress(OSError):
+                if data := self._connection.recv(1 << 20):
+                    self._received += data
+                    return None
+        if ready:
+            select.select([self._control], [], [], 5)  # Let it finish dying, for its exit code.
+            return "crash", _describe_exit(self.stop())
+        if _resident_bytes(self._pid) > self.memory_limit:
+            self.stop()
+            return "crash", f"ran out of memory, past {self.memory_limit / 2**30:.3g} GiB,"
+        if time.monotonic() > deadline:
+            self._signal(signal.SIGUSR1)  # It prints where it is stuck.
+            time.sleep(0.2)
+            self.stop()
+            return "timeout", f"timed out after {limit:g} s"
+        return None
+
+    def _signal(self, number: signal.Signals) -> None:
+        # Once the zygote has reported an exit, the id may be another process's.
+        if not select.select([self._control], [], [], 0)[0]:
+            with suppress(OSError):
+                os.kill(self._pid, number)
+
+    def _read_status(self) -> int | None:
+        line = b""
+        with suppress(OSError):
+            while not line.endswith(b"\n") and (byte := self._control.recv(1)):
+                line += byte
+        return int(line) if line.endswith(b"\n") else None
+
+
+def default_memory_limit() -> int:
+    """Four fifths of what the machine, or the container, has."""
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total * 4 // 5
+
+
+def _resident_bytes(pid: int) -> int:
+    try:
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    except (OSError, IndexError):
+        return 0
+    return pages * os.sysconf("SC_PAGE_SIZE")
+
+
+def _describe_exit(code: int | None) -> str:
+    if code is None or code >= 0:
+        return "exited" if code is None else f"exited with code {code}"
+    with suppress(ValueError):
+        return f"crashed with {signal.Signals(-code).name}"
+    return f"crashed with signal {-code}"

@@ -1,0 +1,58 @@
+"""One round of paired timing: two engines take turns at one benchmark."""
+
+from __future__ import annotations
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from ulpwatch.report import Key
+from ulpwatch.runner.process import EngineLost
+from ulpwatch.runner.supervisor import Supervisor
+
+#: A direction is timed for at least this many seconds in a round, and this many pairs of turns.
+ROUND_SECONDS = 0.4
+MIN_PAIRS = 4
+
+
+class NotTimed(Exception):
+    """The message says why the two could not be compared."""
+
+
+def time_round(
+    ours: Supervisor, theirs: Supervisor, key: Key, settled: Collection[str]
+) -> dict[str, float]:
+    """The log of our time over theirs, in each direction that both have and is not `settled`."""
+    sides = {"this commit": ours, "the other commit": theirs}
+
+    def ask(side: str, do: str, **arguments: Any) -> Any:
+        try:
+            answer = sides[side].ask(do, **arguments)
+        except EngineLost as lost:
+            raise NotTimed(f"on {side}, it {lost}") from None
+        if "error" in answer:
+            raise NotTimed(f"on {side}, {answer['error']}")
+        return answer
+
+    # Whichever starts first may get the better memory, so that is left to chance.
+    order = random.sample(list(sides), 2)
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(lambda side: ask(side, "ready", case=key[0], mode=key[1]), order)
+    if one["inputs"] != other["inputs"]:
+        raise NotTimed("the two commits' inputs differ")
+    logs = {}
+    for direction in (d for d in one["batches"] if d in other["batches"] and d not in settled):
+        batch = min(one["batches"][direction], other["batches"][direction])
+        pairs: list[float] = []
+        deadline = time.monotonic() + ROUND_SECONDS
+        while len(pairs) < MIN_PAIRS or len(pairs) % 2 or time.monotonic() < deadline:
+            order.reverse()  # So that drift cancels.
+            took = {s: ask(s, "turn", direction=direction, batch=batch)["seconds"] for s in order}
+            first, second = (max(took[side], 1e-9) for side in sides)
+            pairs.append(math.log(first / second))
+        logs[direction] = statistics.median(pairs)
+    return logs

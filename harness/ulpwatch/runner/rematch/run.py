@@ -1,0 +1,117 @@
+"""Carries out a request on two checkouts."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from ulpwatch.output.terminal import printable
+from ulpwatch.project.discovery import Project
+from ulpwatch.report import Key, Paired, Result
+from ulpwatch.runner.rematch.alternation import NotTimed, time_round
+from ulpwatch.runner.supervisor import Options, Supervisor
+from ulpwatch.verdict.costs import describe_pace
+from ulpwatch.verdict.paired_stats import MAX_SETS, ROUNDS_PER_SET, needs_more, weigh_rounds
+from ulpwatch.verdict.rematch_records import Answer, Request, Retry, Speed
+
+
+class _CannotPlay(Exception):
+    pass
+
+
+def play(project: Project, rival: Project | None, request: Request, options: Options) -> Answer:
+    """With no rival, only the commit's own results are retried."""
+    projects = [project, rival] if rival else [project]
+    timed = request.timed_keys if rival else []
+    answer, race = Answer(), _Race(timed)
+    try:
+        for number in range(MAX_SETS if request else 0):
+            with _supervised(projects, options) as sides:
+                if number == 0:
+                    ours, *theirs = (_retry(side, request.retries) for side in sides)
+                    answer = Answer(ours, theirs[0] if theirs else ())
+                if race.open:
+                    race.run_set(*sides)
+            if not race.open:
+                break
+    except _CannotPlay as error:
+        race.problems.append(str(error))
+    return replace(answer, speeds=race.speeds(), problems=tuple(race.problems))
+
+
+@contextmanager
+def _supervised(projects: Sequence[Project], options: Options) -> Iterator[list[Supervisor]]:
+    with ExitStack() as stack:
+        sides = [stack.enter_context(Supervisor(project, options)) for project in projects]
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(Supervisor.collect, sides))
+        for side, name in zip(sides, ("this commit", "the other commit"), strict=False):
+            if side.errors and not side.cases:
+                cause = side.errors[0].partition("\n")[0]
+                raise _CannotPlay(f"nothing could be run again: on {name}, {cause}")
+        yield sides
+
+
+def _retry(side: Supervisor, retries: Iterable[Retry]) -> tuple[Result, ...]:
+    cases, results = {case.case: case for case in side.cases}, []
+    for retry in retries:
+        for _ in range(retry.tries if retry.case in cases else 0):
+            side.restart()
+            results.append(side.run(cases[retry.case], retry.mode))
+            _say(f"again in {side.project.root}: {results[-1].status}  {retry.case} {retry.mode}")
+    return tuple(results)
+
+
+class _Race:
+    """Attributes:
+    open: The benchmarks that have a direction with more rounds to run.
+    """
+
+    def __init__(self, keys: Sequence[Key]) -> None:
+        self.open = list(keys)
+        self.problems: list[str] = []
+        self._logs: dict[Key, dict[str, list[float]]] = {key: defaultdict(list) for key in keys}
+        self._verdicts: dict[Key, dict[str, Paired]] = {key: {} for key in keys}
+
+    def run_set(self, ours: Supervisor, theirs: Supervisor) -> None:
+        for _ in range(ROUNDS_PER_SET):
+            for side in (ours, theirs):
+                side.restart(mode for _, mode in self.open)
+            for key in list(self.open):
+                self._run_round(ours, theirs, key)
+        comparisons = sum(map(len, self._logs.values()))
+        for key in list(self.open):
+            settled = self._settled(key)
+            for direction, logs in self._logs[key].items():
+                if direction in settled:
+                    continue
+                self._verdicts[key][direction] = paired = weigh_rounds(logs, comparisons)
+                _say(f"{' '.join(key)} {direction}, {len(logs)} rounds: {describe_pace(paired)}")
+            if len(self._settled(key)) == len(self._logs[key]):
+                self.open.remove(key)
+
+    def speeds(self) -> tuple[Speed, ...]:
+        return tuple(
+            Speed(*key, direction, paired)
+            for key, verdicts in self._verdicts.items()
+            for direction, paired in verdicts.items()
+        )
+
+    def _run_round(self, ours: Supervisor, theirs: Supervisor, key: Key) -> None:
+        try:
+            for direction, log in time_round(ours, theirs, key, self._settled(key)).items():
+                self._logs[key][direction].append(log)
+        except NotTimed as cause:
+            self.problems.append(f"{key[0]} in {key[1]} could not be timed in pairs: {cause}")
+            self.open.remove(key)
+
+    def _settled(self, key: Key) -> set[str]:
+        return {name for name, p in self._verdicts[key].items() if not needs_more(p)}
+
+
+def _say(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)

@@ -1,0 +1,194 @@
+"""Runs cases in an engine process, so that a crash, a hang or a leak costs one result."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+from types import TracebackType
+from typing import Any, Self
+
+from ulpwatch import codec
+from ulpwatch.project.discovery import Project
+from ulpwatch.report import BROKEN_PROMISE, FAILING, Result
+from ulpwatch.runner.process import EngineLost, EngineProcess, default_memory_limit
+
+#: A second try could pass these by luck, and no earlier case can have caused them.
+_NEVER_RETRIED = frozenset({"timeout", "repeat"})
+_COMPILED = frozenset({"compile", "aoti"})
+
+
+@dataclass(frozen=True)
+class Options:
+    """Attributes:
+    timeout: Seconds for one stage, in place of the config's.
+    memory_limit: Bytes that the engines may hold.
+    verbose: Whether what the engine prints is shown at once, and not only with a failure.
+    jobs: How many checks may run at once, in place of the config's.
+    """
+
+    device: str = "auto"
+    seed: int = 0
+    timeout: float | None = None
+    memory_limit: int | None = None
+    verbose: bool = False
+    jobs: int | None = None
+
+
+class Supervisor:
+    """Attributes:
+    cases: A result with no mode for each case of the suites.
+    errors: Why some cases could not be collected.
+    """
+
+    def __init__(self, project: Project, options: Options) -> None:
+        self.project, self.options = project, options
+        self.cases: list[Result] = []
+        self.errors: list[str] = []
+        self.environment: dict[str, str] = {}
+        self.modules: dict[str, str] = {}
+        self._suites = list(project.suites)
+        self._plans: dict[str, dict[str, Any]] = {}
+        self._has_run = self._aborted = False
+        self._engine = EngineProcess(
+            project.python,
+            project.root,
+            project.config.env,
+            project.import_path,
+            options.timeout or project.config.timeout,
+            options.memory_limit or default_memory_limit(),
+            options.verbose,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def abort(self) -> None:
+        """Ends whatever another thread has it do. It is of no use afterwards."""
+        self._aborted = True
+        self._engine.abort()
+
+    def share_memory(self, engines: int) -> None:
+        """Holds its engine to an equal share of the limit."""
+        self._engine.memory_limit = (self.options.memory_limit or default_memory_limit()) // engines
+
+    def collect(self) -> None:
+        """Imports the suites. One that takes the engine down is reported and left out."""
+        while True:
+            try:
+                loaded = self._load()
+                if loaded["cases"]:
+                    self.environment = self._engine.ask("describe")
+            except EngineLost as lost:
+                output = self._engine.take_output()
+                if lost.stage not in self._suites:
+                    self.errors.append(f"the harness cannot start: {lost}\n{output}")
+                    return
+                self.errors.append(f"{lost.stage} does not import: it {lost}\n{output}")
+                self._suites.remove(lost.stage)
+            else:
+                self.errors += loaded["errors"]
+                self.cases = [codec.from_data(Result, case) for case in loaded["cases"]]
+                return
+
+    def modes(self, case: Result, wanted: tuple[str, ...] = ()) -> tuple[str, ...]:
+        """The modes that a case runs in: those of `wanted` that it allows, or else its own."""
+        own = tuple(dict.fromkeys(self._plan(case).get("modes", ())))
+        if not wanted:
+            return own or self.project.config.modes
+        return tuple(mode for mode in wanted if not own or mode in own)
+
+    def run(self, case: Result, mode: str) -> Result:
+        self._expect([mode])
+        started, known = time.monotonic(), self._plan(case).get("known")
+        was_fresh = not (self._engine.running and self._has_run)
+        result = self._attempt(case, mode)
+        if result.status in FAILING and not was_fresh and _NEVER_RETRIED.isdisjoint(result.faults):
+            # An earlier case may have spoiled the process, so only a fresh one's word is taken.
+            self._engine.stop()
+            first, result = result, self._attempt(case, mode)
+            if result.status not in FAILING:
+                note = f"passed alone, but not after the cases before it: {first.reason}"
+                result = replace(result, flaky=True, notes=(*result.notes, note))
+        result = _excuse(result, known.get(mode) if isinstance(known, dict) else known)
+        return replace(result, seconds=round(time.monotonic() - started, 3))
+
+    def restart(self, modes: Iterable[str] = ()) -> None:
+        """Makes whatever runs next, in these modes, run in a fresh process."""
+        self._engine.stop()
+        self._expect(modes)
+        self._has_run = False
+
+    def ask(self, do: str, **arguments: Any) -> Any:
+        """Calls a handler of the engine's `Server`, which is started if need be."""
+        if not self._engine.running:
+            self._load()
+        self._engine.take_output()
+        return self._engine.ask(do, **arguments)
+
+    def _expect(self, modes: Iterable[str]) -> None:
+        self._engine.will_compile |= not _COMPILED.isdisjoint(modes)
+
+    def _load(self) -> Any:
+        self._engine.start()
+        self._has_run = False
+        options = self.options
+        return self._engine.ask(
+            "load", suites=self._suites, device=options.device, seed=options.seed
+        )
+
+    def _plan(self, case: Result) -> dict[str, Any]:
+        if case.case not in self._plans:
+            self._plans[case.case] = {}
+            for _ in range(2 if self._has_run else 1):
+                try:
+                    self._plans[case.case] = self.ask("plan", case=case.case)
+                except EngineLost:  # Running it will say so.
+                    continue
+                break
+        return self._plans[case.case]
+
+    def _attempt(self, case: Result, mode: str) -> Result:
+        try:
+            answer = self.ask("run", case=case.case, mode=mode)
+        except EngineLost as lost:
+            if self._aborted:  # It is no crash of the case's.
+                raise CancelledError from None
+            result = codec.from_data(Result, lost.so_far) if lost.so_far else case
+            sentence = f"{lost} in {lost.stage or 'the harness'}"
+            result = replace(
+                result,
+                mode=mode,
+                status=lost.status,
+                reason=f"{result.reason}; then it {sentence}" if result.faults else sentence,
+                faults=(*result.faults, lost.status),
+            )
+        else:
+            self.modules |= answer["modules"]
+            result = codec.from_data(Result, answer["result"])
+        self._has_run = True
+        if result.status in FAILING and not result.traceback:
+            result = replace(result, traceback=codec.clean_text(self._engine.take_output()))
+        return result
+
+
+def _excuse(result: Result, known: str | None) -> Result:
+    """Applies a known-failure mark."""
+    if known is None or result.status == "unsupported":
+        return result
+    if result.status == "pass":
+        note = f"marked as a known failure ({known}), but it passes now"
+        return replace(result, reason=note, notes=(*result.notes, note))
+    if BROKEN_PROMISE in result.faults:
+        note = "a known-failure mark does not excuse an op that is tagged pt2_compliant"
+        return replace(result, notes=(*result.notes, note))
+    return replace(result, status="known", reason=f"{known} ({result.reason})")
