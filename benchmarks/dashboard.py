@@ -31,7 +31,7 @@ from long_history import BENCHMARKS, CHECKS, ERA, POOL, Filler, make_repo, repor
 
 from support.server import Server, running_server
 from support.services import Postgres
-from ulpwatch_service.cli.starting import calm_the_collector, open_database
+from ulpwatch_cli.starting import calm_the_collector, open_database
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.projects import register_project
 from ulpwatch_service.repositories import Repositories

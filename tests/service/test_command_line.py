@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-import ulpwatch_service
+import ulpwatch_cli
 from support.server import running_server, ulpwatch
 from ulpwatch import report
 
@@ -22,11 +22,11 @@ def test_help_lists_every_command():
 
 
 def test_the_harness_works_with_none_of_the_dependencies(tmp_path):
-    for package in (Path(ulpwatch_service.__file__).parent, Path(report.__file__).parent):
+    for package in (Path(ulpwatch_cli.__file__).parent, Path(report.__file__).parent):
         (tmp_path / package.name).symlink_to(package)
 
     def run(*arguments):
-        code = "import sys; from ulpwatch_service.cli.entry import main; sys.exit(main())"
+        code = "import sys; from ulpwatch_cli.entry import main; sys.exit(main())"
         command = [sys.executable, "-S", "-c", code, *arguments]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 

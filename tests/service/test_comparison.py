@@ -7,7 +7,7 @@ import httpx
 from support.reports import BROKEN_BUILD, crashed, failed, measured, report, timed
 from support.server import ulpwatch
 from ulpwatch.verdict.compare import compare, judge
-from ulpwatch_service.cli.client import Client
+from ulpwatch_cli.client import Client
 
 PATH = "/projects/demo/comparison"
 

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
-from ulpwatch_service.demo.history import DemoCommit
-from ulpwatch_service.demo.score import score
+from ulpwatch_cli.demo.history import DemoCommit
+from ulpwatch_cli.demo.score import score
 
 
 def test_the_score_objects_to_wrong_blame_a_miss_and_an_unnoticed_fix():

@@ -10,10 +10,10 @@ from sqlalchemy import select
 
 from support.api import Api
 from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch_cli.listener import listen, url_of
+from ulpwatch_cli.starting import open_database
 from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
-from ulpwatch_service.cli.listener import listen, url_of
-from ulpwatch_service.cli.starting import open_database
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.judging import hand_in, judge_waiting
 from ulpwatch_service.leases import claim_job

@@ -14,8 +14,8 @@ from fastapi import FastAPI
 from ulpwatch import cli
 from ulpwatch.names import MODES, PROBES
 from ulpwatch.project.config import Config
+from ulpwatch_cli import commands
 from ulpwatch_service.api.app import create_app
-from ulpwatch_service.cli import commands
 from ulpwatch_service.settings import Settings
 from ulpwatch_web import pages
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ulpwatch_service.demo.history import DemoCommit
+from ulpwatch_cli.demo.history import DemoCommit
 from ulpwatch_service.tables import Regression
 
 

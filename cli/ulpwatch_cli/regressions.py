@@ -3,8 +3,8 @@
 from typing import Any
 
 from ulpwatch.codec import clean_text
-from ulpwatch_service.cli.client import Client, project_path
-from ulpwatch_service.cli.terminal import decider, say
+from ulpwatch_cli.client import Client, project_path
+from ulpwatch_cli.terminal import decider, say
 
 
 def list_regressions(client: Client, project: str, everything: bool) -> None:

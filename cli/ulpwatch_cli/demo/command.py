@@ -13,11 +13,11 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from ulpwatch_cli.demo.history import DemoCommit, make_history
+from ulpwatch_cli.demo.score import score
+from ulpwatch_cli.serve import serve
+from ulpwatch_cli.terminal import say
 from ulpwatch_service.api.dependencies import Context
-from ulpwatch_service.cli.serve import serve
-from ulpwatch_service.cli.terminal import say
-from ulpwatch_service.demo.history import DemoCommit, make_history
-from ulpwatch_service.demo.score import score
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.projects import register_project
 from ulpwatch_service.settings import load_settings

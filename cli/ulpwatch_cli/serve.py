@@ -11,11 +11,11 @@ from pathlib import Path
 
 import uvicorn
 
+from ulpwatch_cli.listener import listen, url_of
+from ulpwatch_cli.local_repo import open_repo, run_head
+from ulpwatch_cli.starting import calm_the_collector, open_database, start_logging
 from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
-from ulpwatch_service.cli.listener import listen, url_of
-from ulpwatch_service.cli.local_repo import open_repo, run_head
-from ulpwatch_service.cli.starting import calm_the_collector, open_database, start_logging
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.github.inbox import handle_next
 from ulpwatch_service.github.outbox import Sender

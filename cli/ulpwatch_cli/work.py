@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ulpwatch_service.cli.starting import calm_the_collector, open_database, start_logging
+from ulpwatch_cli.starting import calm_the_collector, open_database, start_logging
 from ulpwatch_service.data_folder import DataFolder, FolderInUse
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.loops import background

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from ulpwatch.codec import clean_text
-from ulpwatch_service.cli.client import Client, project_path
-from ulpwatch_service.cli.terminal import say, say_result
+from ulpwatch_cli.client import Client, project_path
+from ulpwatch_cli.terminal import say, say_result
 
 
 def compare(client: Client, project: str, base: str, head: str, pool: str | None) -> int:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ulpwatch_service.cli.entry import HARNESS_COMMANDS
+from ulpwatch_cli.entry import HARNESS_COMMANDS
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import DEFAULT_PORT, MAX_POLL_SECONDS, load_settings
 
 if TYPE_CHECKING:
-    from ulpwatch_service.cli.client import Client
+    from ulpwatch_cli.client import Client
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -74,7 +74,7 @@ class State(StrEnum):
 
 
 def _connect(data: Path | None, url: str | None, *, writes: bool = True) -> "Client":
-    from ulpwatch_service.cli.client import connect
+    from ulpwatch_cli.client import connect
 
     return connect(load_settings(data), url, writes=writes)
 
@@ -99,7 +99,7 @@ def serve(
     ] = None,
 ) -> None:
     """Start the API, the dashboard and a worker."""
-    from ulpwatch_service.cli.serve import serve, serve_repo
+    from ulpwatch_cli.serve import serve, serve_repo
 
     if repo:
         serve_repo(load_settings(data), host, port, repo, poll)
@@ -123,7 +123,7 @@ def worker(
     ] = False,
 ) -> None:
     """Take jobs from a server that has a broker: one at a time for each GPU."""
-    from ulpwatch_service.cli.work import check_health, work
+    from ulpwatch_cli.work import check_health, work
 
     (check_health if health else work)(load_settings(data, pool))
 
@@ -141,7 +141,7 @@ def demo(
     ] = False,
 ) -> None:
     """Make a small kernel package's history, with planted faults, and run it for real."""
-    from ulpwatch_service.cli.demo import demo
+    from ulpwatch_cli.demo.command import demo
 
     raise typer.Exit(demo(data, host, port, then_exit))
 
@@ -155,7 +155,7 @@ def submit(
     data: DataOption = None,
 ) -> None:
     """Post a commit to a server."""
-    from ulpwatch_service.cli.submit import submit
+    from ulpwatch_cli.submit import submit
 
     raise typer.Exit(submit(_connect(data, url), project, commit, wait))
 
@@ -178,7 +178,7 @@ def backfill(
     data: DataOption = None,
 ) -> None:
     """Run old commits of the default branch, behind all other work."""
-    from ulpwatch_service.cli.submit import backfill
+    from ulpwatch_cli.submit import backfill
 
     names = {"since": since, "until": until, "suite_from": suite_from}
     backfill(_connect(data, url), project, names, count, every)
@@ -189,7 +189,7 @@ def rerun(
     run: RunArgument, wait: WaitOption = False, url: UrlOption = None, data: DataOption = None
 ) -> None:
     """Run a run's commit again."""
-    from ulpwatch_service.cli.submit import rerun
+    from ulpwatch_cli.submit import rerun
 
     raise typer.Exit(rerun(_connect(data, url), run, wait))
 
@@ -197,7 +197,7 @@ def rerun(
 @app.command()
 def cancel(run: RunArgument, url: UrlOption = None, data: DataOption = None) -> None:
     """Stop a run that has not finished."""
-    from ulpwatch_service.cli.submit import cancel
+    from ulpwatch_cli.submit import cancel
 
     cancel(_connect(data, url), run)
 
@@ -212,7 +212,7 @@ def compare(
     data: DataOption = None,
 ) -> None:
     """Judge HEAD's stored results against BASE's. Exit 0 on pass, 1 on fail."""
-    from ulpwatch_service.cli.compare import compare
+    from ulpwatch_cli.compare import compare
 
     raise typer.Exit(compare(_connect(data, url, writes=False), project, base, head, pool))
 
@@ -225,7 +225,7 @@ def regressions(
     data: DataOption = None,
 ) -> None:
     """List a project's open and acknowledged regressions."""
-    from ulpwatch_service.cli.regressions import list_regressions
+    from ulpwatch_cli.regressions import list_regressions
 
     list_regressions(_connect(data, url, writes=False), project, everything)
 
@@ -240,7 +240,7 @@ def triage(
     data: DataOption = None,
 ) -> None:
     """Acknowledge, accept or reopen a regression."""
-    from ulpwatch_service.cli.regressions import triage
+    from ulpwatch_cli.regressions import triage
 
     triage(_connect(data, url), regression, state.value, by, why)
 
@@ -254,7 +254,7 @@ def accept(
     data: DataOption = None,
 ) -> None:
     """Accept what a failed run shows to be newly wrong, so that its check passes."""
-    from ulpwatch_service.cli.regressions import accept
+    from ulpwatch_cli.regressions import accept
 
     accept(_connect(data, url), run, by, why)
 
@@ -269,6 +269,6 @@ def approve(
     data: DataOption = None,
 ) -> None:
     """Let one commit of a fork run, in a sandbox."""
-    from ulpwatch_service.cli.submit import approve
+    from ulpwatch_cli.submit import approve
 
     raise typer.Exit(approve(_connect(data, url), project, sha, by, wait))

@@ -17,7 +17,7 @@ def main() -> int:
 
         return run_harness(arguments)
     try:
-        from ulpwatch_service.cli.commands import run
+        from ulpwatch_cli.commands import run
 
         return run(arguments)
     except ModuleNotFoundError as error:

@@ -5,8 +5,8 @@ import time
 from typing import Any
 
 from ulpwatch.codec import clean_text
-from ulpwatch_service.cli.client import Client, Unreachable, project_path
-from ulpwatch_service.cli.terminal import decider, say, say_result
+from ulpwatch_cli.client import Client, Unreachable, project_path
+from ulpwatch_cli.terminal import decider, say, say_result
 
 _POLL_INTERVAL = 0.5
 _PATIENCE = 120  # Seconds for which a restarting server may stay away.
