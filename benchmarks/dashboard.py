@@ -33,10 +33,10 @@ from support.server import Server, running_server
 from support.services import Postgres
 from ulpwatch_cli.starting import calm_the_collector, open_database
 from ulpwatch_service.data_folder import DataFolder
-from ulpwatch_service.projects import register_project
-from ulpwatch_service.repositories import Repositories
+from ulpwatch_service.db.tables.core import Measurement, Regression, Series
+from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.registry import register_project
 from ulpwatch_service.settings import Settings
-from ulpwatch_service.tables import Measurement, Regression, Series
 from ulpwatch_web import pages
 
 MOST_P95_MS, MOST_GROWTH, MOST_JUDGING_SECONDS = 200, 2, 2

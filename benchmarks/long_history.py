@@ -16,12 +16,8 @@ from sqlalchemy import insert, literal, select
 from support.repos import Repo
 from ulpwatch.report import Detail, Figures, Output, Paired, Report, Result, Timing
 from ulpwatch.verdict.rematch_records import Answer, Speed
-from ulpwatch_service.database import Database
-from ulpwatch_service.judging import hand_in, judge_waiting
-from ulpwatch_service.leases import claim_job, heartbeat
-from ulpwatch_service.repositories import Repositories
-from ulpwatch_service.submission import submit_commit
-from ulpwatch_service.tables import (
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import (
     Commit,
     Job,
     LogChunk,
@@ -31,6 +27,10 @@ from ulpwatch_service.tables import (
     Series,
     StoredResult,
 )
+from ulpwatch_service.judging.advance import hand_in, judge_waiting
+from ulpwatch_service.posting.submission import submit_commit
+from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.queue.leases import claim_job, heartbeat
 
 ERA = 50
 POOL = "bench"  # No worker serves it.

@@ -5,14 +5,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ulpwatch_service.database import Database
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import GitError, git
-from ulpwatch_service.projects import list_projects, register_project
-from ulpwatch_service.repositories import Repositories
-from ulpwatch_service.runs import latest_run_of
-from ulpwatch_service.submission import submit_commit
-from ulpwatch_service.tables import Project
+from ulpwatch_service.posting.submission import submit_commit
+from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.registry import list_projects, register_project
+from ulpwatch_service.runs.lifecycle import latest_run_of
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,12 @@ from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.github.inbox import handle_next
 from ulpwatch_service.github.outbox import Sender
 from ulpwatch_service.loops import Loop, background, repeat
-from ulpwatch_service.polling import Poller
-from ulpwatch_service.projects import change_project
-from ulpwatch_service.repositories import Repositories
-from ulpwatch_service.retention import prune
+from ulpwatch_service.posting.polling import Poller
+from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.registry import change_project
 from ulpwatch_service.settings import Settings
-from ulpwatch_service.sweeper import Sweeper
+from ulpwatch_service.upkeep.retention import prune
+from ulpwatch_service.upkeep.sweeper import Sweeper
 from ulpwatch_web.dashboard import add_dashboard
 from ulpwatch_worker.equipment import equip
 from ulpwatch_worker.worker import Worker

@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 from sqlalchemy.exc import DBAPIError
 
 from ulpwatch_migrations.upgrade import NewerDatabaseError, upgrade
-from ulpwatch_service.database import Database
+from ulpwatch_service.db.database import Database
 from ulpwatch_service.errors import Refusal
-from ulpwatch_service.github.client import GitHub
+from ulpwatch_service.projects.github_client import GitHub
 from ulpwatch_service.settings import Settings
 
 

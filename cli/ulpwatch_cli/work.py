@@ -12,8 +12,8 @@ from ulpwatch_cli.starting import calm_the_collector, open_database, start_loggi
 from ulpwatch_service.data_folder import DataFolder, FolderInUse
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.loops import background
-from ulpwatch_service.pools import live_workers
-from ulpwatch_service.repositories import Repositories
+from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.runs.pools import live_workers
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.broker import consume, make_app
 from ulpwatch_worker.equipment import claim_devices, equip

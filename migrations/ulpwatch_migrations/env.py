@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from ulpwatch_service.schema import METADATA
+from ulpwatch_service.db.tables.metadata import METADATA
 
 context.configure(
     connection=context.config.attributes["connection"],

@@ -15,7 +15,7 @@ from support.documents import missing_from
 from support.reports import failed, report
 from support.site import serving
 from ulpwatch_migrations.upgrade import alembic_config
-from ulpwatch_service.database import Database
+from ulpwatch_service.db.database import Database
 
 RELEASE = Path(__file__).with_name("cc477ec")
 RESPONSES = json.loads(gzip.decompress((RELEASE / "responses.json.gz").read_bytes()))

@@ -6,8 +6,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import select
 
 from ulpwatch_migrations.upgrade import NewerDatabaseError, upgrade
-from ulpwatch_service.database import Database
-from ulpwatch_service.tables import Base, Project
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Base, Project
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from support.reports import failed, report
 from support.site import TOKEN, running_site
-from ulpwatch_service.access.tables import Token
+from ulpwatch_service.db.tables.access import Token
 
 OPEN_TO_ALL = ("/healthz", "/login", "/docs", "/openapi.json", "/static/")
 

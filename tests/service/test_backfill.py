@@ -6,8 +6,8 @@ from support.api import wait_for
 from support.reports import measured, report
 from support.server import running_server, ulpwatch
 from support.site import TOKEN
-from ulpwatch_service.polling import poll
-from ulpwatch_service.projects import find_project
+from ulpwatch_service.posting.polling import poll
+from ulpwatch_service.projects.registry import find_project
 
 GOOD, WORSE = report(measured()), report(measured(rms=1.4))
 

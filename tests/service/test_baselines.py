@@ -1,8 +1,8 @@
 from dataclasses import replace
 
 from support.reports import BROKEN_BUILD, failed, measured, report
-from ulpwatch_service.judging import judge_waiting
-from ulpwatch_service.leases import MAX_ATTEMPTS, abandon_job
+from ulpwatch_service.judging.advance import judge_waiting
+from ulpwatch_service.queue.leases import MAX_ATTEMPTS, abandon_job
 
 GOOD, WORSE = report(measured()), report(measured(rms=1.4))
 

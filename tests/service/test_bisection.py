@@ -3,8 +3,8 @@ from dataclasses import replace
 from support.reports import BROKEN_BUILD, failed, measured, report
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
-from ulpwatch_service.judging import judge_waiting
-from ulpwatch_service.leases import MAX_ATTEMPTS, abandon_job
+from ulpwatch_service.judging.advance import judge_waiting
+from ulpwatch_service.queue.leases import MAX_ATTEMPTS, abandon_job
 
 GOOD = report(measured("a"), measured("b"), measured("c"))
 A_WORSE = report(measured("a", 1.4), measured("b"), measured("c"))

@@ -7,9 +7,9 @@ from support.reports import BROKEN_BUILD, crashed, failed, measured, report
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import Report
 from ulpwatch.verdict.compare import compare
-from ulpwatch_service.bisection.evidence import lacks_the_cases
-from ulpwatch_service.bisection.search import MAX_STEPPED_OVER, divide, next_depth
-from ulpwatch_service.worsenings import worsenings
+from ulpwatch_service.regressions.bisection.evidence import lacks_the_cases
+from ulpwatch_service.regressions.bisection.search import MAX_STEPPED_OVER, divide, next_depth
+from ulpwatch_service.regressions.worsenings import worsenings
 
 
 def search(length, culprit, broken=()):

@@ -3,8 +3,8 @@ from sqlalchemy import func, select, text
 from sqlalchemy.exc import IntegrityError, OperationalError
 
 from support.reports import measured, report
-from ulpwatch_service.bulk import insert_many
-from ulpwatch_service.tables import Measurement
+from ulpwatch_service.db.bulk import insert_many
+from ulpwatch_service.db.tables.core import Measurement
 
 
 def stored_points(session):

@@ -3,8 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.reports import failed, report
-from ulpwatch_service.judging import hand_in
-from ulpwatch_service.leases import MAX_ATTEMPTS, LeaseLost, expire_leases, heartbeat, release_job
+from ulpwatch_service.judging.advance import hand_in
+from ulpwatch_service.queue.leases import (
+    MAX_ATTEMPTS,
+    LeaseLost,
+    expire_leases,
+    heartbeat,
+    release_job,
+)
 
 EXPIRED = -1
 

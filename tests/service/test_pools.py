@@ -4,8 +4,8 @@ import pytest
 from sqlalchemy.exc import OperationalError
 
 from support.reports import failed, report
-from ulpwatch_service.pools import report_alive
-from ulpwatch_service.sweeper import Sweeper
+from ulpwatch_service.runs.pools import report_alive
+from ulpwatch_service.upkeep.sweeper import Sweeper
 
 
 def run_on_both(site, cpu, gpu):
@@ -73,7 +73,7 @@ def test_after_an_outage_of_the_database_workers_get_time_to_renew(site, monkeyp
     assert site.run(1)["status"] == "running"
     later = time.monotonic() + 61
     monkeypatch.setattr(
-        "ulpwatch_service.sweeper.time", type("Clock", (), {"monotonic": lambda: later})
+        "ulpwatch_service.upkeep.sweeper.time", type("Clock", (), {"monotonic": lambda: later})
     )
     sweeper.sweep()
     assert site.run(1)["status"] == "queued"

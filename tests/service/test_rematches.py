@@ -1,8 +1,8 @@
 from support.reports import failed, measured, report
 from ulpwatch.verdict.confirm import MORE_TRIES, TRIES
 from ulpwatch.verdict.rematch_records import Answer
-from ulpwatch_service.judging import hand_in
-from ulpwatch_service.leases import MAX_ATTEMPTS, abandon_job
+from ulpwatch_service.judging.advance import hand_in
+from ulpwatch_service.queue.leases import MAX_ATTEMPTS, abandon_job
 
 GOOD = report(measured("a"), measured("b"), failed("c"))
 BAD = report(failed("a"), failed("b"), failed("c"))

@@ -3,7 +3,7 @@ import pytest
 from support.machine import Machine
 from support.reports import report, timed
 from ulpwatch.verdict.rematch_records import Answer
-from ulpwatch_service.nomination import find_rise
+from ulpwatch_service.regressions.slow_creep import find_rise
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 from support.reports import BROKEN_BUILD, crashed, measured, report, timed
 from ulpwatch.report import INFINITE_ERROR
-from ulpwatch_service.leases import heartbeat
+from ulpwatch_service.queue.leases import heartbeat
 
 MARKUP = '</pre></script>\'"><a href="/planted">x</a><b class=planted>&amp;'
 

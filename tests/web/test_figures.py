@@ -6,9 +6,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ulpwatch.report import INFINITE_ERROR, Detail
-from ulpwatch_service.history import History, Line, Point, Topic
-from ulpwatch_service.landmarks import Landmark
-from ulpwatch_service.timeline import Stop
+from ulpwatch_service.history.markers import Landmark
+from ulpwatch_service.history.queries import History, Line, Point, Topic
+from ulpwatch_service.history.timeline import Stop
 from ulpwatch_web import formats
 from ulpwatch_web.error_maps import SHADES, histogram, shaded_maps
 from ulpwatch_web.figures import history_figure

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from support.reports import BROKEN_BUILD, crashed, detailed, measured, report, timed
 from ulpwatch.report import Timing
-from ulpwatch_service.api.history import HistoryPoint
+from ulpwatch_service.api.routes.history import HistoryPoint
 
 HISTORY = "/projects/demo/history?check=norm"
 

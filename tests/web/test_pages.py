@@ -5,7 +5,7 @@ from dataclasses import replace
 from support.reports import BROKEN_BUILD, crashed, detailed, failed, measured, report, timed
 from ulpwatch.report import Paired
 from ulpwatch.verdict.rematch_records import Answer, Speed
-from ulpwatch_service.pools import report_alive
+from ulpwatch_service.runs.pools import report_alive
 
 
 def page_of(site, path):

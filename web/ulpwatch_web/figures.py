@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ulpwatch_service.history import History, Line
-from ulpwatch_service.landmarks import Landmark
-from ulpwatch_service.timeline import Stop
+from ulpwatch_service.history.markers import Landmark
+from ulpwatch_service.history.queries import History, Line
+from ulpwatch_service.history.timeline import Stop
 from ulpwatch_web.formats import MEASURES, mode_rank
 from ulpwatch_web.scale import Scale
 from ulpwatch_web.thinning import Dot, thin

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ulpwatch.names import MODES
 from ulpwatch.report import INFINITE_ERROR
-from ulpwatch_service.history import Shown
+from ulpwatch_service.history.queries import Shown
 
 _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
 

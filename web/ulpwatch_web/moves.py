@@ -7,7 +7,7 @@ from ulpwatch.report import Output, Result, Timing
 from ulpwatch.rules import error_ceiling, memory_ceiling
 from ulpwatch.verdict.costs import describe_pace
 from ulpwatch.verdict.paired_stats import THRESHOLD
-from ulpwatch_service.history import Shown
+from ulpwatch_service.history.queries import Shown
 from ulpwatch_web.formats import duration, number, size
 
 MOST_OUTPUTS = 24

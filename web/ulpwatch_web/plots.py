@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
 from ulpwatch.report import Result
-from ulpwatch_service.history import Topic
-from ulpwatch_service.series import WHOLE_CHECK
+from ulpwatch_service.history.queries import Topic
+from ulpwatch_service.results.series import WHOLE_CHECK
 from ulpwatch_web.formats import MEASURES
 from ulpwatch_web.moves import Move
 

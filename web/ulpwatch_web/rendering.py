@@ -14,8 +14,8 @@ from sqlalchemy.exc import OperationalError
 
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import identify
-from ulpwatch_service.links import history_url
 from ulpwatch_service.outcomes import MARKS, OUTCOMES
+from ulpwatch_service.runs.links import history_url
 from ulpwatch_web import formats
 from ulpwatch_web.assets import asset_url
 from ulpwatch_web.sheet import PAGE_SIZE

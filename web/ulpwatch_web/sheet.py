@@ -8,9 +8,9 @@ from typing import Annotated
 from fastapi import Depends, Query
 
 from ulpwatch.report import Key, Result
-from ulpwatch_service.columns import MAX_ID
+from ulpwatch_service.db.columns import MAX_ID
+from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.outcomes import Entry, Mark, tally
-from ulpwatch_service.tables import Job
 from ulpwatch_web.cells import Cell, gather, worst_checks_first
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.moves import Move, moves

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from celery import Celery, signals
 from kombu.exceptions import OperationalError
 
-from ulpwatch_service.database import Database
+from ulpwatch_service.db.database import Database
 from ulpwatch_service.errors import Refusal
-from ulpwatch_service.pools import list_pools
+from ulpwatch_service.runs.pools import list_pools
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.worker import Worker
 

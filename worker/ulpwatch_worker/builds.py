@@ -9,7 +9,7 @@ from pathlib import Path
 from ulpwatch.project.config import Config, ConfigError, load_config
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER
 from ulpwatch_service.git.mirror import Mirror
-from ulpwatch_service.orders import Source
+from ulpwatch_service.queue.assignments import Source
 from ulpwatch_worker.caches import SHARES, Caches
 from ulpwatch_worker.checkout import check_out, check_out_submodules
 from ulpwatch_worker.compiler_cache import with_compiler_cache

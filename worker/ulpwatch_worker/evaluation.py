@@ -6,7 +6,7 @@ from ulpwatch.codec import clean_text
 from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
-from ulpwatch_service.orders import Donor, MeasureOrder, RematchOrder, Source
+from ulpwatch_service.queue.assignments import Donor, MeasureOrder, RematchOrder, Source
 from ulpwatch_worker.builds import Builder
 from ulpwatch_worker.errors import CommitFault
 from ulpwatch_worker.harness import run_harness, run_rematch, selection_flags

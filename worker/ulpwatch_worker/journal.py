@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from ulpwatch_service.database import Database
-from ulpwatch_service.leases import Lease, LeaseLost, heartbeat
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.queue.leases import Lease, LeaseLost, heartbeat
 
 logger = logging.getLogger(__name__)
 

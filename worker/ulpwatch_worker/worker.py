@@ -11,13 +11,20 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from ulpwatch.codec import clean_text
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
-from ulpwatch_service.database import Database
-from ulpwatch_service.judging import hand_in, judge_waiting
-from ulpwatch_service.leases import Lease, LeaseLost, abandon_job, claim_job, has_work, release_job
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.judging.advance import hand_in, judge_waiting
 from ulpwatch_service.loops import repeat
-from ulpwatch_service.orders import Donor, MeasureOrder
-from ulpwatch_service.pools import report_alive, report_gone
-from ulpwatch_service.repositories import Repositories
+from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.queue.assignments import Donor, MeasureOrder
+from ulpwatch_service.queue.leases import (
+    Lease,
+    LeaseLost,
+    abandon_job,
+    claim_job,
+    has_work,
+    release_job,
+)
+from ulpwatch_service.runs.pools import report_alive, report_gone
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.base import digest_base
 from ulpwatch_worker.builds import Builder

@@ -7,10 +7,10 @@ from datetime import timedelta
 from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.access.tables import Login
 from ulpwatch_service.access.tokens import Caller, caller_of, digest_of
-from ulpwatch_service.columns import now
-from ulpwatch_service.database import Database
+from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.access import Login
 
 COOKIE = "ulpwatch_login"
 LIFETIME = timedelta(days=14)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload
 
-from ulpwatch_service.access.tables import Scope, Token
-from ulpwatch_service.columns import MAX_ID, now
-from ulpwatch_service.database import Database
+from ulpwatch_service.db.columns import MAX_ID, now
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.access import Scope, Token
 from ulpwatch_service.errors import Conflict, NotFound, Refusal
-from ulpwatch_service.projects import find_project
+from ulpwatch_service.projects.registry import find_project
 
 
 @dataclass(frozen=True)

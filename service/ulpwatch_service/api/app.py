@@ -6,7 +6,12 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.middleware.gzip import GZipMiddleware
 
-from ulpwatch_service.api import (
+from ulpwatch_service.api.access import READERS
+from ulpwatch_service.api.body_limit import BodyLimit
+from ulpwatch_service.api.dependencies import Context
+from ulpwatch_service.api.headers import SecurityHeaders
+from ulpwatch_service.api.problems import REFUSALS, Problem, problem_response
+from ulpwatch_service.api.routes import (
     comparison,
     history,
     operations,
@@ -17,11 +22,6 @@ from ulpwatch_service.api import (
     tokens,
     webhook,
 )
-from ulpwatch_service.api.access import READERS
-from ulpwatch_service.api.body_limit import BodyLimit
-from ulpwatch_service.api.dependencies import Context
-from ulpwatch_service.api.headers import SecurityHeaders
-from ulpwatch_service.api.problems import REFUSALS, Problem, problem_response
 
 
 def create_app(context: Context) -> FastAPI:

@@ -4,7 +4,7 @@ from fastapi.responses import JSONResponse
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ulpwatch_service.api import webhook
+from ulpwatch_service.api.routes import webhook
 
 MAX_BODY_BYTES = 64 * 1024
 MAX_DELIVERY_BYTES = 25 * 1024**2

@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import Depends, Request
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.database import Database
-from ulpwatch_service.repositories import Repositories
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.projects.mirrors import Repositories
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from fastapi import Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from ulpwatch_service.columns import MAX_ID
+from ulpwatch_service.db.columns import MAX_ID
 
 Item = TypeVar("Item")
 Row = TypeVar("Row")

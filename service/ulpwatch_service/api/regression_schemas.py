@@ -4,9 +4,9 @@ from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ulpwatch_service import tables
 from ulpwatch_service.api.schemas import Acceptance
-from ulpwatch_service.triage import Decision
+from ulpwatch_service.db.tables import core
+from ulpwatch_service.regressions.triage import Decision
 
 
 class Triage(Acceptance):
@@ -16,7 +16,7 @@ class Triage(Acceptance):
 class StateChange(BaseModel):
     model_config = ConfigDict(from_attributes=True)
 
-    state: tables.RegressionState
+    state: core.RegressionState
     by: str | None = Field(description="Null when the service noticed it.")
     why: str
     at: datetime
@@ -33,8 +33,8 @@ class AffectedResult(BaseModel):
 class Regression(BaseModel):
     id: int
     pool: str
-    kind: tables.RegressionKind
-    state: tables.RegressionState
+    kind: core.RegressionKind
+    state: core.RegressionState
     checks: list[str]
     reason: str
     results: list[AffectedResult]
@@ -49,7 +49,7 @@ class Regression(BaseModel):
     changes: list[StateChange] = Field(description="Its changes of state, oldest first.")
 
     @classmethod
-    def of(cls, regression: tables.Regression) -> "Regression":
+    def of(cls, regression: core.Regression) -> "Regression":
         fixed, removed = regression.fixed_job, regression.removed_job
         return cls(
             id=regression.id,

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ulpwatch.report import Change, Kind, Param, Status
-from ulpwatch_service import tables
-from ulpwatch_service.backfill import DEFAULT_COUNT, MAX_RUNS
+from ulpwatch_service.db.tables import core
 from ulpwatch_service.outcomes import Outcome
-from ulpwatch_service.projects import NAME_PATTERN
+from ulpwatch_service.posting.backfill import DEFAULT_COUNT, MAX_RUNS
+from ulpwatch_service.projects.registry import NAME_PATTERN
 from ulpwatch_service.settings import MAX_POLL_SECONDS, POOL_PATTERN
 
 Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
@@ -43,7 +43,7 @@ class NewProject(Body):
     url: Address = Field(description="A git URL, or a path on the server.")
     default_branch: Name | None = Field(None, description="By default, the repository's own.")
     github: Repository | None = None
-    pools: Pools = [tables.DEFAULT_POOL]
+    pools: Pools = [core.DEFAULT_POOL]
     poll_seconds: PollSeconds = 0
 
 
@@ -96,7 +96,7 @@ class Project(BaseModel):
 
 class Job(BaseModel):
     pool: str
-    status: tables.JobStatus
+    status: core.JobStatus
     progress: str = Field(description="What it is doing, for people to read.")
     baseline: str | None = Field(description="The SHA that it was judged against.")
     baseline_note: str = Field(description="Why there is no baseline, or what is odd about it.")
@@ -107,7 +107,7 @@ class Job(BaseModel):
     counts: dict[str, int] = Field(description="How many results have each outcome.")
 
     @classmethod
-    def of(cls, job: tables.Job) -> "Job":
+    def of(cls, job: core.Job) -> "Job":
         return cls(
             pool=job.pool,
             status=job.status,
@@ -128,9 +128,9 @@ class Run(BaseModel):
     commit: str = Field(description="The full SHA.")
     subject: str = Field(description="The first line of the commit's message.")
     ref: str = Field(description="What was posted.")
-    purpose: tables.Purpose
-    status: tables.RunStatus
-    verdict: tables.Verdict | None = Field(
+    purpose: core.Purpose
+    status: core.RunStatus
+    verdict: core.Verdict | None = Field(
         description="`error` is the service's own fault. A partial run never passes or fails."
     )
     reason: str
@@ -142,7 +142,7 @@ class Run(BaseModel):
     jobs: list[Job]
 
     @classmethod
-    def of(cls, run: tables.Run, base_url: str) -> "Run":
+    def of(cls, run: core.Run, base_url: str) -> "Run":
         return cls(
             id=run.id,
             project=run.project.name,

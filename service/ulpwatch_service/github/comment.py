@@ -11,11 +11,11 @@ from sqlalchemy.orm import Session
 from ulpwatch.output.terminal import duration
 from ulpwatch.report import Result
 from ulpwatch.rules import ulps
-from ulpwatch_service.github.standing import Standing
-from ulpwatch_service.links import history_url
+from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.github.commit_status import Standing
 from ulpwatch_service.outcomes import Outcome
-from ulpwatch_service.results import find_results, list_results
-from ulpwatch_service.tables import Job
+from ulpwatch_service.results.store import find_results, list_results
+from ulpwatch_service.runs.links import history_url
 
 #: GitHub takes 65,535 bytes in a summary and 65,536 characters in a comment.
 MAX_BYTES = 60_000

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from ulpwatch.codec import clean_text
-from ulpwatch_service.columns import MAX_ID
+from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.errors import Refusal
 
 Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]

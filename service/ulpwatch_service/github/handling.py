@@ -5,20 +5,20 @@ import re
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.acceptance import accept_run, carry_acceptances
-from ulpwatch_service.database import Database
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Project
+from ulpwatch_service.db.tables.github import Head, PullRequest
 from ulpwatch_service.errors import Conflict
-from ulpwatch_service.github.client import GitHubError
 from ulpwatch_service.github.events import Event
-from ulpwatch_service.github.heads import announce, head_of
-from ulpwatch_service.github.tables import Head, PullRequest
-from ulpwatch_service.judging import join_mainline
-from ulpwatch_service.projects import lock_project
-from ulpwatch_service.repositories import Repositories
-from ulpwatch_service.run_control import cancel, rerun
-from ulpwatch_service.runs import latest_run_of
-from ulpwatch_service.submission import Again, Unapproved, approve_commit, submit_commit
-from ulpwatch_service.tables import Project
+from ulpwatch_service.judging.advance import join_mainline
+from ulpwatch_service.posting.run_control import cancel, rerun
+from ulpwatch_service.posting.submission import Again, Unapproved, approve_commit, submit_commit
+from ulpwatch_service.projects.github_client import GitHubError
+from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.regressions.acceptance import accept_run, carry_acceptances
+from ulpwatch_service.runs.announcements import announce, head_of
+from ulpwatch_service.runs.lifecycle import latest_run_of
 
 _USAGE = (
     "the commands are `/ulpwatch approve SHA` and `/ulpwatch accept SHA reason`, with a full SHA"

@@ -7,16 +7,16 @@ from datetime import timedelta
 from sqlalchemy import delete, func, insert, select, update
 from sqlalchemy.exc import OperationalError
 
-from ulpwatch_service.columns import now
-from ulpwatch_service.database import Database
+from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Project
+from ulpwatch_service.db.tables.github import Delivery, Installed, Letter
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.github.events import Event
 from ulpwatch_service.github.handling import handle
-from ulpwatch_service.github.heads import announce, head_of
-from ulpwatch_service.github.tables import Delivery, Installed, Letter
-from ulpwatch_service.projects import lock_project
-from ulpwatch_service.repositories import Repositories
-from ulpwatch_service.tables import Project
+from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.runs.announcements import announce, head_of
 
 logger = logging.getLogger(__name__)
 

@@ -2,10 +2,10 @@
 
 import re
 
-from ulpwatch_service.database import Database
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.github import App
 from ulpwatch_service.errors import Conflict, Refusal
-from ulpwatch_service.github.client import GitHub
-from ulpwatch_service.github.tables import App
+from ulpwatch_service.projects.github_client import GitHub
 
 
 def manifest(site: str) -> dict[str, object]:

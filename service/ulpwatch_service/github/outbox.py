@@ -9,11 +9,11 @@ from datetime import timedelta
 from sqlalchemy import delete, select, update
 from sqlalchemy.exc import OperationalError
 
-from ulpwatch_service.columns import now
-from ulpwatch_service.database import Database
-from ulpwatch_service.github.client import GitHub, GitHubError
+from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.github import Letter
 from ulpwatch_service.github.publishing import Publisher
-from ulpwatch_service.github.tables import Letter
+from ulpwatch_service.projects.github_client import GitHub, GitHubError
 
 logger = logging.getLogger(__name__)
 

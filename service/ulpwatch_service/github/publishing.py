@@ -8,14 +8,14 @@ from typing import Any
 
 from sqlalchemy import func, select, update
 
-from ulpwatch_service.database import Database
-from ulpwatch_service.github.client import GitHub, GitHubError
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Project
+from ulpwatch_service.db.tables.github import Head, PullRequest
 from ulpwatch_service.github.comment import render
-from ulpwatch_service.github.heads import head_of
-from ulpwatch_service.github.standing import Standing, standing_of
-from ulpwatch_service.github.tables import Head, PullRequest
-from ulpwatch_service.projects import lock_project
-from ulpwatch_service.tables import Project
+from ulpwatch_service.github.commit_status import Standing, standing_of
+from ulpwatch_service.projects.github_client import GitHub, GitHubError
+from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.runs.announcements import head_of
 
 _CHECK_STATUS = {"unapproved": "queued", "queued": "queued", "running": "in_progress"}
 _CONCLUSION = {

@@ -7,10 +7,10 @@ from support import github
 from support.deliveries import signed
 from support.reports import measured, report
 from support.site import running_site
-from ulpwatch_service.columns import now
+from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.tables.github import Delivery, Letter
 from ulpwatch_service.github.inbox import handle_next
 from ulpwatch_service.github.outbox import Sender
-from ulpwatch_service.github.tables import Delivery, Letter
 
 
 class Linked:

@@ -6,7 +6,7 @@ from support.deliveries import comment, merge_group, pull, push
 from support.github import TOKEN, Refused
 from support.machine import Machine
 from support.reports import BROKEN_BUILD, failed, measured, report
-from ulpwatch_service.github.heads import announce
+from ulpwatch_service.runs.announcements import announce
 
 BEFORE = (measured("worse"), failed("old"), measured("better", 2.0), measured("gone"))
 AFTER = report(measured("worse", 1.4), failed("old"), measured("better"))

@@ -4,10 +4,10 @@ from sqlalchemy import func, select, update
 
 from support.deliveries import pull
 from support.reports import report
-from ulpwatch_service.columns import now
-from ulpwatch_service.logs import append_log
-from ulpwatch_service.retention import prune
-from ulpwatch_service.tables import Job, Measurement
+from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.tables.core import Job, Measurement
+from ulpwatch_service.runs.logs import append_log
+from ulpwatch_service.upkeep.retention import prune
 
 
 def test_old_logs_and_closed_pull_requests_go_and_the_default_branch_stays(linked):

@@ -5,7 +5,7 @@ import pytest
 from support.deliveries import comment, merge_group, pull, push, signed
 from support.github import INSTALLATION, REPO
 from support.reports import failed, report
-from ulpwatch_service.api.webhook import is_signed
+from ulpwatch_service.api.routes.webhook import is_signed
 from ulpwatch_service.github.inbox import MAX_ATTEMPTS
 
 ABSENT = "f" * 40

@@ -4,9 +4,9 @@ from fastapi import APIRouter, Request, Response
 
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
-from ulpwatch_service.github.standing import standing_of
-from ulpwatch_service.regressions import count_open
-from ulpwatch_service.runs import latest_mainline_run
+from ulpwatch_service.github.commit_status import standing_of
+from ulpwatch_service.regressions.records import count_open
+from ulpwatch_service.runs.lifecycle import latest_mainline_run
 from ulpwatch_web.rendering import render
 
 router = APIRouter()

@@ -7,12 +7,12 @@ from fastapi import APIRouter, Request, Response
 
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import AppContext, Reading
-from ulpwatch_service.api.history import Text
 from ulpwatch_service.api.problems import explain
-from ulpwatch_service.comparison import compare_commits
+from ulpwatch_service.api.routes.history import Text
+from ulpwatch_service.db.tables.core import Run
 from ulpwatch_service.errors import Refusal
-from ulpwatch_service.runs import list_runs
-from ulpwatch_service.tables import Run
+from ulpwatch_service.results.any_two_commits import compare_commits
+from ulpwatch_service.runs.lifecycle import list_runs
 from ulpwatch_web.rendering import render
 from ulpwatch_web.sheet import Filtering, make_sheet
 

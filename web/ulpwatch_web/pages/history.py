@@ -7,8 +7,9 @@ from pydantic_core import to_json
 
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
-from ulpwatch_service.api.history import HistoryQuery, Text
-from ulpwatch_service.history import (
+from ulpwatch_service.api.routes.history import HistoryQuery, Text
+from ulpwatch_service.history.markers import landmarks_of
+from ulpwatch_service.history.queries import (
     DEFAULT_COMMITS,
     MAX_COMMITS,
     Shown,
@@ -18,8 +19,7 @@ from ulpwatch_service.history import (
     of_case,
     run_to_end_at,
 )
-from ulpwatch_service.landmarks import landmarks_of
-from ulpwatch_service.series import WHOLE_CHECK
+from ulpwatch_service.results.series import WHOLE_CHECK
 from ulpwatch_web.figures import history_figure
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.plots import Plot

@@ -8,14 +8,14 @@ from sqlalchemy.orm import Session
 
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
-from ulpwatch_service.api.history import Text
-from ulpwatch_service.columns import MAX_ID
-from ulpwatch_service.grid import grid_jobs
-from ulpwatch_service.history import leading_topics
-from ulpwatch_service.pools import unserved_pools
-from ulpwatch_service.regressions import UNRESOLVED, blamed_on, list_regressions
-from ulpwatch_service.runs import list_runs, mainline_results
-from ulpwatch_service.tables import Commit, Job, Project, Run
+from ulpwatch_service.api.routes.history import Text
+from ulpwatch_service.db.columns import MAX_ID
+from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
+from ulpwatch_service.history.commit_grid import grid_jobs
+from ulpwatch_service.history.queries import leading_topics
+from ulpwatch_service.regressions.records import UNRESOLVED, blamed_on, list_regressions
+from ulpwatch_service.runs.lifecycle import list_runs, mainline_results
+from ulpwatch_service.runs.pools import unserved_pools
 from ulpwatch_web.cells import Cell, gather, worst_checks_first
 from ulpwatch_web.plots import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render

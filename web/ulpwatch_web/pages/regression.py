@@ -8,16 +8,16 @@ from sqlalchemy.orm import Session
 from ulpwatch_service.api.access import NamedProject, NumberedRegression, known_admin
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.regression_schemas import Triage
-from ulpwatch_service.bisection.trail import trail_of
-from ulpwatch_service.columns import MAX_ID
+from ulpwatch_service.db.columns import MAX_ID
+from ulpwatch_service.db.tables.core import Commit, Regression, RegressionKind, RegressionState
 from ulpwatch_service.errors import NotFound
-from ulpwatch_service.history import DEFAULT_COMMITS
+from ulpwatch_service.history.queries import DEFAULT_COMMITS
 from ulpwatch_service.outcomes import mark_of
-from ulpwatch_service.regressions import list_regressions
-from ulpwatch_service.results import find_details, find_results
-from ulpwatch_service.runs import mainline_results
-from ulpwatch_service.tables import Commit, Regression, RegressionKind, RegressionState
-from ulpwatch_service.triage import triage
+from ulpwatch_service.regressions.bisection.trail import trail_of
+from ulpwatch_service.regressions.records import list_regressions
+from ulpwatch_service.regressions.triage import triage
+from ulpwatch_service.results.store import find_details, find_results
+from ulpwatch_service.runs.lifecycle import mainline_results
 from ulpwatch_web.error_maps import histogram, shaded_maps
 from ulpwatch_web.forms import FROM_ADMIN, Field, see, validated
 from ulpwatch_web.pages.diff import diff_url

@@ -8,17 +8,17 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Key, Result
-from ulpwatch_service.acceptance import excuse_of
 from ulpwatch_service.api.access import NumberedRun
 from ulpwatch_service.api.dependencies import Reading
-from ulpwatch_service.history import leading_topics
-from ulpwatch_service.logs import read_log
+from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.history.queries import leading_topics
 from ulpwatch_service.outcomes import Entry
-from ulpwatch_service.pools import unserved_pools
-from ulpwatch_service.regressions import since_baseline
-from ulpwatch_service.results import find_results, list_entries
-from ulpwatch_service.runs import job_on, worst_job
-from ulpwatch_service.tables import Job
+from ulpwatch_service.regressions.acceptance import excuse_of
+from ulpwatch_service.regressions.records import since_baseline
+from ulpwatch_service.results.store import find_results, list_entries
+from ulpwatch_service.runs.lifecycle import job_on, worst_job
+from ulpwatch_service.runs.logs import read_log
+from ulpwatch_service.runs.pools import unserved_pools
 from ulpwatch_web.plots import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
 from ulpwatch_web.sheet import Filtering, Row, make_row, make_sheet

@@ -6,13 +6,13 @@ from fastapi import APIRouter, Query, Request, Response
 
 from ulpwatch_service.api.access import NamedProject, NumberedRun
 from ulpwatch_service.api.dependencies import AppContext, Reading
-from ulpwatch_service.api.history import Text
+from ulpwatch_service.api.routes.history import Text
 from ulpwatch_service.api.schemas import NewRun
-from ulpwatch_service.columns import MAX_ID
-from ulpwatch_service.run_control import cancel_run, rerun
-from ulpwatch_service.runs import list_runs, mentioning
-from ulpwatch_service.submission import submit_commit
-from ulpwatch_service.tables import Run, Verdict
+from ulpwatch_service.db.columns import MAX_ID
+from ulpwatch_service.db.tables.core import Run, Verdict
+from ulpwatch_service.posting.run_control import cancel_run, rerun
+from ulpwatch_service.posting.submission import submit_commit
+from ulpwatch_service.runs.lifecycle import list_runs, mentioning
 from ulpwatch_web.forms import FROM_SUBMITTER, Field, see, validated
 from ulpwatch_web.rendering import render
 

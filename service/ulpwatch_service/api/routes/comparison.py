@@ -1,0 +1,53 @@
+"""The route that compares two commits."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
+
+from ulpwatch_service.api.access import NamedProject
+from ulpwatch_service.api.dependencies import AppContext, Reading
+from ulpwatch_service.api.paging import Page
+from ulpwatch_service.api.result_pages import ResultQuery
+from ulpwatch_service.api.schemas import Name, Result
+from ulpwatch_service.results.any_two_commits import compare_commits
+
+router = APIRouter(tags=["runs"])
+
+
+class ComparisonQuery(ResultQuery):
+    base: Name = Field(description="A full or short SHA, a branch or a tag.")
+    head: Name = Field(description="The commit that is judged against `base`.")
+    pool: Name | None = Field(None, description="By default, the project's first.")
+
+
+class Comparison(Page[Result]):
+    base: str = Field(description="The full SHA.")
+    head: str = Field(description="The full SHA.")
+    verdict: Literal["pass", "fail"] = Field(description="Had `base` been the baseline.")
+    reason: str
+    environment_change: str = Field(description="Empty when both ran in the same environment.")
+
+
+@router.get("/projects/{name}/comparison", response_model=Comparison)
+def compare(
+    request: Request,
+    project: NamedProject,
+    session: Reading,
+    context: AppContext,
+    query: Annotated[ComparisonQuery, Query()],
+) -> Response:
+    """Judges one commit's stored results against another's, worst first. It runs nothing."""
+    mirror, pool = context.repositories.mirror(project), query.pool or project.pools[0]
+    found = compare_commits(session, project, mirror, query.base, query.head, pool)
+    entries = [entry for entry in found.entries if query.outcome in (None, entry.outcome)]
+    results, _ = found.pairs(session, entries[query.cursor :][: query.fetch])
+    return query.respond(
+        request,
+        [(result, found.head.pool) for result in results],
+        base=found.base.run.commit.sha,
+        head=found.head.run.commit.sha,
+        verdict="pass" if found.judgement.passed else "fail",
+        reason=found.judgement.reason,
+        environment_change=found.environment_change,
+    )

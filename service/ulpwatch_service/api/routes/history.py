@@ -1,0 +1,130 @@
+"""The routes that give a history's points, as JSON and as CSV."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic_core import to_json
+from sqlalchemy.orm import Session
+
+from ulpwatch.codec import clean_text
+from ulpwatch_service.api.access import NamedProject
+from ulpwatch_service.api.dependencies import Reading
+from ulpwatch_service.api.paging import Page
+from ulpwatch_service.db.tables.core import Project
+from ulpwatch_service.errors import NotFound
+from ulpwatch_service.history.queries import (
+    DEFAULT_COMMITS,
+    MAX_COMMITS,
+    History,
+    Shown,
+    list_topics,
+    load_history,
+    of_case,
+)
+
+router = APIRouter(tags=["histories"])
+
+Text = Annotated[str, AfterValidator(clean_text)]
+
+
+class HistoryQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    check: Text
+    case: Text = Field("", description="By default, the worst among the check's cases.")
+    figure: Shown = "error"
+    part: Text = Field("", description="An output or a direction. By default, the first.")
+    commits: int = Field(DEFAULT_COMMITS, ge=1, le=MAX_COMMITS, description="How far back to go.")
+    run: int | None = Field(None, description="The run at which it ends, on any branch.")
+    pool: Text = Field("", description="By default, all of the project's.")
+    mode: Text = Field("", description="By default, all.")
+
+    def load(self, session: Session, project: Project) -> History:
+        topics = of_case(list_topics(session, project, self.check), self.case)
+        for topic in topics:
+            if topic.figure == self.figure and self.part in ("", topic.part):
+                span = (self.commits, self.run, self.pool, self.mode)
+                return load_history(session, project, topic, *span)
+        asked = f"{self.figure} of {self.part[:200]!r}" if self.part else self.figure
+        known = ", ".join(f"{topic.figure} {topic.part}".strip() for topic in topics[:20])
+        raise NotFound(f"{self.case or self.check} has no history of {asked}; it has {known}")
+
+
+class HistoryPoint(BaseModel):
+    commit: str
+    committed_at: str
+    subject: str
+    run: int
+    pool: str
+    values: dict[str, float] = Field(description="By mode: ULP, seconds, bytes or bytes a second.")
+    plain: float | None = Field(description="The same figure of plain PyTorch.")
+    budget: float | None = Field(description="The error above which it fails.")
+    changed: bool = Field(description="Whether any mode's bits differ from the baseline's.")
+    failing: list[str] = Field(description="The modes in which it fails.")
+
+
+@router.get("/projects/{name}/history", response_model=Page[HistoryPoint])
+def get_history(
+    project: NamedProject, session: Reading, query: Annotated[HistoryQuery, Query()]
+) -> Response:
+    """One figure of one case along the default branch, oldest first. Nothing is thinned."""
+    items = list(_points(query.load(session, project)))
+    return Response(to_json({"items": items, "next": None}), media_type="application/json")
+
+
+@router.get(
+    "/projects/{name}/history.csv",
+    response_class=Response,
+    responses={200: {"content": {"text/csv": {}}}},
+)
+def get_history_csv(
+    project: NamedProject, session: Reading, query: Annotated[HistoryQuery, Query()]
+) -> Response:
+    """The same with a column for each mode. What could pass for a formula gets a leading `'`."""
+    history = query.load(session, project)
+    modes = list(dict.fromkeys(line.mode for line in history.lines))
+    named = "".join(f"{_cell(mode)}," for mode in modes)
+    lines = [f"commit,committed_at,subject,run,pool,{named}plain,budget,changed,failing\r\n"]
+    for p in _points(history):  # The csv module scans every character, and takes twice as long.
+        figures = to_json([*map(p["values"].get, modes), p["plain"], p["budget"], p["changed"]])
+        lines.append(
+            f"{p['commit']},{p['committed_at']},{_cell(p['subject'])},{p['run']},{p['pool']},"
+            f"{figures[1:-1].decode().replace('null', '')},{_cell(' '.join(p['failing']))}\r\n"
+        )
+    check, case, figure, part = history.topic
+    name = "-".join(re.findall(r"\w+", f"{case or check} {figure} {part}", re.ASCII))[:200]
+    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
+    return Response("".join(lines), headers=headers, media_type="text/csv")
+
+
+def _points(history: History) -> Iterator[dict[str, Any]]:
+    """Shaped as `HistoryPoint`s. There may be too many to validate."""
+    for stop in history.stops:
+        values, failing, first, changed = {}, [], None, False
+        for line in history.lines:
+            if point := line.points.get(stop.job_id):
+                values[line.mode] = point.value
+                first, changed = first or point, changed or point.changed
+            if stop.job_id in line.failures:
+                failing.append(line.mode)
+        if values or failing:
+            yield {
+                "commit": stop.sha,
+                "committed_at": stop.committed_at.isoformat(),
+                "subject": stop.subject,
+                "run": stop.run_id,
+                "pool": stop.pool,
+                "values": values,
+                "plain": first and first.plain,
+                "budget": first and first.budget,
+                "changed": changed,
+                "failing": failing,
+            }
+
+
+def _cell(text: str) -> str:
+    mark = "'" if text.lstrip().startswith(("=", "+", "-", "@")) else ""
+    return '"{}{}"'.format(mark, text.replace('"', '""'))

@@ -1,0 +1,55 @@
+"""The regressions to mark on a history."""
+
+from typing import NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ulpwatch_service.db.tables.core import (
+    Commit,
+    Job,
+    Regression,
+    RegressionKind,
+    RegressionState,
+    Run,
+)
+from ulpwatch_service.history.queries import History, Shown
+from ulpwatch_service.results.series import WHOLE_CHECK
+
+_KINDS: dict[Shown, tuple[RegressionKind, ...]] = {
+    "error": ("failure", "accuracy"),
+    "bias": ("failure", "accuracy"),
+    "time": ("failure", "speed"),
+    "bandwidth": ("failure", "speed"),
+    "memory": ("failure", "memory"),
+    "compile": ("failure",),
+}
+
+
+class Landmark(NamedTuple):
+    """Attributes:
+    depth: That of the first commit known to show it.
+    """
+
+    regression_id: int
+    depth: int
+    state: RegressionState
+    reason: str
+
+
+def landmarks_of(session: Session, project_id: int, history: History) -> list[Landmark]:
+    """Those that struck what a history shows, within its commits."""
+    if not (depths := [stop.depth for stop in history.stops if stop.mainline]):
+        return []
+    check, case, figure, _ = history.topic
+    query = select(Regression.id, Regression.state, Regression.members, Job.pool, Commit.depth)
+    query = query.join(Regression.job).join(Job.run).join(Run.commit)
+    query = query.where(Regression.project_id == project_id, Regression.kind.in_(_KINDS[figure]))
+    query = query.where(Commit.mainline, Commit.depth.between(depths[0], depths[-1]))
+    drawn = {(line.pool, line.mode) for line in history.lines}
+    found = []
+    for id, state, members, pool, depth in session.execute(query.order_by(Commit.depth)):
+        struck = (m for m in members if m["check"] == check and case in (WHOLE_CHECK, m["case"]))
+        if member := next((m for m in struck if (pool, m["mode"]) in drawn), None):
+            found.append(Landmark(id, depth, state, member["reason"]))
+    return found

@@ -1,0 +1,77 @@
+"""Judging a whole job: its baseline, its rematch, its verdict and what is stored of it."""
+
+from dataclasses import replace
+
+from sqlalchemy.orm import Session
+
+from ulpwatch.report import Report
+from ulpwatch.verdict.compare import judge
+from ulpwatch.verdict.confirm import conclude, plan
+from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.judging.baselines import Baseline, Unobtainable
+from ulpwatch_service.regressions.records import open_regressions
+from ulpwatch_service.regressions.triage import accepted_since_baseline, with_accepted_levels
+from ulpwatch_service.regressions.worsenings import keys_of, worsenings
+from ulpwatch_service.results.series import once_flaky, settle_times, store_points
+from ulpwatch_service.results.store import load_report, store_results
+from ulpwatch_service.runs.lifecycle import finish_job
+from ulpwatch_service.runs.rematches import add_rematch, answer_against
+
+
+def judge_whole_job(
+    session: Session, job: Job, report: Report, choice: Baseline | Unobtainable
+) -> None:
+    """Finishes the job, or else adds the rematch that its verdict needs."""
+    if isinstance(choice, Unobtainable):
+        job.baseline_note = choice.reason
+        _store(session, job, report, None)
+        finish_job(job, "error", choice.reason)
+        return
+    job.baseline, job.baseline_note = choice.job, choice.note
+    accepted, before = accepted_since_baseline(session, job), None
+    # When nothing ran, listing all of the baseline's results as removed would only hide the cause.
+    if job.baseline and job.environment:
+        before = with_accepted_levels(session, load_report(session, job.baseline), accepted)
+    if not job.rematches and not _is_its_baseline_again(job):
+        request = plan(report, before, once_flaky(session, job))
+        untimed = keys_of(m for one in accepted if one.kind == "speed" for m in one.members)
+        if request := replace(request, timed=tuple(k for k in request.timed if k not in untimed)):
+            add_rematch(job, job.baseline if before else None, request)
+            return
+
+    answer = answer_against(job, job.baseline)
+    report = conclude(report, before, answer)
+    _store(session, job, report, before)
+    notes = [f"The level of regression {regression.id} was accepted." for regression in accepted]
+    job.baseline_note = " ".join([choice.note, *notes]).strip()
+    judgement = judge(report)
+    finish_job(job, "pass" if judgement.passed else "fail", judgement.reason + _caveat(job, answer))
+    if job.run.commit.mainline:
+        open_regressions(session, job, worsenings(report))
+        timed = [result for result in report.results if result.timings]
+        settle_times(
+            session, job, {r.key for r in timed if r.change == "new" or "speed" in r.losses}
+        )
+        job.unsearched = bool(timed)
+
+
+def _is_its_baseline_again(job: Job) -> bool:
+    return bool(job.reused and job.baseline and job.reused is (job.baseline.reused or job.baseline))
+
+
+def _caveat(job: Job, answer: Answer) -> str:
+    """What the verdict does not rest on."""
+    text = ""
+    if job.reused:
+        donor = job.reused.run.commit.short
+        text += f"; the results are those of {donor}, as nothing in the config's paths has changed"
+    if answer.problems:
+        more = f" (and {len(answer.problems) - 1} more)" if len(answer.problems) > 1 else ""
+        text += f"; {answer.problems[0]}{more}"
+    return text
+
+
+def _store(session: Session, job: Job, report: Report, before: Report | None) -> None:
+    store_results(session, job, report)
+    store_points(session, job, report, before)

@@ -1,0 +1,52 @@
+"""Watching the default branch of each project that has no webhook."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from sqlalchemy import select
+
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Project
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.git.remote import tip_of
+from ulpwatch_service.posting.submission import submit_commit
+from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.runs.lifecycle import latest_run_of
+
+
+@dataclass(frozen=True)
+class Poller:
+    database: Database
+    repositories: Repositories
+    _looked: dict[int, float] = field(default_factory=dict)
+
+    def poll_next(self) -> bool:
+        """Polls the project that has waited longest, if one is due, and says whether one was."""
+        with self.database.read() as session:
+            projects = session.scalars(select(Project).where(Project.poll_seconds > 0)).all()
+        times = {p: self._looked.get(p.id, -math.inf) + p.poll_seconds for p in projects}
+        if not times or times[project := min(times, key=times.__getitem__)] > time.monotonic():
+            return False
+        self._looked[project.id] = time.monotonic()
+        poll(self.database, self.repositories, project)
+        return True
+
+
+def poll(database: Database, repositories: Repositories, project: Project) -> None:
+    """Posts the default branch's tip, unless it has been posted before."""
+    cause = ""
+    try:
+        tip = tip_of(
+            project.url, project.default_branch, repositories.mirror(project).credentials()
+        )
+        with database.read() as session:
+            known = latest_run_of(session, project.id, tip)
+        if not known:
+            submit_commit(database, repositories, project, project.default_branch, tip)
+    except Refusal as refusal:
+        cause = str(refusal)
+    if cause != project.poll_error:
+        with database.write() as session:
+            lock_project(session, project.id).poll_error = cause

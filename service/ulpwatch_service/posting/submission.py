@@ -1,0 +1,156 @@
+"""Turning a posted name into a commit and a queued run.
+
+All that judging needs from git is written down here, so judging reads only the database.
+"""
+
+from typing import Literal
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Commit, Project, Run
+from ulpwatch_service.db.tables.github import Head
+from ulpwatch_service.errors import Conflict
+from ulpwatch_service.git.mirror import CommitFacts, Mirror
+from ulpwatch_service.git.remote import is_local
+from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.runs.announcements import head_of
+from ulpwatch_service.runs.lifecycle import latest_run_of, queue_run
+
+_UNFINISHED = ("queued", "running")
+
+
+#: When a commit that has had a run gets another. One that is unfinished is never doubled.
+Again = Literal["always", "if_unjudged", "never"]
+
+
+class Unapproved(Conflict):
+    """The commit may be anyone's."""
+
+
+def submit_commit(
+    database: Database,
+    repositories: Repositories,
+    project: Project,
+    ref: str,
+    sha: str | None = None,
+    again: Again = "always",
+    *,
+    vouched: bool = False,
+) -> int:
+    """Queues a run, or finds the one that serves, and returns its id.
+
+    With `sha`, it runs that commit, wherever `ref` points by now. `vouched` says that a signed
+    delivery named it, so it is a fork's only if one said so.
+    """
+    mirror = repositories.mirror(project)
+    with mirror.updated():
+        if sha:
+            mirror.fetch_pull(ref)
+        found = mirror.resolve(sha or ref)
+        fork = _is_a_forks(database, project, mirror, found, vouched)
+        facts = mirror.keep(found)
+        line = mirror.mainline(project.default_branch)
+        mainline = set(line)
+        # A force push may have taken the commit of an unfinished run off the mainline.
+        strays = {facts.sha, *_commits_without_merge_base(database, project.id)} - mainline
+        bases = {s: mirror.keep(b) for s in strays if (b := mirror.merge_base(s, line))}
+        posted = {facts.sha, *(base.sha for base in bases.values())}
+        gaps = unknown_between(database, project.id, mirror, line, posted)
+
+        with database.write() as session:
+            lock_project(session, project.id)
+            commit = record_commit(session, project.id, facts)
+            run = latest_run_of(session, project.id, facts.sha)
+            if run is None or _wants_another(run, again):
+                run = queue_run(session, commit, ref, "commit")
+                run.fork = fork
+            for stray_sha, base in bases.items():
+                if stray := latest_run_of(session, project.id, stray_sha):
+                    stray.merge_base = record_commit(session, project.id, base)
+            record_mainline(session, project.id, line, gaps)
+            return run.id
+
+
+def approve_commit(
+    database: Database, repositories: Repositories, project: Project, sha: str, by: str
+) -> int:
+    """Lets one commit of a fork run, and returns its run's id."""
+    with database.write() as session:
+        lock_project(session, project.id)
+        head = head_of(session, project.id, sha)
+        head.fork, head.approved_by = True, head.approved_by or by
+    ref = f"refs/pull/{head.pull_number}/head" if head.pull_number else sha
+    return submit_commit(database, repositories, project, ref, sha, "if_unjudged")
+
+
+def _wants_another(run: Run, again: Again) -> bool:
+    if run.status in _UNFINISHED or again == "never":
+        return False
+    return again == "always" or run.verdict not in ("pass", "fail") or run.jobs[0].pruned
+
+
+def _is_a_forks(
+    database: Database, project: Project, mirror: Mirror, sha: str, vouched: bool
+) -> bool:
+    """Raises for one that nobody has approved. GitHub serves forks' commits at the base's URL."""
+    with database.read() as session:
+        head = session.get(Head, (project.id, sha))
+        ran = session.scalar(select(Commit).filter_by(project_id=project.id, sha=sha))
+    unheard_of = project.github and not is_local(project.url) and not (vouched or ran)
+    if not (unheard_of or (head and head.fork)) or mirror.is_on_a_branch(sha):
+        return False
+    if head and head.approved_by:
+        return True
+    raise Unapproved(
+        f"{sha[:8]} is on no branch of the repository, so it may be a fork's; to run it in a "
+        f"sandbox: ulpwatch approve {project.name} {sha}"
+    )
+
+
+def unknown_between(
+    database: Database, project_id: int, mirror: Mirror, line: list[str], posted: set[str]
+) -> list[CommitFacts]:
+    """The mainline's commits that lie between known ones, any of which a bisection may run."""
+    with database.read() as session:
+        known = {*posted, *session.scalars(select(Commit.sha).filter_by(project_id=project_id))}
+    places = [place for place, sha in enumerate(line) if sha in known] or [0]
+    if not (missing := [p for p in range(places[0], places[-1]) if line[p] not in known]):
+        return []
+    first, last = missing[0], missing[-1]
+    found = mirror.describe_line(line[first], len(line) - 1 - first, last - first + 1)
+    return [facts for facts in found if facts.sha not in known]
+
+
+def _commits_without_merge_base(database: Database, project_id: int) -> list[str]:
+    with database.read() as session:
+        query = select(Commit.sha).join(Run, Run.commit_id == Commit.id)
+        query = query.where(Run.project_id == project_id, Run.status.in_(_UNFINISHED))
+        return list(session.scalars(query.where(Run.merge_base_id.is_(None))))
+
+
+def record_commit(session: Session, project_id: int, facts: CommitFacts) -> Commit:
+    query = select(Commit).where(Commit.project_id == project_id, Commit.sha == facts.sha)
+    if (commit := session.scalar(query)) is None:
+        commit = Commit(project_id=project_id, mainline=False, **vars(facts))
+        session.add(commit)
+        session.flush()
+    return commit
+
+
+def record_mainline(
+    session: Session, project_id: int, line: list[str], gaps: list[CommitFacts]
+) -> None:
+    session.add_all(Commit(project_id=project_id, mainline=True, **vars(gap)) for gap in gaps)
+    # Depths are refreshed too: they all move when a shallow repository is deepened.
+    depths = {sha: depth for depth, sha in enumerate(reversed(line))}
+    known = select(Commit.id, Commit.sha, Commit.mainline, Commit.depth)
+    changes = [
+        {"id": id, "mainline": sha in depths, "depth": depths.get(sha, depth)}
+        for id, sha, mainline, depth in session.execute(known.filter_by(project_id=project_id))
+        if mainline != (sha in depths) or depth != depths.get(sha, depth)
+    ]
+    if changes:
+        session.execute(update(Commit), changes)

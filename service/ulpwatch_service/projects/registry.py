@@ -1,0 +1,73 @@
+"""Registering and finding projects."""
+
+import re
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
+
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Project
+from ulpwatch_service.errors import Conflict, NotFound
+from ulpwatch_service.git.remote import choose_default_branch, normalize_url
+from ulpwatch_service.projects.github_client import GitHub
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
+
+
+def register_project(
+    database: Database,
+    github_client: GitHub,
+    name: str,
+    url: str,
+    default_branch: str | None = None,
+    **fields: Any,
+) -> Project:
+    """`fields` are further columns: `github`, `pools` and `poll_seconds`."""
+    url = normalize_url(url)
+    credentials = github_client.git_variables(fields.get("github"), url)
+    branch = choose_default_branch(url, default_branch, credentials)
+    project = Project(name=name, url=url, default_branch=branch, **fields)
+    try:
+        with database.write() as session:
+            session.add(project)
+    except IntegrityError:
+        raise Conflict(f"a project named {name!r} exists already") from None
+    return project
+
+
+def change_project(
+    database: Database, github_client: GitHub, project: Project, **changes: Any
+) -> Project:
+    """Takes what `register_project` does, but for the name."""
+    if "url" in changes or "default_branch" in changes:
+        changes["url"] = url = normalize_url(changes.get("url", project.url))
+        credentials = github_client.git_variables(changes.get("github", project.github), url)
+        wanted = changes.get("default_branch", project.default_branch)
+        changes["default_branch"] = choose_default_branch(url, wanted, credentials)
+    with database.write() as session:
+        project = lock_project(session, project.id)
+        for name, value in {**changes, "poll_error": ""}.items():
+            setattr(project, name, value)
+    return project
+
+
+def find_project(session: Session, name: str) -> Project:
+    query = select(Project).where(Project.name == name)
+    if re.fullmatch(NAME_PATTERN, name) and (project := session.scalar(query)):
+        return project
+    raise NotFound(f"unknown project {name[:100]!r}")
+
+
+def list_projects(
+    session: Session, after: int = 0, limit: int | None = None, only: int | None = None
+) -> list[Project]:
+    query = select(Project).where(Project.id > after).order_by(Project.id).limit(limit)
+    return list(session.scalars(query if only is None else query.filter_by(id=only)))
+
+
+def lock_project(session: Session, project_id: int) -> Project:
+    """Makes the transactions that add a project's runs, or judge them, take turns."""
+    query = select(Project).where(Project.id == project_id).with_for_update(key_share=True)
+    return session.scalars(query).one()

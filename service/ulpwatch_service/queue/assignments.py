@@ -1,0 +1,82 @@
+"""What a worker is told about the job that it claims."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import exists, select
+from sqlalchemy.orm import Session
+
+from ulpwatch.codec import from_data
+from ulpwatch.report import Key
+from ulpwatch.verdict.rematch_records import Request
+from ulpwatch_service.db.tables.core import Commit, Job, Run
+from ulpwatch_service.runs.lifecycle import mainline_results
+from ulpwatch_service.runs.rematches import next_rematch
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is checked out: a commit, perhaps with another's config and suites.
+
+    Attributes:
+        fork: It may run only in a sandbox, with no network and no cache to write to.
+    """
+
+    sha: str
+    suite_sha: str | None = None
+    fork: bool = False
+
+
+@dataclass(frozen=True)
+class Donor:
+    """A job whose results serve, if the two commits differ in nothing that results depend on."""
+
+    job_id: int
+    sha: str
+
+
+@dataclass(frozen=True)
+class MeasureOrder:
+    """Attributes:
+    selection: The results to get. Empty means all.
+    """
+
+    selection: frozenset[Key]
+    donor: Donor | None
+
+
+@dataclass(frozen=True)
+class RematchOrder:
+    request: Request
+    rival: Source | None
+
+
+def source_of(job: Job) -> Source:
+    """A commit whose results were reused is built as the one that they came from."""
+    job = job.reused or job
+    return Source(job.run.commit.sha, job.suite_sha, job.run.fork)
+
+
+def order_for(session: Session, job: Job) -> MeasureOrder | RematchOrder:
+    if (rematch := next_rematch(job)) and job.has_report:
+        rival = source_of(rematch.rival) if rematch.rival else None
+        return RematchOrder(from_data(Request, rematch.request), rival)
+    return MeasureOrder(frozenset(job.selected), _donor(session, job))
+
+
+def _donor(session: Session, job: Job) -> Donor | None:
+    """The parent's job, or else the nearest ancestor's on the default branch."""
+    run, commit = job.run, job.run.commit
+    again = session.scalar(select(exists().where(Run.commit_id == commit.id, Run.id < run.id)))
+    if again or job.selection is not None:  # Whoever runs a commit again wants it measured.
+        return None
+    parents = select(Job).join(Job.run).join(Run.commit).where(Job.pool == job.pool)
+    parents = parents.where(Commit.project_id == commit.project_id, Commit.sha == commit.parent)
+    parents = parents.where(Job.complete, Job.status == "finished").order_by(Job.id.desc())
+    below = run.merge_base.depth + 1 if run.merge_base else commit.depth
+    ancestors = mainline_results(commit.project_id, job.pool).where(Commit.depth < below)
+    found = session.scalar(parents.limit(1)) or session.scalar(ancestors.limit(1))
+    if not found or (found.base_digest, found.suite_sha) != (job.base_digest, job.suite_sha):
+        return None
+    if found.run.fork and not run.fork:  # A fork's code may have written any report it liked.
+        return None
+    return Donor(found.id, source_of(found).sha)

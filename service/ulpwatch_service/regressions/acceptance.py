@@ -1,0 +1,97 @@
+"""When a run that failed no longer stands in anyone's way."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ulpwatch.report import Report
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Job, Regression, Run
+from ulpwatch_service.db.tables.github import Head, PullRequest
+from ulpwatch_service.errors import Conflict
+from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.regressions.records import UNRESOLVED, change_state
+from ulpwatch_service.regressions.triage import accepted_since_baseline
+from ulpwatch_service.regressions.worsenings import Worsenings, keys_of, worsenings
+from ulpwatch_service.results.store import list_results
+from ulpwatch_service.runs.announcements import announce_run
+from ulpwatch_service.runs.lifecycle import find_run, latest_run_of
+
+#: One way in which one result got worse: its pool, the kind, its case and its mode.
+_Loss = tuple[str, str, str, str]
+
+
+def accept_run(database: Database, project_id: int, run_id: int, by: str, why: str) -> None:
+    """Accepts all that a run shows to be newly wrong, there and wherever its pull request lands."""
+    with database.write() as session:
+        lock_project(session, project_id)
+        run = find_run(session, run_id)
+        if not _can_be_accepted(run):
+            raise Conflict(
+                f"run {run_id} did not fail by newly wrong results alone, so it has none to accept"
+            )
+        run.accepted_by, run.accepted_why = by, why
+        announce_run(run)
+        carry_acceptances(session, project_id)
+
+
+def excuse_of(session: Session, run: Run) -> str | None:
+    """Who accepted what a failed run found, and why. None unless all of it was accepted."""
+    if not _can_be_accepted(run):
+        return None
+    left, excuses = _losses(session, run), []
+    if accepted := _accepted_run(session, run.project_id, run.commit.sha):
+        left -= _losses(session, accepted)
+        excuses.append(f"by {accepted.accepted_by}: {accepted.accepted_why}")
+    for job in run.jobs:
+        for regression in accepted_since_baseline(session, job):
+            left -= _losses_of(regression)
+            excuses.append(f"by {regression.changes[-1].by}: {regression.changes[-1].why}")
+    return excuses[0] if excuses and not left else None
+
+
+def carry_acceptances(session: Session, project_id: int) -> None:
+    """Accepts each regression that was accepted before it landed. The caller holds the lock."""
+    query = (
+        select(Regression).filter_by(project_id=project_id).where(Regression.state.in_(UNRESOLVED))
+    )
+    for regression in session.scalars(query).all():
+        # One that a person has reopened or acknowledged is theirs to decide.
+        if regression.members and not any(change.by for change in regression.changes):
+            run = _accepted_run(session, project_id, regression.first_bad.sha)
+            if run and _losses_of(regression) <= _losses(session, run):
+                change_state(session, regression, "accepted", run.accepted_by, run.accepted_why)
+
+
+def stored_worsenings(session: Session, job: Job) -> Worsenings:
+    rows = list_results(session, [job], 0, job.counts.get("newly_wrong", 0), "newly_wrong")
+    results = tuple(row.data for row in rows)
+    return worsenings(Report(results=results, errors=tuple(job.errors)))
+
+
+def _can_be_accepted(run: Run) -> bool:
+    return run.verdict == "fail" and all(
+        job.verdict == "pass"
+        or (job.verdict == "fail" and job.complete and "newly_wrong" in job.counts)
+        for job in run.jobs
+    )
+
+
+def _accepted_run(session: Session, project_id: int, sha: str) -> Run | None:
+    """The commit's own run, or that of the pull request that it merges."""
+    head = session.get(Head, (project_id, sha))
+    pull = head and head.pull_number and session.get(PullRequest, (project_id, head.pull_number))
+    runs = (latest_run_of(session, project_id, s) for s in (sha, *([pull.sha] if pull else ())))
+    return next((run for run in runs if run and run.accepted_by), None)
+
+
+def _losses(session: Session, run: Run) -> set[_Loss]:
+    return {
+        (job.pool, kind, *key)
+        for job in run.jobs
+        for kind, members in stored_worsenings(session, job).items()
+        for key in keys_of(members)
+    }
+
+
+def _losses_of(regression: Regression) -> set[_Loss]:
+    return {(regression.job.pool, regression.kind, *key) for key in keys_of(regression.members)}

@@ -1,0 +1,90 @@
+"""What the jobs inside a regression's range say about it."""
+
+from dataclasses import replace
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ulpwatch.report import Key, Report
+from ulpwatch_service.db.tables.core import Commit, Job, Regression, Run
+from ulpwatch_service.regressions.bisection.search import Division, divide, divide_slowdown
+from ulpwatch_service.regressions.worsenings import keys_of
+from ulpwatch_service.results.store import list_entries, load_report
+from ulpwatch_service.runs.rematches import answer_against, has_met
+
+# How the harness says that every suite loaded, and none has a case that was asked for.
+_NO_SUCH_CASE = ("no case matches ", "none of these cases runs in ")
+
+
+def lacks_the_cases(errors: list[str]) -> bool:
+    return len(errors) == 1 and errors[0].startswith(_NO_SUCH_CASE)
+
+
+def whole_good_job(regression: Regression) -> Job:
+    """The good end's job, or the whole one that it was judged against."""
+    job = regression.good_job
+    while job.selection is not None and job.baseline:
+        job = job.baseline
+    return job
+
+
+def affected_keys(session: Session, regression: Regression) -> set[Key]:
+    """A broken build affects every result, and may be one that breaks only when all are run."""
+    if regression.kind != "build":
+        return keys_of(regression.members)
+    entries = list_entries(session, whole_good_job(regression))
+    return {entry.key for entry in entries if entry.outcome != "removed"}
+
+
+def jobs_inside(session: Session, regression: Regression) -> list[Job]:
+    """Those that were to get all the affected results, newest first."""
+    query = select(Job).join(Job.run).join(Run.commit).where(Job.pool == regression.job.pool)
+    query = query.where(Commit.project_id == regression.project_id, Commit.mainline.is_(True))
+    query = query.where(Commit.depth > regression.last_good.depth)
+    query = query.where(Commit.depth < regression.first_bad.depth)
+    keys = affected_keys(session, regression)
+    jobs = [
+        job
+        for job in session.scalars(query.order_by(Job.id.desc()))
+        if job.selection is None or (keys and keys <= job.selected)
+    ]
+    if regression.kind != "speed":
+        return jobs
+    # Times say something only beside both ends. A commit that does not build never will.
+    ends = regression.good_job, regression.job
+    return [
+        job
+        for job in jobs
+        if (not job.environment and job.errors) or all(has_met(job, end) for end in ends)
+    ]
+
+
+def weigh(session: Session, regression: Regression, job: Job) -> Division | None:
+    """How a job divides the regression, or None if it says nothing of it."""
+    if job.run.status != "finished" or job.verdict == "error":
+        return None
+    if regression.kind == "build":
+        return _weigh_build(regression, job)
+    ends = regression.good_job, regression.job
+    if regression.kind == "speed":
+        speeds = (answer_against(job, end).speeds for end in ends)
+        division = divide_slowdown(regression.members, *speeds)
+        return division if division.before or division.after else None
+    if job.selection is not None and lacks_the_cases(job.errors):
+        middle = Report()
+    elif job.environment_id in {end.environment_id for end in ends} - {None}:
+        middle = replace(load_report(session, job, regression.checks), errors=tuple(job.errors))
+    else:
+        return None  # Nothing ran, or an upgrade would be taken for the commit's doing.
+    good, bad = (load_report(session, end, regression.checks) for end in ends)
+    division = divide(regression.kind, regression.members, good, middle, bad)
+    return division if division.before or division.after else None
+
+
+def _weigh_build(regression: Regression, job: Job) -> Division | None:
+    partial = job.selection is not None
+    if job.complete or (partial and (not job.errors or lacks_the_cases(job.errors))):
+        return Division({}, {"build": []}, [])
+    # After an upgrade, every commit may fail to build, the last good one too.
+    upgraded = job.base_digest != regression.good_job.base_digest
+    return Division({"build": []}, {}, []) if job.errors and not upgraded else None

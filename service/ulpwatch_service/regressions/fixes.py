@@ -1,0 +1,74 @@
+"""Noticing that a regression is gone, or that nothing checks for it any longer."""
+
+from sqlalchemy.orm import Session
+
+from ulpwatch.report import Paired, Result
+from ulpwatch.verdict.compare import compare
+from ulpwatch.verdict.paired_stats import THRESHOLD
+from ulpwatch_service.db.tables.core import Job, Regression
+from ulpwatch_service.regressions.records import UNRESOLVED, change_state, of_pool
+from ulpwatch_service.regressions.worsenings import keys_of, only
+from ulpwatch_service.results.store import load_report
+from ulpwatch_service.runs.lifecycle import mainline_results
+from ulpwatch_service.runs.rematches import answer_against, queue_timing
+
+
+def notice_recoveries(session: Session, job: Job) -> None:
+    """Holds the regressions of a job's pool against the newest commit that has results."""
+    if (newest := session.scalar(mainline_results(job.run.project_id, job.pool).limit(1))) is None:
+        return
+    for regression in session.scalars(of_pool(job).where(Regression.state.in_(UNRESOLVED))).all():
+        if not _is_later(newest, regression):
+            continue
+        present = _members_at(session, regression, newest)
+        if regression.members and not present:
+            regression.removed_job = regression.removed_job or newest
+            continue
+        regression.removed_job = None
+        witness = None
+        if regression.kind == "speed":
+            witness = _recheck(session, regression, newest)
+        elif all(result.status == "pass" and not result.newly_wrong for result in present):
+            witness = newest
+        if witness:
+            change_state(
+                session, regression, "fixed", None, f"It is gone at {witness.run.commit.short}."
+            )
+            regression.fixed_job = witness
+
+
+def _recheck(session: Session, regression: Regression, newest: Job) -> Job | None:
+    """The job that timed a slowdown away. It queues one if there is reason to hope."""
+    keys, last = keys_of(regression.members), regression.recheck_job
+    if last and last.status == "finished" and _is_later(last, regression):
+        speeds = [s for s in answer_against(last, last.baseline).speeds if s.key in keys]
+        if {s.key for s in speeds} == keys and all(_is_no_slower(s.paired) for s in speeds):
+            return last
+    if last and last.run.commit_id == newest.run.commit_id:
+        return None
+    # If it came to light only after the newest commit ran, a gain since then has gone unheeded.
+    found_late = last is None and newest.id < regression.job_id
+    speeds = [s for s in answer_against(newest, newest.baseline).speeds if s.key in keys]
+    if found_late or any(speed.paired.ratio < 1 / THRESHOLD for speed in speeds):
+        commit, rivals = newest.run.commit, [regression.good_job]
+        regression.recheck_job = queue_timing(session, commit, "timing", keys, rivals, newest)
+    return None
+
+
+def _is_no_slower(paired: Paired) -> bool:
+    return (paired.ratio < THRESHOLD and paired.low <= 1) or paired.pace == "same"
+
+
+def _is_later(job: Job, regression: Regression) -> bool:
+    bad = regression.first_bad
+    if not bad.mainline:  # A force push removed it.
+        return job.id > regression.job_id
+    return (job.run.commit.depth, job.id) > (bad.depth, regression.job_id)
+
+
+def _members_at(session: Session, regression: Regression, job: Job) -> list[Result]:
+    """The members that the suite still has."""
+    report = only(load_report(session, job, regression.checks), keys_of(regression.members))
+    if regression.kind in ("accuracy", "memory"):
+        report = compare(report, load_report(session, regression.good_job, regression.checks))
+    return [result for result in report.results if result.change != "removed"]

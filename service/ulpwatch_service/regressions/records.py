@@ -1,0 +1,149 @@
+"""Finding regressions, and opening them when the default branch gets worse."""
+
+from collections.abc import Collection
+from typing import get_args
+
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import Session, selectinload
+
+from ulpwatch_service.db.columns import MAX_ID, now
+from ulpwatch_service.db.tables.core import (
+    Commit,
+    Job,
+    Regression,
+    RegressionKind,
+    RegressionState,
+    Run,
+    StateChange,
+)
+from ulpwatch_service.errors import NotFound
+from ulpwatch_service.regressions.worsenings import Member, Worsenings, keys_of, without
+from ulpwatch_service.runs.announcements import announce_run
+
+#: The states of a regression that is still there, and that nobody has agreed to keep.
+UNRESOLVED: tuple[RegressionState, ...] = ("open", "acknowledged")
+
+
+def find_regression(session: Session, regression_id: int) -> Regression:
+    if 0 < regression_id <= MAX_ID and (regression := session.get(Regression, regression_id)):
+        return regression
+    raise NotFound(f"unknown regression {regression_id}")
+
+
+def list_regressions(
+    session: Session,
+    project_id: int,
+    state: RegressionState | None,
+    before: int | None,
+    limit: int,
+    kind: RegressionKind | None = None,
+) -> list[Regression]:
+    """Newest first."""
+    jobs = (Regression.job, Regression.good_job, Regression.fixed_job)
+    query = select(Regression).where(Regression.project_id == project_id)
+    query = query.options(
+        *(selectinload(j).joinedload(Job.run).joinedload(Run.commit) for j in jobs)
+    )
+    query = query.options(selectinload(Regression.changes))
+    if kind:
+        query = query.where(Regression.kind == kind)
+    if state:
+        query = query.where(Regression.state == state)
+    if before:
+        query = query.where(Regression.id < before)
+    return list(session.scalars(query.order_by(Regression.id.desc()).limit(limit)))
+
+
+def count_open(session: Session) -> dict[int, int]:
+    """How many regressions are open, by project."""
+    query = select(Regression.project_id, func.count()).where(Regression.state == "open")
+    return dict(session.execute(query.group_by(Regression.project_id)).all())
+
+
+def blamed_on(session: Session, pool: str, commit_ids: Collection[int]) -> dict[int, list[int]]:
+    """The regressions of which each of these commits is the culprit, if it is of any."""
+    query = select(Commit.id, Regression.id).join(Regression.culprit).join(Regression.job)
+    query = query.where(Job.pool == pool, Commit.id.in_(commit_ids))
+    found: dict[int, list[int]] = {}
+    for commit_id, id in session.execute(query.order_by(Regression.id)):
+        found.setdefault(commit_id, []).append(id)
+    return found
+
+
+def of_pool(job: Job) -> Select[Regression]:
+    """The regressions of a job's project and pool, joined to their first bad commits."""
+    query = select(Regression).join(Regression.job).join(Job.run).join(Run.commit)
+    query = query.where(Regression.project_id == job.run.project_id, Job.pool == job.pool)
+    return query.order_by(Regression.id)
+
+
+def since_baseline(session: Session, job: Job) -> list[Regression]:
+    """Those that came in between a mainline job's baseline and its commit, oldest first."""
+    if not (job.baseline and job.run.commit.mainline):
+        return []
+    query = of_pool(job).where(Commit.mainline, Commit.depth > job.baseline.run.commit.depth)
+    query = query.where(Commit.depth <= job.run.commit.depth)
+    return list(session.scalars(query.order_by(None).order_by(Commit.depth, Regression.id)))
+
+
+def open_regressions(session: Session, job: Job, worse: Worsenings) -> None:
+    """Records what a mainline job shows to be worse, unless it is on record already."""
+    if job.baseline is None:
+        return
+    bad, good = job.run.commit, job.baseline.run.commit
+    query = of_pool(job).where(Commit.mainline, Commit.depth > good.depth)
+    for kind, members in worse.items():
+        known = [
+            other
+            for other in session.scalars(query.where(Regression.kind == kind))
+            if other.last_good.depth < bad.depth
+            and (other.fixed_job is None or other.fixed_job.run.commit.depth > bad.depth)
+        ]
+        members = without(members, keys_of(m for other in known for m in other.members))
+        if members or not known:
+            regression = Regression(project_id=bad.project_id, kind=kind, state="open")
+            regression.trail = [job.baseline.id, job.id]
+            place(session, regression, job.baseline, job, members)
+            merge_with_twin(session, regression)
+
+
+def place(
+    session: Session, regression: Regression, good: Job, bad: Job, members: list[Member]
+) -> None:
+    """Gives a regression its range, and its culprit if the range is one commit."""
+    commit = bad.run.commit
+    culprit = commit if commit.parent == good.run.commit.sha else None
+    regression.good_job, regression.job, regression.culprit = good, bad, culprit
+    regression.members = members
+    session.add(regression)
+    session.flush()
+
+
+def merge_with_twin(session: Session, regression: Regression) -> None:
+    """Keeps one regression per range and kind: the older, in the less settled of the two states."""
+    query = of_pool(regression.job).where(Regression.kind == regression.kind)
+    query = query.where(Regression.awaited_job_id.is_(None))
+    same_end = session.scalars(query.where(Commit.id == regression.first_bad.id))
+    kept, *twins = [other for other in same_end if other.last_good is regression.last_good]
+    states = get_args(RegressionState)
+    for twin in twins:
+        kept.members = kept.members + without(twin.members, keys_of(kept.members))
+        shared = {change.at for change in kept.changes}  # Both may be parts of one that was split.
+        kept.changes += [change.copy() for change in twin.changes if change.at not in shared]
+        if states.index(twin.state) < states.index(kept.state):
+            change_state(session, kept, twin.state, None, "It was seen again, or in more results.")
+        session.delete(twin)
+    session.flush()
+
+
+def change_state(
+    session: Session, regression: Regression, state: RegressionState, by: str | None, why: str
+) -> None:
+    regression.state, regression.fixed_job = state, None
+    regression.changes.append(StateChange(state=state, by=by, why=why, at=now()))
+    # The run that it failed is the first at or after its commit, or now and then the next few.
+    failed = select(Run).join(Run.commit).where(Run.project_id == regression.project_id)
+    failed = failed.where(Run.purpose == "commit", Run.verdict == "fail", Commit.mainline)
+    failed = failed.where(Commit.depth >= regression.first_bad.depth).order_by(Commit.depth)
+    for run in session.scalars(failed.limit(5)).all() if by else ():
+        announce_run(run)

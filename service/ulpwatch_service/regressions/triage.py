@@ -1,0 +1,55 @@
+"""What people decide about a regression, and what accepting one does to a baseline."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from sqlalchemy.orm import Session
+
+from ulpwatch.report import Report
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Job, Regression
+from ulpwatch_service.errors import Conflict
+from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.regressions.fixes import notice_recoveries
+from ulpwatch_service.regressions.records import change_state, find_regression, since_baseline
+from ulpwatch_service.regressions.worsenings import keys_of, only
+from ulpwatch_service.results.store import load_report
+
+#: The states that a person can set. Only results can show that a regression is fixed.
+Decision = Literal["open", "acknowledged", "accepted"]
+
+
+def triage(database: Database, regression_id: int, state: Decision, by: str, why: str) -> None:
+    with database.read() as session:
+        project_id = find_regression(session, regression_id).project_id
+    with database.write() as session:
+        lock_project(session, project_id)
+        regression = find_regression(session, regression_id)
+        if regression.fixed_job:
+            where = regression.fixed_job.run.commit.short
+            raise Conflict(f"regression {regression_id} was fixed at {where}")
+        if state == "accepted" and regression.kind == "build":
+            raise Conflict("a broken build has no results to accept; acknowledge it instead")
+        change_state(session, regression, state, by, why)
+        notice_recoveries(session, regression.job)  # It may have gone while it was accepted.
+
+
+def accepted_since_baseline(session: Session, job: Job) -> Sequence[Regression]:
+    """What was accepted between a job's baseline and its commit, oldest first."""
+    return [
+        regression
+        for regression in since_baseline(session, job)
+        if regression.state == "accepted" and regression.job.environment_id == job.environment_id
+    ]
+
+
+def with_accepted_levels(
+    session: Session, before: Report, accepted: Sequence[Regression]
+) -> Report:
+    """The baseline's report, brought up to date with what was accepted since."""
+    results = {result.key: result for result in before.results}
+    for regression in accepted:
+        level = load_report(session, regression.job, regression.checks)
+        results |= {r.key: r for r in only(level, keys_of(regression.members)).results}
+    return replace(before, results=tuple(results.values()))

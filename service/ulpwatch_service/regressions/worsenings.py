@@ -1,0 +1,36 @@
+"""What a compared report shows to be worse, in the form in which a regression keeps it."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import get_args
+
+from ulpwatch.report import Key, Report
+from ulpwatch_service.db.tables.core import RegressionKind
+
+#: One affected result: its `check`, `case`, `mode`, `reason` and `command`.
+Member = dict[str, str]
+Worsenings = dict[RegressionKind, list[Member]]
+
+
+def worsenings(report: Report) -> Worsenings:
+    found: Worsenings = {"build": []} if report.errors else {}
+    for r in report.results:
+        if r.newly_wrong:
+            reasons = r.losses or {"accuracy" if r.status == "pass" else "failure": r.reason}
+            for kind in (kind for kind in get_args(RegressionKind) if kind in reasons):
+                member = {"check": r.check, "case": r.case, "mode": r.mode}
+                member |= {"reason": reasons[kind], "command": r.command}
+                found.setdefault(kind, []).append(member)
+    return found
+
+
+def keys_of(members: Iterable[Member]) -> set[Key]:
+    return {(member["case"], member["mode"]) for member in members}
+
+
+def without(members: list[Member], keys: Collection[Key]) -> list[Member]:
+    return [member for member in members if (member["case"], member["mode"]) not in keys]
+
+
+def only(report: Report, keys: Collection[Key]) -> Report:
+    return replace(report, results=tuple(r for r in report.results if r.key in keys))

@@ -1,0 +1,106 @@
+"""Comparing any two commits, from the results that are stored."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ulpwatch.report import Key, Report, Result
+from ulpwatch.verdict.compare import Judgement, compare_result, judge
+from ulpwatch.verdict.confirm import conclude
+from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
+from ulpwatch_service.errors import Conflict, Refusal
+from ulpwatch_service.git.mirror import Mirror
+from ulpwatch_service.outcomes import Entry, entry_of, rank
+from ulpwatch_service.results.gists import quiet_change
+from ulpwatch_service.results.store import as_measured, find_results, list_gists
+from ulpwatch_service.runs.environments import describe_change
+from ulpwatch_service.runs.rematches import answer_against
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Attributes:
+    environment_change: How the two jobs' environments differ, if they do.
+    entries: The head's results, judged against the base's, worst first.
+    compared: Those of them that their gists could not vouch for.
+    compared_with: The base's results of the same keys.
+    """
+
+    base: Job
+    head: Job
+    judgement: Judgement
+    environment_change: str
+    entries: list[Entry]
+    compared: dict[Key, Result]
+    compared_with: dict[Key, Result]
+
+    def pairs(
+        self, session: Session, entries: Sequence[Entry]
+    ) -> tuple[list[Result], dict[Key, Result]]:
+        """These entries' results, and the base's of the same keys."""
+        keys = [entry.key for entry in entries]
+        quiet = set(keys) - self.compared.keys()
+        olds, news = (_measured(session, job, quiet).results for job in (self.base, self.head))
+        before = self.compared_with | {one.key: one for one in olds}
+        found = self.compared | {one.key: compare_result(one, before[one.key]) for one in news}
+        return [found[key] for key in keys], {key: before[key] for key in keys if key in before}
+
+
+def compare_commits(
+    session: Session, project: Project, mirror: Mirror, base: str, head: str, pool: str
+) -> Comparison:
+    """Uses the newest pair of jobs that share an environment, or else the newest of each."""
+    bases, heads = (_whole_jobs(session, project, mirror, name, pool) for name in (base, head))
+    alike = ((b, h) for h in heads for b in bases if b.environment_id == h.environment_id)
+    old, new = next(alike, (bases[0], heads[0]))
+    speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
+    before, after = list_gists(session, old), list_gists(session, new)
+    quiet = {
+        key: Entry(check, *key, "pass", "passed", mark)
+        for key, (check, gist) in after.items()
+        if key in before and (mark := quiet_change(before[key][1], gist))
+    }
+    baseline = _measured(session, old, before.keys() - quiet)
+    report = conclude(_measured(session, new, after.keys() - quiet), baseline, speeds)
+    entries = [*map(entry_of, report.results), *quiet.values()]
+    noted = {result.key for result in report.results if result.notes}
+    entries.sort(key=lambda entry: rank(entry.outcome, entry.key in noted, entry.mark))
+    change = describe_change(old.environment, new.environment)
+    compared, olds = ({one.key: one for one in side.results} for side in (report, baseline))
+    return Comparison(old, new, judge(report, len(quiet)), change, entries, compared, olds)
+
+
+def _measured(session: Session, job: Job, keys: Collection[Key]) -> Report:
+    found = find_results(session, job, keys).values()
+    return Report(results=tuple(as_measured(one) for one in found if one.change != "removed"))
+
+
+def _whole_jobs(
+    session: Session, project: Project, mirror: Mirror, name: str, pool: str
+) -> list[Job]:
+    commit = _find_commit(session, project, mirror, name)
+    query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.pool == pool)
+    query = query.where(Job.complete, Job.status == "finished").order_by(Job.id.desc())
+    if jobs := list(session.scalars(query)):
+        return jobs
+    raise Conflict(
+        f"{commit.short} has no results of a whole run: it did not build, or has yet to be run "
+        f"with `ulpwatch submit {project.name} {commit.short} --wait`"
+    )
+
+
+def _find_commit(session: Session, project: Project, mirror: Mirror, name: str) -> Commit:
+    """Anyone may compare, so nothing is fetched."""
+    whole = re.fullmatch("[0-9a-f]{40}", name)
+    sha = name if whole else mirror.last_seen(name) or name.lower()
+    query = select(Commit).where(Commit.project_id == project.id, Commit.sha.startswith(sha))
+    found = session.scalars(query.limit(2)).all() if re.fullmatch("[0-9a-f]{4,64}", sha) else []
+    if len(found) > 1:
+        raise Refusal(f"ambiguous commit {name!r}: give more of the SHA")
+    if not found:
+        raise Refusal(f"unknown commit {name!r}: give the SHA, branch or tag of one that was run")
+    return found[0]

@@ -1,0 +1,117 @@
+"""The points that a report adds to a project's series."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from sqlalchemy import insert, select
+from sqlalchemy.orm import Session
+
+from ulpwatch.report import FAILING, INFINITE_ERROR, Key, Report, Result
+from ulpwatch_service.db.bulk import insert_many
+from ulpwatch_service.db.tables.core import Figure, Job, Measurement, Series
+
+#: The `case_name` of a series that holds the worst figure among a check's cases.
+WHOLE_CHECK = ""
+
+
+class SeriesKey(NamedTuple):
+    check_name: str
+    case_name: str
+    mode: str
+    figure: Figure
+    subject: str
+
+
+class Sample(NamedTuple):
+    """A measurement's own columns."""
+
+    value: float
+    plain: float | None = None
+    budget: float | None = None
+    bias: float | None = None
+    changed: bool = False
+
+
+def points_of(report: Report, before: Report | None) -> dict[SeriesKey, Sample]:
+    earlier = {result.key: result for result in before.results} if before else {}
+    points: dict[SeriesKey, Sample] = {}
+    for result in report.results:
+        case = result.case
+        for figure, subject, point in _figures(result, earlier.get((case, result.mode))):
+            points[SeriesKey(result.check, case, result.mode, figure, subject)] = point
+            if figure in ("error", "failure"):
+                whole = SeriesKey(result.check, WHOLE_CHECK, result.mode, figure, "")
+                other = points.get(whole, point)
+                worst = point if point.value > other.value else other
+                points[whole] = Sample(*worst[:-1], point.changed or other.changed)
+    return points
+
+
+def store_points(session: Session, job: Job, report: Report, before: Report | None) -> None:
+    """The caller holds the project's lock, so nobody else is adding the same series."""
+    project_id = job.run.project_id
+    points = {
+        _digest(job.pool, key): (key, value)
+        for key, value in points_of(report, before).items()
+        # A time that was only copied would pass for one that was measured twice alike.
+        if not (job.reused and key.figure in ("time", "bandwidth", "compile"))
+    }
+    known = select(Series.digest, Series.id).where(Series.project_id == project_id)
+    ids = dict(session.execute(known).all())
+    new = [
+        {"project_id": project_id, "digest": digest, "pool": job.pool, **key._asdict()}
+        for digest, (key, _) in points.items()
+        if digest not in ids
+    ]
+    if new:
+        session.execute(insert(Series), new)
+        ids = dict(session.execute(known).all())
+    rows = [
+        {"series_id": ids[digest], "job_id": job.id, **point._asdict()}
+        for digest, (_, point) in points.items()
+    ]
+    insert_many(session, Measurement, rows)
+
+
+def once_flaky(session: Session, job: Job) -> set[Key]:
+    query = select(Series.case_name, Series.mode)
+    query = query.filter_by(project_id=job.run.project_id, pool=job.pool, figure="flaky")
+    return {(case, mode) for case, mode in session.execute(query)}
+
+
+def settle_times(session: Session, job: Job, keys: Collection[Key]) -> None:
+    """Keeps these benchmarks' times from before the job's commit out of the search for steps."""
+    depth = job.run.commit.depth
+    query = select(Series).filter_by(project_id=job.run.project_id, pool=job.pool, figure="time")
+    for series in session.scalars(query.where(Series.settled_depth < depth)) if keys else ():
+        if (series.case_name, series.mode) in keys:
+            series.settled_depth = depth
+
+
+def _figures(result: Result, old: Result | None) -> Iterator[tuple[Figure, str, Sample]]:
+    if result.change == "removed":
+        return
+    bits = {output.name: output.digest for output in old.outputs} if old else {}
+    for o in result.outputs:
+        plain, changed = o.plain.rms if o.plain else None, bits.get(o.name, o.digest) != o.digest
+        yield "error", o.name, Sample(o.rms, plain, o.budget, o.bias, changed)
+    for direction, timing in result.timings.items():
+        plain = timing.reference_median
+        yield "time", direction, Sample(timing.median, plain)
+        if (rate := timing.bytes_per_second) is not None:
+            plain_rate = min(rate * timing.median / plain, INFINITE_ERROR) if plain else None
+            yield "bandwidth", direction, Sample(rate, plain_rate)
+        if timing.peak_memory is not None:
+            yield "memory", direction, Sample(timing.peak_memory)
+    if result.compile_seconds is not None:
+        yield "compile", "", Sample(result.compile_seconds)
+    if result.flaky:
+        yield "flaky", "", Sample(1.0)
+    if result.status in FAILING or result.status == "known":
+        yield "failure", "", Sample(1.0)
+
+
+def _digest(pool: str, key: SeriesKey) -> str:
+    return hashlib.blake2b(json.dumps([pool, *key]).encode(), digest_size=12).hexdigest()

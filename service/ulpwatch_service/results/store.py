@@ -1,0 +1,124 @@
+"""Storing a job's judged results, worst first, and reading them back."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ulpwatch.report import Detail, Key, Report, Result, amended
+from ulpwatch_service.db.bulk import insert_many
+from ulpwatch_service.db.tables.core import Job, StoredResult
+from ulpwatch_service.outcomes import Entry, Outcome, entry_of, tally, worst_first
+from ulpwatch_service.results.gists import gist_of
+
+_ENTRY = select(
+    StoredResult.check_name,
+    StoredResult.case_name,
+    StoredResult.mode,
+    StoredResult.status,
+    StoredResult.outcome,
+    StoredResult.mark,
+)
+
+
+def store_results(session: Session, job: Job, report: Report) -> None:
+    ordered = worst_first(report.results)
+    entries = [entry_of(result) for result in ordered]
+    rows = [
+        dict(zip(_ENTRY.selected_columns.keys(), entry, strict=True))
+        | {"job_id": job.id, "position": at, "gist": gist_of(result)}
+        | {"data": result, "details": [output.detail for output in result.outputs]}
+        for at, (entry, result) in enumerate(zip(entries, ordered, strict=True))
+    ]
+    insert_many(session, StoredResult, rows)
+    job.counts = dict(Counter(entry.outcome for entry in entries))
+    job.tallies = tally(entries)
+
+
+def list_results(
+    session: Session, jobs: Iterable[Job], offset: int, limit: int, outcome: Outcome | None = None
+) -> list[StoredResult]:
+    query = select(StoredResult).where(StoredResult.job_id.in_([job.id for job in jobs]))
+    if outcome:
+        query = query.where(StoredResult.outcome == outcome)
+    query = query.order_by(StoredResult.job_id, StoredResult.position)
+    return list(session.scalars(query.offset(offset).limit(limit)))
+
+
+def with_details(result: Result, details: Sequence[Detail | None]) -> Result:
+    pairs = zip(result.outputs, details, strict=True)
+    return amended(result, outputs=tuple(amended(o, detail=detail) for o, detail in pairs))
+
+
+def find_details(session: Session, job: Job, key: Key) -> dict[str, Detail]:
+    """Those of one result, by output. A job that reused its results has its donor's."""
+    query = select(StoredResult.data, StoredResult.details)
+    query = query.filter_by(job_id=job.reused_id or job.id, case_name=key[0], mode=key[1])
+    return {
+        output.name: output.detail
+        for result, details in session.execute(query)
+        for output in with_details(result, details).outputs
+        if output.detail
+    }
+
+
+def list_entries(session: Session, job: Job) -> list[Entry]:
+    """All of a job's, worst first. No result is unpacked."""
+    query = _ENTRY.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
+    return list(map(Entry._make, session.connection().execute(query).all()))
+
+
+def list_gists(session: Session, job: Job) -> dict[Key, tuple[str, str]]:
+    """The check and the gist of each of a job's results, worst first."""
+    query = select(
+        StoredResult.case_name, StoredResult.mode, StoredResult.check_name, StoredResult.gist
+    )
+    query = query.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
+    rows = session.connection().execute(query).all()
+    return {(case, mode): (check, gist) for case, mode, check, gist in rows}
+
+
+def find_results(session: Session, job: Job | None, keys: Collection[Key]) -> dict[Key, Result]:
+    """Those of the keys that the job has, as they were judged but without their details."""
+    if job is None or not keys:
+        return {}
+    query = select(StoredResult.case_name, StoredResult.mode, StoredResult.data)
+    query = query.where(StoredResult.job_id == job.id)
+    query = query.where(StoredResult.case_name.in_({case for case, _ in keys}))
+    rows = session.connection().execute(query.order_by(StoredResult.position)).all()
+    wanted = set(keys)
+    return {(case, mode): result for case, mode, result in rows if (case, mode) in wanted}
+
+
+def load_report(session: Session, job: Job, checks: Collection[str] | None = None) -> Report:
+    """What a job measured, as `compare` needs it: without the marks of judging."""
+    query = select(StoredResult.data).where(
+        StoredResult.job_id == job.id, StoredResult.outcome != "removed"
+    )
+    if checks is not None:
+        query = query.where(StoredResult.check_name.in_(checks))
+    stored = session.scalars(query.order_by(StoredResult.position))
+    return Report(
+        environment=job.environment.facts if job.environment else {},
+        results=tuple(_unjudged(result) for result in stored),
+    )
+
+
+def load_measured(session: Session, job: Job) -> Report:
+    report = load_report(session, job)
+    return replace(report, results=tuple(as_measured(result) for result in report.results))
+
+
+def as_measured(result: Result) -> Result:
+    """Also without the reason, notes and levels that came of its own baseline."""
+    reason = "" if result.status == "pass" else result.reason
+    outputs = tuple(amended(o, accepted=None) if o.accepted else o for o in result.outputs)
+    return _unjudged(result, reason=reason, notes=(), outputs=outputs)
+
+
+def _unjudged(result: Result, **changes: Any) -> Result:
+    timings = {name: amended(timing, paired=None) for name, timing in result.timings.items()}
+    return amended(result, change=None, flaky=False, losses={}, timings=timings, **changes)

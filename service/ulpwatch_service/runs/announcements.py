@@ -1,0 +1,24 @@
+"""Noting what GitHub has to hear of, in the transaction that makes it so."""
+
+from sqlalchemy.orm import Session, object_session
+
+from ulpwatch_service.db.tables.core import Run
+from ulpwatch_service.db.tables.github import Head, Letter
+
+
+def announce(session: Session, project_id: int, sha: str) -> None:
+    session.add(Letter(project_id=project_id, sha=sha))
+
+
+def announce_run(run: Run) -> None:
+    """The runs that the service makes for its own purposes are not reported."""
+    if run.purpose == "commit" and run.project.github and (session := object_session(run)):
+        announce(session, run.project_id, run.commit.sha)
+
+
+def head_of(session: Session, project_id: int, sha: str) -> Head:
+    """Makes it if need be. The caller holds the project's lock."""
+    if (head := session.get(Head, (project_id, sha))) is None:
+        session.add(head := Head(project_id=project_id, sha=sha))
+        session.flush()
+    return head

@@ -1,0 +1,46 @@
+"""Asking for a job's rematches, and reading their answers."""
+
+from collections.abc import Collection, Sequence
+
+from sqlalchemy.orm import Session
+
+from ulpwatch.codec import from_data, to_data
+from ulpwatch.report import Key
+from ulpwatch.verdict.rematch_records import Answer, Request
+from ulpwatch_service.db.tables.core import Commit, Job, Purpose, Rematch
+from ulpwatch_service.runs.lifecycle import queue_partial_job
+
+
+def add_rematch(job: Job, rival: Job | None, request: Request) -> None:
+    job.rematches.append(Rematch(rival=rival, request=to_data(request)))
+
+
+def next_rematch(job: Job) -> Rematch | None:
+    return next((rematch for rematch in job.rematches if rematch.answer is None), None)
+
+
+def has_met(job: Job, rival: Job | None) -> Rematch | None:
+    """The job's rematch with that job's commit, answered or not."""
+    wanted = rival and rival.run.commit_id
+    return next((r for r in job.rematches if (r.rival and r.rival.run.commit_id) == wanted), None)
+
+
+def answer_against(job: Job, rival: Job | None) -> Answer:
+    """An empty one if there was none."""
+    rematch = has_met(job, rival)
+    return from_data(Answer, rematch.answer) if rematch and rematch.answer else Answer()
+
+
+def queue_timing(
+    session: Session,
+    commit: Commit,
+    purpose: Purpose,
+    keys: Collection[Key],
+    rivals: Sequence[Job],
+    like: Job,
+) -> Job:
+    """A partial job that times these benchmarks beside each rival. The first is its baseline."""
+    job = queue_partial_job(session, commit, purpose, keys, rivals[0], like)
+    for rival in rivals:
+        add_rematch(job, rival, Request(timed=tuple(sorted(keys))))
+    return job

@@ -1,0 +1,69 @@
+"""Dropping what nobody will look at again. The default branch's results and series stay."""
+
+from datetime import timedelta
+
+from sqlalchemy import delete, exists, select
+from sqlalchemy.orm import Session
+
+from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.access import Login
+from ulpwatch_service.db.tables.core import (
+    Commit,
+    Job,
+    LiveWorker,
+    LogChunk,
+    Measurement,
+    Rematch,
+    Run,
+    Series,
+    StoredResult,
+)
+from ulpwatch_service.db.tables.github import Delivery, Head, PullRequest
+from ulpwatch_service.projects.registry import lock_project
+
+_AT_ONCE = 20  # Jobs, so that no writer waits long.
+
+
+def prune(database: Database, keep: timedelta) -> bool:
+    """Does a little of it, and says whether there may be more."""
+    before = now() - keep
+    logged = select(Job.id).where(
+        Job.finished_at < before, exists().where(LogChunk.job_id == Job.id)
+    )
+    closed = select(Job.id, Run.project_id).join(Job.run).join(Run.commit)
+    closed = closed.join(Head, (Head.project_id == Run.project_id) & (Head.sha == Commit.sha))
+    closed = closed.join(
+        PullRequest,
+        (PullRequest.project_id == Run.project_id) & (PullRequest.number == Head.pull_number),
+    )
+    closed = closed.where(PullRequest.closed_at < before, Job.finished_at < before, ~Job.pruned)
+    # An accepted run's results say what was accepted.
+    closed = closed.where(~Commit.mainline, Run.accepted_by.is_(None))
+    with database.read() as session:
+        old_logs = session.scalars(logged.limit(_AT_ONCE)).all()
+        old_jobs = session.execute(closed.limit(_AT_ONCE)).all()
+    with database.write() as session:
+        session.execute(delete(LogChunk).where(LogChunk.job_id.in_(old_logs)))
+        session.execute(
+            delete(Delivery).where(Delivery.received_at < before, Delivery.due_at.is_(None))
+        )
+        session.execute(delete(Login).where(Login.expires_at < now()))
+        session.execute(delete(LiveWorker).where(LiveWorker.until < before))
+    for job_id, project_id in old_jobs:
+        with database.write() as session:
+            lock_project(session, project_id)
+            _drop_details(session, session.get_one(Job, job_id))
+    return bool(old_logs or old_jobs)
+
+
+def _drop_details(session: Session, job: Job) -> None:
+    if job.run.commit.mainline:  # It may have landed a moment ago.
+        return
+    series = select(Series.id).filter_by(project_id=job.run.project_id, pool=job.pool)
+    session.execute(
+        delete(Measurement).filter_by(job_id=job.id).where(Measurement.series_id.in_(series))
+    )
+    session.execute(delete(StoredResult).filter_by(job_id=job.id))
+    session.execute(delete(Rematch).filter_by(job_id=job.id))
+    job.pruned, job.complete, job.tallies = True, False, []

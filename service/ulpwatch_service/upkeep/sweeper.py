@@ -1,0 +1,27 @@
+"""Sees to it that no accepted run is forgotten."""
+
+import time
+from dataclasses import dataclass
+
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.judging.advance import judge_waiting
+from ulpwatch_service.queue.leases import expire_leases
+
+
+@dataclass
+class Sweeper:
+    database: Database
+    lease_timeout: float
+    _failed: bool = False
+    _lenient_until: float = 0
+
+    def sweep(self) -> None:
+        # While the database was away no worker could renew its lease, so each gets time to.
+        if self._failed:
+            self._lenient_until = time.monotonic() + self.lease_timeout
+        self._failed = True
+        self.database.ping()
+        self._failed = False
+        if time.monotonic() >= self._lenient_until:
+            expire_leases(self.database)
+        judge_waiting(self.database)
