@@ -27,7 +27,7 @@ from ulpwatch_service.settings import Settings
 from ulpwatch_service.upkeep.retention import prune
 from ulpwatch_service.upkeep.sweeper import Sweeper
 from ulpwatch_web.dashboard import add_dashboard
-from ulpwatch_worker.equipment import equip
+from ulpwatch_worker.machine.devices import equip
 from ulpwatch_worker.worker import Worker
 
 #: Queues a server's first work, given its address, and returns lines to print about it.

@@ -16,7 +16,7 @@ from ulpwatch_service.projects.mirrors import Repositories
 from ulpwatch_service.runs.pools import live_workers
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.broker import consume, make_app
-from ulpwatch_worker.equipment import claim_devices, equip
+from ulpwatch_worker.machine.devices import claim_devices, equip
 from ulpwatch_worker.worker import Worker
 
 

@@ -17,7 +17,7 @@ def require(program):
 
 def require_sandbox():
     from ulpwatch_service.settings import Settings
-    from ulpwatch_worker.equipment import equip
+    from ulpwatch_worker.machine.devices import equip
 
     if not (equipment := equip(Settings())).sandbox:
         missing(f"A bubblewrap that works ({equipment.no_sandbox})")

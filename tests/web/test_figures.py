@@ -10,10 +10,10 @@ from ulpwatch_service.history.markers import Landmark
 from ulpwatch_service.history.queries import History, Line, Point, Topic
 from ulpwatch_service.history.timeline import Stop
 from ulpwatch_web import formats
-from ulpwatch_web.error_maps import SHADES, histogram, shaded_maps
-from ulpwatch_web.figures import history_figure
-from ulpwatch_web.scale import Scale
-from ulpwatch_web.thinning import BUCKETS
+from ulpwatch_web.plots.charts import history_figure
+from ulpwatch_web.plots.scale import Scale
+from ulpwatch_web.plots.thinning import BUCKETS
+from ulpwatch_web.results.error_maps import SHADES, histogram, shaded_maps
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 

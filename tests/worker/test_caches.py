@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from support.requirements import require
 from ulpwatch_service.settings import Settings
-from ulpwatch_worker.base import digest_base, inspect_base
-from ulpwatch_worker.caches import open_caches
-from ulpwatch_worker.compiler_cache import with_compiler_cache
-from ulpwatch_worker.equipment import equip
-from ulpwatch_worker.room import open_room
+from ulpwatch_worker.builds.caches import open_caches
+from ulpwatch_worker.builds.compiler_cache import with_compiler_cache
+from ulpwatch_worker.builds.confinement import open_room
+from ulpwatch_worker.machine.base_environment import digest_base, inspect_base
+from ulpwatch_worker.machine.devices import equip
 
 
 def build(root, key, size, room=1000, finished=True):

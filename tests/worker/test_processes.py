@@ -8,9 +8,9 @@ import pytest
 
 from support.api import wait_for
 from ulpwatch_service.queue.leases import expire_leases, release_job
+from ulpwatch_worker.commands.processes import Limits, run_command
 from ulpwatch_worker.errors import Interrupted
-from ulpwatch_worker.journal import HEAD_CHARACTERS, TAIL_CHARACTERS, Journal
-from ulpwatch_worker.processes import Limits, run_command
+from ulpwatch_worker.job_log import HEAD_CHARACTERS, TAIL_CHARACTERS, Journal
 
 DAEMON = "setsid sh -c 'sleep 100 & echo $! > daemon'"
 

@@ -9,7 +9,7 @@ import pytest
 from support.requirements import require_sandbox
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import Settings
-from ulpwatch_worker.equipment import device_of, equip
+from ulpwatch_worker.machine.devices import device_of, equip
 from ulpwatch_worker.worker import Worker
 
 

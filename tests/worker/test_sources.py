@@ -5,9 +5,9 @@ import pytest
 from support.repos import Repo
 from ulpwatch.project.config import Config, load_config
 from ulpwatch_service.git.mirror import Mirror
+from ulpwatch_worker.builds.overlay import overlay_suites
+from ulpwatch_worker.builds.reuse import reason_to_run
 from ulpwatch_worker.errors import CommitFault
-from ulpwatch_worker.overlay import overlay_suites
-from ulpwatch_worker.reuse import reason_to_run
 
 FILES = dict.fromkeys(["csrc/deep/a.cpp", "setup.py", "numerics/check_a.py", "README.md"], "old")
 

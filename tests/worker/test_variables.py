@@ -1,4 +1,4 @@
-from ulpwatch_worker.variables import inherited_variables
+from ulpwatch_worker.commands.variables import inherited_variables
 
 
 def test_a_job_gets_its_tools_settings_and_no_secret():

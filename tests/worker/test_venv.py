@@ -4,12 +4,12 @@ import sys
 import threading
 from dataclasses import replace
 
-from ulpwatch_worker.base import inspect_base
-from ulpwatch_worker.journal import Journal
-from ulpwatch_worker.processes import Limits
-from ulpwatch_worker.stand_ins import editable_copies
-from ulpwatch_worker.venv import Venv
-from ulpwatch_worker.workspace import Workspace
+from ulpwatch_worker.builds.shadowing import editable_copies
+from ulpwatch_worker.builds.venv import Venv
+from ulpwatch_worker.builds.workspace import Workspace
+from ulpwatch_worker.commands.processes import Limits
+from ulpwatch_worker.job_log import Journal
+from ulpwatch_worker.machine.base_environment import inspect_base
 
 
 def install_editable(site, name):

@@ -18,7 +18,7 @@ from ulpwatch_service.outcomes import MARKS, OUTCOMES
 from ulpwatch_service.runs.links import history_url
 from ulpwatch_web import formats
 from ulpwatch_web.assets import asset_url
-from ulpwatch_web.sheet import PAGE_SIZE
+from ulpwatch_web.results.table import PAGE_SIZE
 
 
 @dataclass(frozen=True)

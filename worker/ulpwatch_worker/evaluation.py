@@ -7,12 +7,12 @@ from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.queue.assignments import Donor, MeasureOrder, RematchOrder, Source
-from ulpwatch_worker.builds import Builder
+from ulpwatch_worker.builds.builder import Builder
+from ulpwatch_worker.builds.reuse import reason_to_run
+from ulpwatch_worker.builds.shadowing import find_stand_ins
 from ulpwatch_worker.errors import CommitFault
 from ulpwatch_worker.harness import run_harness, run_rematch, selection_flags
-from ulpwatch_worker.journal import Journal
-from ulpwatch_worker.reuse import reason_to_run
-from ulpwatch_worker.stand_ins import find_stand_ins
+from ulpwatch_worker.job_log import Journal
 
 
 def measure(source: Source, order: MeasureOrder, builder: Builder) -> Report | Donor:

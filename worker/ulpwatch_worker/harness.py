@@ -12,9 +12,9 @@ from ulpwatch.codec import ReportError, from_data, loads, parse, to_data
 from ulpwatch.report import Key, Report
 from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.settings import GIB
-from ulpwatch_worker.builds import Build, Builder
+from ulpwatch_worker.builds.builder import Build, Builder
+from ulpwatch_worker.commands.processes import Limits
 from ulpwatch_worker.errors import CommitFault
-from ulpwatch_worker.processes import Limits
 
 T = TypeVar("T")
 

@@ -26,13 +26,13 @@ from ulpwatch_service.queue.leases import (
 )
 from ulpwatch_service.runs.pools import report_alive, report_gone
 from ulpwatch_service.settings import GIB
-from ulpwatch_worker.base import digest_base
-from ulpwatch_worker.builds import Builder
-from ulpwatch_worker.caches import open_caches
-from ulpwatch_worker.equipment import Equipment
+from ulpwatch_worker.builds.builder import Builder
+from ulpwatch_worker.builds.caches import open_caches
 from ulpwatch_worker.errors import Interrupted, WorkerFault
 from ulpwatch_worker.evaluation import measure, rematch
-from ulpwatch_worker.journal import Journal
+from ulpwatch_worker.job_log import Journal
+from ulpwatch_worker.machine.base_environment import digest_base
+from ulpwatch_worker.machine.devices import Equipment
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from ulpwatch_service.errors import Refusal
 from ulpwatch_service.results.any_two_commits import compare_commits
 from ulpwatch_service.runs.lifecycle import list_runs
 from ulpwatch_web.rendering import render
-from ulpwatch_web.sheet import Filtering, make_sheet
+from ulpwatch_web.results.table import Filtering, make_sheet
 
 router = APIRouter()
 

@@ -20,9 +20,9 @@ from ulpwatch_service.history.queries import (
     run_to_end_at,
 )
 from ulpwatch_service.results.series import WHOLE_CHECK
-from ulpwatch_web.figures import history_figure
 from ulpwatch_web.formats import mode_rank
-from ulpwatch_web.plots import Plot
+from ulpwatch_web.plots.charts import history_figure
+from ulpwatch_web.plots.links import Plot
 from ulpwatch_web.rendering import render
 
 router = APIRouter()

@@ -18,12 +18,12 @@ from ulpwatch_service.regressions.records import list_regressions
 from ulpwatch_service.regressions.triage import triage
 from ulpwatch_service.results.store import find_details, find_results
 from ulpwatch_service.runs.lifecycle import mainline_results
-from ulpwatch_web.error_maps import histogram, shaded_maps
 from ulpwatch_web.forms import FROM_ADMIN, Field, see, validated
 from ulpwatch_web.pages.diff import diff_url
-from ulpwatch_web.plots import Plot
+from ulpwatch_web.plots.links import Plot
 from ulpwatch_web.rendering import render
-from ulpwatch_web.sheet import Row, make_row
+from ulpwatch_web.results.error_maps import histogram, shaded_maps
+from ulpwatch_web.results.table import Row, make_row
 
 router = APIRouter()
 

@@ -8,7 +8,7 @@ from ulpwatch.report import Result
 from ulpwatch_service.history.queries import Topic
 from ulpwatch_service.results.series import WHOLE_CHECK
 from ulpwatch_web.formats import MEASURES
-from ulpwatch_web.moves import Move
+from ulpwatch_web.results.before_after import Move
 
 #: Of each kind, on a page that is not a history's own.
 OVERVIEW_PLOTS = 4

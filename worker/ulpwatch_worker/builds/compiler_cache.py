@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from ulpwatch_worker.room import Room
+from ulpwatch_worker.builds.confinement import Room
 
 # Not nvcc: builds find the CUDA toolkit by where it lies.
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import ulpwatch
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER
-from ulpwatch_worker.base import BaseEnvironment
+from ulpwatch_worker.builds.workspace import Workspace
+from ulpwatch_worker.commands.processes import Limits, run_command
 from ulpwatch_worker.errors import WorkerFault
-from ulpwatch_worker.journal import Journal
-from ulpwatch_worker.processes import Limits, run_command
-from ulpwatch_worker.workspace import Workspace
+from ulpwatch_worker.job_log import Journal
+from ulpwatch_worker.machine.base_environment import BaseEnvironment
 
 
 @dataclass(frozen=True)

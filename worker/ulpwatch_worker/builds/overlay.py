@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ulpwatch.project.config import ConfigError, load_config
 from ulpwatch.project.discovery import find_project
+from ulpwatch_worker.builds.workspace import remove_tree
 from ulpwatch_worker.errors import CommitFault
-from ulpwatch_worker.workspace import remove_tree
 
 
 def overlay_suites(newer: Path, older: Path) -> None:

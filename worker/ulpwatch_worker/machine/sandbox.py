@@ -12,8 +12,8 @@ from sqlalchemy import make_url
 
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import Settings
-from ulpwatch_worker.base import BaseEnvironment
-from ulpwatch_worker.variables import inherited_variables
+from ulpwatch_worker.commands.variables import inherited_variables
+from ulpwatch_worker.machine.base_environment import BaseEnvironment
 
 #: Where a command finds its own scratch folder. It is short enough for a Unix socket's path.
 SCRATCH = "/scratch"

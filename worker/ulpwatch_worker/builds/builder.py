@@ -10,18 +10,18 @@ from ulpwatch.project.config import Config, ConfigError, load_config
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.queue.assignments import Source
-from ulpwatch_worker.caches import SHARES, Caches
-from ulpwatch_worker.checkout import check_out, check_out_submodules
-from ulpwatch_worker.compiler_cache import with_compiler_cache
-from ulpwatch_worker.equipment import Equipment
+from ulpwatch_worker.builds.caches import SHARES, Caches
+from ulpwatch_worker.builds.checkout import check_out, check_out_submodules
+from ulpwatch_worker.builds.compiler_cache import with_compiler_cache
+from ulpwatch_worker.builds.confinement import Room, open_room
+from ulpwatch_worker.builds.overlay import overlay_suites
+from ulpwatch_worker.builds.shadowing import editable_copies, own_modules
+from ulpwatch_worker.builds.venv import Venv
+from ulpwatch_worker.builds.workspace import remove_tree
+from ulpwatch_worker.commands.processes import Limits
 from ulpwatch_worker.errors import CommitFault
-from ulpwatch_worker.journal import Journal
-from ulpwatch_worker.overlay import overlay_suites
-from ulpwatch_worker.processes import Limits
-from ulpwatch_worker.room import Room, open_room
-from ulpwatch_worker.stand_ins import editable_copies, own_modules
-from ulpwatch_worker.venv import Venv
-from ulpwatch_worker.workspace import remove_tree
+from ulpwatch_worker.job_log import Journal
+from ulpwatch_worker.machine.devices import Equipment
 
 _SETUP_SECONDS = 3600
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from ulpwatch_service.db.tables.core import DEFAULT_POOL
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import Settings
-from ulpwatch_worker.base import BaseEnvironment, inspect_base
-from ulpwatch_worker.sandbox import Sandbox, Unusable, gpu_nodes, open_sandbox
+from ulpwatch_worker.machine.base_environment import BaseEnvironment, inspect_base
+from ulpwatch_worker.machine.sandbox import Sandbox, Unusable, gpu_nodes, open_sandbox
 
 _LIST_GPUS = """
 import torch

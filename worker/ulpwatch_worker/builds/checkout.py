@@ -7,9 +7,9 @@ from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import NETWORK_PROTOCOLS, git_environment
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.git.remote import is_local
+from ulpwatch_worker.commands.processes import Limits, run_command
 from ulpwatch_worker.errors import CommitFault, WorkerFault
-from ulpwatch_worker.journal import Journal
-from ulpwatch_worker.processes import Limits, run_command
+from ulpwatch_worker.job_log import Journal
 
 
 def check_out(mirror: Mirror, sha: str, source: Path, limits: Limits, journal: Journal) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 import ulpwatch
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import Settings
-from ulpwatch_worker.variables import inherited_variables
+from ulpwatch_worker.commands.variables import inherited_variables
 
 _PROBE = """
 import importlib.util, json, site, sys, sysconfig

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER
-from ulpwatch_worker.caches import Caches
-from ulpwatch_worker.equipment import Equipment
-from ulpwatch_worker.journal import Journal
-from ulpwatch_worker.processes import Exit, Limits, run_command
-from ulpwatch_worker.sandbox import SCRATCH
-from ulpwatch_worker.variables import inherited_variables, without_index_settings
-from ulpwatch_worker.workspace import Workspace
+from ulpwatch_worker.builds.caches import Caches
+from ulpwatch_worker.builds.workspace import Workspace
+from ulpwatch_worker.commands.processes import Exit, Limits, run_command
+from ulpwatch_worker.commands.variables import inherited_variables, without_index_settings
+from ulpwatch_worker.job_log import Journal
+from ulpwatch_worker.machine.devices import Equipment
+from ulpwatch_worker.machine.sandbox import SCRATCH
 
 # A Unix socket's path has about 100 bytes, and multiprocessing makes sockets under TMPDIR.
 _LONGEST_TMPDIR = 64

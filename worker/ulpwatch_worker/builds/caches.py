@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ulpwatch_worker.workspace import Workspace, remove_tree
+from ulpwatch_worker.builds.workspace import Workspace, remove_tree
 
 #: Each cache's share of the room. A cache is a folder of entries, which are dropped whole.
 SHARES = {"builds": 0.5, "compiler": 0.25, "kernels": 0.25}

@@ -18,7 +18,7 @@ import psutil
 
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.errors import Interrupted
-from ulpwatch_worker.journal import Journal
+from ulpwatch_worker.job_log import Journal
 
 _CHECK_INTERVAL = 0.25
 _ENDING_CHARACTERS = 4000
@@ -63,7 +63,7 @@ def run_command(
 ) -> Exit:
     """Runs a command, with its output going to the journal. None of its processes survives it."""
     keeper = subprocess.Popen(
-        [sys.executable, "-P", "-m", "ulpwatch_worker.keeper"],
+        [sys.executable, "-P", "-m", "ulpwatch_worker.commands.reaper"],
         env={name: value for name, value in os.environ.items() if not name.startswith("ULPWATCH_")},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

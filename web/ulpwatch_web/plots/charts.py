@@ -13,8 +13,8 @@ from ulpwatch_service.history.markers import Landmark
 from ulpwatch_service.history.queries import History, Line
 from ulpwatch_service.history.timeline import Stop
 from ulpwatch_web.formats import MEASURES, mode_rank
-from ulpwatch_web.scale import Scale
-from ulpwatch_web.thinning import Dot, thin
+from ulpwatch_web.plots.scale import Scale
+from ulpwatch_web.plots.thinning import Dot, thin
 
 Json = dict[str, Any]
 

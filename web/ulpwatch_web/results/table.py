@@ -11,10 +11,10 @@ from ulpwatch.report import Key, Result
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.outcomes import Entry, Mark, tally
-from ulpwatch_web.cells import Cell, gather, worst_checks_first
 from ulpwatch_web.formats import mode_rank
-from ulpwatch_web.moves import Move, moves
-from ulpwatch_web.plots import Plot, topic_of
+from ulpwatch_web.plots.links import Plot, topic_of
+from ulpwatch_web.results.before_after import Move, moves
+from ulpwatch_web.results.cells import Cell, gather, worst_checks_first
 
 PAGE_SIZE = 50
 _SHOWN_CHECKS = 12
