@@ -33,7 +33,8 @@ from support.server import Server, running_server
 from support.services import Postgres
 from ulpwatch_cli.starting import calm_the_collector, open_database
 from ulpwatch_service.data_folder import DataFolder
-from ulpwatch_service.db.tables.core import Measurement, Regression, Series
+from ulpwatch_service.db.tables.regressions import Regression
+from ulpwatch_service.db.tables.results import Measurement, Series
 from ulpwatch_service.projects.mirrors import Repositories
 from ulpwatch_service.projects.registry import register_project
 from ulpwatch_service.settings import Settings

@@ -17,16 +17,8 @@ from support.repos import Repo
 from ulpwatch.report import Detail, Figures, Output, Paired, Report, Result, Timing
 from ulpwatch.verdict.rematch_records import Answer, Speed
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import (
-    Commit,
-    Job,
-    LogChunk,
-    Measurement,
-    Project,
-    Run,
-    Series,
-    StoredResult,
-)
+from ulpwatch_service.db.tables.core import Commit, Job, LogChunk, Project, Run
+from ulpwatch_service.db.tables.results import Measurement, Series, StoredResult
 from ulpwatch_service.judging.advance import hand_in, judge_waiting
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.mirrors import Repositories

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ulpwatch_cli.entry import HARNESS_COMMANDS
+from ulpwatch_cli.harness_commands import HARNESS_COMMANDS
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import DEFAULT_PORT, MAX_POLL_SECONDS, load_settings
 

@@ -2,12 +2,7 @@
 
 import sys
 
-#: The harness's own commands, each with its line in `ulpwatch --help`.
-HARNESS_COMMANDS = {
-    "check": "Run a project's checks here, with no server.",
-    "bench": "Run a project's benchmarks here, with no server.",
-    "init": "Write a starting config and suite for a project.",
-}
+from ulpwatch_cli.harness_commands import HARNESS_COMMANDS
 
 
 def main() -> int:

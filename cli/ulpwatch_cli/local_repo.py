@@ -12,7 +12,7 @@ from ulpwatch_service.git.command import GitError, git
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.mirrors import Repositories
 from ulpwatch_service.projects.registry import list_projects, register_project
-from ulpwatch_service.runs.lifecycle import latest_run_of
+from ulpwatch_service.runs.queries import latest_run_of
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """The names of the modes and the probes. Each is the module of that name in its engine folder."""
 
+import difflib
+from collections.abc import Iterable
+
 MODES = ("eager", "compile", "export", "export_strict", "joint", "executorch", "aoti")
 
 # Those that are least likely to crash the process come first.
@@ -14,3 +17,11 @@ PROBES = (
     "opcheck",
     "stream",
 )
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
+    """A sentence for a name that is not among `known`, with the likeliest one meant."""
+    names = list(known)
+    if close := difflib.get_close_matches(str(name).lower(), names, n=1):
+        return f"unknown {what} {name!r}; did you mean {close[0]!r}?"
+    return f"unknown {what} {name!r}; choose from {', '.join(names)}"

@@ -13,6 +13,8 @@ from ulpwatch_service.errors import Refusal
 
 DEFAULT_DATA = Path(".ulpwatch")
 DEFAULT_PORT = 8000
+#: The pool of a project, or of a worker, that names none.
+DEFAULT_POOL = "default"
 MAX_POLL_SECONDS = 7 * 86400
 POOL_PATTERN = r"^[a-z0-9][a-z0-9_-]{0,39}$"
 GIB = 2**30
@@ -52,7 +54,7 @@ class Settings(BaseSettings):
     github_token: SecretStr | None = None
     github_app_id: str | None = None
     github_key_file: Path | None = None
-    pool: Annotated[str, Field(pattern=POOL_PATTERN)] = "default"
+    pool: Annotated[str, Field(pattern=POOL_PATTERN)] = DEFAULT_POOL
     sandbox: Literal["auto", "required", "off"] = "auto"
     sandbox_paths: str = ""
     python: str = sys.executable

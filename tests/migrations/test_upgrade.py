@@ -7,7 +7,8 @@ from sqlalchemy import select
 
 from ulpwatch_migrations.upgrade import NewerDatabaseError, upgrade
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Base, Project
+from ulpwatch_service.db.tables.core import Project
+from ulpwatch_service.db.tables.metadata import METADATA
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def database(database_url):
 
 def test_the_migrations_build_the_tables_that_the_code_declares(database):
     with database.writer.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), METADATA) == []
 
 
 def test_a_second_upgrade_keeps_the_data(database):

@@ -15,11 +15,11 @@ from ulpwatch_cli.starting import open_database
 from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.data_folder import DataFolder
-from ulpwatch_service.db.tables.core import DEFAULT_POOL, Job
+from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.judging.advance import hand_in, judge_waiting
 from ulpwatch_service.projects.mirrors import Repositories
 from ulpwatch_service.queue.leases import claim_job
-from ulpwatch_service.settings import Settings
+from ulpwatch_service.settings import DEFAULT_POOL, Settings
 from ulpwatch_web.dashboard import add_dashboard
 
 TOKEN = "test-token"

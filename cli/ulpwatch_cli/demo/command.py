@@ -18,11 +18,12 @@ from ulpwatch_cli.demo.score import score
 from ulpwatch_cli.serve import serve
 from ulpwatch_cli.terminal import say
 from ulpwatch_service.api.dependencies import Context
-from ulpwatch_service.db.tables.core import DEFAULT_POOL, Regression, Run
+from ulpwatch_service.db.tables.core import Run
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.registry import register_project
-from ulpwatch_service.settings import load_settings
+from ulpwatch_service.settings import DEFAULT_POOL, load_settings
 
 _PROJECT = "demo-kernels"
 

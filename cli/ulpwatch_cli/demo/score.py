@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ulpwatch_cli.demo.history import DemoCommit
-from ulpwatch_service.db.tables.core import Regression
+from ulpwatch_service.db.tables.regressions import Regression
 
 
 def score(commits: Sequence[DemoCommit], found: Sequence[Regression]) -> list[tuple[bool, str]]:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import codecs
-import difflib
 import math
 import re
 import tomllib
-from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ulpwatch.names import MODES
+from ulpwatch.names import MODES, unknown_name
 
 DEFAULT_MODES = ("eager", "compile", "export")
 DEFAULT_TIMEOUT = 300.0
@@ -62,14 +60,6 @@ def load_config(root: Path) -> Config:
         "there is no ulpwatch.toml and no [tool.ulpwatch] in pyproject.toml; "
         "`ulpwatch init` writes one"
     )
-
-
-def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
-    """A sentence for a name that is not among `known`, with the likeliest one meant."""
-    names = list(known)
-    if close := difflib.get_close_matches(str(name).lower(), names, n=1):
-        return f"unknown {what} {name!r}; did you mean {close[0]!r}?"
-    return f"unknown {what} {name!r}; choose from {', '.join(names)}"
 
 
 def _read(path: Path) -> dict[str, Any]:

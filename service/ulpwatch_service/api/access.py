@@ -10,11 +10,12 @@ from fastapi.security import HTTPBearer
 from ulpwatch_service.access.logins import COOKIE, caller_of_cookie
 from ulpwatch_service.access.tokens import Caller, caller_of, digest_of
 from ulpwatch_service.api.dependencies import AppContext, Reading, context_of
-from ulpwatch_service.db.tables.core import Project, Regression, Run
+from ulpwatch_service.db.tables.core import Project, Run
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.projects.registry import find_project
 from ulpwatch_service.regressions.records import find_regression
-from ulpwatch_service.runs.lifecycle import find_run
+from ulpwatch_service.runs.queries import find_run
 
 
 def identify(request: Request) -> Caller | None:

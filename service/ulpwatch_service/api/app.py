@@ -9,7 +9,6 @@ from starlette.middleware.gzip import GZipMiddleware
 from ulpwatch_service.api.access import READERS
 from ulpwatch_service.api.body_limit import BodyLimit
 from ulpwatch_service.api.dependencies import Context
-from ulpwatch_service.api.headers import SecurityHeaders
 from ulpwatch_service.api.problems import REFUSALS, Problem, problem_response
 from ulpwatch_service.api.routes import (
     comparison,
@@ -22,6 +21,7 @@ from ulpwatch_service.api.routes import (
     tokens,
     webhook,
 )
+from ulpwatch_service.api.security_headers import SecurityHeaders
 
 
 def create_app(context: Context) -> FastAPI:

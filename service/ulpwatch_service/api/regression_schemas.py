@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict, Field
 
 from ulpwatch_service.api.schemas import Acceptance
-from ulpwatch_service.db.tables import core
+from ulpwatch_service.db.tables import regressions
 from ulpwatch_service.regressions.triage import Decision
 
 
@@ -16,7 +16,7 @@ class Triage(Acceptance):
 class StateChange(BaseModel):
     model_config = ConfigDict(from_attributes=True)
 
-    state: core.RegressionState
+    state: regressions.RegressionState
     by: str | None = Field(description="Null when the service noticed it.")
     why: str
     at: datetime
@@ -33,8 +33,8 @@ class AffectedResult(BaseModel):
 class Regression(BaseModel):
     id: int
     pool: str
-    kind: core.RegressionKind
-    state: core.RegressionState
+    kind: regressions.RegressionKind
+    state: regressions.RegressionState
     checks: list[str]
     reason: str
     results: list[AffectedResult]
@@ -49,7 +49,7 @@ class Regression(BaseModel):
     changes: list[StateChange] = Field(description="Its changes of state, oldest first.")
 
     @classmethod
-    def of(cls, regression: core.Regression) -> "Regression":
+    def of(cls, regression: regressions.Regression) -> "Regression":
         fixed, removed = regression.fixed_job, regression.removed_job
         return cls(
             id=regression.id,

@@ -10,7 +10,7 @@ from ulpwatch_service.db.tables import core
 from ulpwatch_service.outcomes import Outcome
 from ulpwatch_service.posting.backfill import DEFAULT_COUNT, MAX_RUNS
 from ulpwatch_service.projects.registry import NAME_PATTERN
-from ulpwatch_service.settings import MAX_POLL_SECONDS, POOL_PATTERN
+from ulpwatch_service.settings import DEFAULT_POOL, MAX_POLL_SECONDS, POOL_PATTERN
 
 Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
 Address = Annotated[str, Field(min_length=1, max_length=2000)]
@@ -43,7 +43,7 @@ class NewProject(Body):
     url: Address = Field(description="A git URL, or a path on the server.")
     default_branch: Name | None = Field(None, description="By default, the repository's own.")
     github: Repository | None = None
-    pools: Pools = [core.DEFAULT_POOL]
+    pools: Pools = [DEFAULT_POOL]
     poll_seconds: PollSeconds = 0
 
 

@@ -8,8 +8,8 @@ from sqlalchemy.orm import Session
 from ulpwatch_service.db.tables.core import Run
 from ulpwatch_service.db.tables.github import Head
 from ulpwatch_service.regressions.acceptance import excuse_of
-from ulpwatch_service.runs.lifecycle import latest_run_of
 from ulpwatch_service.runs.pools import unserved_pools
+from ulpwatch_service.runs.queries import latest_run_of
 
 #: There is no `neutral` or `skipped`, as either would satisfy a required check.
 State = Literal["unapproved", "queued", "running", "success", "failure", "error", "cancelled"]

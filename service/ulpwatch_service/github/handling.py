@@ -18,7 +18,7 @@ from ulpwatch_service.projects.mirrors import Repositories
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.acceptance import accept_run, carry_acceptances
 from ulpwatch_service.runs.announcements import announce, head_of
-from ulpwatch_service.runs.lifecycle import latest_run_of
+from ulpwatch_service.runs.queries import latest_run_of
 
 _USAGE = (
     "the commands are `/ulpwatch approve SHA` and `/ulpwatch accept SHA reason`, with a full SHA"

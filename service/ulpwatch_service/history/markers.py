@@ -5,14 +5,8 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.db.tables.core import (
-    Commit,
-    Job,
-    Regression,
-    RegressionKind,
-    RegressionState,
-    Run,
-)
+from ulpwatch_service.db.tables.core import Commit, Job, Run
+from ulpwatch_service.db.tables.regressions import Regression, RegressionKind, RegressionState
 from ulpwatch_service.history.queries import History, Shown
 from ulpwatch_service.results.series import WHOLE_CHECK
 

@@ -8,11 +8,12 @@ from typing import Any, Literal, NamedTuple, get_args
 from sqlalchemy import null, select
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.db.tables.core import Measurement, Project, Run, Series
+from ulpwatch_service.db.tables.core import Project, Run
+from ulpwatch_service.db.tables.results import Measurement, Series
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.history.timeline import Stop, timeline
 from ulpwatch_service.results.series import WHOLE_CHECK
-from ulpwatch_service.runs.lifecycle import find_run
+from ulpwatch_service.runs.queries import find_run
 
 DEFAULT_COMMITS = 60
 MAX_COMMITS = 5000

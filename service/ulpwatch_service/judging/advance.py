@@ -10,7 +10,8 @@ from ulpwatch.codec import to_data
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Job, Regression, Run
+from ulpwatch_service.db.tables.core import Job, Run
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.judging.baselines import Baseline, Pending, choose_baseline
 from ulpwatch_service.judging.partial_job import judge_partial_job
 from ulpwatch_service.judging.whole_job import judge_whole_job

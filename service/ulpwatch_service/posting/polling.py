@@ -13,7 +13,7 @@ from ulpwatch_service.git.remote import tip_of
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.mirrors import Repositories
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.runs.lifecycle import latest_run_of
+from ulpwatch_service.runs.queries import latest_run_of
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,16 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Job, Regression, Rematch, Run
+from ulpwatch_service.db.tables.core import Job, Rematch, Run
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.mirrors import Repositories
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.bisection.progress import advance_bisections
-from ulpwatch_service.runs.lifecycle import find_run, finish_job, queue_run
+from ulpwatch_service.runs.lifecycle import finish_job, queue_run
 from ulpwatch_service.runs.logs import append_log
+from ulpwatch_service.runs.queries import find_run
 
 
 def cancel_run(database: Database, project_id: int, run_id: int) -> None:

@@ -17,7 +17,8 @@ from ulpwatch_service.git.remote import is_local
 from ulpwatch_service.projects.mirrors import Repositories
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.announcements import head_of
-from ulpwatch_service.runs.lifecycle import latest_run_of, queue_run
+from ulpwatch_service.runs.lifecycle import queue_run
+from ulpwatch_service.runs.queries import latest_run_of
 
 _UNFINISHED = ("queued", "running")
 

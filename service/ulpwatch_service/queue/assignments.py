@@ -9,7 +9,7 @@ from ulpwatch.codec import from_data
 from ulpwatch.report import Key
 from ulpwatch.verdict.rematch_records import Request
 from ulpwatch_service.db.tables.core import Commit, Job, Run
-from ulpwatch_service.runs.lifecycle import mainline_results
+from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import next_rematch
 
 

@@ -5,8 +5,9 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.report import Report
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Job, Regression, Run
+from ulpwatch_service.db.tables.core import Job, Run
 from ulpwatch_service.db.tables.github import Head, PullRequest
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.records import UNRESOLVED, change_state
@@ -14,7 +15,7 @@ from ulpwatch_service.regressions.triage import accepted_since_baseline
 from ulpwatch_service.regressions.worsenings import Worsenings, keys_of, worsenings
 from ulpwatch_service.results.store import list_results
 from ulpwatch_service.runs.announcements import announce_run
-from ulpwatch_service.runs.lifecycle import find_run, latest_run_of
+from ulpwatch_service.runs.queries import find_run, latest_run_of
 
 #: One way in which one result got worse: its pool, the kind, its case and its mode.
 _Loss = tuple[str, str, str, str]

@@ -5,11 +5,12 @@ from sqlalchemy.orm import Session
 from ulpwatch.report import Paired, Result
 from ulpwatch.verdict.compare import compare
 from ulpwatch.verdict.paired_stats import THRESHOLD
-from ulpwatch_service.db.tables.core import Job, Regression
+from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.regressions.records import UNRESOLVED, change_state, of_pool
 from ulpwatch_service.regressions.worsenings import keys_of, only
 from ulpwatch_service.results.store import load_report
-from ulpwatch_service.runs.lifecycle import mainline_results
+from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import answer_against, queue_timing
 
 

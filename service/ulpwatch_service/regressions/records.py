@@ -7,13 +7,11 @@ from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session, selectinload
 
 from ulpwatch_service.db.columns import MAX_ID, now
-from ulpwatch_service.db.tables.core import (
-    Commit,
-    Job,
+from ulpwatch_service.db.tables.core import Commit, Job, Run
+from ulpwatch_service.db.tables.regressions import (
     Regression,
     RegressionKind,
     RegressionState,
-    Run,
     StateChange,
 )
 from ulpwatch_service.errors import NotFound

@@ -12,10 +12,11 @@ from ulpwatch.report import Key
 from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.analysis import find_steps
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Job, Measurement, Run, Series
+from ulpwatch_service.db.tables.core import Job, Run
+from ulpwatch_service.db.tables.results import Measurement, Series
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.results.series import settle_times
-from ulpwatch_service.runs.lifecycle import mainline_results
+from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import queue_timing
 
 #: How many of the last commits are searched.

@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.report import Report
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Job, Regression
+from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.fixes import notice_recoveries

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import get_args
 
 from ulpwatch.report import Key, Report
-from ulpwatch_service.db.tables.core import RegressionKind
+from ulpwatch_service.db.tables.regressions import RegressionKind
 
 #: One affected result: its `check`, `case`, `mode`, `reason` and `command`.
 Member = dict[str, str]

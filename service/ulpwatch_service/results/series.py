@@ -10,7 +10,8 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.report import FAILING, INFINITE_ERROR, Key, Report, Result
 from ulpwatch_service.db.bulk import insert_many
-from ulpwatch_service.db.tables.core import Figure, Job, Measurement, Series
+from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.db.tables.results import Figure, Measurement, Series
 
 #: The `case_name` of a series that holds the worst figure among a check's cases.
 WHOLE_CHECK = ""

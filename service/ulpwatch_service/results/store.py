@@ -10,7 +10,8 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.report import Detail, Key, Report, Result, amended
 from ulpwatch_service.db.bulk import insert_many
-from ulpwatch_service.db.tables.core import Job, StoredResult
+from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.db.tables.results import StoredResult
 from ulpwatch_service.outcomes import Entry, Outcome, entry_of, tally, worst_first
 from ulpwatch_service.results.gists import gist_of
 

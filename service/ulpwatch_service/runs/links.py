@@ -2,7 +2,7 @@
 
 from urllib.parse import urlencode
 
-from ulpwatch_service.db.tables.core import DEFAULT_POOL
+from ulpwatch_service.settings import DEFAULT_POOL
 
 
 def history_url(

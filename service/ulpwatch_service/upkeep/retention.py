@@ -8,18 +8,9 @@ from sqlalchemy.orm import Session
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.access import Login
-from ulpwatch_service.db.tables.core import (
-    Commit,
-    Job,
-    LiveWorker,
-    LogChunk,
-    Measurement,
-    Rematch,
-    Run,
-    Series,
-    StoredResult,
-)
+from ulpwatch_service.db.tables.core import Commit, Job, LiveWorker, LogChunk, Rematch, Run
 from ulpwatch_service.db.tables.github import Delivery, Head, PullRequest
+from ulpwatch_service.db.tables.results import Measurement, Series, StoredResult
 from ulpwatch_service.projects.registry import lock_project
 
 _AT_ONCE = 20  # Jobs, so that no writer waits long.

@@ -4,7 +4,7 @@ from sqlalchemy.exc import IntegrityError, OperationalError
 
 from support.reports import measured, report
 from ulpwatch_service.db.bulk import insert_many
-from ulpwatch_service.db.tables.core import Measurement
+from ulpwatch_service.db.tables.results import Measurement
 
 
 def stored_points(session):

@@ -5,7 +5,8 @@ from sqlalchemy import func, select, update
 from support.deliveries import pull
 from support.reports import report
 from ulpwatch_service.db.columns import now
-from ulpwatch_service.db.tables.core import Job, Measurement
+from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.db.tables.results import Measurement
 from ulpwatch_service.runs.logs import append_log
 from ulpwatch_service.upkeep.retention import prune
 

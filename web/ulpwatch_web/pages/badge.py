@@ -6,7 +6,7 @@ from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.github.commit_status import standing_of
 from ulpwatch_service.regressions.records import count_open
-from ulpwatch_service.runs.lifecycle import latest_mainline_run
+from ulpwatch_service.runs.queries import latest_mainline_run
 from ulpwatch_web.rendering import render
 
 router = APIRouter()

@@ -12,7 +12,7 @@ from ulpwatch_service.api.routes.history import Text
 from ulpwatch_service.db.tables.core import Run
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.results.any_two_commits import compare_commits
-from ulpwatch_service.runs.lifecycle import list_runs
+from ulpwatch_service.runs.queries import list_runs
 from ulpwatch_web.rendering import render
 from ulpwatch_web.results.table import Filtering, make_sheet
 

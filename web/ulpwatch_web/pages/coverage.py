@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.runs.lifecycle import mainline_results
+from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.rendering import render
 from ulpwatch_web.results.cells import Cell, gather

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from ulpwatch_service.api.access import NumberedRegression, known_caller
 from ulpwatch_service.api.dependencies import AppContext
-from ulpwatch_service.db.tables.core import Regression
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import NotFound
 from ulpwatch_web.rendering import render
 

@@ -14,8 +14,8 @@ from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.history.commit_grid import grid_jobs
 from ulpwatch_service.history.queries import leading_topics
 from ulpwatch_service.regressions.records import UNRESOLVED, blamed_on, list_regressions
-from ulpwatch_service.runs.lifecycle import list_runs, mainline_results
 from ulpwatch_service.runs.pools import unserved_pools
+from ulpwatch_service.runs.queries import list_runs, mainline_results
 from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
 from ulpwatch_web.results.cells import Cell, gather, worst_checks_first

@@ -6,7 +6,7 @@ from ulpwatch_service.api.access import Visible
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.projects.registry import list_projects
 from ulpwatch_service.regressions.records import count_open, list_regressions
-from ulpwatch_service.runs.lifecycle import latest_mainline_run
+from ulpwatch_service.runs.queries import latest_mainline_run
 from ulpwatch_web.rendering import render
 
 router = APIRouter()

@@ -9,7 +9,8 @@ from ulpwatch_service.api.access import NamedProject, NumberedRegression, known_
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.regression_schemas import Triage
 from ulpwatch_service.db.columns import MAX_ID
-from ulpwatch_service.db.tables.core import Commit, Regression, RegressionKind, RegressionState
+from ulpwatch_service.db.tables.core import Commit
+from ulpwatch_service.db.tables.regressions import Regression, RegressionKind, RegressionState
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.history.queries import DEFAULT_COMMITS
 from ulpwatch_service.outcomes import mark_of
@@ -17,7 +18,7 @@ from ulpwatch_service.regressions.bisection.trail import trail_of
 from ulpwatch_service.regressions.records import list_regressions
 from ulpwatch_service.regressions.triage import triage
 from ulpwatch_service.results.store import find_details, find_results
-from ulpwatch_service.runs.lifecycle import mainline_results
+from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_web.forms import FROM_ADMIN, Field, see, validated
 from ulpwatch_web.pages.diff import diff_url
 from ulpwatch_web.plots.links import Plot

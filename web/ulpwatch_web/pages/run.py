@@ -16,9 +16,9 @@ from ulpwatch_service.outcomes import Entry
 from ulpwatch_service.regressions.acceptance import excuse_of
 from ulpwatch_service.regressions.records import since_baseline
 from ulpwatch_service.results.store import find_results, list_entries
-from ulpwatch_service.runs.lifecycle import job_on, worst_job
 from ulpwatch_service.runs.logs import read_log
 from ulpwatch_service.runs.pools import unserved_pools
+from ulpwatch_service.runs.queries import job_on, worst_job
 from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
 from ulpwatch_web.results.table import Filtering, Row, make_row, make_sheet

@@ -12,7 +12,7 @@ from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Run, Verdict
 from ulpwatch_service.posting.run_control import cancel_run, rerun
 from ulpwatch_service.posting.submission import submit_commit
-from ulpwatch_service.runs.lifecycle import list_runs, mentioning
+from ulpwatch_service.runs.queries import list_runs, mentioning
 from ulpwatch_web.forms import FROM_SUBMITTER, Field, see, validated
 from ulpwatch_web.rendering import render
 

@@ -16,13 +16,13 @@ from ulpwatch_service.access.tokens import (
 )
 from ulpwatch_service.api.access import NamedProject, known_admin
 from ulpwatch_service.api.dependencies import AppContext, Reading
-from ulpwatch_service.api.headers import policy
 from ulpwatch_service.api.schemas import Name, NewProject, ProjectChange
+from ulpwatch_service.api.security_headers import policy
 from ulpwatch_service.db.tables.access import Scope
-from ulpwatch_service.db.tables.core import DEFAULT_POOL
 from ulpwatch_service.db.tables.github import Delivery, Installed, Letter
 from ulpwatch_service.github.manifest import creation_url, finish_creation, manifest
 from ulpwatch_service.projects.registry import change_project, list_projects, register_project
+from ulpwatch_service.settings import DEFAULT_POOL
 from ulpwatch_web.forms import FROM_ADMIN, Field, see, validated
 from ulpwatch_web.rendering import render
 

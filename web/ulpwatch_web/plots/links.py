@@ -1,14 +1,12 @@
 """Which histories a page shows. Each plot's figure is fetched by itself, after the page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
-from ulpwatch.report import Result
 from ulpwatch_service.history.queries import Topic
 from ulpwatch_service.results.series import WHOLE_CHECK
 from ulpwatch_web.formats import MEASURES
-from ulpwatch_web.results.before_after import Move
 
 #: Of each kind, on a page that is not a history's own.
 OVERVIEW_PLOTS = 4
@@ -55,12 +53,3 @@ class Plot:
     def _query(self, **changes: None) -> str:
         query = {**self.topic._asdict(), **self.view, **changes}
         return urlencode({name: value for name, value in query.items() if value})
-
-
-def topic_of(result: Result, moves: Sequence[Move]) -> Topic | None:
-    """What its reason is about, or else its chief figure. None if it left no point."""
-    if moves:
-        return Topic(result.check, result.case, moves[0].figure, moves[0].part)
-    if result.status in ("pass", "unsupported"):
-        return None
-    return Topic(result.check, result.case, "error", "")

@@ -10,9 +10,10 @@ from fastapi import Depends, Query
 from ulpwatch.report import Key, Result
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.history.queries import Topic
 from ulpwatch_service.outcomes import Entry, Mark, tally
 from ulpwatch_web.formats import mode_rank
-from ulpwatch_web.plots.links import Plot, topic_of
+from ulpwatch_web.plots.links import Plot
 from ulpwatch_web.results.before_after import Move, moves
 from ulpwatch_web.results.cells import Cell, gather, worst_checks_first
 
@@ -97,6 +98,15 @@ def make_row(job: Job, mark: Mark, old: Result | None, new: Result) -> Row:
     old = None if old and old.change == "removed" else old
     found = moves(old, new)
     # A partial run adds no points, so its rows lead to the default branch's history.
-    topic, run = topic_of(new, found), job.run_id if job.selection is None else None
+    topic, run = _metric_of(new, found), job.run_id if job.selection is None else None
     plot = Plot(job.run.project.name, topic, {"run": run, "pool": job.pool}) if topic else None
     return Row(mark, old, new, found, plot)
+
+
+def _metric_of(result: Result, moves: Sequence[Move]) -> Topic | None:
+    """What its reason is about, or else its chief figure. None if it left no point."""
+    if moves:
+        return Topic(result.check, result.case, moves[0].figure, moves[0].part)
+    if result.status in ("pass", "unsupported"):
+        return None
+    return Topic(result.check, result.case, "error", "")

@@ -9,9 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ulpwatch_service.db.tables.core import DEFAULT_POOL
 from ulpwatch_service.errors import Refusal
-from ulpwatch_service.settings import Settings
+from ulpwatch_service.settings import DEFAULT_POOL, Settings
 from ulpwatch_worker.machine.base_environment import BaseEnvironment, inspect_base
 from ulpwatch_worker.machine.sandbox import Sandbox, Unusable, gpu_nodes, open_sandbox
 

@@ -18,8 +18,7 @@ from ulpwatch.engine.errors import Fault, Unsupported, summary
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.expectation import Expectation, expect
 from ulpwatch.engine.tensors import digest
-from ulpwatch.names import MODES, PROBES
-from ulpwatch.project.config import unknown_name
+from ulpwatch.names import MODES, PROBES, unknown_name
 from ulpwatch.suite import Case
 
 #: Draws are pooled until the smallest output has this many elements, within the two limits below.

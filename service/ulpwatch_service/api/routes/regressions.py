@@ -8,7 +8,7 @@ from ulpwatch_service.api.access import ADMIN_ONLY, NamedProject, NumberedRegres
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.paging import Page, Paging
 from ulpwatch_service.api.regression_schemas import Regression, Triage
-from ulpwatch_service.db.tables.core import RegressionState
+from ulpwatch_service.db.tables.regressions import RegressionState
 from ulpwatch_service.regressions import records
 from ulpwatch_service.regressions.triage import triage
 

@@ -16,7 +16,7 @@ from ulpwatch_service.posting.backfill import Backfill, backfill
 from ulpwatch_service.posting.submission import approve_commit, submit_commit
 from ulpwatch_service.regressions.acceptance import accept_run
 from ulpwatch_service.results import store
-from ulpwatch_service.runs import lifecycle
+from ulpwatch_service.runs import queries
 from ulpwatch_service.runs.logs import read_log
 
 router = APIRouter(tags=["runs"])
@@ -54,7 +54,7 @@ def list_runs(
     request: Request, project: NamedProject, session: Reading, paging: Annotated[Paging, Query()]
 ) -> Page[Run]:
     """Newest first, with the runs that the service made for its own purposes."""
-    rows = lifecycle.list_runs(session, project.id, paging.cursor, paging.fetch)
+    rows = queries.list_runs(session, project.id, paging.cursor, paging.fetch)
     base_url = str(request.base_url)
     return paging.page(request, rows, lambda row: Run.of(row, base_url), lambda row: row.id)
 
@@ -107,4 +107,4 @@ def get_log(run: NumberedRun, session: Reading) -> str:
 
 def _as_it_stands(request: Request, context: AppContext, run_id: int) -> Run:
     with context.database.read() as session:
-        return Run.of(lifecycle.find_run(session, run_id), str(request.base_url))
+        return Run.of(queries.find_run(session, run_id), str(request.base_url))

@@ -13,20 +13,15 @@ from sqlalchemy.orm import (
     relationship,
 )
 
-from ulpwatch.report import Detail, Report, Result, Status
+from ulpwatch.report import Report
 from ulpwatch_service.db.columns import BigId, Moment, Packed, PackedAs, now
-from ulpwatch_service.outcomes import Mark, Outcome, Tally
-
-#: The pool of a project, or of a worker, that names none.
-DEFAULT_POOL = "default"
+from ulpwatch_service.outcomes import Tally
+from ulpwatch_service.settings import DEFAULT_POOL
 
 Purpose = Literal["commit", "baseline", "backfill", "bisection", "timing"]
 RunStatus = Literal["queued", "running", "finished", "cancelled"]
 JobStatus = Literal["queued", "running", "waiting", "finished"]
 Verdict = Literal["pass", "fail", "error"]
-Figure = Literal["error", "time", "bandwidth", "memory", "compile", "failure", "flaky"]
-RegressionKind = Literal["build", "failure", "accuracy", "speed", "memory"]
-RegressionState = Literal["open", "acknowledged", "accepted", "fixed"]
 
 
 class Base(DeclarativeBase):
@@ -247,149 +242,3 @@ class LogChunk(Base):
     id: Mapped[int] = mapped_column(BigId, primary_key=True)
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
     text: Mapped[str]
-
-
-class StoredResult(Base):
-    """A judged result. The columns before `data` repeat what it takes to find and count it.
-
-    Attributes:
-        position: Puts a job's results in order, worst first.
-        gist: Lets a comparison skip what has not moved.
-        details: Those of its outputs. They are most of its size and seldom read, so lie apart.
-    """
-
-    __tablename__ = "results"
-
-    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
-    position: Mapped[int] = mapped_column(primary_key=True)
-    check_name: Mapped[str]
-    case_name: Mapped[str]
-    mode: Mapped[str]
-    status: Mapped[Status]
-    outcome: Mapped[Outcome]
-    mark: Mapped[Mark] = mapped_column(Text)
-    gist: Mapped[str]
-    data: Mapped[Result] = mapped_column(PackedAs(Result, {"outputs": {"__all__": {"detail"}}}))
-    details: Mapped[list[Detail | None]] = mapped_column(PackedAs(list[Detail | None]))
-
-
-class Series(Base):
-    """Attributes:
-    digest: A hash of the columns after it, which may be too long for an index.
-    case_name: Empty in a series that sums up a whole check.
-    subject: The output of an error, or the direction of a time or a peak of memory.
-    settled_depth: Times from before this depth nominate no commit, as their steps were seen to.
-    """
-
-    __tablename__ = "series"
-    __table_args__ = (
-        UniqueConstraint("project_id", "digest"),
-        Index(None, "project_id", "check_name"),
-    )
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
-    digest: Mapped[str]
-    pool: Mapped[str]
-    check_name: Mapped[str]
-    case_name: Mapped[str]
-    mode: Mapped[str]
-    figure: Mapped[Figure]
-    subject: Mapped[str]
-    settled_depth: Mapped[int] = mapped_column(default=0)
-
-
-class Measurement(Base):
-    """One point of a series. The table is narrow, and ordered so that a history is one range.
-
-    Attributes:
-        plain: The same figure of the reference, run in plain PyTorch.
-        budget: With `bias` and `changed`, it is an error's alone.
-        changed: Whether the result's bits differ from the baseline's.
-    """
-
-    __tablename__ = "measurements"
-    __table_args__ = ({"sqlite_with_rowid": False},)
-
-    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), primary_key=True)
-    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
-    value: Mapped[float]
-    plain: Mapped[float | None]
-    budget: Mapped[float | None]
-    bias: Mapped[float | None]
-    changed: Mapped[bool]
-
-
-class Regression(Base):
-    """Attributes:
-    job: The earliest job known to show it.
-    good_job: The last job before it that is known not to.
-    awaited_job: The job that its bisection waits for.
-    members: The affected results, each with its `check`, `case`, `mode`, `reason` and `command`.
-    trail: The ids of the good and the bad job that it was found by, and of each that narrowed it.
-    recheck_job: The last job queued to tell whether a slowdown is gone.
-    fixed_job: The job that showed it to be gone.
-    removed_job: The job that showed the suite to have none of its members, while that lasts.
-    """
-
-    __tablename__ = "regressions"
-    # A regression can be merged into another, and its number must not then be given out again.
-    __table_args__ = (Index(None, "project_id", "state"), {"sqlite_autoincrement": True})
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
-    kind: Mapped[RegressionKind]
-    state: Mapped[RegressionState] = mapped_column(default="open")
-    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
-    good_job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
-    awaited_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
-    culprit_id: Mapped[int | None] = mapped_column(ForeignKey("commits.id"))
-    recheck_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
-    fixed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
-    removed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
-    members: Mapped[list[dict[str, str]]] = mapped_column(JSON)
-    trail: Mapped[list[int]] = mapped_column(JSON)
-    created_at: Mapped[datetime] = mapped_column(default=now)
-
-    job: Mapped[Job] = relationship(foreign_keys=job_id)
-    good_job: Mapped[Job] = relationship(foreign_keys=good_job_id)
-    awaited_job: Mapped[Job | None] = relationship(foreign_keys=awaited_job_id)
-    culprit: Mapped[Commit | None] = relationship()
-    recheck_job: Mapped[Job | None] = relationship(foreign_keys=recheck_job_id)
-    fixed_job: Mapped[Job | None] = relationship(foreign_keys=fixed_job_id)
-    removed_job: Mapped[Job | None] = relationship(foreign_keys=removed_job_id)
-    changes: Mapped[list["StateChange"]] = relationship(
-        order_by="[StateChange.at, StateChange.id]", cascade="all, delete-orphan"
-    )
-
-    @property
-    def checks(self) -> list[str]:
-        return sorted({member["check"] for member in self.members})
-
-    @property
-    def reason(self) -> str:
-        return self.members[0]["reason"] if self.members else self.job.cause
-
-    @property
-    def first_bad(self) -> Commit:
-        return self.job.run.commit
-
-    @property
-    def last_good(self) -> Commit:
-        return self.good_job.run.commit
-
-
-class StateChange(Base):
-    """A regression's move to a state. `by` is None when the service made it."""
-
-    __tablename__ = "state_changes"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    regression_id: Mapped[int] = mapped_column(ForeignKey("regressions.id"), index=True)
-    state: Mapped[RegressionState]
-    by: Mapped[str | None] = mapped_column("changed_by")
-    why: Mapped[str]
-    at: Mapped[datetime] = mapped_column("changed_at")
-
-    def copy(self) -> "StateChange":
-        return StateChange(state=self.state, by=self.by, why=self.why, at=self.at)

@@ -1,7 +1,5 @@
-"""Every table, for the migrations."""
+"""The whole schema, for the migrations. Importing a module of tables adds them to it."""
 
-import ulpwatch_service.db.tables.access
-import ulpwatch_service.db.tables.core
-import ulpwatch_service.db.tables.github
+from ulpwatch_service.db.tables import access, core, github, regressions, results  # noqa: F401
 
-METADATA = ulpwatch_service.db.tables.core.Base.metadata
+METADATA = core.Base.metadata

@@ -6,7 +6,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Key, Report
-from ulpwatch_service.db.tables.core import Commit, Job, Regression, Run
+from ulpwatch_service.db.tables.core import Commit, Job, Run
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.regressions.bisection.search import Division, divide, divide_slowdown
 from ulpwatch_service.regressions.worsenings import keys_of
 from ulpwatch_service.results.store import list_entries, load_report

@@ -7,7 +7,8 @@ asked for them. Every caller holds the project's lock.
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.db.tables.core import Commit, Job, Regression
+from ulpwatch_service.db.tables.core import Commit, Job
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.regressions.bisection.evidence import (
     affected_keys,
     jobs_inside,

@@ -9,7 +9,7 @@ from ulpwatch.verdict.compare import compare
 from ulpwatch.verdict.costs import describe_pace
 from ulpwatch.verdict.paired_stats import inverted
 from ulpwatch.verdict.rematch_records import Speed
-from ulpwatch_service.db.tables.core import RegressionKind
+from ulpwatch_service.db.tables.regressions import RegressionKind
 from ulpwatch_service.regressions.worsenings import (
     Member,
     Worsenings,

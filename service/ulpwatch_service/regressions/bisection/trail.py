@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session, contains_eager
 
-from ulpwatch_service.db.tables.core import Commit, Job, Regression, Run
+from ulpwatch_service.db.tables.core import Commit, Job, Run
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.regressions.bisection.evidence import affected_keys
 
 Finding = Literal["good", "bad", "unclear", "queued", "running"]

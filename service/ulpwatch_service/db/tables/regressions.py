@@ -1,0 +1,92 @@
+"""The tables of regressions and of the decisions on them."""
+
+from datetime import datetime
+from typing import Literal
+
+from sqlalchemy import JSON, ForeignKey, Index
+from sqlalchemy.orm import (
+    Mapped,
+    mapped_column,
+    relationship,
+)
+
+from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.tables.core import Base, Commit, Job
+
+RegressionKind = Literal["build", "failure", "accuracy", "speed", "memory"]
+RegressionState = Literal["open", "acknowledged", "accepted", "fixed"]
+
+
+class Regression(Base):
+    """Attributes:
+    job: The earliest job known to show it.
+    good_job: The last job before it that is known not to.
+    awaited_job: The job that its bisection waits for.
+    members: The affected results, each with its `check`, `case`, `mode`, `reason` and `command`.
+    trail: The ids of the good and the bad job that it was found by, and of each that narrowed it.
+    recheck_job: The last job queued to tell whether a slowdown is gone.
+    fixed_job: The job that showed it to be gone.
+    removed_job: The job that showed the suite to have none of its members, while that lasts.
+    """
+
+    __tablename__ = "regressions"
+    # A regression can be merged into another, and its number must not then be given out again.
+    __table_args__ = (Index(None, "project_id", "state"), {"sqlite_autoincrement": True})
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    kind: Mapped[RegressionKind]
+    state: Mapped[RegressionState] = mapped_column(default="open")
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    good_job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    awaited_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
+    culprit_id: Mapped[int | None] = mapped_column(ForeignKey("commits.id"))
+    recheck_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    fixed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    removed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    members: Mapped[list[dict[str, str]]] = mapped_column(JSON)
+    trail: Mapped[list[int]] = mapped_column(JSON)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    job: Mapped[Job] = relationship(foreign_keys=job_id)
+    good_job: Mapped[Job] = relationship(foreign_keys=good_job_id)
+    awaited_job: Mapped[Job | None] = relationship(foreign_keys=awaited_job_id)
+    culprit: Mapped[Commit | None] = relationship()
+    recheck_job: Mapped[Job | None] = relationship(foreign_keys=recheck_job_id)
+    fixed_job: Mapped[Job | None] = relationship(foreign_keys=fixed_job_id)
+    removed_job: Mapped[Job | None] = relationship(foreign_keys=removed_job_id)
+    changes: Mapped[list["StateChange"]] = relationship(
+        order_by="[StateChange.at, StateChange.id]", cascade="all, delete-orphan"
+    )
+
+    @property
+    def checks(self) -> list[str]:
+        return sorted({member["check"] for member in self.members})
+
+    @property
+    def reason(self) -> str:
+        return self.members[0]["reason"] if self.members else self.job.cause
+
+    @property
+    def first_bad(self) -> Commit:
+        return self.job.run.commit
+
+    @property
+    def last_good(self) -> Commit:
+        return self.good_job.run.commit
+
+
+class StateChange(Base):
+    """A regression's move to a state. `by` is None when the service made it."""
+
+    __tablename__ = "state_changes"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    regression_id: Mapped[int] = mapped_column(ForeignKey("regressions.id"), index=True)
+    state: Mapped[RegressionState]
+    by: Mapped[str | None] = mapped_column("changed_by")
+    why: Mapped[str]
+    at: Mapped[datetime] = mapped_column("changed_at")
+
+    def copy(self) -> "StateChange":
+        return StateChange(state=self.state, by=self.by, why=self.why, at=self.at)

@@ -1,0 +1,87 @@
+"""The tables of what jobs measured: whole results, and the points of each series."""
+
+from typing import Literal
+
+from sqlalchemy import ForeignKey, Index, Text, UniqueConstraint
+from sqlalchemy.orm import (
+    Mapped,
+    mapped_column,
+)
+
+from ulpwatch.report import Detail, Result, Status
+from ulpwatch_service.db.columns import PackedAs
+from ulpwatch_service.db.tables.core import Base
+from ulpwatch_service.outcomes import Mark, Outcome
+
+Figure = Literal["error", "time", "bandwidth", "memory", "compile", "failure", "flaky"]
+
+
+class StoredResult(Base):
+    """A judged result. The columns before `data` repeat what it takes to find and count it.
+
+    Attributes:
+        position: Puts a job's results in order, worst first.
+        gist: Lets a comparison skip what has not moved.
+        details: Those of its outputs. They are most of its size and seldom read, so lie apart.
+    """
+
+    __tablename__ = "results"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    check_name: Mapped[str]
+    case_name: Mapped[str]
+    mode: Mapped[str]
+    status: Mapped[Status]
+    outcome: Mapped[Outcome]
+    mark: Mapped[Mark] = mapped_column(Text)
+    gist: Mapped[str]
+    data: Mapped[Result] = mapped_column(PackedAs(Result, {"outputs": {"__all__": {"detail"}}}))
+    details: Mapped[list[Detail | None]] = mapped_column(PackedAs(list[Detail | None]))
+
+
+class Series(Base):
+    """Attributes:
+    digest: A hash of the columns after it, which may be too long for an index.
+    case_name: Empty in a series that sums up a whole check.
+    subject: The output of an error, or the direction of a time or a peak of memory.
+    settled_depth: Times from before this depth nominate no commit, as their steps were seen to.
+    """
+
+    __tablename__ = "series"
+    __table_args__ = (
+        UniqueConstraint("project_id", "digest"),
+        Index(None, "project_id", "check_name"),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    digest: Mapped[str]
+    pool: Mapped[str]
+    check_name: Mapped[str]
+    case_name: Mapped[str]
+    mode: Mapped[str]
+    figure: Mapped[Figure]
+    subject: Mapped[str]
+    settled_depth: Mapped[int] = mapped_column(default=0)
+
+
+class Measurement(Base):
+    """One point of a series. The table is narrow, and ordered so that a history is one range.
+
+    Attributes:
+        plain: The same figure of the reference, run in plain PyTorch.
+        budget: With `bias` and `changed`, it is an error's alone.
+        changed: Whether the result's bits differ from the baseline's.
+    """
+
+    __tablename__ = "measurements"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), primary_key=True)
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    value: Mapped[float]
+    plain: Mapped[float | None]
+    budget: Mapped[float | None]
+    bias: Mapped[float | None]
+    changed: Mapped[bool]
