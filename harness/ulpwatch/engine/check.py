@@ -15,7 +15,8 @@ from ulpwatch.engine.calls.program import Program, eager_program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault, Unsupported
 from ulpwatch.engine.modes.base import Mode
-from ulpwatch.engine.probes.trial import Trial, run_probe
+from ulpwatch.engine.probes.context import Trial
+from ulpwatch.engine.probes.context import run_probe
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.names import PROBES
 from ulpwatch.report import Result

@@ -11,7 +11,8 @@ from torch import Tensor
 from ulpwatch.engine.cases.sample import Sample, random_upstream
 from ulpwatch.engine.probes.guarding import can_relay
 from ulpwatch.engine.probes.layout import LAYOUTS
-from ulpwatch.engine.probes.trial import Trial, status_of
+from ulpwatch.engine.probes.context import Trial
+from ulpwatch.engine.probes.context import status_of
 from ulpwatch.report import ProbeStatus
 
 #: How many outputs, and how many arguments, are each tried alone.

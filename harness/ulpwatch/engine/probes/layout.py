@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.probes.guarding import MARGIN, movable, relaid, wrote_outside
-from ulpwatch.engine.probes.trial import Trial, status_of
+from ulpwatch.engine.probes.context import Trial
+from ulpwatch.engine.probes.context import status_of
 from ulpwatch.report import ProbeStatus
 
 #: With more tensors than this, the rest are only tried together.

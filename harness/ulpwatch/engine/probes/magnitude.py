@@ -14,7 +14,8 @@ from ulpwatch.engine.accuracy import measure
 from ulpwatch.engine.accuracy.assess import match
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.probes.guarding import movable
-from ulpwatch.engine.probes.trial import Trial, status_of
+from ulpwatch.engine.probes.context import Trial
+from ulpwatch.engine.probes.context import status_of
 from ulpwatch.engine.reference.evaluate import holds_integers
 from ulpwatch.engine.tensors import is_inexact, widen
 from ulpwatch.report import INFINITE_ERROR, ProbeStatus

@@ -13,7 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.probes.guarding import MARGIN, movable, relaid, wrote_outside
-from ulpwatch.engine.probes.trial import Trial, status_of
+from ulpwatch.engine.probes.context import Trial
+from ulpwatch.engine.probes.context import status_of
 from ulpwatch.engine.tensors import is_inexact, is_plain
 from ulpwatch.report import ProbeStatus
 

@@ -1,6 +1,6 @@
 """Hidden mutation: the op writes over something that the reference leaves alone."""
 
-from ulpwatch.engine.probes.trial import Trial
+from ulpwatch.engine.probes.context import Trial
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.report import ProbeStatus
 

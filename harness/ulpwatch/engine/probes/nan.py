@@ -12,7 +12,8 @@ from ulpwatch.engine.calls.observe import Key, Observation
 from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.probes.guarding import movable
-from ulpwatch.engine.probes.trial import Trial, status_of
+from ulpwatch.engine.probes.context import Trial
+from ulpwatch.engine.probes.context import status_of
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.tensors import copy_leaves, is_inexact, widen
 from ulpwatch.report import ProbeStatus

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault, summary
-from ulpwatch.engine.probes.trial import Trial
+from ulpwatch.engine.probes.context import Trial
 from ulpwatch.engine.tensors import copy_leaves
 from ulpwatch.report import BROKEN_PROMISE, ProbeStatus
 

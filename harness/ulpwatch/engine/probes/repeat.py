@@ -12,7 +12,7 @@ from ulpwatch.engine.calls.program import eager_program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import summary
 from ulpwatch.engine.modes.base import form
-from ulpwatch.engine.probes.trial import Trial
+from ulpwatch.engine.probes.context import Trial
 from ulpwatch.engine.tensors import copy_leaves, same_bits
 from ulpwatch.report import ProbeStatus
 

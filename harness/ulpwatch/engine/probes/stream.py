@@ -12,7 +12,7 @@ from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import summary
 from ulpwatch.engine.probes.guarding import movable, poison
-from ulpwatch.engine.probes.trial import Trial
+from ulpwatch.engine.probes.context import Trial
 from ulpwatch.engine.tensors import is_inexact
 from ulpwatch.report import ProbeStatus
 
