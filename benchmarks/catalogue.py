@@ -101,10 +101,10 @@ def peer() -> dict[str, bool]:
 
     suites = [str(path) for path in sorted(CATALOGUE.glob("[a-z]*.py"))]
     flagged = {}
-    for name, entry in collect(suites, lambda _: None).entries.items():
+    for name, spec in collect(suites, lambda _: None).specs.items():
         torch.manual_seed(0)
-        draws = [entry.values | entry.chosen(draw) for draw in range(entry.period)]
-        flagged[name] = any(peer_flags(entry.declaration.build(**values)) for values in draws)
+        draws = [spec.values | spec.chosen(draw) for draw in range(spec.period)]
+        flagged[name] = any(peer_flags(spec.declaration.build(**values)) for values in draws)
     return flagged
 
 

@@ -31,11 +31,11 @@ from long_history import BENCHMARKS, CHECKS, ERA, POOL, Filler, make_repo, repor
 
 from support.server import Server, running_server
 from support.services import Postgres
-from ulpwatch_cli.starting import calm_the_collector, open_database
+from ulpwatch_cli.starting import open_database, tune_garbage_collection
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.db.tables.regressions import Regression
-from ulpwatch_service.db.tables.results import Measurement, Series
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.db.tables.results import Series, SeriesPoint
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import register_project
 from ulpwatch_service.settings import Settings
 from ulpwatch_web import pages
@@ -133,7 +133,7 @@ def sizes(filler: Filler) -> dict:
         table = "SELECT pg_total_relation_size('measurements')"
     with filler.database.read() as session:
         count, series = (
-            session.scalar(select(func.count()).select_from(t)) for t in (Measurement, Series)
+            session.scalar(select(func.count()).select_from(t)) for t in (SeriesPoint, Series)
         )
         return {
             "measurements": count,
@@ -156,7 +156,7 @@ def measure(folder: Path, url: str, shas: list[str], options: argparse.Namespace
     settings.data.mkdir()
     with open_database(settings) as (database, github):
         project = register_project(database, github, "long", str(folder / "repo"), pools=[POOL])
-        filler = Filler(database, Repositories(DataFolder(settings.data), github), project, shas)
+        filler = Filler(database, Mirrors(DataFolder(settings.data), github), project, shas)
         p95, done = [], 0
         for commits in (options.commits // 10, options.commits):
             filler.fill(done, done := commits)
@@ -209,7 +209,7 @@ def main() -> int:
         )
     if options.only != "sqlite" and not Postgres.program():
         parser.error("it needs PostgreSQL (apt install postgresql), or else --only sqlite")
-    calm_the_collector()  # As a server and a worker do.
+    tune_garbage_collection()  # As a server and a worker do.
     found = {}
     for name in [options.only] if options.only else ("sqlite", "postgresql"):
         with ExitStack() as stack:

@@ -18,10 +18,10 @@ from ulpwatch.report import Detail, Figures, Output, Paired, Report, Result, Tim
 from ulpwatch.verdict.rematch_records import Answer, Speed
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Commit, Job, LogChunk, Project, Run
-from ulpwatch_service.db.tables.results import Measurement, Series, StoredResult
+from ulpwatch_service.db.tables.results import Series, SeriesPoint, StoredResult
 from ulpwatch_service.judging.advance import hand_in, judge_waiting
 from ulpwatch_service.posting.submission import submit_commit
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.queue.leases import claim_job, heartbeat
 
 ERA = 50
@@ -120,13 +120,13 @@ def _benchmark(name: str, size: int, mode: str) -> Result:
 @dataclass
 class Filler:
     database: Database
-    repositories: Repositories
+    mirrors: Mirrors
     project: Project
     shas: list[str]
 
     def fill(self, start: int, end: int) -> None:
         """Commits `start` to `end`, which are both the first of an era."""
-        mirror = self.repositories.mirror(self.project)
+        mirror = self.mirrors.mirror(self.project)
         for first in range(start, end, ERA):
             report = report_of(first // ERA)
             self.judge(first, report)
@@ -143,7 +143,7 @@ class Filler:
 
         The report comes first and then its rematch's answer, as they do from a worker.
         """
-        submit_commit(self.database, self.repositories, self.project, self.shas[number])
+        submit_commit(self.database, self.mirrors, self.project, self.shas[number])
         same = Paired("same", 1.001, 0.99, 1.01, 4)
         speeds = [Speed(*r.key, way, same) for r in report.results for way in r.timings]
         seconds = 0.0
@@ -168,12 +168,12 @@ def _copy(session, previous: Job, commit: Commit, source: int) -> Job:
     job = Job(**_columns(previous, "run_id") | {"baseline_id": previous.id}, run=run)
     session.add(job)
     session.flush()
-    noise = (Measurement.series_id * 7919 + job.id * job.id) % 1009 * job.id % 1009
-    changes = {"job_id": literal(job.id), "value": Measurement.value * (0.995 + noise * 1e-5)}
-    for table in (StoredResult, Measurement, LogChunk):
+    noise = (SeriesPoint.series_id * 7919 + job.id * job.id) % 1009 * job.id % 1009
+    changes = {"job_id": literal(job.id), "value": SeriesPoint.value * (0.995 + noise * 1e-5)}
+    for table in (StoredResult, SeriesPoint, LogChunk):
         columns = [column for column in table.__table__.columns if column.name != "id"]
         rows = select(*(changes.get(c.name, c) for c in columns)).where(table.job_id == source)
-        if table is Measurement:
-            rows = rows.where(Measurement.series_id.in_(select(Series.id)))
+        if table is SeriesPoint:
+            rows = rows.where(SeriesPoint.series_id.in_(select(Series.id)))
         session.execute(insert(table).from_select(columns, rows))
     return job

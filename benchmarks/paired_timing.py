@@ -16,9 +16,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
-from ulpwatch.project.discovery import Project, find_rival
+from ulpwatch.project.discovery import Checkout, find_rival
 from ulpwatch.project.selection import Selection
-from ulpwatch.runner.rematch.run import play
+from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.verdict.confirm import plan
@@ -76,19 +76,19 @@ def neighbour() -> Iterator[None]:
             process.kill()
 
 
-def checkout(root: Path, planted: bool) -> Project:
+def checkout(root: Path, planted: bool) -> Checkout:
     root.mkdir()
     (root / "ulpwatch.toml").write_text('suites = ["suite.py"]\nbuild = []\nmodes = ["eager"]\n')
     (root / "suite.py").write_text(f"PLANTED = {planted}\n{SUITE}")
     return find_rival(root, None)
 
 
-def one_run(new: Project, old: Project, seed: int) -> Counter[tuple[int, str]]:
+def one_run(new: Checkout, old: Checkout, seed: int) -> Counter[tuple[int, str]]:
     """Counts verdicts by the planted percentage."""
     options, counts = Options(device="cpu", seed=seed), Counter[tuple[int, str]]()
     after, before = (run_session(p, Selection(("benchmark",)), options) for p in (new, old))
     with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
-        answer = play(new, old, plan(after, before), options)
+        answer = run_rematch(new, old, plan(after, before), options)
     if answer.problems or not answer.speeds or len(answer.speeds) != len(after.results):
         sys.exit(f"not everything was timed: {[*after.errors, *answer.problems]}")
     paces = {speed.key: speed.paired.pace for speed in answer.speeds}

@@ -67,7 +67,7 @@ CommitArgument = Annotated[str, typer.Argument(help="A full or short SHA, a bran
 RunArgument = Annotated[int, typer.Argument(help="The run's number.")]
 
 
-class State(StrEnum):
+class Decision(StrEnum):
     open = "open"
     acknowledged = "acknowledged"
     accepted = "accepted"
@@ -233,7 +233,7 @@ def regressions(
 @app.command()
 def triage(
     regression: Annotated[int, typer.Argument(help="The regression's number.")],
-    state: Annotated[State, typer.Argument(help="Its new state.")],
+    state: Annotated[Decision, typer.Argument(help="Its new state.")],
     why: WhyOption,
     by: ByOption = None,
     url: UrlOption = None,

@@ -10,7 +10,7 @@ from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import GitError, git
 from ulpwatch_service.posting.submission import submit_commit
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import list_projects, register_project
 from ulpwatch_service.runs.queries import latest_run_of
 
@@ -36,20 +36,18 @@ def open_repo(path: Path) -> LocalRepo:
 
 
 def run_head(
-    database: Database, repositories: Repositories, repo: LocalRepo, pool: str
+    database: Database, mirrors: Mirrors, repo: LocalRepo, pool: str
 ) -> tuple[Project, int]:
     """The repository's project and the id of HEAD's run. Each is made only if it is missing."""
-    project = _find_or_register(database, repositories, repo.root, pool)
+    project = _find_or_register(database, mirrors, repo.root, pool)
     with database.read() as session:
         run = latest_run_of(session, project.id, repo.head)
         if run and run.verdict != "error":
             return project, run.id
-    return project, submit_commit(database, repositories, project, repo.head)
+    return project, submit_commit(database, mirrors, project, repo.head)
 
 
-def _find_or_register(
-    database: Database, repositories: Repositories, root: Path, pool: str
-) -> Project:
+def _find_or_register(database: Database, mirrors: Mirrors, root: Path, pool: str) -> Project:
     with database.read() as session:
         projects = list_projects(session)
     for project in projects:
@@ -59,4 +57,4 @@ def _find_or_register(
     names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     taken = {project.name for project in projects}
     name = next(name for name in names if name not in taken)
-    return register_project(database, repositories.github, name, str(root), pools=[pool])
+    return register_project(database, mirrors.github, name, str(root), pools=[pool])

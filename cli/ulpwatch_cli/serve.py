@@ -13,7 +13,7 @@ import uvicorn
 
 from ulpwatch_cli.listener import listen, url_of
 from ulpwatch_cli.local_repo import open_repo, run_head
-from ulpwatch_cli.starting import calm_the_collector, open_database, start_logging
+from ulpwatch_cli.starting import open_database, start_logging, tune_garbage_collection
 from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.data_folder import DataFolder
@@ -21,13 +21,13 @@ from ulpwatch_service.github.inbox import handle_next
 from ulpwatch_service.github.outbox import Sender
 from ulpwatch_service.loops import Loop, background, repeat
 from ulpwatch_service.posting.polling import Poller
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import change_project
 from ulpwatch_service.settings import Settings
 from ulpwatch_service.upkeep.retention import prune
 from ulpwatch_service.upkeep.sweeper import Sweeper
 from ulpwatch_web.dashboard import add_dashboard
-from ulpwatch_worker.machine.devices import equip
+from ulpwatch_worker.machine.devices import set_up_worker
 from ulpwatch_worker.worker import Worker
 
 #: Queues a server's first work, given its address, and returns lines to print about it.
@@ -38,11 +38,9 @@ def serve_repo(settings: Settings, host: str, port: int, path: Path, poll: int |
     repo = open_repo(path)
 
     def start(context: Context, url: str) -> list[str]:
-        project, run_id = run_head(context.database, context.repositories, repo, settings.pool)
+        project, run_id = run_head(context.database, context.mirrors, repo, settings.pool)
         if poll is not None:
-            change_project(
-                context.database, context.repositories.github, project, poll_seconds=poll
-            )
+            change_project(context.database, context.mirrors.github, project, poll_seconds=poll)
         edits = " (uncommitted changes are left out)" if repo.edited else ""
         return [
             f"The project {project.name} is at {url}/projects/{project.name}",
@@ -69,14 +67,12 @@ def serve(
     ):
         url, given = url_of(listener), settings.admin_token
         token = given.get_secret_value() if given else folder.ensure_token()
-        repositories = Repositories(folder, github)
-        context = Context(
-            database, repositories, token, settings.public_url or url, settings.private
-        )
+        mirrors = Mirrors(folder, github)
+        context = Context(database, mirrors, token, settings.public_url or url, settings.private)
         loops, workers = _loops(context, settings)
         app = create_app(context)
         add_dashboard(app)
-        calm_the_collector()
+        tune_garbage_collection()
         server = uvicorn.Server(
             uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
         )
@@ -101,13 +97,13 @@ def serve(
 
 def _loops(context: Context, settings: Settings) -> tuple[list[Loop], str]:
     """The background work, and a line that says who runs the jobs."""
-    database, repositories = context.database, context.repositories
+    database, mirrors = context.database, context.mirrors
     lease = settings.lease_timeout
     steps: list[tuple[str, Callable[[], object], float]] = [
         ("The sweep", Sweeper(database, lease).sweep, min(5, lease / 4)),
-        ("Polling", Poller(database, repositories).poll_next, 1),
-        ("A delivery", partial(handle_next, database, repositories), 0.25),
-        ("A report", Sender(database, repositories.github, context.public_url).send_next, 0.5),
+        ("Polling", Poller(database, mirrors).poll_next, 1),
+        ("A delivery", partial(handle_next, database, mirrors), 0.25),
+        ("A report", Sender(database, mirrors.github, context.public_url).send_next, 0.5),
         ("Pruning", partial(prune, database, timedelta(days=settings.keep_days)), 3600),
     ]
     loops: list[Loop] = []
@@ -117,9 +113,9 @@ def _loops(context: Context, settings: Settings) -> tuple[list[Loop], str]:
         steps.append(("Waking workers", Waker(database, make_app(settings)).wake, 0.25))
         workers = "Jobs go to the workers that `ulpwatch worker` starts"
     else:
-        equipment = equip(settings)
-        worker = Worker(database, repositories, equipment, "embedded")
+        setup = set_up_worker(settings)
+        worker = Worker(database, mirrors, setup, "embedded")
         loops += [worker.poll, worker.stay_present]
-        workers = f"Its worker serves {equipment}"
+        workers = f"Its worker serves {setup}"
     loops += [partial(repeat, what=what, step=step, rest=rest) for what, step, rest in steps]
     return loops, workers

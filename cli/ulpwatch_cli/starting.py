@@ -19,7 +19,7 @@ def start_logging(worker_level: int) -> None:
     logging.getLogger("ulpwatch_worker").setLevel(worker_level)
 
 
-def calm_the_collector() -> None:
+def tune_garbage_collection() -> None:
     """A report is a great many objects and no cycles. By default, scans are half of its cost."""
     gc.freeze()
     gc.set_threshold(100_000)

@@ -9,7 +9,7 @@ from ulpwatch_cli.client import Client, Unreachable, project_path
 from ulpwatch_cli.terminal import decider, say, say_result
 
 _POLL_INTERVAL = 0.5
-_PATIENCE = 120  # Seconds for which a restarting server may stay away.
+_RESTART_SECONDS = 120  # Seconds for which a restarting server may stay away.
 _SHOWN_RESULTS = 20
 
 
@@ -71,6 +71,6 @@ def _follow(client: Client, run: Any) -> Any:
         try:
             run, answered = client.call("GET", f"/runs/{run['id']}"), time.monotonic()
         except Unreachable:
-            if time.monotonic() - answered > _PATIENCE:
+            if time.monotonic() - answered > _RESTART_SECONDS:
                 raise
     return run

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ulpwatch_cli.starting import calm_the_collector, open_database, start_logging
+from ulpwatch_cli.starting import open_database, start_logging, tune_garbage_collection
 from ulpwatch_service.data_folder import DataFolder, FolderInUse
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.loops import background
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.runs.pools import live_workers
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.broker import consume, make_app
-from ulpwatch_worker.machine.devices import claim_devices, equip
+from ulpwatch_worker.machine.devices import claim_devices, set_up_worker
 from ulpwatch_worker.worker import Worker
 
 
@@ -29,16 +29,16 @@ def work(settings: Settings) -> None:
     if not settings.database_url and not settings.data.is_dir():
         raise Refusal("set ULPWATCH_DATABASE_URL to the server's database")
     start_logging(logging.INFO)
-    calm_the_collector()
+    tune_garbage_collection()
     app, workers = make_app(settings), []
     with ExitStack() as stack:
-        devices = stack.enter_context(claim_devices(equip(settings)))
+        devices = stack.enter_context(claim_devices(set_up_worker(settings)))
         database, github = stack.enter_context(open_database(settings))
-        for equipment in devices:
+        for setup in devices:
             folder = stack.enter_context(_free_folder(settings.data / "workers", settings.pool))
             name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
-            workers.append(Worker(database, Repositories(folder, github), equipment, name))
-            print(f"The worker {name} serves {equipment}", flush=True)
+            workers.append(Worker(database, Mirrors(folder, github), setup, name))
+            print(f"The worker {name} serves {setup}", flush=True)
         stop = stack.enter_context(background(worker.stay_present for worker in workers))
         consume(app, settings.pool, workers, stop)
 

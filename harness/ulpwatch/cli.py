@@ -14,11 +14,11 @@ from ulpwatch import codec
 from ulpwatch.names import MODES
 from ulpwatch.output import junit, terminal
 from ulpwatch.project.config import ConfigError
-from ulpwatch.project.discovery import Project, find_project, find_rival
+from ulpwatch.project.discovery import Checkout, find_checkout, find_rival
 from ulpwatch.project.scaffold import initialise
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import FAILING, Kind, Report, Result
-from ulpwatch.runner.rematch.run import play
+from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.verdict.compare import compare
@@ -135,7 +135,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     try:
-        project = find_project(Path.cwd(), arguments.suites)
+        checkout = find_checkout(Path.cwd(), arguments.suites)
     except ConfigError as error:
         return Report(errors=(str(error),))
     kinds: tuple[Kind, ...] = ("benchmark",)
@@ -146,13 +146,13 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
         arguments.k,
         tuple(arguments.case),
         tuple(dict.fromkeys(arguments.mode)),
-        project.suites if arguments.suites else (),
+        checkout.suites if arguments.suites else (),
     )
     limit = arguments.memory_limit and int(arguments.memory_limit * 2**30)
     options = Options(arguments.device, arguments.seed, arguments.timeout, limit, arguments.verbose)
     options = replace(options, jobs=getattr(arguments, "jobs", None))
     rival = _find_rival(arguments) if arguments.against else None
-    report = run_session(project, selection, options, _show_progress)
+    report = run_session(checkout, selection, options, _show_progress)
     if rival:
         baseline = run_session(rival, selection, options, _show_progress)
         if baseline.errors:
@@ -170,11 +170,11 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     baseline = selection.narrow(baseline, report)
     if rival is None:
         return compare(report, baseline)
-    answer = play(project, rival, plan(report, baseline), options)
+    answer = run_rematch(checkout, rival, plan(report, baseline), options)
     return conclude(replace(report, errors=(*report.errors, *answer.problems)), baseline, answer)
 
 
-def _find_rival(arguments: argparse.Namespace) -> Project:
+def _find_rival(arguments: argparse.Namespace) -> Checkout:
     try:
         return find_rival(arguments.against, arguments.against_python, arguments.suites)
     except ConfigError as error:

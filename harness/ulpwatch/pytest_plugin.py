@@ -18,7 +18,7 @@ import pytest
 from ulpwatch.names import MODES
 from ulpwatch.output import terminal
 from ulpwatch.project.config import ConfigError, MissingConfigError
-from ulpwatch.project.discovery import Project, find_project
+from ulpwatch.project.discovery import Checkout, find_checkout
 from ulpwatch.report import FAILING, Result
 from ulpwatch.runner.supervisor import Options, Supervisor
 
@@ -47,8 +47,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> SuiteFile 
         return SuiteFile.from_parent(parent, path=file_path)
     try:
         with suppress(MissingConfigError):
-            project = find_project(parent.config.invocation_params.dir)
-            if file_path in (project.root / suite for suite in project.suites):
+            checkout = find_checkout(parent.config.invocation_params.dir)
+            if file_path in (checkout.root / suite for suite in checkout.suites):
                 return SuiteFile.from_parent(parent, path=file_path)
     except ConfigError as error:
         raise pytest.UsageError(f"ulpwatch: {error}") from None
@@ -85,8 +85,8 @@ class SuiteFile(pytest.File):
     supervisor: Supervisor
 
     def _open(self) -> Supervisor:
-        project: Project = find_project(self.config.invocation_params.dir, [str(self.path)])
-        supervisor = Supervisor(project, Options(self.config.getoption("--ulpwatch-device")))
+        checkout: Checkout = find_checkout(self.config.invocation_params.dir, [str(self.path)])
+        supervisor = Supervisor(checkout, Options(self.config.getoption("--ulpwatch-device")))
         supervisor.collect()
         return supervisor
 

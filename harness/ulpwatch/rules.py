@@ -72,7 +72,7 @@ def derive_limits(
     its inputs once more, or that rounds what it saves for backward.
     """
     floors = floors_for(dtype)
-    yardsticks = [
+    variants = [
         (factor, figures or Figures())
         for factor, figures in [
             (PLAIN_FACTOR, plain),
@@ -81,9 +81,9 @@ def derive_limits(
         ]
     ]
     return Limits(
-        rms=max(floors.rms, *(factor * figures.rms for factor, figures in yardsticks)),
-        max=max(floors.max, *(_max_room(figures.max) for _, figures in yardsticks)),
-        peak=max(floors.peak, *(PEAK_FACTOR * figures.peak for _, figures in yardsticks)),
+        rms=max(floors.rms, *(factor * figures.rms for factor, figures in variants)),
+        max=max(floors.max, *(_max_limit(figures.max) for _, figures in variants)),
+        peak=max(floors.peak, *(PEAK_FACTOR * figures.peak for _, figures in variants)),
     )
 
 
@@ -91,7 +91,7 @@ def declared_limits(budget: float, derived: Limits) -> Limits:
     """Limits for a case that states its own rms budget. The others widen in proportion."""
     scale = max(1.0, budget / derived.rms)
     return Limits(
-        budget, _max_room(derived.max) if scale > 1 else derived.max, derived.peak * scale
+        budget, _max_limit(derived.max) if scale > 1 else derived.max, derived.peak * scale
     )
 
 
@@ -99,7 +99,7 @@ def widened(limits: Limits, ordinary: Limits, seen: Figures) -> Limits:
     """Limits for a probe, which must not fail for an error that the ordinary call has too."""
     return Limits(
         rms=max(limits.rms, ordinary.rms, 2 * seen.rms),
-        max=max(limits.max, ordinary.max, _max_room(seen.max)),
+        max=max(limits.max, ordinary.max, _max_limit(seen.max)),
         peak=max(limits.peak, ordinary.peak, 2 * seen.peak),
     )
 
@@ -133,7 +133,7 @@ def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
     if biased:
         return f"error is now {lean}: its mean went from {old.bias:.2g} to {new.bias:.2g} ULP"
     peaked = new.peak > max(floors.regressed_peak, PEAK_GROWTH * old.peak)
-    if peaked or new.max > max(floors.max / 2, _max_room(old.max)):
+    if peaked or new.max > max(floors.max / 2, _max_limit(old.max)):
         if new.max > old.max:
             return f"the largest error rose from {ulps(old.max)} to {ulps(new.max)} ULP"
         return f"the peak error rose from {ulps(old.peak)} to {ulps(new.peak)} ULP"
@@ -162,7 +162,7 @@ def ulps(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.2f}"
 
 
-def _max_room(largest: float) -> float:
+def _max_limit(largest: float) -> float:
     # A large maximum is the tail of a heavy-tailed distribution, which varies wildly between two
     # equally good kernels. So the room grows with it, and `peak` stands guard in its place.
     return min(largest * max(MAX_FACTOR, largest), INFINITE_ERROR / 2)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from ulpwatch.report import Kind
 
-Builder = TypeVar("Builder", bound=Callable[..., "Case"])
+_Function = TypeVar("_Function", bound=Callable[..., "Case"])
 
 
 class Dynamic:
@@ -116,8 +116,8 @@ def recording() -> Iterator[list[Declaration]]:
         _recorders.pop()
 
 
-def _declare(kind: Kind, build: Builder | None, grid: Mapping[str, Any]) -> Any:
-    def mark(function: Builder) -> Builder:
+def _declare(kind: Kind, build: _Function | None, grid: Mapping[str, Any]) -> Any:
+    def mark(function: _Function) -> _Function:
         if not callable(function):
             raise TypeError(f"{kind} takes its grid as keywords, as in @{kind}(cols=[7, 1024])")
         if _recorders:
@@ -127,11 +127,11 @@ def _declare(kind: Kind, build: Builder | None, grid: Mapping[str, Any]) -> Any:
     return mark if build is None else mark(build)
 
 
-def check(build: Builder | None = None, /, **grid: Any) -> Any:
+def check(build: _Function | None = None, /, **grid: Any) -> Any:
     """Marks a function that returns a `Case`. Each value of a list in `grid` gives one case."""
     return _declare("check", build, grid)
 
 
-def benchmark(build: Builder | None = None, /, **grid: Any) -> Any:
+def benchmark(build: _Function | None = None, /, **grid: Any) -> Any:
     """Like `check`, for a case that is timed beside its reference."""
     return _declare("benchmark", build, grid)

@@ -34,7 +34,7 @@ MARKS: tuple[Mark, ...] = (
 )
 
 
-class Entry(NamedTuple):
+class ResultSummary(NamedTuple):
     """As much of a result as it takes to count, filter and find it."""
 
     check: str
@@ -79,9 +79,9 @@ def mark_of(result: Result) -> Mark:
     return change if outcome == "passed" and change in ("changed", "new", "same") else outcome
 
 
-def entry_of(result: Result) -> Entry:
+def summary_of(result: Result) -> ResultSummary:
     outcome, mark = outcome_of(result), mark_of(result)
-    return Entry(result.check, result.case, result.mode, result.status, outcome, mark)
+    return ResultSummary(result.check, result.case, result.mode, result.status, outcome, mark)
 
 
 def rank(outcome: Outcome, has_notes: bool, mark: Mark) -> tuple[int, bool, int]:
@@ -93,6 +93,8 @@ def worst_first(results: Iterable[Result]) -> list[Result]:
     return sorted(results, key=lambda r: rank(outcome_of(r), bool(r.notes), mark_of(r)))
 
 
-def tally(entries: Iterable[Entry]) -> list[Tally]:
-    counts = Counter((entry.check, entry.mode, entry.status, entry.mark) for entry in entries)
+def tally(summaries: Iterable[ResultSummary]) -> list[Tally]:
+    counts = Counter(
+        (summary.check, summary.mode, summary.status, summary.mark) for summary in summaries
+    )
     return [Tally(*kind, count) for kind, count in counts.items()]

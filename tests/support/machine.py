@@ -30,7 +30,7 @@ class Machine:
 
     def drain(self):
         while lease := self.site.claim():
-            times, wanted = self.times[lease.source.sha], lease.order.selection
+            times, wanted = self.times[lease.source.sha], lease.assignment.selection
             names = [name for name in times if not wanted or (name, "eager") in wanted]
             self.site.answer(report(*(timed(n, times[n] * self.drift) for n in names)), lease)
 
@@ -44,10 +44,10 @@ class Machine:
         )
 
     def _pair(self, lease):
-        new, old = lease.source.sha, lease.order.rival.sha
+        new, old = lease.source.sha, lease.assignment.rival.sha
         self.pairings.append((self.shas.index(new), self.shas.index(old)))
         speeds = []
-        for name, mode in lease.order.request.timed:
+        for name, mode in lease.assignment.request.timed:
             log = math.log(self.times[new][name] / self.times[old][name])
             speeds.append(Speed(name, mode, "forward", weigh_rounds([log] * 8, 1)))
         return Answer(speeds=tuple(speeds))

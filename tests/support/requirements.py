@@ -17,10 +17,10 @@ def require(program):
 
 def require_sandbox():
     from ulpwatch_service.settings import Settings
-    from ulpwatch_worker.machine.devices import equip
+    from ulpwatch_worker.machine.devices import set_up_worker
 
-    if not (equipment := equip(Settings())).sandbox:
-        missing(f"A bubblewrap that works ({equipment.no_sandbox})")
+    if not (setup := set_up_worker(Settings())).sandbox:
+        missing(f"A bubblewrap that works ({setup.no_sandbox})")
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.judging.advance import hand_in, judge_waiting
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.queue.leases import claim_job
 from ulpwatch_service.settings import DEFAULT_POOL, Settings
 from ulpwatch_web.dashboard import add_dashboard
@@ -32,7 +32,7 @@ class Site(Api):
 
     def __init__(self, url, context, repo):
         super().__init__(url, TOKEN)
-        self.database, self.repositories, self.repo = context.database, context.repositories, repo
+        self.database, self.mirrors, self.repo = context.database, context.mirrors, repo
         self.rematcher = lambda lease: Answer()
         self.base_digest = "base"
 
@@ -74,8 +74,8 @@ def serving(data, database_url, repo=None, **settings):
     """A site on whatever the database holds."""
     settings = Settings(data=data, database_url=database_url, **settings)
     with open_database(settings) as (database, github), listen("127.0.0.1", 0) as listener:
-        repositories = Repositories(DataFolder(data), github)
-        context = Context(database, repositories, TOKEN, url_of(listener), settings.private)
+        mirrors = Mirrors(DataFolder(data), github)
+        context = Context(database, mirrors, TOKEN, url_of(listener), settings.private)
         app = create_app(context)
         add_dashboard(app)
         site = Site(url_of(listener), context, repo)

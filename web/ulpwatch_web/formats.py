@@ -52,7 +52,7 @@ def mode_rank(mode: str) -> tuple[int, str]:
     return MODES.index(mode) if mode in MODES else len(MODES), mode
 
 
-class Measure(NamedTuple):
+class FigureFormat(NamedTuple):
     """How one kind of figure is written.
 
     Attributes:
@@ -69,11 +69,11 @@ class Measure(NamedTuple):
         return f"{self.tick(stored / self.per)} {self.unit}".strip()
 
 
-MEASURES: dict[Shown, Measure] = {
-    "error": Measure("Error", "ULP"),
-    "bias": Measure("Bias", "ULP"),
-    "time": Measure("Median time", "", tick=duration),
-    "bandwidth": Measure("Bandwidth", "GB/s", 1e9),
-    "memory": Measure("Peak memory", "MiB", 2**20),
-    "compile": Measure("Compile time", "", tick=duration),
+FIGURE_FORMATS: dict[Shown, FigureFormat] = {
+    "error": FigureFormat("Error", "ULP"),
+    "bias": FigureFormat("Bias", "ULP"),
+    "time": FigureFormat("Median time", "", tick=duration),
+    "bandwidth": FigureFormat("Bandwidth", "GB/s", 1e9),
+    "memory": FigureFormat("Peak memory", "MiB", 2**20),
+    "compile": FigureFormat("Compile time", "", tick=duration),
 }

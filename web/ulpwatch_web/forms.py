@@ -10,11 +10,11 @@ from pydantic import BaseModel, ValidationError
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import check_csrf, identify_by, known_admin, known_submitter
 
-Field = Annotated[str, Form()]
+FormField = Annotated[str, Form()]
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def _sent_here(request: Request, csrf: Field = "", token: Field = "") -> None:
+def _sent_here(request: Request, csrf: FormField = "", token: FormField = "") -> None:
     """Someone who is not logged in may put a token in the form itself."""
     check_csrf(identify_by(request, token.strip()), csrf)
 

@@ -74,7 +74,9 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(asset=asset_url, history_url=history_url, OUTCOMES=OUTCOMES)
-    environment.globals.update(MARKS=MARKS, MEASURES=formats.MEASURES, PAGE_SIZE=PAGE_SIZE)
+    environment.globals.update(
+        MARKS=MARKS, FIGURE_FORMATS=formats.FIGURE_FORMATS, PAGE_SIZE=PAGE_SIZE
+    )
     environment.filters.update(number=formats.number, duration=formats.duration, size=formats.size)
     environment.filters.update(
         breakable=_breakable, fraction=_fraction, pairs=_pairs, brief=formats.brief

@@ -13,7 +13,7 @@ from ulpwatch.report import Key, Report
 from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.builds.builder import Build, Builder
-from ulpwatch_worker.commands.processes import Limits
+from ulpwatch_worker.commands.processes import ResourceLimits
 from ulpwatch_worker.errors import CommitFault
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ def selection_flags(selection: Collection[Key], modes: Sequence[str]) -> list[st
 
 
 def run_harness(build: Build, flags: Sequence[str], builder: Builder) -> Report:
-    settings, output = builder.equipment.settings, build.room.scratch / "report.json"
+    settings, output = builder.setup.settings, build.confinement.scratch / "report.json"
     arguments = [
         *("ulpwatch", "check", "--with-benchmarks"),
         *("--json", str(output), "--device", settings.device),
@@ -54,14 +54,14 @@ def run_harness(build: Build, flags: Sequence[str], builder: Builder) -> Report:
 
 
 def run_rematch(build: Build, rival: Build | None, request: Request, builder: Builder) -> Answer:
-    settings, scratch = builder.equipment.settings, build.room.scratch
-    order, output = scratch / f"order-{secrets.token_hex(8)}.json", scratch / "answer.json"
+    settings, scratch = builder.setup.settings, build.confinement.scratch
+    request_file, output = scratch / f"order-{secrets.token_hex(8)}.json", scratch / "answer.json"
     memory = int(settings.memory_limit * _CASE_SHARE_OF_MEMORY * GIB)
     place = rival and {"root": str(rival.venv.workspace.source), "python": str(rival.venv.python)}
     options = {"device": settings.device, "memory_limit": memory}
-    with order.open("x") as file:  # Its build has run here, and may have left a link.
+    with request_file.open("x") as file:  # Its build has run here, and may have left a link.
         json.dump({"rival": place, "request": to_data(request), "options": options}, file)
-    arguments = ["ulpwatch.runner.rematch", str(order), str(output)]
+    arguments = ["ulpwatch.runner.rematch", str(request_file), str(output)]
     return _run(build, rival, arguments, builder, output, lambda raw: from_data(Answer, parse(raw)))
 
 
@@ -75,10 +75,10 @@ def _run(
 ) -> T:
     """The harness adds the config's variables itself, and gives a rival its own."""
     command = [str(build.venv.python), "-P", "-m", *arguments]
-    settings = builder.equipment.settings
-    limits = Limits(settings.check_timeout, settings.memory_limit)
-    exit = build.room.run(
-        command, build.variables(), limits, builder.journal, rival.room if rival else None
+    settings = builder.setup.settings
+    limits = ResourceLimits(settings.check_timeout, settings.memory_limit)
+    exit = build.confinement.run(
+        command, build.variables(), limits, builder.log, rival.confinement if rival else None
     )
     if exit.breach or exit.status not in (0, 1, 2):
         raise CommitFault(f"the harness {exit}\n{exit.ending}")

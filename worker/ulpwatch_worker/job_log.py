@@ -25,7 +25,7 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _HARNESS_PROGRESS = re.compile(r"^\[(\d{1,7}/\d{1,7})\] ", re.MULTILINE)
 
 
-class Journal:
+class JobLog:
     def __init__(self, database: Database, lease: Lease, stop: threading.Event) -> None:
         self._database, self._lease, self._stop = database, lease, stop
         self._lock = threading.Lock()
@@ -35,7 +35,7 @@ class Journal:
         self._written = 0
         self._tail = ""
         self._total = 0
-        self._head_room, self._tail_room = HEAD_CHARACTERS, TAIL_CHARACTERS
+        self._head_limit, self._tail_limit = HEAD_CHARACTERS, TAIL_CHARACTERS
 
     @property
     def interrupted(self) -> bool:
@@ -66,22 +66,22 @@ class Journal:
         text = _TERMINAL_CODES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
         if counts := _HARNESS_PROGRESS.findall(text):  # Ninja counts its steps in the same way.
             self._progress = f"{self._stage} {counts[-1]}"
-        room = max(0, self._head_room - self._written)
+        space = max(0, self._head_limit - self._written)
         self._written += len(text)
-        self._tail = (self._tail + text[room:])[-self._tail_room :]
-        if room:
+        self._tail = (self._tail + text[space:])[-self._tail_limit :]
+        if space:
             with self._lock:
-                self._unsent.append(text[:room])
+                self._unsent.append(text[:space])
         return text
 
     def _end_step(self) -> None:
-        dropped = self._written - self._head_room - len(self._tail)
+        dropped = self._written - self._head_limit - len(self._tail)
         gap = f"\n[{dropped:,} characters left out]\n" if dropped > 0 else ""
         with self._lock:
             self._unsent.append(gap + self._tail)
         self._total += self._written - max(dropped, 0)
         if self._total > MAX_CHARACTERS:
-            self._head_room = self._tail_room = 1000
+            self._head_limit = self._tail_limit = 1000
         self._written, self._tail = 0, ""
 
     def _beat_until(self, done: threading.Event) -> None:

@@ -42,27 +42,25 @@ def demo(data: Path | None, host: str, port: int, then_exit: bool) -> int:
         # It must never write to a real server's database, and its kernels are for the CPU.
         own = {"database_url": None, "broker_url": None, "device": "cpu", "pool": DEFAULT_POOL}
         settings = load_settings(data).model_copy(update=own)
-        show = _Show(then_exit)
-        serve(settings, host, port, show.start, show.watch)
-    return 0 if show.right or not then_exit else 1
+        running = _Demo(then_exit)
+        serve(settings, host, port, running.start, running.watch)
+    return 0 if running.right or not then_exit else 1
 
 
 @dataclass
-class _Show:
+class _Demo:
     then_exit: bool
     commits: list[DemoCommit] = field(default_factory=list)
     started: float = field(default_factory=time.monotonic)
     right: bool = False
 
     def start(self, context: Context, url: str) -> list[str]:
-        root = context.repositories.folder.path / _PROJECT
+        root = context.mirrors.folder.path / _PROJECT
         self.commits = make_history(root)
-        project = register_project(
-            context.database, context.repositories.github, _PROJECT, str(root)
-        )
+        project = register_project(context.database, context.mirrors.github, _PROJECT, str(root))
         for commit in self.commits:
             if commit.posted:
-                submit_commit(context.database, context.repositories, project, commit.sha)
+                submit_commit(context.database, context.mirrors, project, commit.sha)
         return [
             f"The demo's {len(self.commits)} commits are in {root}",
             f"Watch them run at {url}/projects/{_PROJECT}\n",

@@ -15,8 +15,7 @@ from ulpwatch.engine.calls.program import Program, eager_program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault, Unsupported
 from ulpwatch.engine.modes.base import Mode
-from ulpwatch.engine.probes.context import Trial
-from ulpwatch.engine.probes.context import run_probe
+from ulpwatch.engine.probes.context import ProbeContext, run_probe
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.names import PROBES
 from ulpwatch.report import Result
@@ -42,10 +41,10 @@ def explained(mode: Mode, samples: Sequence[Sample]) -> Iterator[None]:
 
 def run_check(draws: Draws, mode: Mode, result: Result, progress: Progress) -> Result:
     progress.stage("the reference")
-    groups = mode.groups(draws.pooled, draws.entry.period)
-    subject = groups[0][0].subject
+    groups = mode.groups(draws.pooled, draws.spec.period)
+    pair = groups[0][0].pair
     steps = draws.case.steps
-    if steps == 1 and subject.state.trainable():
+    if steps == 1 and pair.state.trainable():
         steps = mode.trains
 
     runs: list[tuple[Sample, Observation]] = []
@@ -63,7 +62,7 @@ def run_check(draws: Draws, mode: Mode, result: Result, progress: Progress) -> R
         notes += program.notes
     if not mode.probes and all(len(samples) == 1 for samples in groups):
         notes.append("not replayed on fresh data: each draw has its own scalars or captured values")
-    if unpaired := sorted(set(subject.state.trainable()) - set(subject.shared)):
+    if unpaired := sorted(set(pair.state.trainable()) - set(pair.shared)):
         notes.append(f"not compared, as the reference has no match: {', '.join(unpaired[:8])}")
 
     progress.stage("the reference")
@@ -79,7 +78,7 @@ def run_check(draws: Draws, mode: Mode, result: Result, progress: Progress) -> R
     )
     progress.so_far(result)
     if mode.probes:
-        return _probe(Trial(draws, runs, found, progress.stage), result, progress)
+        return _probe(ProbeContext(draws, runs, found, progress.stage), result, progress)
     if found.faults and mode.blame is not None:
         progress.stage("the search for the layer at fault")
         return replace(result, reason=f"{result.reason} ({_blame(draws, mode, groups, steps)})")
@@ -108,17 +107,17 @@ def _assess(draws: Draws, runs: Sequence[tuple[Sample, Observation]]) -> Assessm
     return assess([(seen, draws.expected(sample, seen)) for sample, seen in runs])
 
 
-def _probe(trial: Trial, result: Result, progress: Progress) -> Result:
+def _probe(context: ProbeContext, result: Result, progress: Progress) -> Result:
     for name in PROBES:
-        status, fault = run_probe(name, trial)
-        result = replace(result, probes=result.probes | {name: status}, stress=dict(trial.stress))
+        status, fault = run_probe(name, context)
+        result = replace(result, probes=result.probes | {name: status}, stress=dict(context.stress))
         if fault is not None:
             sentence = f"{name} probe: {fault}"
             if result.faults:
                 result = replace(result, notes=(*result.notes, sentence))
             result = with_faults(result, dict.fromkeys([name, fault.name], sentence))
         progress.so_far(result)
-    return replace(result, notes=tuple(dict.fromkeys([*result.notes, *trial.notes])))
+    return replace(result, notes=tuple(dict.fromkeys([*result.notes, *context.notes])))
 
 
 def _blame(draws: Draws, mode: Mode, groups: list[list[Sample]], steps: int) -> str:

@@ -33,7 +33,7 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
 ]
 
 
-class Server:
+class RequestHandler:
     def __init__(self, connection: socket.socket) -> None:
         self.stream = connection.makefile("rw", encoding="utf-8")
         self.collection = Collection()
@@ -83,7 +83,7 @@ class Server:
         environment.forget_compiled_graphs()
         self.collection = collect(suites, self.stage)
         self.settings = [read() for read, _ in _SETTINGS]
-        cases = [self._blank(name, "") for name in self.collection.entries]
+        cases = [self._blank(name, "") for name in self.collection.specs]
         return {"cases": codec.to_data(cases), "errors": self.collection.errors}
 
     def describe(self) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class Server:
         # Where tensors lie in the heap can move a time by several percent. Unless that varies
         # between rounds, it passes for a difference between the commits.
         self.padding = [bytearray(secrets.randbelow(1 << bits)) for bits in (10, 13, 16)]
-        if case not in self.collection.entries:
+        if case not in self.collection.specs:
             return {"error": "there is no such benchmark"}
         try:
             draws = self._draws(case)
@@ -142,24 +142,24 @@ class Server:
         return {"seconds": self.stopwatch.turn(direction, batch)}
 
     def _blank(self, case: str, mode: str) -> Result:
-        entry = self.collection.entries[case]
+        spec = self.collection.specs[case]
         return Result(
-            check=entry.check,
-            params=entry.params,
+            check=spec.check,
+            params=spec.params,
             mode=mode,
             status="pass",
-            kind=entry.declaration.kind,
-            suite=entry.suite,
+            kind=spec.declaration.kind,
+            suite=spec.suite,
             device=self.device.type,
             seed=self.seed,
         )
 
     def _draws(self, case: str) -> Draws:
-        if self.draws is None or self.draws.entry.name != case:
+        if self.draws is None or self.draws.spec.name != case:
             self.draws = None
             for (read, write), value in zip(_SETTINGS, self.settings, strict=True):
                 if read() != value:
                     write(value)
             self.stage("the check's function")
-            self.draws = Draws(self.collection.entries[case], self.device, self.seed)
+            self.draws = Draws(self.collection.specs[case], self.device, self.seed)
         return self.draws

@@ -116,8 +116,8 @@ def digest(values: Iterable[Any]) -> str:
 
 def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
     """A pytree's leaves in their usual order. Tuples, lists and named tuples are named alike."""
-    children, spec = pytree.tree_flatten(tree, is_leaf=lambda node: node is not tree)
-    if spec.is_leaf():
+    children, structure = pytree.tree_flatten(tree, is_leaf=lambda node: node is not tree)
+    if structure.is_leaf():
         yield name, tree
         return
     keys = list(tree) if isinstance(tree, dict) else range(len(children))

@@ -77,11 +77,11 @@ def _be_engine(connection: socket.socket) -> None:
         connection.set_inheritable(False)
         faulthandler.enable(all_threads=False)
         faulthandler.register(signal.SIGUSR1, all_threads=False)
-        from ulpwatch.engine.requests import Server
+        from ulpwatch.engine.requests import RequestHandler
 
         # A cached suite is told from an edited one by size and whole seconds, which is too coarse.
         sys.dont_write_bytecode = True
-        Server(connection).serve()
+        RequestHandler(connection).serve()
     except SystemExit as exit_:
         os._exit(exit_.code if isinstance(exit_.code, int) else 1)
     except BaseException:

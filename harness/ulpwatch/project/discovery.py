@@ -18,7 +18,7 @@ EXTENSIONS_FOLDER = ".ulpwatch-extensions"
 
 
 @dataclass(frozen=True)
-class Project:
+class Checkout:
     """Attributes:
     suites: Paths from `root`.
     configured: Whether it has a config. Suites named on the command line need none.
@@ -42,35 +42,35 @@ class Project:
         return ([] if self.config.build else [self.root]), []
 
 
-def find_project(start: Path, named: Sequence[str] = ()) -> Project:
+def find_checkout(start: Path, named: Sequence[str] = ()) -> Checkout:
     """The project in or above `start`. `named` are files or folders in place of its suites."""
     try:
         root, config = _find_config(start)
     except MissingConfigError:
         if not named:
             raise
-        return Project(start, Config(suites=()), _named_suites(start, start, named), False)
+        return Checkout(start, Config(suites=()), _named_suites(start, start, named), False)
     if named:
-        return Project(root, config, _named_suites(root, start, named))
+        return Checkout(root, config, _named_suites(root, start, named))
     suites = [path for pattern in config.suites for path in _expand(root, pattern)]
-    return Project(root, config, _relative(root, suites))
+    return Checkout(root, config, _relative(root, suites))
 
 
-def find_rival(folder: Path, python: str | None, named: Sequence[str] = ()) -> Project:
+def find_rival(folder: Path, python: str | None, named: Sequence[str] = ()) -> Checkout:
     """Another checkout to compare with. `python` is that of the environment it is built in."""
     if not folder.is_dir():
         raise ConfigError("it is not a folder")
-    project = find_project(folder.resolve(), named)
-    if python is None and project.configured and project.config.build:
+    checkout = find_checkout(folder.resolve(), named)
+    if python is None and checkout.configured and checkout.config.build:
         raise ConfigError(
             "it has a build, so here it would import this checkout's package; install it in an "
             "environment of its own, and name that with --against-python"
         )
     if (found := shutil.which(python or sys.executable)) is None:
         raise ConfigError(f"{python} is not an executable")
-    env = {"TORCH_EXTENSIONS_DIR": str(project.root / EXTENSIONS_FOLDER)} | project.config.env
-    config = replace(project.config, env=env)
-    return replace(project, config=config, python=str(Path(found).absolute()))
+    env = {"TORCH_EXTENSIONS_DIR": str(checkout.root / EXTENSIONS_FOLDER)} | checkout.config.env
+    config = replace(checkout.config, env=env)
+    return replace(checkout, config=config, python=str(Path(found).absolute()))
 
 
 def _find_config(start: Path) -> tuple[Path, Config]:

@@ -14,9 +14,9 @@ from ulpwatch.runner.supervisor import Supervisor
 RunCase = Callable[[Supervisor, Result], None]
 
 
-def run_together(first: Supervisor, cases: Sequence[Result], run_case: RunCase) -> None:
+def run_in_parallel(first: Supervisor, cases: Sequence[Result], run_case: RunCase) -> None:
     """`first` has collected the cases. The engines that join it are gone when this returns."""
-    size = min(first.options.jobs or first.project.config.jobs, _cores(), len(cases))
+    size = min(first.options.jobs or first.checkout.config.jobs, _cores(), len(cases))
     if size <= 1:
         for case in cases:
             run_case(first, case)
@@ -34,17 +34,17 @@ def run_together(first: Supervisor, cases: Sequence[Result], run_case: RunCase) 
     with ExitStack() as stack:
         # Made in this thread, as a zygote ends with the thread that started it.
         others = [
-            stack.enter_context(Supervisor(first.project, first.options)) for _ in range(size - 1)
+            stack.enter_context(Supervisor(first.checkout, first.options)) for _ in range(size - 1)
         ]
-        crew, pool = [first, *others], stack.enter_context(ThreadPoolExecutor(size))
-        for supervisor in crew:
+        supervisors, pool = [first, *others], stack.enter_context(ThreadPoolExecutor(size))
+        for supervisor in supervisors:
             supervisor.share_memory(size)
         try:
-            for done in as_completed([pool.submit(work, supervisor) for supervisor in crew]):
+            for done in as_completed([pool.submit(work, supervisor) for supervisor in supervisors]):
                 done.result()
         except BaseException:
             waiting.clear()
-            for supervisor in crew:
+            for supervisor in supervisors:
                 supervisor.abort()
             raise
     first.share_memory(1)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 
-from ulpwatch.project.discovery import Project
+from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import Report, Result
-from ulpwatch.runner.parallel import run_together
+from ulpwatch.runner.parallel import run_in_parallel
 from ulpwatch.runner.supervisor import Options, Supervisor
 
 #: Is given each result, how many are done, and how many there seem to be.
@@ -16,19 +16,19 @@ OnResult = Callable[[Result, int, int], None]
 
 
 def run_session(
-    project: Project, selection: Selection, options: Options, on_result: OnResult | None = None
+    checkout: Checkout, selection: Selection, options: Options, on_result: OnResult | None = None
 ) -> Report:
-    with Supervisor(project, options) as supervisor:
+    with Supervisor(checkout, options) as supervisor:
         supervisor.collect()
         cases = [case for case in supervisor.cases if selection.takes(case)]
         checks = [case for case in cases if case.kind == "check"]
         benchmarks = [case for case in cases if case.kind == "benchmark"]
-        usual = len(selection.modes or project.config.modes)
-        ledger = _Ledger([*checks, *benchmarks], selection.modes, usual, on_result)
-        run_together(supervisor, checks, ledger.run_case)
+        usual = len(selection.modes or checkout.config.modes)
+        collector = _ResultCollector([*checks, *benchmarks], selection.modes, usual, on_result)
+        run_in_parallel(supervisor, checks, collector.run_case)
         for case in benchmarks:  # Nothing else may run while they are timed.
-            ledger.run_case(supervisor, case)
-        results, errors = ledger.results(), supervisor.errors
+            collector.run_case(supervisor, case)
+        results, errors = collector.results(), supervisor.errors
         if not results and not errors:
             errors.append(selection.why_empty(supervisor.cases))
         return Report(
@@ -39,7 +39,7 @@ def run_session(
         )
 
 
-class _Ledger:
+class _ResultCollector:
     """Keeps results in the order of their cases, whichever thread gets them and whenever."""
 
     def __init__(

@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from ulpwatch import codec
-from ulpwatch.project.discovery import Project
+from ulpwatch.project.discovery import Checkout
 from ulpwatch.report import BROKEN_PROMISE, FAILING, Result
 from ulpwatch.runner.process import EngineLost, EngineProcess, default_memory_limit
 
@@ -42,21 +42,21 @@ class Supervisor:
     errors: Why some cases could not be collected.
     """
 
-    def __init__(self, project: Project, options: Options) -> None:
-        self.project, self.options = project, options
+    def __init__(self, checkout: Checkout, options: Options) -> None:
+        self.checkout, self.options = checkout, options
         self.cases: list[Result] = []
         self.errors: list[str] = []
         self.environment: dict[str, str] = {}
         self.modules: dict[str, str] = {}
-        self._suites = list(project.suites)
+        self._suites = list(checkout.suites)
         self._plans: dict[str, dict[str, Any]] = {}
         self._has_run = self._aborted = False
         self._engine = EngineProcess(
-            project.python,
-            project.root,
-            project.config.env,
-            project.import_path,
-            options.timeout or project.config.timeout,
+            checkout.python,
+            checkout.root,
+            checkout.config.env,
+            checkout.import_path,
+            options.timeout or checkout.config.timeout,
             options.memory_limit or default_memory_limit(),
             options.verbose,
         )
@@ -104,7 +104,7 @@ class Supervisor:
         """The modes that a case runs in: those of `wanted` that it allows, or else its own."""
         own = tuple(dict.fromkeys(self._plan(case).get("modes", ())))
         if not wanted:
-            return own or self.project.config.modes
+            return own or self.checkout.config.modes
         return tuple(mode for mode in wanted if not own or mode in own)
 
     def run(self, case: Result, mode: str) -> Result:
@@ -119,7 +119,7 @@ class Supervisor:
             if result.status not in FAILING:
                 note = f"passed alone, but not after the cases before it: {first.reason}"
                 result = replace(result, flaky=True, notes=(*result.notes, note))
-        result = _excuse(result, known.get(mode) if isinstance(known, dict) else known)
+        result = _apply_known_failure(result, known.get(mode) if isinstance(known, dict) else known)
         return replace(result, seconds=round(time.monotonic() - started, 3))
 
     def restart(self, modes: Iterable[str] = ()) -> None:
@@ -181,7 +181,7 @@ class Supervisor:
         return result
 
 
-def _excuse(result: Result, known: str | None) -> Result:
+def _apply_known_failure(result: Result, known: str | None) -> Result:
     """Applies a known-failure mark."""
     if known is None or result.status == "unsupported":
         return result

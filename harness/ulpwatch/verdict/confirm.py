@@ -45,7 +45,7 @@ def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
     results = []
     for result in report.results:
         ours, theirs = ([r for r in x if r.key == result.key] for x in (answer.ours, answer.theirs))
-        result, old = _acquit(result, before.get(result.key), ours, theirs)
+        result, old = _choose_tries(result, before.get(result.key), ours, theirs)
         results.append(_with_speeds(result, answer.speeds))
         if old is not None:
             before[result.key] = old
@@ -53,22 +53,24 @@ def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
     return compare(replace(report, results=tuple(results)), baseline)
 
 
-def _acquit(
+def _choose_tries(
     first: Result, old: Result | None, ours: Sequence[Result], theirs: Sequence[Result]
 ) -> tuple[Result, Result | None]:
     """The try of each commit that stands."""
-    if not (ours or theirs) or not (charge := compare_result(first, old)).newly_wrong:
+    if not (ours or theirs) or not (compared := compare_result(first, old)).newly_wrong:
         return first, old
     # Two calls that gave different bits are proof of a race, however many later ones agree.
     for retry in () if "repeat" in first.faults else ours:
         if retry.status != "unsupported" and not compare_result(retry, old).newly_wrong:
             # The good try is kept, so that a later commit that breaks it for good is still blamed.
-            return _flaky(retry, f"a retry did not repeat this: {charge.reason}"), old
+            return _flaky(retry, f"a retry did not repeat this: {compared.reason}"), old
     for retry in theirs if old else ():
         alike = set(first.faults) <= set(retry.faults)  # It may fail now for a cause of its own.
         as_wrong = alike and not compare_result(first, retry).newly_wrong
         if as_wrong and compare_result(retry, old).newly_wrong:
-            return _flaky(first, f"on a retry, the baseline showed it too: {charge.reason}"), retry
+            return _flaky(
+                first, f"on a retry, the baseline showed it too: {compared.reason}"
+            ), retry
     return first, old
 
 

@@ -18,11 +18,11 @@ def compare_costs(new: Result, old: Result) -> tuple[dict[str, str], list[str]]:
         before = old.timings[direction].peak_memory if direction in old.timings else None
         if before is None or (after := timing.peak_memory) is None:
             continue
-        move = f"from {before / 2**20:,.1f} to {after / 2**20:,.1f} MiB"
+        span = f"from {before / 2**20:,.1f} to {after / 2**20:,.1f} MiB"
         if memory_grew(before, after):
-            losses.setdefault("memory", f"{direction}: peak memory rose {move}")
+            losses.setdefault("memory", f"{direction}: peak memory rose {span}")
         elif memory_grew(after, before):
-            gains.append(f"{direction}: peak memory fell {move}")
+            gains.append(f"{direction}: peak memory fell {span}")
     return losses, gains
 
 

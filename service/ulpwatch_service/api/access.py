@@ -99,7 +99,7 @@ def _submitter(request: Request, _: _Documented) -> None:
     check_csrf(known_submitter(request), request.headers.get("x-csrf-token", ""))
 
 
-def _overseer(request: Request) -> None:
+def _reader_of_all(request: Request) -> None:
     if only_visible(request) is not None:
         raise HTTPException(403, "this covers every project, and the token is for one")
 
@@ -107,7 +107,7 @@ def _overseer(request: Request) -> None:
 ADMIN_ONLY = [Depends(_admin)]
 SUBMITTERS = [Depends(_submitter)]
 READERS = [Depends(only_visible)]
-READERS_OF_ALL = [Depends(_overseer)]
+READERS_OF_ALL = [Depends(_reader_of_all)]
 
 
 def _admit(request: Request, project_id: int, unknown: str) -> None:

@@ -34,7 +34,7 @@ def create_app(context: Context) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.context, app.state.desk = context, webhook.Desk(context)
+    app.state.context, app.state.batcher = context, webhook.DeliveryBatcher(context)
     for module in (projects, runs, comparison, history, regressions, pools, tokens):
         refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}}
         app.include_router(

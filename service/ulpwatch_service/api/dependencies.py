@@ -8,7 +8,7 @@ from fastapi import Depends, Request
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Context:
     """
 
     database: Database
-    repositories: Repositories
+    mirrors: Mirrors
     admin_token: str = field(repr=False)
     public_url: str
     private: bool = False

@@ -13,8 +13,8 @@ from ulpwatch_service.projects.registry import NAME_PATTERN
 from ulpwatch_service.settings import DEFAULT_POOL, MAX_POLL_SECONDS, POOL_PATTERN
 
 Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
-Address = Annotated[str, Field(min_length=1, max_length=2000)]
-Repository = Annotated[
+GitAddress = Annotated[str, Field(min_length=1, max_length=2000)]
+RepositoryName = Annotated[
     str,
     Field(
         pattern=r"^[A-Za-z0-9_-]+/\.*[A-Za-z0-9_-][A-Za-z0-9._-]*$",
@@ -40,17 +40,17 @@ class Body(BaseModel):
 
 class NewProject(Body):
     name: str = Field(pattern=NAME_PATTERN, examples=["my-kernels"])
-    url: Address = Field(description="A git URL, or a path on the server.")
+    url: GitAddress = Field(description="A git URL, or a path on the server.")
     default_branch: Name | None = Field(None, description="By default, the repository's own.")
-    github: Repository | None = None
+    github: RepositoryName | None = None
     pools: Pools = [DEFAULT_POOL]
     poll_seconds: PollSeconds = 0
 
 
 class ProjectChange(Body):
-    url: Address | None = None
+    url: GitAddress | None = None
     default_branch: Name | None = None
-    github: Repository | None = None
+    github: RepositoryName | None = None
     pools: Pools | None = None
     poll_seconds: PollSeconds | None = None
 

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, sessionmaker
 from ulpwatch_service.errors import Refusal
 
 # Seconds and milliseconds. Without them, a database that vanished would hang its clients.
-_POSTGRESQL_PATIENCE = {"connect_timeout": 10, "keepalives_idle": 20, "tcp_user_timeout": 60_000}
+_POSTGRESQL_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 20, "tcp_user_timeout": 60_000}
 
 
 class Database:
@@ -27,13 +27,13 @@ class Database:
                 raise ValueError
             if address.get_backend_name() == "sqlite" and address.database in (None, ":memory:"):
                 raise ValueError
-            patience = {} if address.get_backend_name() == "sqlite" else _POSTGRESQL_PATIENCE
+            timeouts = {} if address.get_backend_name() == "sqlite" else _POSTGRESQL_TIMEOUTS
             self._engine = create_engine(
                 address,
                 pool_pre_ping=True,
                 max_overflow=45,
                 hide_parameters=True,
-                connect_args=patience,
+                connect_args=timeouts,
             )
         except (ArgumentError, ValueError):
             raise Refusal(

@@ -12,7 +12,7 @@ from ulpwatch.output.terminal import duration
 from ulpwatch.report import Result
 from ulpwatch.rules import ulps
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.github.commit_status import Standing
+from ulpwatch_service.github.commit_status import CommitStatus
 from ulpwatch_service.outcomes import Outcome
 from ulpwatch_service.results.store import find_results, list_results
 from ulpwatch_service.runs.links import history_url
@@ -29,26 +29,26 @@ _OTHERS: dict[Outcome, str] = {
 }
 
 
-def render(session: Session, standing: Standing, site: str, notice: str = "") -> str:
+def render(session: Session, status: CommitStatus, site: str, notice: str = "") -> str:
     """`site` is the dashboard's public address."""
-    run = standing.run
+    run = status.run
     link = f" · [Run {run.id}]({site}/runs/{run.id})" if run else ""
-    blocks = [f"### {_SIGNS.get(standing.state, '⏳')} ulpwatch: {standing.headline}"]
-    blocks.append(f"Commit {standing.sha}{link}")
+    blocks = [f"### {_SIGNS.get(status.state, '⏳')} ulpwatch: {status.headline}"]
+    blocks.append(f"Commit {status.sha}{link}")
     if notice:
         blocks.append(f"**The last command was not carried out:** {notice}.")
-    if standing.detail:
-        blocks.append(code(standing.detail))
-    if standing.state == "unapproved":
+    if status.detail:
+        blocks.append(code(status.detail))
+    if status.state == "unapproved":
         blocks.append(
             "It comes from a fork. To run it in a sandbox, read the diff and then comment:"
         )
-        blocks.append(fenced(f"/ulpwatch approve {standing.sha}"))
+        blocks.append(fenced(f"/ulpwatch approve {status.sha}"))
     if run and run.status == "finished":
         blocks += [block for job in run.jobs for block in _wrong(session, job, site)]
         blocks += [block for job in run.jobs for block in _others(session, job)]
-        if standing.state == "failure" and all(job.complete for job in run.jobs):
-            blocks.append(f"If this is meant, comment `/ulpwatch accept {standing.sha} reason`.")
+        if status.state == "failure" and all(job.complete for job in run.jobs):
+            blocks.append(f"If this is meant, comment `/ulpwatch accept {status.sha} reason`.")
     return _within_limit(blocks)
 
 
@@ -68,9 +68,9 @@ def _ticks(text: str, least: int) -> str:
 
 def _within_limit(blocks: list[str]) -> str:
     """Blocks are left out whole, so that none is left open."""
-    kept, room = [], MAX_BYTES
+    kept, space = [], MAX_BYTES
     for block in blocks:
-        if (room := room - len(block.encode()) - 2) < 0:
+        if (space := space - len(block.encode()) - 2) < 0:
             kept.append("The run's page has the rest.")
             break
         kept.append(block)

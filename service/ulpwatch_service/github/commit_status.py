@@ -7,51 +7,55 @@ from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.tables.core import Run
 from ulpwatch_service.db.tables.github import Head
-from ulpwatch_service.regressions.acceptance import excuse_of
+from ulpwatch_service.regressions.acceptance import acceptance_of
 from ulpwatch_service.runs.pools import unserved_pools
 from ulpwatch_service.runs.queries import latest_run_of
 
 #: There is no `neutral` or `skipped`, as either would satisfy a required check.
-State = Literal["unapproved", "queued", "running", "success", "failure", "error", "cancelled"]
+CommitState = Literal["unapproved", "queued", "running", "success", "failure", "error", "cancelled"]
 
 
 @dataclass(frozen=True)
-class Standing:
+class CommitStatus:
     """Attributes:
     headline: Our own words, and `detail` those that a commit or a person may have written.
     """
 
     sha: str
-    state: State
+    state: CommitState
     headline: str
     detail: str = ""
     run: Run | None = None
 
 
-def standing_of(session: Session, project_id: int, sha: str, run: Run | None = None) -> Standing:
+def commit_status_of(
+    session: Session, project_id: int, sha: str, run: Run | None = None
+) -> CommitStatus:
     """By that run of the commit, or else by its latest."""
     if (run := run or latest_run_of(session, project_id, sha)) is None:
         head = session.get(Head, (project_id, sha))
         if head and head.problem:
-            return Standing(sha, "error", "ulpwatch could not get this commit", head.problem)
+            return CommitStatus(sha, "error", "ulpwatch could not get this commit", head.problem)
         if head and head.fork and not head.approved_by:
-            return Standing(sha, "unapproved", "Waiting for a maintainer to approve this commit")
-        return Standing(sha, "queued", "Queued")
+            return CommitStatus(
+                sha, "unapproved", "Waiting for a maintainer to approve this commit"
+            )
+        return CommitStatus(sha, "queued", "Queued")
     if run.status == "cancelled":
-        return Standing(sha, "cancelled", "Cancelled", "", run)
+        return CommitStatus(sha, "cancelled", "Cancelled", "", run)
     if run.status != "finished":
         headline = "Queued" if run.status == "queued" else "Running"
         waiting = {job.pool for job in run.jobs if job.status == "queued"}
         unserved = ", ".join(unserved_pools(session, waiting))
-        return Standing(
+        return CommitStatus(
             sha, run.status, headline, unserved and f"no live worker in {unserved}", run
         )
     if run.verdict == "pass":
-        return Standing(sha, "success", "Nothing is newly wrong", run.reason, run)
+        return CommitStatus(sha, "success", "Nothing is newly wrong", run.reason, run)
     if run.verdict != "fail":
-        return Standing(sha, "error", "ulpwatch could not judge this commit", run.reason, run)
-    if excuse := excuse_of(session, run):
-        return Standing(sha, "success", "What got worse was accepted", excuse, run)
+        return CommitStatus(sha, "error", "ulpwatch could not judge this commit", run.reason, run)
+    if excuse := acceptance_of(session, run):
+        return CommitStatus(sha, "success", "What got worse was accepted", excuse, run)
     wrong = sum(job.counts.get("newly_wrong", 0) for job in run.jobs)
     headline = f"{wrong} newly wrong" if wrong else "The commit could not be checked"
-    return Standing(sha, "failure", headline, run.reason, run)
+    return CommitStatus(sha, "failure", headline, run.reason, run)

@@ -11,8 +11,10 @@ from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.errors import Refusal
 
 Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
-Repository = Annotated[str, Field(pattern=r"^[\w.-]{1,100}/[\w.-]{1,100}$")]
-Kind = Literal["push", "pull", "closed", "queued", "dequeued", "rerun", "command", "installation"]
+RepositoryName = Annotated[str, Field(pattern=r"^[\w.-]{1,100}/[\w.-]{1,100}$")]
+EventKind = Literal[
+    "push", "pull", "closed", "queued", "dequeued", "rerun", "command", "installation"
+]
 
 _PULL_ACTIONS = ("opened", "reopened", "synchronize", "ready_for_review")
 _COMMAND = re.compile(r"\s*/ulpwatch[ \t]+(.*)")
@@ -25,8 +27,8 @@ class Event(BaseModel):
     added: With `removed`, the repositories of an installation. None removes them all.
     """
 
-    kind: Kind
-    repo: Repository | None = None
+    kind: EventKind
+    repo: RepositoryName | None = None
     sha: Sha = "0" * 40
     other_sha: Sha | None = None
     ref: str = ""
@@ -36,8 +38,8 @@ class Event(BaseModel):
     user: str = Field("", pattern=r"^[\w-]{0,100}$")
     text: str = ""
     installation: int = Field(0, ge=0, lt=2**63)
-    added: list[Repository] = []
-    removed: list[Repository] | None = []
+    added: list[RepositoryName] = []
+    removed: list[RepositoryName] | None = []
 
 
 def read_event(name: str, body: Any) -> Event | None:

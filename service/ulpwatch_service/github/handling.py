@@ -14,7 +14,7 @@ from ulpwatch_service.judging.advance import join_mainline
 from ulpwatch_service.posting.run_control import cancel, rerun
 from ulpwatch_service.posting.submission import Again, Unapproved, approve_commit, submit_commit
 from ulpwatch_service.projects.github_client import GitHubError
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.acceptance import accept_run, carry_acceptances
 from ulpwatch_service.runs.announcements import announce, head_of
@@ -25,9 +25,9 @@ _USAGE = (
 )
 
 
-def handle(database: Database, repositories: Repositories, project: Project, event: Event) -> None:
+def handle(database: Database, mirrors: Mirrors, project: Project, event: Event) -> None:
     try:
-        _HANDLERS[event.kind](database, repositories, project, event)
+        _HANDLERS[event.kind](database, mirrors, project, event)
     except Unapproved:
         with database.write() as session:
             lock_project(session, project.id)
@@ -35,25 +35,25 @@ def handle(database: Database, repositories: Repositories, project: Project, eve
             announce(session, project.id, event.sha)
 
 
-def _push(database: Database, repositories: Repositories, project: Project, event: Event) -> None:
+def _push(database: Database, mirrors: Mirrors, project: Project, event: Event) -> None:
     name = event.ref.removeprefix("refs/heads/").removeprefix("refs/tags/")
     to_default = event.ref == f"refs/heads/{project.default_branch}"
-    if not to_default and not _may_have_a_config(repositories, project, event.sha):
+    if not to_default and not _may_have_a_config(mirrors, project, event.sha):
         return  # Such as a branch of web pages.
     # A branch's push may arrive after a newer one has had its run cancelled.
     again: Again = "if_unjudged" if to_default else "never"
-    run_id = submit_commit(database, repositories, project, name, event.sha, again, vouched=True)
+    run_id = submit_commit(database, mirrors, project, name, event.sha, again, from_webhook=True)
     if to_default:
         join_mainline(database, project.id, run_id)
 
 
-def _may_have_a_config(repositories: Repositories, project: Project, sha: str) -> bool:
-    mirror = repositories.mirror(project)
+def _may_have_a_config(mirrors: Mirrors, project: Project, sha: str) -> bool:
+    mirror = mirrors.mirror(project)
     mirror.obtain(sha)
     return bool(mirror.files(sha, ["ulpwatch.toml", "pyproject.toml"]))
 
 
-def _pull(database: Database, repositories: Repositories, project: Project, event: Event) -> None:
+def _pull(database: Database, mirrors: Mirrors, project: Project, event: Event) -> None:
     with database.write() as session:
         lock_project(session, project.id)
         if (pull := _update_pull(session, project, event)) is None:
@@ -63,10 +63,10 @@ def _pull(database: Database, repositories: Repositories, project: Project, even
         head.pull_number, head.fork = event.number, head.fork or event.fork
         announce(session, project.id, event.sha)
     ref = f"refs/pull/{event.number}/head"
-    submit_commit(database, repositories, project, ref, event.sha, "if_unjudged", vouched=True)
+    submit_commit(database, mirrors, project, ref, event.sha, "if_unjudged", from_webhook=True)
 
 
-def _closed(database: Database, repositories: Repositories, project: Project, event: Event) -> None:
+def _closed(database: Database, mirrors: Mirrors, project: Project, event: Event) -> None:
     with database.write() as session:
         lock_project(session, project.id)
         if (pull := _update_pull(session, project, event)) is None:
@@ -108,34 +108,32 @@ def _cancel_unwanted(session: Session, project: Project, sha: str) -> None:
         cancel(session, run.id)
 
 
-def _queued(database: Database, repositories: Repositories, project: Project, event: Event) -> None:
+def _queued(database: Database, mirrors: Mirrors, project: Project, event: Event) -> None:
     with database.write() as session:
         lock_project(session, project.id)
         head_of(session, project.id, event.sha).pull_number = event.number
         announce(session, project.id, event.sha)
     name = event.ref.removeprefix("refs/heads/")
-    submit_commit(database, repositories, project, name, event.sha, "if_unjudged", vouched=True)
+    submit_commit(database, mirrors, project, name, event.sha, "if_unjudged", from_webhook=True)
 
 
-def _dequeued(database: Database, _: Repositories, project: Project, event: Event) -> None:
+def _dequeued(database: Database, _: Mirrors, project: Project, event: Event) -> None:
     with database.write() as session:
         lock_project(session, project.id)
         _cancel_unwanted(session, project, event.sha)
 
 
-def _rerun(database: Database, repositories: Repositories, project: Project, event: Event) -> None:
+def _rerun(database: Database, mirrors: Mirrors, project: Project, event: Event) -> None:
     with database.read() as session:
         run = latest_run_of(session, project.id, event.sha)
     if run:
-        rerun(database, repositories, run.id)
+        rerun(database, mirrors, run.id)
     else:
-        submit_commit(database, repositories, project, event.sha)
+        submit_commit(database, mirrors, project, event.sha)
 
 
-def _command(
-    database: Database, repositories: Repositories, project: Project, event: Event
-) -> None:
-    if not _is_maintainer(repositories, project, event.user):
+def _command(database: Database, mirrors: Mirrors, project: Project, event: Event) -> None:
+    if not _is_maintainer(mirrors, project, event.user):
         return
     words = re.fullmatch(r"(approve|accept)\s+([0-9a-f]{40})(?:\s+(.+))?", event.text)
     with database.read() as session:
@@ -148,7 +146,7 @@ def _command(
         elif not head or head.pull_number != event.number:
             notice = "that commit has not been the head of this pull request"
         elif words[1] == "approve":
-            approve_commit(database, repositories, project, words[2], event.user)
+            approve_commit(database, mirrors, project, words[2], event.user)
         elif run:
             accept_run(database, project.id, run.id, event.user, words[3])
         else:
@@ -162,9 +160,9 @@ def _command(
             announce(session, project.id, pull.sha)
 
 
-def _is_maintainer(repositories: Repositories, project: Project, user: str) -> bool:
+def _is_maintainer(mirrors: Mirrors, project: Project, user: str) -> bool:
     try:
-        found = repositories.github.call(
+        found = mirrors.github.call(
             project.github or "", "GET", f"/collaborators/{user}/permission"
         )
     except GitHubError as error:

@@ -10,11 +10,11 @@ from sqlalchemy.exc import OperationalError
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project
-from ulpwatch_service.db.tables.github import Delivery, Installed, Letter
+from ulpwatch_service.db.tables.github import Delivery, Installed, OutboxMessage
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.github.events import Event
 from ulpwatch_service.github.handling import handle
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.announcements import announce, head_of
 
@@ -41,7 +41,7 @@ def receive(database: Database, events: Mapping[str, Event]) -> set[str]:
     return new
 
 
-def handle_next(database: Database, repositories: Repositories) -> bool:
+def handle_next(database: Database, mirrors: Mirrors) -> bool:
     """Handles the oldest delivery that is due, and says whether there was one.
 
     A crash may repeat one, so all that an event does can be done twice.
@@ -58,7 +58,7 @@ def handle_next(database: Database, repositories: Repositories) -> bool:
         _note_installation(database, event)
     for project in projects:
         try:
-            handle(database, repositories, project, event)
+            handle(database, mirrors, project, event)
         except OperationalError:
             raise
         except Exception as fault:
@@ -92,4 +92,6 @@ def _note_installation(database: Database, event: Event) -> None:
         for name in set(event.added):
             session.merge(Installed(name=name, installation_id=event.installation))
         # A report that lacked an installation or a permission may go through now.
-        session.execute(update(Letter).where(Letter.attempts > 0).values(due_at=now()))
+        session.execute(
+            update(OutboxMessage).where(OutboxMessage.attempts > 0).values(due_at=now())
+        )

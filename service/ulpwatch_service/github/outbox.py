@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.github import Letter
+from ulpwatch_service.db.tables.github import OutboxMessage
 from ulpwatch_service.github.publishing import Publisher
 from ulpwatch_service.projects.github_client import GitHub, GitHubError
 
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 LIMITS = ((70, 60), (450, 3600))
 LONGEST_WAIT = 300
 #: A letter that GitHub keeps refusing is dropped after this. One that meets an outage never is.
-PATIENCE = timedelta(days=3)
+GIVE_UP_AFTER = timedelta(days=3)
 
 
 class Sender:
@@ -33,7 +33,7 @@ class Sender:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._database, self._github, self._clock = database, github, clock
-        self._publisher = Publisher(database, github, site, self._spend)
+        self._publisher = Publisher(database, github, site, self._count_write)
         self._writes: deque[float] = deque(maxlen=max(count for count, _ in LIMITS))
         self._paused_until = clock()
 
@@ -42,39 +42,51 @@ class Sender:
         if self._clock() < self._paused_until:
             return False
         with self._database.read() as session:
-            due = select(Letter).where(Letter.due_at <= now()).order_by(Letter.id).limit(1)
-            if (letter := session.scalar(due)) is None:
+            due = (
+                select(OutboxMessage)
+                .where(OutboxMessage.due_at <= now())
+                .order_by(OutboxMessage.id)
+                .limit(1)
+            )
+            if (message := session.scalar(due)) is None:
                 return False
-            same = select(Letter.id).filter_by(project_id=letter.project_id, sha=letter.sha)
-            these = Letter.id.in_(session.scalars(same).all())
+            same = select(OutboxMessage.id).filter_by(
+                project_id=message.project_id, sha=message.sha
+            )
+            these = OutboxMessage.id.in_(session.scalars(same).all())
         try:
-            if self._github.can_report():
-                self._publisher.publish(letter.project_id, letter.sha)
+            if self._github.can_publish():
+                self._publisher.publish(message.project_id, message.sha)
         except OperationalError:
             raise
         except Exception as fault:
             error = fault if isinstance(fault, GitHubError) else GitHubError(f"{fault!r:.300}", 400)
-            logger.warning("Reporting %s: %s", letter.sha[:8], error, exc_info=error is not fault)
-            if (wait := self._wait_after(letter, error)) is not None:
-                retry = {"due_at": now() + timedelta(seconds=wait), "attempts": letter.attempts + 1}
+            logger.warning("Reporting %s: %s", message.sha[:8], error, exc_info=error is not fault)
+            if (wait := self._wait_after(message, error)) is not None:
+                retry = {
+                    "due_at": now() + timedelta(seconds=wait),
+                    "attempts": message.attempts + 1,
+                }
                 with self._database.write() as session:
-                    session.execute(update(Letter).where(these).values(error=str(error), **retry))
+                    session.execute(
+                        update(OutboxMessage).where(these).values(error=str(error), **retry)
+                    )
                 return True
         with self._database.write() as session:
-            session.execute(delete(Letter).where(these))
+            session.execute(delete(OutboxMessage).where(these))
         return True
 
-    def _wait_after(self, letter: Letter, error: GitHubError) -> float | None:
+    def _wait_after(self, message: OutboxMessage, error: GitHubError) -> float | None:
         """None when there is no use in trying again."""
         if error.pause is not None:
             self._paused_until = self._clock() + error.pause
             return 0
         refused = 400 <= error.status < 500
-        if error.status == 422 or (refused and now() - letter.created_at > PATIENCE):
+        if error.status == 422 or (refused and now() - message.created_at > GIVE_UP_AFTER):
             return None  # 422 is its answer for a commit that it does not have.
-        return min(2.0 ** min(letter.attempts, 20), LONGEST_WAIT)
+        return min(2.0 ** min(message.attempts, 20), LONGEST_WAIT)
 
-    def _spend(self) -> None:
+    def _count_write(self) -> None:
         for count, seconds in LIMITS:
             if (
                 len(self._writes) >= count

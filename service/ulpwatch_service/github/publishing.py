@@ -12,7 +12,7 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.db.tables.github import Head, PullRequest
 from ulpwatch_service.github.comment import render
-from ulpwatch_service.github.commit_status import Standing, standing_of
+from ulpwatch_service.github.commit_status import CommitStatus, commit_status_of
 from ulpwatch_service.projects.github_client import GitHub, GitHubError
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.announcements import head_of
@@ -31,13 +31,13 @@ _STATUS = {"success": "success", "failure": "failure", "error": "error", "cancel
 class Publisher:
     """Attributes:
     site: The dashboard's public address.
-    spend: Called before each write. It raises if there have been too many.
+    before_write: Called before each write. It raises if there have been too many.
     """
 
     database: Database
     github: GitHub
     site: str
-    spend: Callable[[], None]
+    before_write: Callable[[], None]
 
     def publish(self, project_id: int, sha: str) -> None:
         """No transaction is open while GitHub is called."""
@@ -47,34 +47,34 @@ class Publisher:
                 return
             same = select(func.min(Project.id)).where(func.lower(Project.github) == repo.lower())
             name = "ulpwatch" if session.scalar(same) == project_id else f"ulpwatch/{project.name}"
-            standing = standing_of(session, project_id, sha)
-            summary = render(session, standing, self.site)
+            status = commit_status_of(session, project_id, sha)
+            summary = render(session, status, self.site)
             head = session.get(Head, (project_id, sha)) or Head(project_id=project_id, sha=sha)
             pulls = session.scalars(select(PullRequest).filter_by(project_id=project_id, sha=sha))
-            comments = [(p, render(session, standing, self.site, p.notice)) for p in pulls.all()]
-        page = f"/runs/{standing.run.id}" if standing.run else f"/projects/{project.name}"
+            comments = [(p, render(session, status, self.site, p.notice)) for p in pulls.all()]
+        page = f"/runs/{status.run.id}" if status.run else f"/projects/{project.name}"
         if self.github.app():
             self._check_run(
-                repo, head, standing, {"name": name, "details_url": self.site + page}, summary
+                repo, head, status, {"name": name, "details_url": self.site + page}, summary
             )
         else:
-            self._status(repo, head, standing, {"context": name, "target_url": self.site + page})
+            self._status(repo, head, status, {"context": name, "target_url": self.site + page})
         for pull, text in comments:
-            worth_one = standing.state not in ("queued", "running", "cancelled") or pull.notice
+            worth_one = status.state not in ("queued", "running", "cancelled") or pull.notice
             if pull.comment_id or (worth_one and not pull.closed_at):
                 self._comment(repo, pull, f"<!-- {name} -->", text)
 
     def _check_run(
-        self, repo: str, head: Head, standing: Standing, body: dict[str, Any], summary: str
+        self, repo: str, head: Head, status: CommitStatus, body: dict[str, Any], summary: str
     ) -> None:
-        run_id = standing.run.id if standing.run else None
+        run_id = status.run.id if status.run else None
         body |= {
-            "status": _CHECK_STATUS.get(standing.state, "completed"),
+            "status": _CHECK_STATUS.get(status.state, "completed"),
             "external_id": str(run_id or ""),
-            "output": {"title": standing.headline, "summary": summary},
+            "output": {"title": status.headline, "summary": summary},
         }
-        if standing.state in _CONCLUSION:
-            body["conclusion"] = _CONCLUSION[standing.state]
+        if status.state in _CONCLUSION:
+            body["conclusion"] = _CONCLUSION[status.state]
         if (sent := _digest(body)) == head.sent:
             return
         # A check that has completed cannot be reopened, so another run gets another check.
@@ -85,11 +85,11 @@ class Publisher:
         )
         self._remember(head, sent=sent, check_id=check["id"], check_run_id=run_id)
 
-    def _status(self, repo: str, head: Head, standing: Standing, body: dict[str, Any]) -> None:
-        text = ": ".join(filter(None, (standing.headline, " ".join(standing.detail.split()))))
+    def _status(self, repo: str, head: Head, status: CommitStatus, body: dict[str, Any]) -> None:
+        text = ": ".join(filter(None, (status.headline, " ".join(status.detail.split()))))
         text = "".join(c if ord(c) < 0x10000 else "?" for c in text)  # It takes no 4-byte UTF-8.
         body |= {
-            "state": _STATUS.get(standing.state, "pending"),
+            "state": _STATUS.get(status.state, "pending"),
             "description": text if len(text) <= 140 else f"{text[:139]}…",
         }
         if (sent := _digest(body)) != head.sent:
@@ -120,7 +120,7 @@ class Publisher:
             raise
 
     def _write(self, repo: str, method: str, path: str, body: object) -> Any:
-        self.spend()
+        self.before_write()
         return self.github.call(repo, method, path, body)
 
     def _remember(self, head: Head, **values: object) -> None:

@@ -17,11 +17,11 @@ def grid_jobs(
     ids = session.scalars(commits.where(ran).order_by(Commit.depth.desc()).limit(limit)).all()
     query = select(Job).join(Job.run).join(Run.commit).where(Commit.id.in_(ids), Job.pool == pool)
     query = query.options(contains_eager(Job.run).contains_eager(Run.commit), undefer(Job.tallies))
-    best = {job.run.commit_id: job for job in sorted(session.scalars(query), key=_authority)}
+    best = {job.run.commit_id: job for job in sorted(session.scalars(query), key=_preference)}
     return [best[id] for id in ids]
 
 
-def _authority(job: Job) -> tuple[bool, bool, bool, int]:
+def _preference(job: Job) -> tuple[bool, bool, bool, int]:
     """A run that was made to be a baseline is judged against nothing, so it shows no change."""
     run = job.run
     return run.status != "cancelled", job.selection is None, run.purpose != "baseline", job.id

@@ -20,7 +20,7 @@ _KINDS: dict[Shown, tuple[RegressionKind, ...]] = {
 }
 
 
-class Landmark(NamedTuple):
+class RegressionMarker(NamedTuple):
     """Attributes:
     depth: That of the first commit known to show it.
     """
@@ -31,11 +31,11 @@ class Landmark(NamedTuple):
     reason: str
 
 
-def landmarks_of(session: Session, project_id: int, history: History) -> list[Landmark]:
+def markers_of(session: Session, project_id: int, history: History) -> list[RegressionMarker]:
     """Those that struck what a history shows, within its commits."""
-    if not (depths := [stop.depth for stop in history.stops if stop.mainline]):
+    if not (depths := [commit.depth for commit in history.plotted if commit.mainline]):
         return []
-    check, case, figure, _ = history.topic
+    check, case, figure, _ = history.metric
     query = select(Regression.id, Regression.state, Regression.members, Job.pool, Commit.depth)
     query = query.join(Regression.job).join(Job.run).join(Run.commit)
     query = query.where(Regression.project_id == project_id, Regression.kind.in_(_KINDS[figure]))
@@ -43,7 +43,7 @@ def landmarks_of(session: Session, project_id: int, history: History) -> list[La
     drawn = {(line.pool, line.mode) for line in history.lines}
     found = []
     for id, state, members, pool, depth in session.execute(query.order_by(Commit.depth)):
-        struck = (m for m in members if m["check"] == check and case in (WHOLE_CHECK, m["case"]))
-        if member := next((m for m in struck if (pool, m["mode"]) in drawn), None):
-            found.append(Landmark(id, depth, state, member["reason"]))
+        affected = (m for m in members if m["check"] == check and case in (WHOLE_CHECK, m["case"]))
+        if member := next((m for m in affected if (pool, m["mode"]) in drawn), None):
+            found.append(RegressionMarker(id, depth, state, member["reason"]))
     return found

@@ -9,9 +9,9 @@ from sqlalchemy import null, select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.tables.core import Project, Run
-from ulpwatch_service.db.tables.results import Measurement, Series
+from ulpwatch_service.db.tables.results import Series, SeriesPoint
 from ulpwatch_service.errors import NotFound
-from ulpwatch_service.history.timeline import Stop, timeline
+from ulpwatch_service.history.timeline import PlottedCommit, timeline
 from ulpwatch_service.results.series import WHOLE_CHECK
 from ulpwatch_service.runs.queries import find_run
 
@@ -24,7 +24,7 @@ SHOWN: tuple[Shown, ...] = get_args(Shown)
 _MOST_LOOKED_UP = 300  # Beyond so many jobs, reading their whole range is quicker.
 
 
-class Topic(NamedTuple):
+class Metric(NamedTuple):
     """Attributes:
     part: The output of an error or a bias, or the direction of a benchmark's figure.
     """
@@ -59,8 +59,8 @@ class Line:
 
 @dataclass(frozen=True)
 class History:
-    topic: Topic
-    stops: Sequence[Stop]
+    metric: Metric
+    plotted: Sequence[PlottedCommit]
     lines: Sequence[Line]
 
 
@@ -75,28 +75,28 @@ def list_modes(session: Session, project_id: int, check: str) -> list[str]:
     return list(session.scalars(query.distinct()))
 
 
-def list_topics(session: Session, project: Project, check: str) -> list[Topic]:
+def list_metrics(session: Session, project: Project, check: str) -> list[Metric]:
     """All that can be shown of a check, by figure, and then in the order of first running."""
-    query = select(Series.case_name, Series.figure, Series.subject).order_by(Series.id)
+    query = select(Series.case_name, Series.figure, Series.part).order_by(Series.id)
     rows = session.execute(query.filter_by(project_id=project.id, check_name=check)).all()
     if not rows:
         raise NotFound(f"{project.name} has no history of a check named {check[:200]!r}")
-    topics = [
-        Topic(check, case, shown, part)
+    metrics = [
+        Metric(check, case, shown, part)
         for shown in SHOWN
         for case, figure, part in rows
         if figure == _series_figure(shown)
     ]
     # A case that only ever crashed has no figure, and still has its failures to show.
-    drawn = {topic.case for topic in topics}
-    topics += [Topic(check, case, "error", "") for case, _, _ in rows if case not in drawn]
-    return list(dict.fromkeys(topics))
+    drawn = {metric.case for metric in metrics}
+    metrics += [Metric(check, case, "error", "") for case, _, _ in rows if case not in drawn]
+    return list(dict.fromkeys(metrics))
 
 
-def of_case(topics: Sequence[Topic], case: str) -> list[Topic]:
-    if found := [topic for topic in topics if topic.case == case]:
+def of_case(metrics: Sequence[Metric], case: str) -> list[Metric]:
+    if found := [metric for metric in metrics if metric.case == case]:
         return found
-    raise NotFound(f"{topics[0].check} has no history of a case named {case[:200]!r}")
+    raise NotFound(f"{metrics[0].check} has no history of a case named {case[:200]!r}")
 
 
 def run_to_end_at(session: Session, project: Project, run_id: int | None) -> Run | None:
@@ -109,7 +109,7 @@ def run_to_end_at(session: Session, project: Project, run_id: int | None) -> Run
 def load_history(
     session: Session,
     project: Project,
-    topic: Topic,
+    metric: Metric,
     commits: int = DEFAULT_COMMITS,
     run_id: int | None = None,
     pool: str = "",
@@ -117,16 +117,16 @@ def load_history(
 ) -> History:
     """With no `pool` or `mode`, it has them all. With `run_id`, it ends at that run."""
     pools = [pool] if pool else project.pools
-    stops = timeline(session, project.id, pools, commits, run_to_end_at(session, project, run_id))
-    query = select(Series).filter_by(project_id=project.id, check_name=topic.check)
-    query = query.filter_by(case_name=topic.case).where(Series.pool.in_(pools))
-    wanted = ((_series_figure(topic.figure), topic.part), ("failure", ""))
+    plotted = timeline(session, project.id, pools, commits, run_to_end_at(session, project, run_id))
+    query = select(Series).filter_by(project_id=project.id, check_name=metric.check)
+    query = query.filter_by(case_name=metric.case).where(Series.pool.in_(pools))
+    wanted = ((_series_figure(metric.figure), metric.part), ("failure", ""))
     series = [
         one
         for one in session.scalars(query.order_by(Series.id))
-        if (one.figure, one.subject) in wanted and mode in ("", one.mode)
+        if (one.figure, one.part) in wanted and mode in ("", one.mode)
     ]
-    points = _points(session, series, {stop.job_id for stop in stops}, topic.figure)
+    points = _points(session, series, {commit.job_id for commit in plotted}, metric.figure)
     lines: dict[tuple[str, str], Line] = {}
     for one in (one for one in series if one.id in points):
         line = lines.setdefault((one.pool, one.mode), Line(one.pool, one.mode))
@@ -134,25 +134,25 @@ def load_history(
             line.failures.update(points[one.id])
         else:
             line.points.update(points[one.id])
-    return History(topic, stops, list(lines.values()))
+    return History(metric, plotted, list(lines.values()))
 
 
-def leading_topics(session: Session, job_id: int, project_id: int, most: int) -> list[Topic]:
+def leading_metrics(session: Session, job_id: int, project_id: int, most: int) -> list[Metric]:
     """The error of a job's worst few checks, and the time of its first few benchmarks."""
     value = (
-        select(Measurement.value).filter_by(job_id=job_id, series_id=Series.id).scalar_subquery()
+        select(SeriesPoint.value).filter_by(job_id=job_id, series_id=Series.id).scalar_subquery()
     )
-    query = select(Series.check_name, Series.case_name, Series.figure, Series.subject, value)
+    query = select(Series.check_name, Series.case_name, Series.figure, Series.part, value)
     query = query.filter_by(project_id=project_id).order_by(Series.id)
     query = query.where((Series.case_name == WHOLE_CHECK) | (Series.figure == "time"))
     rows = [row for row in session.execute(query) if row[-1] is not None]
-    timed: dict[str, Topic] = {}
+    timed: dict[str, Metric] = {}
     for check, case, figure, part, _ in rows:
         if figure == "time":
-            timed.setdefault(check, Topic(check, case, "time", part))
+            timed.setdefault(check, Metric(check, case, "time", part))
     ranked = sorted((figure != "failure", -value, check) for check, _, figure, _, value in rows)
     checks = list(dict.fromkeys(check for _, _, check in ranked if check not in timed))
-    errors = [Topic(check, WHOLE_CHECK, "error", "") for check in checks or timed]
+    errors = [Metric(check, WHOLE_CHECK, "error", "") for check in checks or timed]
     return errors[:most] + list(timed.values())[:most]
 
 
@@ -164,16 +164,16 @@ def _points(
     session: Session, series: Iterable[Series], jobs: set[int], shown: Shown
 ) -> dict[int, dict[int, Point]]:
     """By series, and then by job."""
-    figures: tuple[Any, ...] = (Measurement.value, Measurement.plain, Measurement.budget)
-    value, plain, budget = (Measurement.bias, null(), null()) if shown == "bias" else figures
+    figures: tuple[Any, ...] = (SeriesPoint.value, SeriesPoint.plain, SeriesPoint.budget)
+    value, plain, budget = (SeriesPoint.bias, null(), null()) if shown == "bias" else figures
     query = select(
-        Measurement.series_id, Measurement.job_id, value, plain, budget, Measurement.changed
+        SeriesPoint.series_id, SeriesPoint.job_id, value, plain, budget, SeriesPoint.changed
     )
-    query = query.where(Measurement.series_id.in_([one.id for one in series]))
+    query = query.where(SeriesPoint.series_id.in_([one.id for one in series]))
     if len(jobs) <= _MOST_LOOKED_UP:
-        query = query.where(Measurement.job_id.in_(jobs))
+        query = query.where(SeriesPoint.job_id.in_(jobs))
     else:
-        query = query.where(Measurement.job_id.between(min(jobs), max(jobs)))
+        query = query.where(SeriesPoint.job_id.between(min(jobs), max(jobs)))
     points: dict[int, dict[int, Point]] = defaultdict(dict)
     for series_id, job_id, *point in session.connection().execute(query).all():
         if job_id in jobs:

@@ -20,7 +20,7 @@ _ROWS = (
 )
 
 
-class Stop(NamedTuple):
+class PlottedCommit(NamedTuple):
     """One commit on one pool.
 
     Attributes:
@@ -44,7 +44,7 @@ class Stop(NamedTuple):
 
 def timeline(
     session: Session, project_id: int, pools: Sequence[str], length: int, until: Run | None = None
-) -> list[Stop]:
+) -> list[PlottedCommit]:
     """The last judged commits of the default branch, oldest first.
 
     With `until`, they are the commits that lead to that run, which comes last on whatever branch.
@@ -66,7 +66,7 @@ def timeline(
     rows = {(row[0], row[3]): row for row in sorted(map(tuple, found))}
 
     branch_run = until.id if until and not until.commit.mainline else None
-    stops: list[Stop] = []
+    plotted: list[PlottedCommit] = []
     places: dict[str, int] = {}
     environments: dict[str, int] = {}
     for depth, _, job_id, pool, environment, run_id, sha, subject, time in (*rows.values(), *last):
@@ -76,9 +76,9 @@ def timeline(
             environments[pool] = environment
         place = places.setdefault(sha, len(places))
         mainline = run_id != branch_run
-        stops.append(
-            Stop(
+        plotted.append(
+            PlottedCommit(
                 place, depth, mainline, pool, job_id, run_id, sha, subject, time, measured, upgrade
             )
         )
-    return stops
+    return plotted

@@ -16,13 +16,13 @@ from ulpwatch_service.judging.baselines import Baseline, Pending, choose_baselin
 from ulpwatch_service.judging.partial_job import judge_partial_job
 from ulpwatch_service.judging.whole_job import judge_whole_job
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.queue.assignments import Donor
+from ulpwatch_service.queue.assignments import ReusableJob
 from ulpwatch_service.queue.leases import Lease, held_job
 from ulpwatch_service.regressions.acceptance import carry_acceptances, stored_worsenings
 from ulpwatch_service.regressions.bisection.progress import advance_bisections
-from ulpwatch_service.regressions.fixes import notice_recoveries
+from ulpwatch_service.regressions.fixes import notice_fixes
 from ulpwatch_service.regressions.records import open_regressions
-from ulpwatch_service.regressions.slow_creep import nominate_slowdowns
+from ulpwatch_service.regressions.slow_creep import search_for_slow_creep
 from ulpwatch_service.results.store import load_measured
 from ulpwatch_service.runs.environments import record_environment
 from ulpwatch_service.runs.lifecycle import finish_job
@@ -31,7 +31,7 @@ from ulpwatch_service.runs.rematches import next_rematch
 logger = logging.getLogger(__name__)
 
 
-def hand_in(database: Database, lease: Lease, work: Report | Donor | Answer) -> None:
+def hand_in(database: Database, lease: Lease, work: Report | ReusableJob | Answer) -> None:
     """Judges the job, or keeps its report until its baseline or its rematch is ready.
 
     `work` is a report, the job whose report serves in its place, or the answer to a rematch.
@@ -45,18 +45,18 @@ def hand_in(database: Database, lease: Lease, work: Report | Donor | Answer) -> 
             rematch = next_rematch(job)
             assert rematch, "the lease was for one"
             rematch.answer = to_data(work)
-            _settle(session, job, None)
+            _advance(session, job, None)
             return
-        if isinstance(work, Donor):
-            donor = session.get_one(Job, work.job_id)
-            job.reused, work = donor.reused or donor, load_measured(session, donor)
+        if isinstance(work, ReusableJob):
+            reusable = session.get_one(Job, work.job_id)
+            job.reused, work = reusable.reused or reusable, load_measured(session, reusable)
         job.errors = list(work.errors)
         whole = job.selection is None
         if any(result.status != "unsupported" or not whole for result in work.results):
             job.environment = record_environment(session, lease.project.id, work.environment)
             job.complete = whole and not work.errors
         session.flush()
-        if not _settle(session, job, work):
+        if not _advance(session, job, work):
             job.report = work
 
 
@@ -66,11 +66,11 @@ def judge_waiting(database: Database) -> None:
     while True:
         with database.read() as session:
             waiting = session.execute(query.order_by(Job.id)).all()
-        settled = [_resume(database, job_id, project_id) for job_id, project_id in waiting]
-        if not any(settled):
+        advanced = [_resume(database, job_id, project_id) for job_id, project_id in waiting]
+        if not any(advanced):
             break
     _resume_bisections(database)
-    nominate_slowdowns(database)
+    search_for_slow_creep(database)
 
 
 def join_mainline(database: Database, project_id: int, run_id: int) -> None:
@@ -102,7 +102,7 @@ def _resume(database: Database, job_id: int, project_id: int) -> bool:
             return False
         try:
             with session.begin_nested():
-                return _settle(session, job, None)
+                return _advance(session, job, None)
         except OperationalError:
             raise  # The database is away, and the sweeper will come back.
         except Exception as error:
@@ -112,7 +112,7 @@ def _resume(database: Database, job_id: int, project_id: int) -> bool:
             return True
 
 
-def _settle(session: Session, job: Job, report: Report | None) -> bool:
+def _advance(session: Session, job: Job, report: Report | None) -> bool:
     """Finishes the job, unless it has to wait. Without `report`, it uses the one kept."""
     if job.selection is None:
         # A rematch was with the baseline of its time, so that one stays.
@@ -121,9 +121,9 @@ def _settle(session: Session, job: Job, report: Report | None) -> bool:
         if isinstance(choice, Pending):
             job.progress = f"Waiting for the baseline, {choice.commit.short}"
             return False
-        judge_whole_job(session, job, report or _kept(job), choice)
+        judge_whole_job(session, job, report or _stored_report(job), choice)
     elif not (next_rematch(job) and job.environment):
-        judge_partial_job(session, job, report or _kept(job))
+        judge_partial_job(session, job, report or _stored_report(job))
     if job.status != "finished":
         job.status, job.attempts, job.progress = "queued", 0, "Waiting to be measured again"
         return False
@@ -132,12 +132,12 @@ def _settle(session: Session, job: Job, report: Report | None) -> bool:
     return True
 
 
-def _kept(job: Job) -> Report:
+def _stored_report(job: Job) -> Report:
     assert job.report, "a job that waits has one"
     return job.report
 
 
 def _follow_up(session: Session, job: Job) -> None:
     advance_bisections(session, job)
-    notice_recoveries(session, job)
+    notice_fixes(session, job)
     carry_acceptances(session, job.run.project_id)

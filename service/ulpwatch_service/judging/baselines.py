@@ -61,7 +61,7 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
     if any(other.run.purpose == "baseline" and other.id > job.id for other in cancelled):
         return Unobtainable(f"The run of the baseline, {commit.short}, was cancelled.")
     if _started_after(jobs, job):
-        return _last_resort(jobs[0], job)
+        return _use_latest(jobs[0], job)
     if not complete and any(other.verdict == "fail" for other in jobs):
         return _without_results(commit)
     suite_sha = complete[0].suite_sha if complete else None
@@ -97,7 +97,7 @@ def _started_after(jobs: list[Job], job: Job) -> bool:
     return bool(started and job.started_at and started >= job.started_at)
 
 
-def _last_resort(latest: Job, job: Job) -> Baseline | Unobtainable:
+def _use_latest(latest: Job, job: Job) -> Baseline | Unobtainable:
     """The baseline has just been run, so running it again would change nothing."""
     commit = latest.run.commit
     if latest.verdict == "error":

@@ -14,7 +14,7 @@ from ulpwatch_service.results.series import once_flaky
 from ulpwatch_service.results.store import load_report, store_results
 from ulpwatch_service.runs.environments import describe_change
 from ulpwatch_service.runs.lifecycle import finish_job
-from ulpwatch_service.runs.rematches import add_rematch, answer_against, has_met
+from ulpwatch_service.runs.rematches import add_rematch, answer_against, rematch_against
 
 
 def judge_partial_job(session: Session, job: Job, report: Report) -> None:
@@ -28,7 +28,7 @@ def judge_partial_job(session: Session, job: Job, report: Report) -> None:
     ):
         add_rematch(job, None, request)
         return
-    answer = answer_against(job, None if has_met(job, None) else job.baseline)
+    answer = answer_against(job, None if rematch_against(job, None) else job.baseline)
     report = conclude(report, before, answer)
     store_results(session, job, report)
     if job.environment and (change := describe_change(job.baseline.environment, job.environment)):

@@ -64,8 +64,10 @@ def _caveat(job: Job, answer: Answer) -> str:
     """What the verdict does not rest on."""
     text = ""
     if job.reused:
-        donor = job.reused.run.commit.short
-        text += f"; the results are those of {donor}, as nothing in the config's paths has changed"
+        reusable = job.reused.run.commit.short
+        text += (
+            f"; the results are those of {reusable}, as nothing in the config's paths has changed"
+        )
     if answer.problems:
         more = f" (and {len(answer.problems) - 1} more)" if len(answer.problems) > 1 else ""
         text += f"; {answer.problems[0]}{more}"

@@ -10,7 +10,7 @@ from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.posting.submission import record_commit, record_mainline, unknown_between
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.lifecycle import queue_run
 
@@ -34,11 +34,9 @@ class Backfill:
     suite_from: str | None = None
 
 
-def backfill(
-    database: Database, repositories: Repositories, project: Project, asked: Backfill
-) -> list[int]:
+def backfill(database: Database, mirrors: Mirrors, project: Project, asked: Backfill) -> list[int]:
     """Queues the runs, oldest first, and returns their ids."""
-    mirror = repositories.mirror(project)
+    mirror = mirrors.mirror(project)
     with mirror.updated():
         line = mirror.mainline(project.default_branch)
         places = _places(mirror, line, project.default_branch, asked)

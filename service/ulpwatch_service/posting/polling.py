@@ -11,7 +11,7 @@ from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.remote import tip_of
 from ulpwatch_service.posting.submission import submit_commit
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.queries import latest_run_of
 
@@ -19,7 +19,7 @@ from ulpwatch_service.runs.queries import latest_run_of
 @dataclass(frozen=True)
 class Poller:
     database: Database
-    repositories: Repositories
+    mirrors: Mirrors
     _looked: dict[int, float] = field(default_factory=dict)
 
     def poll_next(self) -> bool:
@@ -30,21 +30,19 @@ class Poller:
         if not times or times[project := min(times, key=times.__getitem__)] > time.monotonic():
             return False
         self._looked[project.id] = time.monotonic()
-        poll(self.database, self.repositories, project)
+        poll(self.database, self.mirrors, project)
         return True
 
 
-def poll(database: Database, repositories: Repositories, project: Project) -> None:
+def poll(database: Database, mirrors: Mirrors, project: Project) -> None:
     """Posts the default branch's tip, unless it has been posted before."""
     cause = ""
     try:
-        tip = tip_of(
-            project.url, project.default_branch, repositories.mirror(project).credentials()
-        )
+        tip = tip_of(project.url, project.default_branch, mirrors.mirror(project).credentials())
         with database.read() as session:
             known = latest_run_of(session, project.id, tip)
         if not known:
-            submit_commit(database, repositories, project, project.default_branch, tip)
+            submit_commit(database, mirrors, project, project.default_branch, tip)
     except Refusal as refusal:
         cause = str(refusal)
     if cause != project.poll_error:

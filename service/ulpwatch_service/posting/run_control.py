@@ -8,7 +8,7 @@ from ulpwatch_service.db.tables.core import Job, Rematch, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.posting.submission import submit_commit
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.bisection.progress import advance_bisections
 from ulpwatch_service.runs.lifecycle import finish_job, queue_run
@@ -38,7 +38,7 @@ def cancel(session: Session, run_id: int) -> None:
         advance_bisections(session, job)
 
 
-def rerun(database: Database, repositories: Repositories, run_id: int) -> int:
+def rerun(database: Database, mirrors: Mirrors, run_id: int) -> int:
     """Queues the same work and returns its run's id, or that of a run that is at it already."""
     with database.read() as session:
         run = find_run(session, run_id)
@@ -47,7 +47,7 @@ def rerun(database: Database, repositories: Repositories, run_id: int) -> int:
             return run_id
         plain = all(job.selection is None and job.suite_sha is None for job in run.jobs)
     if plain:
-        return submit_commit(database, repositories, project, ref, sha)
+        return submit_commit(database, mirrors, project, ref, sha)
     with database.write() as session:
         lock_project(session, project.id)
         old = find_run(session, run_id).jobs[0]

@@ -14,7 +14,7 @@ from ulpwatch_service.db.tables.github import Head
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.git.mirror import CommitFacts, Mirror
 from ulpwatch_service.git.remote import is_local
-from ulpwatch_service.projects.mirrors import Repositories
+from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.announcements import head_of
 from ulpwatch_service.runs.lifecycle import queue_run
@@ -33,31 +33,31 @@ class Unapproved(Conflict):
 
 def submit_commit(
     database: Database,
-    repositories: Repositories,
+    mirrors: Mirrors,
     project: Project,
     ref: str,
     sha: str | None = None,
     again: Again = "always",
     *,
-    vouched: bool = False,
+    from_webhook: bool = False,
 ) -> int:
     """Queues a run, or finds the one that serves, and returns its id.
 
-    With `sha`, it runs that commit, wherever `ref` points by now. `vouched` says that a signed
+    With `sha`, it runs that commit, wherever `ref` points by now. `from_webhook` says that a signed
     delivery named it, so it is a fork's only if one said so.
     """
-    mirror = repositories.mirror(project)
+    mirror = mirrors.mirror(project)
     with mirror.updated():
         if sha:
             mirror.fetch_pull(ref)
         found = mirror.resolve(sha or ref)
-        fork = _is_a_forks(database, project, mirror, found, vouched)
+        fork = _is_a_forks(database, project, mirror, found, from_webhook)
         facts = mirror.keep(found)
         line = mirror.mainline(project.default_branch)
         mainline = set(line)
         # A force push may have taken the commit of an unfinished run off the mainline.
-        strays = {facts.sha, *_commits_without_merge_base(database, project.id)} - mainline
-        bases = {s: mirror.keep(b) for s in strays if (b := mirror.merge_base(s, line))}
+        off_mainline = {facts.sha, *_commits_without_merge_base(database, project.id)} - mainline
+        bases = {s: mirror.keep(b) for s in off_mainline if (b := mirror.merge_base(s, line))}
         posted = {facts.sha, *(base.sha for base in bases.values())}
         gaps = unknown_between(database, project.id, mirror, line, posted)
 
@@ -68,15 +68,15 @@ def submit_commit(
             if run is None or _wants_another(run, again):
                 run = queue_run(session, commit, ref, "commit")
                 run.fork = fork
-            for stray_sha, base in bases.items():
-                if stray := latest_run_of(session, project.id, stray_sha):
-                    stray.merge_base = record_commit(session, project.id, base)
+            for off_mainline_sha, base in bases.items():
+                if off_mainline_run := latest_run_of(session, project.id, off_mainline_sha):
+                    off_mainline_run.merge_base = record_commit(session, project.id, base)
             record_mainline(session, project.id, line, gaps)
             return run.id
 
 
 def approve_commit(
-    database: Database, repositories: Repositories, project: Project, sha: str, by: str
+    database: Database, mirrors: Mirrors, project: Project, sha: str, by: str
 ) -> int:
     """Lets one commit of a fork run, and returns its run's id."""
     with database.write() as session:
@@ -84,7 +84,7 @@ def approve_commit(
         head = head_of(session, project.id, sha)
         head.fork, head.approved_by = True, head.approved_by or by
     ref = f"refs/pull/{head.pull_number}/head" if head.pull_number else sha
-    return submit_commit(database, repositories, project, ref, sha, "if_unjudged")
+    return submit_commit(database, mirrors, project, ref, sha, "if_unjudged")
 
 
 def _wants_another(run: Run, again: Again) -> bool:
@@ -94,13 +94,13 @@ def _wants_another(run: Run, again: Again) -> bool:
 
 
 def _is_a_forks(
-    database: Database, project: Project, mirror: Mirror, sha: str, vouched: bool
+    database: Database, project: Project, mirror: Mirror, sha: str, from_webhook: bool
 ) -> bool:
     """Raises for one that nobody has approved. GitHub serves forks' commits at the base's URL."""
     with database.read() as session:
         head = session.get(Head, (project.id, sha))
         ran = session.scalar(select(Commit).filter_by(project_id=project.id, sha=sha))
-    unheard_of = project.github and not is_local(project.url) and not (vouched or ran)
+    unheard_of = project.github and not is_local(project.url) and not (from_webhook or ran)
     if not (unheard_of or (head and head.fork)) or mirror.is_on_a_branch(sha):
         return False
     if head and head.approved_by:

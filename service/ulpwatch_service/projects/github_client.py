@@ -68,7 +68,7 @@ class GitHub:
             return self._own_key
         return AppKey(str(stored.id), stored.private_key)
 
-    def can_report(self) -> bool:
+    def can_publish(self) -> bool:
         return bool(self._settings.github_token or self.app())
 
     def webhook_secrets(self) -> list[str]:
@@ -101,7 +101,7 @@ class GitHub:
 
     def git_variables(self, repo: str | None, url: str) -> dict[str, str]:
         """What lets git read a private repository. The token goes to GitHub's own host only."""
-        if not (repo and url.startswith(f"{self.url}/") and self.can_report()):
+        if not (repo and url.startswith(f"{self.url}/") and self.can_publish()):
             return {}
         try:
             secret = base64.b64encode(f"x-access-token:{self._token(repo)}".encode()).decode()

@@ -9,7 +9,7 @@ from ulpwatch_service.projects.github_client import GitHub
 
 
 @dataclass(frozen=True)
-class Repositories:
+class Mirrors:
     folder: DataFolder
     github: GitHub
 

@@ -27,7 +27,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Donor:
+class ReusableJob:
     """A job whose results serve, if the two commits differ in nothing that results depend on."""
 
     job_id: int
@@ -35,17 +35,17 @@ class Donor:
 
 
 @dataclass(frozen=True)
-class MeasureOrder:
+class MeasureAssignment:
     """Attributes:
     selection: The results to get. Empty means all.
     """
 
     selection: frozenset[Key]
-    donor: Donor | None
+    reusable: ReusableJob | None
 
 
 @dataclass(frozen=True)
-class RematchOrder:
+class RematchAssignment:
     request: Request
     rival: Source | None
 
@@ -56,14 +56,14 @@ def source_of(job: Job) -> Source:
     return Source(job.run.commit.sha, job.suite_sha, job.run.fork)
 
 
-def order_for(session: Session, job: Job) -> MeasureOrder | RematchOrder:
+def assignment_for(session: Session, job: Job) -> MeasureAssignment | RematchAssignment:
     if (rematch := next_rematch(job)) and job.has_report:
         rival = source_of(rematch.rival) if rematch.rival else None
-        return RematchOrder(from_data(Request, rematch.request), rival)
-    return MeasureOrder(frozenset(job.selected), _donor(session, job))
+        return RematchAssignment(from_data(Request, rematch.request), rival)
+    return MeasureAssignment(frozenset(job.selected), _reusable_job(session, job))
 
 
-def _donor(session: Session, job: Job) -> Donor | None:
+def _reusable_job(session: Session, job: Job) -> ReusableJob | None:
     """The parent's job, or else the nearest ancestor's on the default branch."""
     run, commit = job.run, job.run.commit
     again = session.scalar(select(exists().where(Run.commit_id == commit.id, Run.id < run.id)))
@@ -79,4 +79,4 @@ def _donor(session: Session, job: Job) -> Donor | None:
         return None
     if found.run.fork and not run.fork:  # A fork's code may have written any report it liked.
         return None
-    return Donor(found.id, source_of(found).sha)
+    return ReusableJob(found.id, source_of(found).sha)

@@ -12,10 +12,10 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job, Project, Run
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.queue.assignments import (
-    MeasureOrder,
-    RematchOrder,
+    MeasureAssignment,
+    RematchAssignment,
     Source,
-    order_for,
+    assignment_for,
     source_of,
 )
 from ulpwatch_service.runs.announcements import announce_run
@@ -38,7 +38,7 @@ class Lease:
     seconds: float
     project: Project
     source: Source
-    order: MeasureOrder | RematchOrder
+    assignment: MeasureAssignment | RematchAssignment
 
 
 def has_work(database: Database, pool: str) -> bool:
@@ -63,8 +63,8 @@ def claim_job(
             job.started_at, job.base_digest = now(), base_digest
         job.lease = secrets.token_hex(16)
         job.lease_expires_at = now() + timedelta(seconds=seconds)
-        project, order = job.run.project, order_for(session, job)
-        return Lease(job.id, job.lease, seconds, project, source_of(job), order)
+        project, assignment = job.run.project, assignment_for(session, job)
+        return Lease(job.id, job.lease, seconds, project, source_of(job), assignment)
 
 
 def _most_urgent(pool: str) -> Select[Job]:

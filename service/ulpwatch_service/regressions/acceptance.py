@@ -18,7 +18,7 @@ from ulpwatch_service.runs.announcements import announce_run
 from ulpwatch_service.runs.queries import find_run, latest_run_of
 
 #: One way in which one result got worse: its pool, the kind, its case and its mode.
-_Loss = tuple[str, str, str, str]
+_Worsening = tuple[str, str, str, str]
 
 
 def accept_run(database: Database, project_id: int, run_id: int, by: str, why: str) -> None:
@@ -35,19 +35,19 @@ def accept_run(database: Database, project_id: int, run_id: int, by: str, why: s
         carry_acceptances(session, project_id)
 
 
-def excuse_of(session: Session, run: Run) -> str | None:
+def acceptance_of(session: Session, run: Run) -> str | None:
     """Who accepted what a failed run found, and why. None unless all of it was accepted."""
     if not _can_be_accepted(run):
         return None
-    left, excuses = _losses(session, run), []
+    left, decisions = _worsenings_of_run(session, run), []
     if accepted := _accepted_run(session, run.project_id, run.commit.sha):
-        left -= _losses(session, accepted)
-        excuses.append(f"by {accepted.accepted_by}: {accepted.accepted_why}")
+        left -= _worsenings_of_run(session, accepted)
+        decisions.append(f"by {accepted.accepted_by}: {accepted.accepted_why}")
     for job in run.jobs:
         for regression in accepted_since_baseline(session, job):
-            left -= _losses_of(regression)
-            excuses.append(f"by {regression.changes[-1].by}: {regression.changes[-1].why}")
-    return excuses[0] if excuses and not left else None
+            left -= _worsenings_of_regression(regression)
+            decisions.append(f"by {regression.changes[-1].by}: {regression.changes[-1].why}")
+    return decisions[0] if decisions and not left else None
 
 
 def carry_acceptances(session: Session, project_id: int) -> None:
@@ -59,7 +59,7 @@ def carry_acceptances(session: Session, project_id: int) -> None:
         # One that a person has reopened or acknowledged is theirs to decide.
         if regression.members and not any(change.by for change in regression.changes):
             run = _accepted_run(session, project_id, regression.first_bad.sha)
-            if run and _losses_of(regression) <= _losses(session, run):
+            if run and _worsenings_of_regression(regression) <= _worsenings_of_run(session, run):
                 change_state(session, regression, "accepted", run.accepted_by, run.accepted_why)
 
 
@@ -85,7 +85,7 @@ def _accepted_run(session: Session, project_id: int, sha: str) -> Run | None:
     return next((run for run in runs if run and run.accepted_by), None)
 
 
-def _losses(session: Session, run: Run) -> set[_Loss]:
+def _worsenings_of_run(session: Session, run: Run) -> set[_Worsening]:
     return {
         (job.pool, kind, *key)
         for job in run.jobs
@@ -94,5 +94,5 @@ def _losses(session: Session, run: Run) -> set[_Loss]:
     }
 
 
-def _losses_of(regression: Regression) -> set[_Loss]:
+def _worsenings_of_regression(regression: Regression) -> set[_Worsening]:
     return {(regression.job.pool, regression.kind, *key) for key in keys_of(regression.members)}

@@ -14,7 +14,7 @@ from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import answer_against, queue_timing
 
 
-def notice_recoveries(session: Session, job: Job) -> None:
+def notice_fixes(session: Session, job: Job) -> None:
     """Holds the regressions of a job's pool against the newest commit that has results."""
     if (newest := session.scalar(mainline_results(job.run.project_id, job.pool).limit(1))) is None:
         return
@@ -26,16 +26,16 @@ def notice_recoveries(session: Session, job: Job) -> None:
             regression.removed_job = regression.removed_job or newest
             continue
         regression.removed_job = None
-        witness = None
+        proof = None
         if regression.kind == "speed":
-            witness = _recheck(session, regression, newest)
+            proof = _recheck(session, regression, newest)
         elif all(result.status == "pass" and not result.newly_wrong for result in present):
-            witness = newest
-        if witness:
+            proof = newest
+        if proof:
             change_state(
-                session, regression, "fixed", None, f"It is gone at {witness.run.commit.short}."
+                session, regression, "fixed", None, f"It is gone at {proof.run.commit.short}."
             )
-            regression.fixed_job = witness
+            regression.fixed_job = proof
 
 
 def _recheck(session: Session, regression: Regression, newest: Job) -> Job | None:

@@ -102,7 +102,7 @@ def open_regressions(session: Session, job: Job, worse: Worsenings) -> None:
             regression = Regression(project_id=bad.project_id, kind=kind, state="open")
             regression.trail = [job.baseline.id, job.id]
             place(session, regression, job.baseline, job, members)
-            merge_with_twin(session, regression)
+            merge_duplicates(session, regression)
 
 
 def place(
@@ -117,20 +117,22 @@ def place(
     session.flush()
 
 
-def merge_with_twin(session: Session, regression: Regression) -> None:
+def merge_duplicates(session: Session, regression: Regression) -> None:
     """Keeps one regression per range and kind: the older, in the less settled of the two states."""
     query = of_pool(regression.job).where(Regression.kind == regression.kind)
     query = query.where(Regression.awaited_job_id.is_(None))
     same_end = session.scalars(query.where(Commit.id == regression.first_bad.id))
-    kept, *twins = [other for other in same_end if other.last_good is regression.last_good]
+    kept, *duplicates = [other for other in same_end if other.last_good is regression.last_good]
     states = get_args(RegressionState)
-    for twin in twins:
-        kept.members = kept.members + without(twin.members, keys_of(kept.members))
+    for duplicate in duplicates:
+        kept.members = kept.members + without(duplicate.members, keys_of(kept.members))
         shared = {change.at for change in kept.changes}  # Both may be parts of one that was split.
-        kept.changes += [change.copy() for change in twin.changes if change.at not in shared]
-        if states.index(twin.state) < states.index(kept.state):
-            change_state(session, kept, twin.state, None, "It was seen again, or in more results.")
-        session.delete(twin)
+        kept.changes += [change.copy() for change in duplicate.changes if change.at not in shared]
+        if states.index(duplicate.state) < states.index(kept.state):
+            change_state(
+                session, kept, duplicate.state, None, "It was seen again, or in more results."
+            )
+        session.delete(duplicate)
     session.flush()
 
 

@@ -13,7 +13,7 @@ from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.analysis import find_steps
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job, Run
-from ulpwatch_service.db.tables.results import Measurement, Series
+from ulpwatch_service.db.tables.results import Series, SeriesPoint
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.results.series import settle_times
 from ulpwatch_service.runs.queries import mainline_results
@@ -48,23 +48,23 @@ def find_rise(values: Sequence[float | None]) -> Rise | None:
     return max((r for r in rises if r.ratio >= THRESHOLD), key=lambda r: r.ratio, default=None)
 
 
-def nominate_slowdowns(database: Database) -> None:
+def search_for_slow_creep(database: Database) -> None:
     """Searches each pool that has new times. The search itself holds no lock."""
     with database.read() as session:
         query = select(Job.id, Run.project_id, Job.pool).join(Job.run).where(Job.unsearched)
         fresh = session.execute(query).all()
     for project_id, pool in {(row.project_id, row.pool) for row in fresh}:
         with database.read() as session:
-            nominee = _search(session, project_id, pool)
+            candidate = _search(session, project_id, pool)
         ids = [row.id for row in fresh if (row.project_id, row.pool) == (project_id, pool)]
         with database.write() as session:
             lock_project(session, project_id)
             searched = update(Job).where(Job.id.in_(ids), Job.unsearched).values(unsearched=False)
             # If none is left to mark, another thread made the same search meanwhile.
-            if session.scalars(searched.returning(Job.id)).all() and nominee:
-                old, new = (session.get_one(Job, id) for id in nominee[:2])
-                queue_timing(session, new.run.commit, "timing", nominee[2], [old], new)
-                settle_times(session, new, nominee[2])
+            if session.scalars(searched.returning(Job.id)).all() and candidate:
+                old, new = (session.get_one(Job, id) for id in candidate[:2])
+                queue_timing(session, new.run.commit, "timing", candidate[2], [old], new)
+                settle_times(session, new, candidate[2])
 
 
 def _search(session: Session, project_id: int, pool: str) -> tuple[int, int, set[Key]] | None:
@@ -73,9 +73,9 @@ def _search(session: Session, project_id: int, pool: str) -> tuple[int, int, set
     alike = [job for job in reversed(recent) if job.environment_id == recent[0].environment_id]
     jobs = {job.run.commit.depth: job.id for job in alike}
     times = select(Series).filter_by(project_id=project_id, pool=pool, figure="time")
-    points = select(Measurement.series_id, Measurement.job_id, Measurement.value).where(
-        Measurement.series_id.in_(times.with_only_columns(Series.id)),
-        Measurement.job_id.in_(jobs.values()),
+    points = select(SeriesPoint.series_id, SeriesPoint.job_id, SeriesPoint.value).where(
+        SeriesPoint.series_id.in_(times.with_only_columns(Series.id)),
+        SeriesPoint.job_id.in_(jobs.values()),
     )
     values: dict[int, dict[int, float]] = defaultdict(dict)
     for series_id, job_id, value in session.execute(points):

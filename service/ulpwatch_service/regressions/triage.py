@@ -12,7 +12,7 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.regressions.fixes import notice_recoveries
+from ulpwatch_service.regressions.fixes import notice_fixes
 from ulpwatch_service.regressions.records import change_state, find_regression, since_baseline
 from ulpwatch_service.regressions.worsenings import keys_of, only
 from ulpwatch_service.results.store import load_report
@@ -33,7 +33,7 @@ def triage(database: Database, regression_id: int, state: Decision, by: str, why
         if state == "accepted" and regression.kind == "build":
             raise Conflict("a broken build has no results to accept; acknowledge it instead")
         change_state(session, regression, state, by, why)
-        notice_recoveries(session, regression.job)  # It may have gone while it was accepted.
+        notice_fixes(session, regression.job)  # It may have gone while it was accepted.
 
 
 def accepted_since_baseline(session: Session, job: Job) -> Sequence[Regression]:

@@ -14,7 +14,7 @@ from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.errors import Conflict, Refusal
 from ulpwatch_service.git.mirror import Mirror
-from ulpwatch_service.outcomes import Entry, entry_of, rank
+from ulpwatch_service.outcomes import ResultSummary, rank, summary_of
 from ulpwatch_service.results.gists import quiet_change
 from ulpwatch_service.results.store import as_measured, find_results, list_gists
 from ulpwatch_service.runs.environments import describe_change
@@ -25,7 +25,7 @@ from ulpwatch_service.runs.rematches import answer_against
 class Comparison:
     """Attributes:
     environment_change: How the two jobs' environments differ, if they do.
-    entries: The head's results, judged against the base's, worst first.
+    summaries: The head's results, judged against the base's, worst first.
     compared: Those of them that their gists could not vouch for.
     compared_with: The base's results of the same keys.
     """
@@ -34,15 +34,15 @@ class Comparison:
     head: Job
     judgement: Judgement
     environment_change: str
-    entries: list[Entry]
+    summaries: list[ResultSummary]
     compared: dict[Key, Result]
     compared_with: dict[Key, Result]
 
     def pairs(
-        self, session: Session, entries: Sequence[Entry]
+        self, session: Session, summaries: Sequence[ResultSummary]
     ) -> tuple[list[Result], dict[Key, Result]]:
         """These entries' results, and the base's of the same keys."""
-        keys = [entry.key for entry in entries]
+        keys = [summary.key for summary in summaries]
         quiet = set(keys) - self.compared.keys()
         olds, news = (_measured(session, job, quiet).results for job in (self.base, self.head))
         before = self.compared_with | {one.key: one for one in olds}
@@ -60,18 +60,18 @@ def compare_commits(
     speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
     before, after = list_gists(session, old), list_gists(session, new)
     quiet = {
-        key: Entry(check, *key, "pass", "passed", mark)
+        key: ResultSummary(check, *key, "pass", "passed", mark)
         for key, (check, gist) in after.items()
         if key in before and (mark := quiet_change(before[key][1], gist))
     }
     baseline = _measured(session, old, before.keys() - quiet)
     report = conclude(_measured(session, new, after.keys() - quiet), baseline, speeds)
-    entries = [*map(entry_of, report.results), *quiet.values()]
+    summaries = [*map(summary_of, report.results), *quiet.values()]
     noted = {result.key for result in report.results if result.notes}
-    entries.sort(key=lambda entry: rank(entry.outcome, entry.key in noted, entry.mark))
+    summaries.sort(key=lambda summary: rank(summary.outcome, summary.key in noted, summary.mark))
     change = describe_change(old.environment, new.environment)
     compared, olds = ({one.key: one for one in side.results} for side in (report, baseline))
-    return Comparison(old, new, judge(report, len(quiet)), change, entries, compared, olds)
+    return Comparison(old, new, judge(report, len(quiet)), change, summaries, compared, olds)
 
 
 def _measured(session: Session, job: Job, keys: Collection[Key]) -> Report:

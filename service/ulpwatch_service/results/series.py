@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from ulpwatch.report import FAILING, INFINITE_ERROR, Key, Report, Result
 from ulpwatch_service.db.bulk import insert_many
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.db.tables.results import Figure, Measurement, Series
+from ulpwatch_service.db.tables.results import Figure, Series, SeriesPoint
 
 #: The `case_name` of a series that holds the worst figure among a check's cases.
 WHOLE_CHECK = ""
@@ -22,10 +22,10 @@ class SeriesKey(NamedTuple):
     case_name: str
     mode: str
     figure: Figure
-    subject: str
+    part: str
 
 
-class Sample(NamedTuple):
+class PointValues(NamedTuple):
     """A measurement's own columns."""
 
     value: float
@@ -35,18 +35,18 @@ class Sample(NamedTuple):
     changed: bool = False
 
 
-def points_of(report: Report, before: Report | None) -> dict[SeriesKey, Sample]:
+def points_of(report: Report, before: Report | None) -> dict[SeriesKey, PointValues]:
     earlier = {result.key: result for result in before.results} if before else {}
-    points: dict[SeriesKey, Sample] = {}
+    points: dict[SeriesKey, PointValues] = {}
     for result in report.results:
         case = result.case
-        for figure, subject, point in _figures(result, earlier.get((case, result.mode))):
-            points[SeriesKey(result.check, case, result.mode, figure, subject)] = point
+        for figure, part, point in _figures(result, earlier.get((case, result.mode))):
+            points[SeriesKey(result.check, case, result.mode, figure, part)] = point
             if figure in ("error", "failure"):
                 whole = SeriesKey(result.check, WHOLE_CHECK, result.mode, figure, "")
                 other = points.get(whole, point)
                 worst = point if point.value > other.value else other
-                points[whole] = Sample(*worst[:-1], point.changed or other.changed)
+                points[whole] = PointValues(*worst[:-1], point.changed or other.changed)
     return points
 
 
@@ -73,7 +73,7 @@ def store_points(session: Session, job: Job, report: Report, before: Report | No
         {"series_id": ids[digest], "job_id": job.id, **point._asdict()}
         for digest, (_, point) in points.items()
     ]
-    insert_many(session, Measurement, rows)
+    insert_many(session, SeriesPoint, rows)
 
 
 def once_flaky(session: Session, job: Job) -> set[Key]:
@@ -91,27 +91,27 @@ def settle_times(session: Session, job: Job, keys: Collection[Key]) -> None:
             series.settled_depth = depth
 
 
-def _figures(result: Result, old: Result | None) -> Iterator[tuple[Figure, str, Sample]]:
+def _figures(result: Result, old: Result | None) -> Iterator[tuple[Figure, str, PointValues]]:
     if result.change == "removed":
         return
     bits = {output.name: output.digest for output in old.outputs} if old else {}
     for o in result.outputs:
         plain, changed = o.plain.rms if o.plain else None, bits.get(o.name, o.digest) != o.digest
-        yield "error", o.name, Sample(o.rms, plain, o.budget, o.bias, changed)
+        yield "error", o.name, PointValues(o.rms, plain, o.budget, o.bias, changed)
     for direction, timing in result.timings.items():
         plain = timing.reference_median
-        yield "time", direction, Sample(timing.median, plain)
+        yield "time", direction, PointValues(timing.median, plain)
         if (rate := timing.bytes_per_second) is not None:
             plain_rate = min(rate * timing.median / plain, INFINITE_ERROR) if plain else None
-            yield "bandwidth", direction, Sample(rate, plain_rate)
+            yield "bandwidth", direction, PointValues(rate, plain_rate)
         if timing.peak_memory is not None:
-            yield "memory", direction, Sample(timing.peak_memory)
+            yield "memory", direction, PointValues(timing.peak_memory)
     if result.compile_seconds is not None:
-        yield "compile", "", Sample(result.compile_seconds)
+        yield "compile", "", PointValues(result.compile_seconds)
     if result.flaky:
-        yield "flaky", "", Sample(1.0)
+        yield "flaky", "", PointValues(1.0)
     if result.status in FAILING or result.status == "known":
-        yield "failure", "", Sample(1.0)
+        yield "failure", "", PointValues(1.0)
 
 
 def _digest(pool: str, key: SeriesKey) -> str:

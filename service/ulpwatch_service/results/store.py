@@ -12,10 +12,10 @@ from ulpwatch.report import Detail, Key, Report, Result, amended
 from ulpwatch_service.db.bulk import insert_many
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.results import StoredResult
-from ulpwatch_service.outcomes import Entry, Outcome, entry_of, tally, worst_first
+from ulpwatch_service.outcomes import Outcome, ResultSummary, summary_of, tally, worst_first
 from ulpwatch_service.results.gists import gist_of
 
-_ENTRY = select(
+_SUMMARY = select(
     StoredResult.check_name,
     StoredResult.case_name,
     StoredResult.mode,
@@ -27,16 +27,16 @@ _ENTRY = select(
 
 def store_results(session: Session, job: Job, report: Report) -> None:
     ordered = worst_first(report.results)
-    entries = [entry_of(result) for result in ordered]
+    summaries = [summary_of(result) for result in ordered]
     rows = [
-        dict(zip(_ENTRY.selected_columns.keys(), entry, strict=True))
+        dict(zip(_SUMMARY.selected_columns.keys(), summary, strict=True))
         | {"job_id": job.id, "position": at, "gist": gist_of(result)}
         | {"data": result, "details": [output.detail for output in result.outputs]}
-        for at, (entry, result) in enumerate(zip(entries, ordered, strict=True))
+        for at, (summary, result) in enumerate(zip(summaries, ordered, strict=True))
     ]
     insert_many(session, StoredResult, rows)
-    job.counts = dict(Counter(entry.outcome for entry in entries))
-    job.tallies = tally(entries)
+    job.counts = dict(Counter(summary.outcome for summary in summaries))
+    job.tallies = tally(summaries)
 
 
 def list_results(
@@ -66,10 +66,10 @@ def find_details(session: Session, job: Job, key: Key) -> dict[str, Detail]:
     }
 
 
-def list_entries(session: Session, job: Job) -> list[Entry]:
+def list_summaries(session: Session, job: Job) -> list[ResultSummary]:
     """All of a job's, worst first. No result is unpacked."""
-    query = _ENTRY.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
-    return list(map(Entry._make, session.connection().execute(query).all()))
+    query = _SUMMARY.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
+    return list(map(ResultSummary._make, session.connection().execute(query).all()))
 
 
 def list_gists(session: Session, job: Job) -> dict[Key, tuple[str, str]]:

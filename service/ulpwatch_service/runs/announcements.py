@@ -3,11 +3,11 @@
 from sqlalchemy.orm import Session, object_session
 
 from ulpwatch_service.db.tables.core import Run
-from ulpwatch_service.db.tables.github import Head, Letter
+from ulpwatch_service.db.tables.github import Head, OutboxMessage
 
 
 def announce(session: Session, project_id: int, sha: str) -> None:
-    session.add(Letter(project_id=project_id, sha=sha))
+    session.add(OutboxMessage(project_id=project_id, sha=sha))
 
 
 def announce_run(run: Run) -> None:

@@ -28,12 +28,12 @@ class Pool:
     oldest: datetime | None
 
 
-def report_alive(database: Database, name: str, pool: str, seconds: float) -> None:
+def mark_alive(database: Database, name: str, pool: str, seconds: float) -> None:
     with database.write() as session:
         session.merge(LiveWorker(name=name, pool=pool, until=now() + timedelta(seconds=seconds)))
 
 
-def report_gone(database: Database, name: str) -> None:
+def mark_gone(database: Database, name: str) -> None:
     with database.write() as session:
         session.execute(delete(LiveWorker).filter_by(name=name))
 

@@ -19,7 +19,7 @@ def next_rematch(job: Job) -> Rematch | None:
     return next((rematch for rematch in job.rematches if rematch.answer is None), None)
 
 
-def has_met(job: Job, rival: Job | None) -> Rematch | None:
+def rematch_against(job: Job, rival: Job | None) -> Rematch | None:
     """The job's rematch with that job's commit, answered or not."""
     wanted = rival and rival.run.commit_id
     return next((r for r in job.rematches if (r.rival and r.rival.run.commit_id) == wanted), None)
@@ -27,7 +27,7 @@ def has_met(job: Job, rival: Job | None) -> Rematch | None:
 
 def answer_against(job: Job, rival: Job | None) -> Answer:
     """An empty one if there was none."""
-    rematch = has_met(job, rival)
+    rematch = rematch_against(job, rival)
     return from_data(Answer, rematch.answer) if rematch and rematch.answer else Answer()
 
 

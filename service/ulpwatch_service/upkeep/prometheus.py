@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.tables.core import Job, JobStatus, Project, Run
-from ulpwatch_service.db.tables.github import Delivery, Letter
+from ulpwatch_service.db.tables.github import Delivery, OutboxMessage
 from ulpwatch_service.projects.registry import list_projects
 from ulpwatch_service.regressions.records import count_open
 from ulpwatch_service.runs.pools import list_pools
@@ -77,7 +77,11 @@ class DatabaseCollector(Collector):
         pending = select(func.min(Delivery.received_at)).where(Delivery.due_at.is_not(None))
         for name, text, oldest in (
             ("inbox", "The age of the oldest unhandled delivery.", pending),
-            ("outbox", "The age of the oldest unsent report.", select(func.min(Letter.created_at))),
+            (
+                "outbox",
+                "The age of the oldest unsent report.",
+                select(func.min(OutboxMessage.created_at)),
+            ),
         ):
             lag = _age(self.session.scalar(oldest))
             yield GaugeMetricFamily(f"ulpwatch_{name}_lag_seconds", text, value=lag)

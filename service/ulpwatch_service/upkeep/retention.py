@@ -10,7 +10,7 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.access import Login
 from ulpwatch_service.db.tables.core import Commit, Job, LiveWorker, LogChunk, Rematch, Run
 from ulpwatch_service.db.tables.github import Delivery, Head, PullRequest
-from ulpwatch_service.db.tables.results import Measurement, Series, StoredResult
+from ulpwatch_service.db.tables.results import Series, SeriesPoint, StoredResult
 from ulpwatch_service.projects.registry import lock_project
 
 _AT_ONCE = 20  # Jobs, so that no writer waits long.
@@ -53,7 +53,7 @@ def _drop_details(session: Session, job: Job) -> None:
         return
     series = select(Series.id).filter_by(project_id=job.run.project_id, pool=job.pool)
     session.execute(
-        delete(Measurement).filter_by(job_id=job.id).where(Measurement.series_id.in_(series))
+        delete(SeriesPoint).filter_by(job_id=job.id).where(SeriesPoint.series_id.in_(series))
     )
     session.execute(delete(StoredResult).filter_by(job_id=job.id))
     session.execute(delete(Rematch).filter_by(job_id=job.id))

@@ -4,11 +4,11 @@ from sqlalchemy.exc import IntegrityError, OperationalError
 
 from support.reports import measured, report
 from ulpwatch_service.db.bulk import insert_many
-from ulpwatch_service.db.tables.results import Measurement
+from ulpwatch_service.db.tables.results import SeriesPoint
 
 
 def stored_points(session):
-    return [dict(row) for row in session.execute(select(Measurement.__table__)).mappings()]
+    return [dict(row) for row in session.execute(select(SeriesPoint.__table__)).mappings()]
 
 
 def test_text_and_numbers_are_stored_exactly(site):
@@ -23,7 +23,7 @@ def test_text_and_numbers_are_stored_exactly(site):
 def test_a_refused_row_raises_as_any_statement_would(site):
     site.judge(report())
     with pytest.raises(IntegrityError), site.database.write() as session:
-        insert_many(session, Measurement, stored_points(session))
+        insert_many(session, SeriesPoint, stored_points(session))
 
 
 def test_a_lost_connection_raises_what_makes_a_worker_wait(site):
@@ -34,5 +34,5 @@ def test_a_lost_connection_raises_what_makes_a_worker_wait(site):
         rows, pid = stored_points(session), session.scalar(select(func.pg_backend_pid()))
         with site.database.read() as other:
             other.execute(text("SELECT pg_terminate_backend(:pid, 10000)"), {"pid": pid})
-        insert_many(session, Measurement, rows)
+        insert_many(session, SeriesPoint, rows)
     assert site.judge(report())["verdict"] == "pass"

@@ -8,7 +8,7 @@ from support.deliveries import signed
 from support.reports import measured, report
 from support.site import running_site
 from ulpwatch_service.db.columns import now
-from ulpwatch_service.db.tables.github import Delivery, Letter
+from ulpwatch_service.db.tables.github import Delivery, OutboxMessage
 from ulpwatch_service.github.inbox import handle_next
 from ulpwatch_service.github.outbox import Sender
 
@@ -19,7 +19,7 @@ class Linked:
     def __init__(self, site, hub):
         self.site, self.hub, self.repo, self.time = site, hub, site.repo, 0.0
         hub.clock = lambda: self.time
-        self.sender = Sender(site.database, site.repositories.github, site.url, hub.clock)
+        self.sender = Sender(site.database, site.mirrors.github, site.url, hub.clock)
 
     def deliver(self, event, **options):
         response = self.site.http.post(**signed(*event, **options))
@@ -28,7 +28,7 @@ class Linked:
         return response.json()["status"]
 
     def settle(self):
-        while handle_next(self.site.database, self.site.repositories) or self.sender.send_next():
+        while handle_next(self.site.database, self.site.mirrors) or self.sender.send_next():
             pass
 
     def answer(self, report):
@@ -40,7 +40,7 @@ class Linked:
         """As if that long had passed."""
         self.time += seconds
         with self.site.database.write() as session:
-            for table in (Letter, Delivery):
+            for table in (OutboxMessage, Delivery):
                 due = table.due_at <= now() + timedelta(seconds=seconds)
                 session.execute(update(table).where(due).values(due_at=now()))
         self.settle()

@@ -6,7 +6,7 @@ from support.deliveries import pull
 from support.reports import report
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.db.tables.results import Measurement
+from ulpwatch_service.db.tables.results import SeriesPoint
 from ulpwatch_service.runs.logs import append_log
 from ulpwatch_service.upkeep.retention import prune
 
@@ -34,7 +34,7 @@ def test_old_logs_and_closed_pull_requests_go_and_the_default_branch_stays(linke
     assert [len(site.results(id)) for id in (1, 2, 3, 4)] == [1, 1, 0, 1]
     assert (site.log(1), site.log(5), site.run(3)["verdict"]) == ("", "Built", "pass")
     with site.database.read() as session:
-        points = select(Measurement.job_id, func.count()).group_by(Measurement.job_id)
+        points = select(SeriesPoint.job_id, func.count()).group_by(SeriesPoint.job_id)
         assert dict(session.execute(points).all()) == {1: 2, 2: 2, 4: 2}
     assert "have been dropped" in site.http.get("/runs/3").text
     linked.deliver(pull(closed, "reopened", number=2))

@@ -12,7 +12,7 @@ def test_new_old_and_flaky_failures_are_told_apart(site):
     site.judge(GOOD)
     orders = []
     answer = Answer(ours=(failed("a"), failed("b"), measured("b")))
-    site.rematcher = lambda lease: orders.append(lease.order) or answer
+    site.rematcher = lambda lease: orders.append(lease.assignment) or answer
     run = site.judge(BAD)
     outcomes = {result["case"]: result["outcome"] for result in site.results(run["id"])}
     assert outcomes == {"a": "newly_wrong", "b": "flaky", "c": "already_failing"}
@@ -43,7 +43,7 @@ def test_a_run_awaits_its_rematch_and_keeps_the_baseline_that_it_was_for(site):
     lease = site.claim()
     site.judge(GOOD, between)
     hand_in(site.database, lease, Answer())
-    assert site.run(run["id"])["jobs"][0]["baseline"] == lease.order.rival.sha == first
+    assert site.run(run["id"])["jobs"][0]["baseline"] == lease.assignment.rival.sha == first
 
 
 def test_a_rematch_that_is_given_up_or_cancelled_leaves_no_baseline_behind(site):

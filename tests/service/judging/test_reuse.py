@@ -5,22 +5,24 @@ GOOD = report(measured("a"), timed("b"))
 
 def reuse(site):
     id, lease = site.post(site.repo.commit()), site.claim()
-    site.answer(lease.order.donor, lease)
+    site.answer(lease.assignment.reusable, lease)
     return site.run(id)
 
 
 def test_reused_results_say_whose_they_are_and_add_no_times(site):
-    donor = site.judge(GOOD)["commit"]
+    reusable = site.judge(GOOD)["commit"]
     site.rematcher = None
     for run in (reuse(site), reuse(site)):
-        assert (run["verdict"], run["jobs"][0]["reused_from"]) == ("pass", donor)
-        assert f"the results are those of {donor[:8]}" in run["reason"]
+        assert (run["verdict"], run["jobs"][0]["reused_from"]) == ("pass", reusable)
+        assert f"the results are those of {reusable[:8]}" in run["reason"]
         assert len(site.results(run["id"])) == 2
     assert "Reused from" in site.http.get(run["url"]).text
     assert str(site.figures("/projects/demo/history?check=b")).count("eager: 1 ms") == 1
 
     site.judge(GOOD)
-    assert site.claim().order.rival.sha == donor, "the build that was measured is the one kept"
+    assert site.claim().assignment.rival.sha == reusable, (
+        "the build that was measured is the one kept"
+    )
 
 
 def test_a_branchs_failure_is_not_washed_out_by_a_commit_to_the_docs(site):
@@ -34,8 +36,8 @@ def test_nothing_is_offered_for_a_rerun_or_after_an_upgrade(site):
     site.judge(GOOD)
     site.http.post(f"/api/v1/runs/{reuse(site)['id']}/rerun").raise_for_status()
     lease = site.claim()
-    assert lease.order.donor is None
+    assert lease.assignment.reusable is None
     site.answer(GOOD, lease)
     site.base_digest = "upgraded"
     site.post(site.repo.commit())
-    assert site.claim().order.donor is None
+    assert site.claim().assignment.reusable is None

@@ -73,7 +73,7 @@ def test_a_poll_posts_each_tip_once_and_shows_why_it_cannot(site):
     def look():
         with site.database.read() as session:
             project = find_project(session, "demo")
-        poll(site.database, site.repositories, project)
+        poll(site.database, site.mirrors, project)
         return [run["commit"] for run in site.get("/projects/demo/runs")["items"]]
 
     changed = site.http.patch("/api/v1/projects/demo", json={"poll_seconds": 60})

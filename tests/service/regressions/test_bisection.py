@@ -24,7 +24,9 @@ def drain(site, history):
     leases = []
     while lease := site.claim():
         whole = history[lease.source.sha]
-        results = tuple(result for result in whole.results if result.key in lease.order.selection)
+        results = tuple(
+            result for result in whole.results if result.key in lease.assignment.selection
+        )
         errors = whole.errors or (() if results else ("no case matches 'a'",))
         site.answer(replace(whole, results=results, errors=errors), lease)
         leases.append(lease)
@@ -50,7 +52,7 @@ def test_the_culprit_is_found_by_partial_runs_that_give_no_verdict(site):
     assert fresh["verdict"] == "pass"
 
     leases = drain(site, history)
-    assert [lease.order.selection for lease in leases] == [{("a", "eager")}] * 3
+    assert [lease.assignment.selection for lease in leases] == [{("a", "eager")}] * 3
     assert blamed(site, shas) == [(4, 5, "accuracy", "a")]
     assert site.regressions()[0]["id"] == opened["id"]
     partial = [r for r in site.get("/projects/demo/runs")["items"] if r["purpose"] == "bisection"]
@@ -66,7 +68,7 @@ def test_the_culprit_is_found_by_partial_runs_that_give_no_verdict(site):
     assert blamed(site, shas) == [(4, 5, "accuracy", "a")]
     site.repo.branch("topic", shas[4])
     branch = site.judge(GOOD)
-    assert (branch["verdict"], site.claim().order.selection) == (None, set()), (
+    assert (branch["verdict"], site.claim().assignment.selection) == (None, set()), (
         "a whole baseline is run"
     )
 
@@ -139,7 +141,7 @@ def test_a_flaky_result_inside_the_range_is_not_blamed(site):
     retried = []
 
     def retry(lease):
-        retried.append((shas.index(lease.source.sha), lease.order.rival))
+        retried.append((shas.index(lease.source.sha), lease.assignment.rival))
         return Answer(ours=(failed("a"), measured("a")))
 
     site.rematcher = retry
@@ -153,7 +155,7 @@ def test_the_commit_that_broke_the_build_is_found(site):
     shas, history = push(site, GOOD, GOOD, GOOD, GOOD, renamed, no_config, *[BROKEN_BUILD] * 3)
     leases = drain(site, history)
     assert blamed(site, shas) == [(4, 5, "build", "")]
-    assert [len(lease.order.selection) for lease in leases] == [3] * 3
+    assert [len(lease.assignment.selection) for lease in leases] == [3] * 3
     page = site.http.get(f"/regressions/{site.regressions()[0]['id']}").text
     assert "no config" in page and "Step 3 of the bisection" in page
 

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy.exc import OperationalError
 
 from support.reports import failed, report
-from ulpwatch_service.runs.pools import report_alive
+from ulpwatch_service.runs.pools import mark_alive
 from ulpwatch_service.upkeep.sweeper import Sweeper
 
 
@@ -53,9 +53,9 @@ def test_a_pool_with_no_live_worker_is_shown_as_such(site):
 
     site.post("main")
     assert shown() == (0, 0, 1, True)
-    report_alive(site.database, "test", "default", 60)
+    mark_alive(site.database, "test", "default", 60)
     assert shown() == (1, 1, 1, False)
-    report_alive(site.database, "test", "default", -1)
+    mark_alive(site.database, "test", "default", -1)
     assert shown() == (0, 0, 1, True)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from support.reports import BROKEN_BUILD, crashed, detailed, failed, measured, report, timed
 from ulpwatch.report import Paired
 from ulpwatch.verdict.rematch_records import Answer, Speed
-from ulpwatch_service.runs.pools import report_alive
+from ulpwatch_service.runs.pools import mark_alive
 
 
 def page_of(site, path):
@@ -150,7 +150,7 @@ def test_every_kind_of_regression_has_a_page(site):
 def test_runs_are_searched_and_the_queue_says_who_runs_what(site):
     site.judge(report(failed()), site.repo.commit("100% faster"))
     running = site.post(site.repo.commit("1000 lines"))
-    report_alive(site.database, "test", "default", 60)
+    mark_alive(site.database, "test", "default", 60)
     site.claim()
     for query, found in {"q=0%25+F": ["1"], "verdict=fail": ["1"], "q=100": ["2", "1"]}.items():
         assert re.findall(r'"/runs/(\d+)"', page_of(site, f"/projects/demo/runs?{query}")) == found

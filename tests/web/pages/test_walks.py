@@ -101,10 +101,10 @@ def test_a_project_is_registered_and_changed_in_the_settings(site, page, tmp_pat
     page.get_by_role("button", name="Register").click()
     expect(page.locator("main")).to_contain_text("No commit has been run yet")
     page.get_by_role("link", name="Settings", exact=True).click()
-    (entry := page.locator("details", has_text=str(other.path))).locator("summary").click()
-    entry.get_by_label("Pools").fill("cpu, h100")
+    (summary := page.locator("details", has_text=str(other.path))).locator("summary").click()
+    summary.get_by_label("Pools").fill("cpu, h100")
     with page.expect_navigation():
-        entry.get_by_role("button", name="Save").click()
+        summary.get_by_role("button", name="Save").click()
     assert site.get("/projects/other")["pools"] == ["cpu", "h100"]
 
 

@@ -6,11 +6,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ulpwatch.report import INFINITE_ERROR, Detail
-from ulpwatch_service.history.markers import Landmark
-from ulpwatch_service.history.queries import History, Line, Point, Topic
-from ulpwatch_service.history.timeline import Stop
+from ulpwatch_service.history.markers import RegressionMarker
+from ulpwatch_service.history.queries import History, Line, Metric, Point
+from ulpwatch_service.history.timeline import PlottedCommit
 from ulpwatch_web import formats
-from ulpwatch_web.plots.charts import history_figure
+from ulpwatch_web.plots.charts import history_chart
 from ulpwatch_web.plots.scale import Scale
 from ulpwatch_web.plots.thinning import BUCKETS
 from ulpwatch_web.results.error_maps import SHADES, histogram, shaded_maps
@@ -18,13 +18,15 @@ from ulpwatch_web.results.error_maps import SHADES, histogram, shaded_maps
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
 
-def stop(job, subject="Subject", measured=True):
-    return Stop(job, 2 * job, True, "cpu", job, job, f"{job:040}", subject, NOON, measured, "")
+def commit(job, subject="Subject", measured=True):
+    return PlottedCommit(
+        job, 2 * job, True, "cpu", job, job, f"{job:040}", subject, NOON, measured, ""
+    )
 
 
-def draw(stops, values, failures=(), figure="error", landmarks=()):
+def draw(plotted, values, failures=(), figure="error", markers=()):
     line = Line("cpu", "eager", {job: Point(v) for job, v in values.items()}, set(failures))
-    return history_figure(History(Topic("norm", "", figure, ""), stops, [line]), landmarks)
+    return history_chart(History(Metric("norm", "", figure, ""), plotted, [line]), markers)
 
 
 def rows(figure):
@@ -49,8 +51,8 @@ def test_every_value_lies_in_order_between_the_ticks(values, signed):
 
 
 def test_zero_infinity_and_failures_get_rows_of_their_own():
-    stops = [stop(job) for job in range(5)] + [stop(5, measured=False)]
-    assert rows(draw(stops, {0: 0.0, 1: 0.1, 2: 1000.0, 3: INFINITE_ERROR}, {3, 4})) == {
+    plotted = [commit(job) for job in range(5)] + [commit(5, measured=False)]
+    assert rows(draw(plotted, {0: 0.0, 1: 0.1, 2: 1000.0, 3: INFINITE_ERROR}, {3, 4})) == {
         "eager": ["0", "0.1", "1,000", "∞", None, None],
         "failing": ["∞", "failed"],
         "not built": ["failed"],
@@ -59,7 +61,7 @@ def test_zero_infinity_and_failures_get_rows_of_their_own():
 
 def test_a_bias_keeps_its_sign():
     values = dict(enumerate([-0.5, 0.0, 1.0, -INFINITE_ERROR]))
-    figure = draw([stop(job) for job in values], values, figure="bias")
+    figure = draw([commit(job) for job in values], values, figure="bias")
     assert rows(figure) == {"eager": ["−0.5", "0", "1", "−∞"]}
 
 
@@ -67,7 +69,7 @@ def test_a_bias_keeps_its_sign():
 def test_a_long_history_is_thinned_and_keeps_a_spike_a_dip_a_gap_and_a_lone_failure(at):
     values = {job: 1 + math.sin(job) / 10 for job in range(2500)} | {at: 9.0, 700: 0.1}
     del values[1800]
-    figure = draw([stop(job) for job in range(2500)], values, {*range(100, 600), 1800})
+    figure = draw([commit(job) for job in range(2500)], values, {*range(100, 600), 1800})
     line, failing = figure["data"]
     kept = dict(zip(line["x"], line["y"], strict=True))
     assert len(kept) <= 2 * BUCKETS + 3 and len(failing["x"]) < 100
@@ -76,14 +78,14 @@ def test_a_long_history_is_thinned_and_keeps_a_spike_a_dip_a_gap_and_a_lone_fail
 
 
 def test_a_culprit_that_only_a_bisection_ran_is_marked_between_its_neighbours():
-    landmarks = [Landmark(7, 3, "open", "<i>"), Landmark(8, 4, "fixed", "")]
-    marks = draw([stop(job) for job in range(3)], {0: 1.0}, landmarks=landmarks)["data"][-1]
+    markers = [RegressionMarker(7, 3, "open", "<i>"), RegressionMarker(8, 4, "fixed", "")]
+    marks = draw([commit(job) for job in range(3)], {0: 1.0}, markers=markers)["data"][-1]
     assert (marks["x"], marks["customdata"]) == ([1.5, 2], ["/regressions/7", "/regressions/8"])
     assert marks["hovertext"][0].endswith("&lt;i&gt;")
 
 
 def test_a_subject_is_no_markup_in_a_hover_label():
-    figure = draw([stop(0, '<a href="/x">link</a>')], {0: 0.5})
+    figure = draw([commit(0, '<a href="/x">link</a>')], {0: 0.5})
     assert figure["data"][0]["hovertext"][0].endswith('&lt;a href="/x"&gt;link&lt;/a&gt;')
 
 

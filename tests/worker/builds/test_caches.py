@@ -7,13 +7,13 @@ from support.requirements import require
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.builds.caches import open_caches
 from ulpwatch_worker.builds.compiler_cache import with_compiler_cache
-from ulpwatch_worker.builds.confinement import open_room
+from ulpwatch_worker.builds.confinement import open_confinement
 from ulpwatch_worker.machine.base_environment import digest_base, inspect_base
-from ulpwatch_worker.machine.devices import equip
+from ulpwatch_worker.machine.devices import set_up_worker
 
 
-def build(root, key, size, room=1000, finished=True):
-    with open_caches(root, room, 1) as caches:
+def build(root, key, size, confinement=1000, finished=True):
+    with open_caches(root, confinement, 1) as caches:
         workspace = caches.workspace(key)
         if finished:
             workspace.built_mark.write_bytes(bytes(size))
@@ -44,18 +44,18 @@ def test_only_what_is_keyed_on_source_outlives_a_job(tmp_path):
 
 def test_the_compiler_cache_serves_other_commits_and_hides_no_new_header(tmp_path):
     require("ccache")
-    equipment = equip(Settings(sandbox="off"))
+    setup = set_up_worker(Settings(sandbox="off"))
 
     def compile_and_run(key, headers):
         with open_caches(tmp_path, 10**9, 1) as caches:
-            room = open_room(equipment, caches, key, False)
-            workspace = room.workspace
+            confinement = open_confinement(setup, caches, key, False)
+            workspace = confinement.workspace
             files = {"main.c": "#include <n.h>\nint main() { return N; }", **headers}
             for name, text in files.items():
                 (workspace.source / name).parent.mkdir(parents=True, exist_ok=True)
                 (workspace.source / name).write_text(text)
                 os.utime(workspace.source / name, (0, 0))
-            env = with_compiler_cache({"PATH": os.environ["PATH"]}, room, 10**8)
+            env = with_compiler_cache({"PATH": os.environ["PATH"]}, confinement, 10**8)
             script = (
                 'gcc -g -I"$PWD/a" -I"$PWD/b" -c "$PWD/main.c" && gcc main.o; ./a.out; echo $?; '
                 "ccache --print-stats | grep ^preprocessed_cache_hit | cut -f2"

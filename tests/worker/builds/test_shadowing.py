@@ -1,4 +1,4 @@
-from ulpwatch_worker.builds.shadowing import find_stand_ins, own_modules
+from ulpwatch_worker.builds.shadowing import find_shadowed, own_modules
 
 
 def test_a_checkouts_own_modules_are_those_that_its_builds_offer(repo, tmp_path):
@@ -23,5 +23,5 @@ def test_only_an_own_module_from_outside_the_workspace_stands_in(tmp_path):
         "torch": "/base/torch",
         "stale": f"{workspace}-other/stale",
     }
-    [sentence] = find_stand_ins(loaded, {"built", "stale"}, workspace)
+    [sentence] = find_shadowed(loaded, {"built", "stale"}, workspace)
     assert sentence.startswith(f"stale was loaded from {workspace}-other/stale")

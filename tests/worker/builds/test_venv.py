@@ -7,8 +7,8 @@ from dataclasses import replace
 from ulpwatch_worker.builds.shadowing import editable_copies
 from ulpwatch_worker.builds.venv import Venv
 from ulpwatch_worker.builds.workspace import Workspace
-from ulpwatch_worker.commands.processes import Limits
-from ulpwatch_worker.job_log import Journal
+from ulpwatch_worker.commands.processes import ResourceLimits
+from ulpwatch_worker.job_log import JobLog
 from ulpwatch_worker.machine.base_environment import inspect_base
 
 
@@ -30,13 +30,13 @@ def test_a_job_sees_the_base_but_not_an_editable_copy_of_its_own_package(site, t
     base = inspect_base(sys.executable)
     base = replace(base, sites=(*base.sites, str(extra)))
     site.post("main")
-    journal = Journal(site.database, site.claim(), threading.Event())
+    log = JobLog(site.database, site.claim(), threading.Event())
     names = ["torch", "dependency", "ulpwatch", "mine"]
     code = f"from importlib.util import find_spec; print(*filter(find_spec, {names}))"
 
     venv = Venv(Workspace(tmp_path), base)
     hidden = editable_copies({"mine", "ulpwatch"}, base.sites)
-    venv.create(hidden, os.environ, Limits(60, 1), journal)
+    venv.create(hidden, os.environ, ResourceLimits(60, 1), log)
     venv.inject_harness()
     found = subprocess.check_output([venv.python, "-c", code], env=venv.variables({}), text=True)
     assert found.split() == ["torch", "dependency", "ulpwatch"]

@@ -8,9 +8,9 @@ import pytest
 
 from support.api import wait_for
 from ulpwatch_service.queue.leases import expire_leases, release_job
-from ulpwatch_worker.commands.processes import Limits, run_command
+from ulpwatch_worker.commands.processes import ResourceLimits, run_command
 from ulpwatch_worker.errors import Interrupted
-from ulpwatch_worker.job_log import HEAD_CHARACTERS, TAIL_CHARACTERS, Journal
+from ulpwatch_worker.job_log import HEAD_CHARACTERS, TAIL_CHARACTERS, JobLog
 
 DAEMON = "setsid sh -c 'sleep 100 & echo $! > daemon'"
 
@@ -19,12 +19,12 @@ class Job:
     def __init__(self, site, cwd):
         self.site, self.cwd, self.id = site, cwd, site.post("main")
         self.lease = site.claim(seconds=2)
-        self.journal = Journal(site.database, self.lease, threading.Event())
+        self.log = JobLog(site.database, self.lease, threading.Event())
 
     def run(self, script, seconds=60, memory_gib=1):
-        with self.journal.beating():
-            limits = Limits(seconds, memory_gib)
-            return run_command(["sh", "-c", script], self.cwd, os.environ, limits, self.journal)
+        with self.log.beating():
+            limits = ResourceLimits(seconds, memory_gib)
+            return run_command(["sh", "-c", script], self.cwd, os.environ, limits, self.log)
 
     def daemon_lives(self):
         return psutil.pid_exists(int((self.cwd / "daemon").read_text()))
@@ -77,9 +77,9 @@ def test_a_flood_of_output_keeps_its_start_and_its_end(job):
 
 
 def test_the_heartbeat_holds_the_lease_and_reports_progress(job):
-    with job.journal.beating():
-        job.journal.step("Checking", "The checks")
-        job.journal.write("[3/40] pass  norm eager\n")
+    with job.log.beating():
+        job.log.step("Checking", "The checks")
+        job.log.write("[3/40] pass  norm eager\n")
         wait_for(lambda: job.site.run(job.id)["jobs"][0]["progress"] == "Checking 3/40")
         time.sleep(job.lease.seconds + 0.5)
         expire_leases(job.site.database)

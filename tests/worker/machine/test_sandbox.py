@@ -9,13 +9,13 @@ import pytest
 from support.requirements import require_sandbox
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import Settings
-from ulpwatch_worker.machine.devices import device_of, equip
+from ulpwatch_worker.machine.devices import device_of, set_up_worker
 from ulpwatch_worker.worker import Worker
 
 
 def work(site, **settings):
-    settings = Settings(data=site.repositories.folder.path, device="cpu", **settings)
-    worker = Worker(site.database, site.repositories, equip(settings), "test")
+    settings = Settings(data=site.mirrors.folder.path, device="cpu", **settings)
+    worker = Worker(site.database, site.mirrors, set_up_worker(settings), "test")
     while worker.work_once(threading.Event()):
         pass
 
@@ -36,7 +36,7 @@ def build(site, script, *, fork=False, config="", **settings):
 
 def test_a_build_cannot_read_a_secret_the_database_or_another_job(site, tmp_path, monkeypatch):
     require_sandbox()
-    data = site.repositories.folder.path
+    data = site.mirrors.folder.path
     planted = [tmp_path / "elsewhere/key", data / "admin-token", data / "caches/builds/other/built"]
     for number, path in enumerate(planted):
         path.parent.mkdir(parents=True)
@@ -60,7 +60,7 @@ def test_a_fork_has_no_network_no_passed_variables_and_no_cache_to_write(site, m
     require_sandbox()
     monkeypatch.setenv("HF_TOKEN", "passed-on")
     monkeypatch.setenv("PIP_INDEX_URL", "http://user:index-password@127.0.0.1/simple")
-    caches = site.repositories.folder.caches
+    caches = site.mirrors.folder.caches
     with socket.create_server(("127.0.0.1", 0)) as listener:
         connect = f"import socket; socket.create_connection({listener.getsockname()})"
         script = f"""
@@ -128,4 +128,4 @@ def test_only_the_default_pool_may_fall_back_to_the_cpu(monkeypatch):
     assert device_of("small", "cpu") == "cpu"
     monkeypatch.setenv("PATH", "/nowhere")
     with pytest.raises(Refusal, match="required, but bubblewrap is not installed"):
-        equip(Settings(sandbox="required"))
+        set_up_worker(Settings(sandbox="required"))

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
-from ulpwatch_service.github.commit_status import standing_of
+from ulpwatch_service.github.commit_status import commit_status_of
 from ulpwatch_service.regressions.records import count_open
 from ulpwatch_service.runs.queries import latest_mainline_run
 from ulpwatch_web.rendering import render
@@ -19,7 +19,7 @@ _WORDS = {"success": ("passing", _GREEN), "failure": ("failing", _RED), "error":
 def badge(request: Request, project: NamedProject, session: Reading) -> Response:
     """A later commit passes though a regression is still there, so open ones come first."""
     run = latest_mainline_run(session, project.id, judged=True)
-    state = standing_of(session, project.id, run.commit.sha, run).state if run else ""
+    state = commit_status_of(session, project.id, run.commit.sha, run).state if run else ""
     text, colour = _WORDS.get(state, ("no results", _GREY))
     if count := count_open(session).get(project.id):
         text, colour = f"{count} regression{'s' * (count > 1)}", _RED

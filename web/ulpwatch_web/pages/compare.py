@@ -14,7 +14,7 @@ from ulpwatch_service.errors import Refusal
 from ulpwatch_service.results.any_two_commits import compare_commits
 from ulpwatch_service.runs.queries import list_runs
 from ulpwatch_web.rendering import render
-from ulpwatch_web.results.table import Filtering, make_sheet
+from ulpwatch_web.results.table import Filtering, make_table
 
 router = APIRouter()
 
@@ -46,14 +46,12 @@ def compare_page(
     if not (base and head):
         return render(request, "compare.html", found=None, problem="", **form)
     try:
-        found = compare_commits(
-            session, project, context.repositories.mirror(project), base, head, pool
-        )
+        found = compare_commits(session, project, context.mirrors.mirror(project), base, head, pool)
     except Refusal as refusal:
         problem = explain(request, refusal)
         return render(
             request, "compare.html", problem.status_code, found=None, problem=problem.detail, **form
         )
 
-    sheet = make_sheet(found.head, found.entries, wanted, partial(found.pairs, session))
-    return render(request, "compare.html", found=found, problem="", sheet=sheet, **form)
+    table = make_table(found.head, found.summaries, wanted, partial(found.pairs, session))
+    return render(request, "compare.html", found=found, problem="", table=table, **form)

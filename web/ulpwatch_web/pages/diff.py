@@ -36,7 +36,7 @@ def diff_page(request: Request, regression: NumberedRegression, context: AppCont
     if known_caller(request).project_id not in (None, regression.project_id):
         raise NotFound(f"unknown regression {regression.id}")
     project = regression.job.run.project
-    mirror = context.repositories.mirror(project)
+    mirror = context.mirrors.mirror(project)
     lines = mirror.diff(regression.last_good.sha, regression.first_bad.sha).split("\n", _MOST_LINES)
     return render(
         request,

@@ -8,20 +8,20 @@ from pydantic_core import to_json
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.api.routes.history import HistoryQuery, Text
-from ulpwatch_service.history.markers import landmarks_of
+from ulpwatch_service.history.markers import markers_of
 from ulpwatch_service.history.queries import (
     DEFAULT_COMMITS,
     MAX_COMMITS,
     Shown,
     list_checks,
+    list_metrics,
     list_modes,
-    list_topics,
     of_case,
     run_to_end_at,
 )
 from ulpwatch_service.results.series import WHOLE_CHECK
 from ulpwatch_web.formats import mode_rank
-from ulpwatch_web.plots.charts import history_figure
+from ulpwatch_web.plots.charts import history_chart
 from ulpwatch_web.plots.links import Plot
 from ulpwatch_web.rendering import render
 
@@ -58,15 +58,17 @@ def history_page(
             c for c in list_checks(session, project.id) if q.strip().casefold() in c.casefold()
         ]
         return render(request, "histories.html", project=project, checks=found, q=q)
-    topics = list_topics(session, project, check)
-    cases = [name for name in dict.fromkeys(topic.case for topic in topics) if name != WHOLE_CHECK]
+    metrics = list_metrics(session, project, check)
+    cases = [
+        name for name in dict.fromkeys(metric.case for metric in metrics) if name != WHOLE_CHECK
+    ]
     if case or len(cases) == 1:
-        topics = of_case(topics, case or cases[0])
-    figures = list(dict.fromkeys(topic.figure for topic in topics))
+        metrics = of_case(metrics, case or cases[0])
+    figures = list(dict.fromkeys(metric.figure for metric in metrics))
     if several := not case and len(cases) > 1:  # All figures of all cases would be too many.
         figure = figure or ("time" if "time" in figures else "error")
-    topics = [topic for topic in topics if figure in ("", topic.figure)]
-    topics.sort(
+    metrics = [metric for metric in metrics if figure in ("", metric.figure)]
+    metrics.sort(
         key=lambda t: (t.case != WHOLE_CHECK, "time" in figures and t.figure in ("error", "bias"))
     )
     view = {"run": run, "commits": commits, "pool": pool, "mode": mode, "guides": guides}
@@ -84,17 +86,17 @@ def history_page(
         modes=sorted(list_modes(session, project.id, check), key=mode_rank),
         until=run_to_end_at(session, project, run),
         ranges=sorted({*_RANGES, commits}),
-        plots=[Plot(project.name, topic, view) for topic in topics[:_MOST_PLOTS]],
-        hidden_plots=len(topics[_MOST_PLOTS:]),
+        plots=[Plot(project.name, metric, view) for metric in metrics[:_MOST_PLOTS]],
+        hidden_plots=len(metrics[_MOST_PLOTS:]),
     )
 
 
 @router.get("/projects/{name}/plot")
-def plot_figure(
+def chart(
     project: NamedProject, session: Reading, query: Annotated[PlotQuery, Query()]
 ) -> Response:
     history = query.load(session, project)
-    landmarks = landmarks_of(session, project.id, history)
-    figure = history_figure(history, landmarks, query.guides == "on")
+    markers = markers_of(session, project.id, history)
+    figure = history_chart(history, markers, query.guides == "on")
     headers = {"Cache-Control": "private, no-cache"}
     return Response(to_json(figure), headers=headers, media_type="application/json")

@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 from ulpwatch_service.access.logins import COOKIE, LIFETIME, log_in, log_out
 from ulpwatch_service.api.access import check_csrf, known_caller
 from ulpwatch_service.api.dependencies import AppContext
-from ulpwatch_web.forms import Field
+from ulpwatch_web.forms import FormField
 from ulpwatch_web.rendering import render
 
 router = APIRouter()
@@ -27,7 +27,7 @@ def login_page(request: Request, next: str = "/") -> Response:
 
 @router.post("/login")
 def take_login(
-    request: Request, context: AppContext, token: Field = "", next: Field = "/"
+    request: Request, context: AppContext, token: FormField = "", next: FormField = "/"
 ) -> Response:
     # There is no session yet to tie this form to, so the browser's word on its origin is taken.
     origin = request.headers.get("origin")
@@ -44,7 +44,7 @@ def take_login(
 
 
 @router.post("/logout")
-def take_logout(request: Request, context: AppContext, csrf: Field = "") -> Response:
+def take_logout(request: Request, context: AppContext, csrf: FormField = "") -> Response:
     check_csrf(known_caller(request), csrf)
     log_out(context.database, request.cookies.get(COOKIE, ""))
     response = RedirectResponse("/", 303)

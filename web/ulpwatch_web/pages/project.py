@@ -12,7 +12,7 @@ from ulpwatch_service.api.routes.history import Text
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.history.commit_grid import grid_jobs
-from ulpwatch_service.history.queries import leading_topics
+from ulpwatch_service.history.queries import leading_metrics
 from ulpwatch_service.regressions.records import UNRESOLVED, blamed_on, list_regressions
 from ulpwatch_service.runs.pools import unserved_pools
 from ulpwatch_service.runs.queries import list_runs, mainline_results
@@ -91,5 +91,5 @@ def _plots(session: Session, project: Project, pool: str, branch_runs: list[Run]
         if (job := next(jobs, None)) is None:
             return []
         view["run"] = job.run_id
-    topics = leading_topics(session, job.id, project.id, OVERVIEW_PLOTS)
-    return [Plot(project.name, topic, view) for topic in topics]
+    metrics = leading_metrics(session, job.id, project.id, OVERVIEW_PLOTS)
+    return [Plot(project.name, metric, view) for metric in metrics]

@@ -19,7 +19,7 @@ from ulpwatch_service.regressions.records import list_regressions
 from ulpwatch_service.regressions.triage import triage
 from ulpwatch_service.results.store import find_details, find_results
 from ulpwatch_service.runs.queries import mainline_results
-from ulpwatch_web.forms import FROM_ADMIN, Field, see, validated
+from ulpwatch_web.forms import FROM_ADMIN, FormField, see, validated
 from ulpwatch_web.pages.diff import diff_url
 from ulpwatch_web.plots.links import Plot
 from ulpwatch_web.rendering import render
@@ -81,12 +81,12 @@ def regression_page(
         "regression.html",
         project=project,
         regression=regression,
-        diff=diff_url(regression, context.repositories.github.url),
+        diff=diff_url(regression, context.mirrors.github.url),
         trail=trail_of(session, regression),
         member=member,
         members=list(enumerate(regression.members))[start : start + _SHOWN_MEMBERS],
         row=row,
-        plot=row and row.plot and Plot(project.name, row.plot.topic, _around(session, regression)),
+        plot=row and row.plot and Plot(project.name, row.plot.metric, _around(session, regression)),
         errors=row and _errors(session, regression, row, output),
         busy=regression.awaited_job_id is not None,
     )
@@ -97,9 +97,9 @@ def triage_regression(
     request: Request,
     regression: NumberedRegression,
     context: AppContext,
-    state: Field = "",
-    by: Field = "",
-    why: Field = "",
+    state: FormField = "",
+    by: FormField = "",
+    why: FormField = "",
 ) -> Response:
     body = validated(Triage, state=state, by=by.strip() or known_admin(request).name, why=why)
     triage(context.database, regression.id, body.state, body.by, body.why)
@@ -124,7 +124,7 @@ def _errors(
     old, new = (
         find_details(session, j, row.new.key) for j in (regression.good_job, regression.job)
     )
-    names = [move.part for move in row.moves if move.figure == "error" and move.part in new]
+    names = [shown.part for shown in row.figures if shown.figure == "error" and shown.part in new]
     if not names:
         return None
     name = wanted if wanted in names else names[0]

@@ -11,17 +11,17 @@ from ulpwatch.report import Key, Result
 from ulpwatch_service.api.access import NumberedRun
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.history.queries import leading_topics
-from ulpwatch_service.outcomes import Entry
-from ulpwatch_service.regressions.acceptance import excuse_of
+from ulpwatch_service.history.queries import leading_metrics
+from ulpwatch_service.outcomes import ResultSummary
+from ulpwatch_service.regressions.acceptance import acceptance_of
 from ulpwatch_service.regressions.records import since_baseline
-from ulpwatch_service.results.store import find_results, list_entries
+from ulpwatch_service.results.store import find_results, list_summaries
 from ulpwatch_service.runs.logs import read_log
 from ulpwatch_service.runs.pools import unserved_pools
 from ulpwatch_service.runs.queries import job_on, worst_job
 from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
-from ulpwatch_web.results.table import Filtering, Row, make_row, make_sheet
+from ulpwatch_web.results.table import Filtering, Row, make_row, make_table
 
 router = APIRouter()
 
@@ -43,37 +43,37 @@ def run_page(
     if not pool and len(run.jobs) > 1:  # Or an open page would turn to another job's log.
         return RedirectResponse(f"?{request.url.include_query_params(pool=job.pool).query}")
 
-    def load(entries: Sequence[Entry]) -> tuple[list[Result], dict[Key, Result]]:
-        keys = [entry.key for entry in entries]
+    def load(summaries: Sequence[ResultSummary]) -> tuple[list[Result], dict[Key, Result]]:
+        keys = [summary.key for summary in summaries]
         found = find_results(session, job, keys)
         return [found[key] for key in keys], find_results(session, job.baseline, keys)
 
-    entries = list_entries(session, job)
-    results, before = load(_first_wrong_of_each_check(entries)[:_SHOWN_WRONG])
+    summaries = list_summaries(session, job)
+    results, before = load(_first_wrong_of_each_check(summaries)[:_SHOWN_WRONG])
     wrong = [make_row(job, "newly_wrong", before.get(new.key), new) for new in results]
     return render(
         request,
         "run.html",
         run=run,
         job=job,
-        excuse=excuse_of(session, run),
+        acceptance=acceptance_of(session, run),
         unserved=unserved_pools(session, (j.pool for j in run.jobs if j.status == "queued")),
         project=run.project,
         regressions=since_baseline(session, job),
         wrong=wrong,
-        sheet=make_sheet(job, entries, wanted, load),
+        table=make_table(job, summaries, wanted, load),
         plots=_plots(session, job, wrong),
         log=read_log(session, job, log_after, _SHOWN_LOG),
         busy=not run.finished_at,
     )
 
 
-def _first_wrong_of_each_check(entries: Sequence[Entry]) -> list[Entry]:
+def _first_wrong_of_each_check(summaries: Sequence[ResultSummary]) -> list[ResultSummary]:
     """So that a check with many wrong cases does not crowd out another."""
-    firsts: dict[str, Entry] = {}
-    for entry in entries:
-        if entry.outcome == "newly_wrong":
-            firsts.setdefault(entry.check, entry)
+    firsts: dict[str, ResultSummary] = {}
+    for summary in summaries:
+        if summary.outcome == "newly_wrong":
+            firsts.setdefault(summary.check, summary)
     return list(firsts.values())
 
 
@@ -83,5 +83,5 @@ def _plots(session: Session, job: Job, wrong: Sequence[Row]) -> list[Plot]:
     if blamed := [row.plot for row in wrong if row.plot]:
         return blamed
     project, view = job.run.project, {"run": job.run_id, "pool": job.pool}
-    topics = leading_topics(session, job.id, project.id, OVERVIEW_PLOTS)
-    return [Plot(project.name, topic, view) for topic in topics]
+    metrics = leading_metrics(session, job.id, project.id, OVERVIEW_PLOTS)
+    return [Plot(project.name, metric, view) for metric in metrics]

@@ -13,7 +13,7 @@ from ulpwatch_service.db.tables.core import Run, Verdict
 from ulpwatch_service.posting.run_control import cancel_run, rerun
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.runs.queries import list_runs, mentioning
-from ulpwatch_web.forms import FROM_SUBMITTER, Field, see, validated
+from ulpwatch_web.forms import FROM_SUBMITTER, FormField, see, validated
 from ulpwatch_web.rendering import render
 
 router = APIRouter()
@@ -47,14 +47,14 @@ def runs_page(
 
 
 @router.post("/projects/{name}/runs", dependencies=FROM_SUBMITTER)
-def post_commit(project: NamedProject, context: AppContext, commit: Field = "") -> Response:
+def post_commit(project: NamedProject, context: AppContext, commit: FormField = "") -> Response:
     name = validated(NewRun, commit=commit).commit
-    return see(f"/runs/{submit_commit(context.database, context.repositories, project, name)}")
+    return see(f"/runs/{submit_commit(context.database, context.mirrors, project, name)}")
 
 
 @router.post("/runs/{id}/rerun", dependencies=FROM_SUBMITTER)
 def run_again(run: NumberedRun, context: AppContext) -> Response:
-    return see(f"/runs/{rerun(context.database, context.repositories, run.id)}")
+    return see(f"/runs/{rerun(context.database, context.mirrors, run.id)}")
 
 
 @router.post("/runs/{id}/cancel", dependencies=FROM_SUBMITTER)

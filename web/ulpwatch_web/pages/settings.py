@@ -19,11 +19,11 @@ from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.schemas import Name, NewProject, ProjectChange
 from ulpwatch_service.api.security_headers import policy
 from ulpwatch_service.db.tables.access import Scope
-from ulpwatch_service.db.tables.github import Delivery, Installed, Letter
+from ulpwatch_service.db.tables.github import Delivery, Installed, OutboxMessage
 from ulpwatch_service.github.manifest import creation_url, finish_creation, manifest
 from ulpwatch_service.projects.registry import change_project, list_projects, register_project
 from ulpwatch_service.settings import DEFAULT_POOL
-from ulpwatch_web.forms import FROM_ADMIN, Field, see, validated
+from ulpwatch_web.forms import FROM_ADMIN, FormField, see, validated
 from ulpwatch_web.rendering import render
 
 router = APIRouter(prefix="/settings", dependencies=[Depends(known_admin)])
@@ -32,11 +32,11 @@ _SHOWN_ERRORS = 5
 
 
 def _project_fields(
-    url: Field = "",
-    default_branch: Field = "",
-    github: Field = "",
-    pools: Field = "",
-    poll_seconds: Field = "",
+    url: FormField = "",
+    default_branch: FormField = "",
+    github: FormField = "",
+    pools: FormField = "",
+    poll_seconds: FormField = "",
 ) -> dict[str, Any]:
     return {
         "url": url,
@@ -58,16 +58,16 @@ def settings_page(
 
 
 @router.post("/projects", dependencies=FROM_ADMIN)
-def register(context: AppContext, fields: _ProjectFields, name: Field = "") -> Response:
+def register(context: AppContext, fields: _ProjectFields, name: FormField = "") -> Response:
     body = validated(NewProject, name=name, **fields)
-    register_project(context.database, context.repositories.github, **body.model_dump())
+    register_project(context.database, context.mirrors.github, **body.model_dump())
     return see(f"/projects/{body.name}")
 
 
 @router.post("/projects/{name}", dependencies=FROM_ADMIN)
 def change(project: NamedProject, context: AppContext, fields: _ProjectFields) -> Response:
     changes = validated(ProjectChange, **fields).model_dump()
-    change_project(context.database, context.repositories.github, project, **changes)
+    change_project(context.database, context.mirrors.github, project, **changes)
     return see("/settings#projects")
 
 
@@ -97,7 +97,7 @@ def return_from_github(request: Request, context: AppContext, code: str, state: 
         state.encode(errors="replace"), _state(known_admin(request)).encode()
     ):
         raise HTTPException(403, "this App was not asked for from this login")
-    finish_creation(context.database, context.repositories.github, code)
+    finish_creation(context.database, context.mirrors.github, code)
     return see("/settings#github")
 
 
@@ -112,11 +112,11 @@ def _page(
     organization: str = "",
     secret: str = "",
 ) -> Response:
-    github = context.repositories.github
+    github = context.mirrors.github
     projects = list_projects(session)
     errors = [
         error
-        for table in (Letter, Delivery)
+        for table in (OutboxMessage, Delivery)
         for error in session.scalars(
             select(table.error)
             .where(table.error != "")

@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ulpwatch_service.history.markers import Landmark
+from ulpwatch_service.history.markers import RegressionMarker
 from ulpwatch_service.history.queries import History, Line
-from ulpwatch_service.history.timeline import Stop
-from ulpwatch_web.formats import MEASURES, mode_rank
+from ulpwatch_service.history.timeline import PlottedCommit
+from ulpwatch_web.formats import FIGURE_FORMATS, mode_rank
 from ulpwatch_web.plots.scale import Scale
 from ulpwatch_web.plots.thinning import Dot, thin
 
@@ -47,36 +47,38 @@ class _Curve(NamedTuple):
     style: Json
 
 
-def history_figure(history: History, landmarks: Sequence[Landmark], guides: bool = True) -> Json:
+def history_chart(
+    history: History, markers: Sequence[RegressionMarker], guides: bool = True
+) -> Json:
     """`guides` draws plain PyTorch's figure and the budget."""
-    stops, measure = history.stops, MEASURES[history.topic.figure]
-    commits = list({stop.place: stop for stop in stops}.values())
-    at = {(stop.pool, stop.place): stop for stop in stops}
+    plotted, units = history.plotted, FIGURE_FORMATS[history.metric.figure]
+    commits = list({commit.place: commit for commit in plotted}.values())
+    at = {(commit.pool, commit.place): commit for commit in plotted}
     lines = sorted(history.lines, key=lambda line: (line.pool, mode_rank(line.mode)))
-    curves = [*_curves(stops, lines, len(commits))]
-    curves += _guides(stops, lines, len(commits)) if guides else ()
-    failing = _failing(stops, lines)
-    unbuilt = [stop for stop in stops if not stop.measured]
+    curves = [*_curves(plotted, lines, len(commits))]
+    curves += _guides(plotted, lines, len(commits)) if guides else ()
+    failing = _failing(plotted, lines)
+    unbuilt = [commit for commit in plotted if not commit.measured]
     scale = Scale.fit(
-        (y / measure.per for curve in curves for _, y in curve.dots if y is not None),
+        (y / units.per for curve in curves for _, y in curve.dots if y is not None),
         has_failures=bool(unbuilt) or any(line.failures - line.points.keys() for line in lines),
     )
-    ticks = scale.ticks(measure.tick)
+    ticks = scale.ticks(units.tick)
     low, high = min(ticks) - _MARGIN, max(ticks) + _MARGIN
 
     def place(value: float | None) -> float:
-        return scale.place(None if value is None else value / measure.per)
+        return scale.place(None if value is None else value / units.per)
 
-    def sparse(spots: Sequence[tuple[Stop, float, str]]) -> list[_Spot]:
-        kept = set(thin([(stop.place, y) for stop, y, _ in spots], len(commits)))
-        return [_spot(stop, y, text) for stop, y, text in spots if (stop.place, y) in kept]
+    def sparse(spots: Sequence[tuple[PlottedCommit, float, str]]) -> list[_Spot]:
+        kept = set(thin([(commit.place, y) for commit, y, _ in spots], len(commits)))
+        return [_spot(commit, y, text) for commit, y, text in spots if (commit.place, y) in kept]
 
-    traces = [_drawn(curve, at, place, measure.say) for curve in curves]
-    failures = [(stop, place(y), f"fails in {', '.join(modes)}") for stop, y, modes in failing]
+    traces = [_drawn(curve, at, place, units.say) for curve in curves]
+    failures = [(commit, place(y), f"fails in {', '.join(modes)}") for commit, y, modes in failing]
     changed = {job for line in lines for job, point in line.points.items() if point.changed}
-    rug = [(stop, low, "the bits changed") for stop in stops if stop.job_id in changed]
-    upgrades = [_spot(s, high, s.upgrade)._replace(x=s.place - 0.5) for s in stops if s.upgrade]
-    blamed = [_blame(landmark, commits, high) for landmark in landmarks]
+    rug = [(commit, low, "the bits changed") for commit in plotted if commit.job_id in changed]
+    upgrades = [_spot(s, high, s.upgrade)._replace(x=s.place - 0.5) for s in plotted if s.upgrade]
+    blamed = [_blame(marker, commits, high) for marker in markers]
     marks = (
         ("failing", "x-thin", "fail", sparse(failures)),
         (
@@ -95,7 +97,7 @@ def history_figure(history: History, landmarks: Sequence[Landmark], guides: bool
         if spots
     ]
     labelled = range(len(commits) - 1, -1, -max(1, math.ceil(len(commits) / _MOST_LABELS)))
-    axis_title = f"{measure.unit or 'time'} (log scale)" if scale.logarithmic else measure.unit
+    axis_title = f"{units.unit or 'time'} (log scale)" if scale.logarithmic else units.unit
     layout = {
         "xaxis": {
             "range": [-0.5, len(commits) - 0.5],
@@ -110,10 +112,12 @@ def history_figure(history: History, landmarks: Sequence[Landmark], guides: bool
         },
         "shapes": [_rule(s.x, "muted") for s in upgrades] + [_rule(s.x, "fail") for s in blamed],
     }
-    return {"data": traces, "layout": layout, "runs": [stop.run_id for stop in commits]}
+    return {"data": traces, "layout": layout, "runs": [commit.run_id for commit in commits]}
 
 
-def _curves(stops: Sequence[Stop], lines: Sequence[Line], length: int) -> Iterator[_Curve]:
+def _curves(
+    plotted: Sequence[PlottedCommit], lines: Sequence[Line], length: int
+) -> Iterator[_Curve]:
     overlaid = len({line.pool for line in lines}) > 1
     shrink = 1 if length <= 30 else 0.5 if length <= 120 else 0.25
     for index, line in enumerate(lines):
@@ -121,9 +125,9 @@ def _curves(stops: Sequence[Stop], lines: Sequence[Line], length: int) -> Iterat
         symbol, size, dash = _STYLES[slot]
         found = line.points
         dots: list[Dot] = [
-            (stop.place, point.value if (point := found.get(stop.job_id)) else None)
-            for stop in stops
-            if stop.pool == line.pool
+            (commit.place, point.value if (point := found.get(commit.job_id)) else None)
+            for commit in plotted
+            if commit.pool == line.pool
         ]
         style = {
             "mode": "lines+markers",
@@ -135,7 +139,9 @@ def _curves(stops: Sequence[Stop], lines: Sequence[Line], length: int) -> Iterat
         yield _Curve(name, line.pool, thin(dots, length), style)
 
 
-def _guides(stops: Sequence[Stop], lines: Sequence[Line], length: int) -> Iterator[_Curve]:
+def _guides(
+    plotted: Sequence[PlottedCommit], lines: Sequence[Line], length: int
+) -> Iterator[_Curve]:
     """One of each for a pool, from its first mode that has it."""
     pools = dict.fromkeys(line.pool for line in lines)
     for pool in pools:
@@ -145,7 +151,7 @@ def _guides(stops: Sequence[Stop], lines: Sequence[Line], length: int) -> Iterat
                 for job in line.points.keys() - values.keys():
                     if (value := getattr(line.points[job], field)) is not None:
                         values[job] = value
-            dots: list[Dot] = [(s.place, values[s.job_id]) for s in stops if s.job_id in values]
+            dots: list[Dot] = [(s.place, values[s.job_id]) for s in plotted if s.job_id in values]
             style = {
                 "mode": "lines" if len(dots) > 1 else "markers",
                 "marker": {"symbol": "line-ew", "size": 24},
@@ -158,22 +164,22 @@ def _guides(stops: Sequence[Stop], lines: Sequence[Line], length: int) -> Iterat
 
 
 def _failing(
-    stops: Sequence[Stop], lines: Sequence[Line]
-) -> list[tuple[Stop, float | None, list[str]]]:
+    plotted: Sequence[PlottedCommit], lines: Sequence[Line]
+) -> list[tuple[PlottedCommit, float | None, list[str]]]:
     """Where results fail, each place with its modes. A crash has no value."""
-    modes: dict[tuple[Stop, float | None], list[str]] = {}
+    modes: dict[tuple[PlottedCommit, float | None], list[str]] = {}
     lines = [line for line in lines if line.failures]
-    for stop in stops if lines else ():
+    for commit in plotted if lines else ():
         for line in lines:
-            if stop.job_id in line.failures:
-                point = line.points.get(stop.job_id)
-                modes.setdefault((stop, point.value if point else None), []).append(line.mode)
-    return [(stop, value, names) for (stop, value), names in modes.items()]
+            if commit.job_id in line.failures:
+                point = line.points.get(commit.job_id)
+                modes.setdefault((commit, point.value if point else None), []).append(line.mode)
+    return [(commit, value, names) for (commit, value), names in modes.items()]
 
 
 def _drawn(
     curve: _Curve,
-    at: dict[tuple[str, int], Stop],
+    at: dict[tuple[str, int], PlottedCommit],
     place: Callable[[float], float],
     say: Callable[[float], str],
 ) -> Json:
@@ -186,18 +192,18 @@ def _drawn(
     return _trace(curve.name, spots) | curve.style
 
 
-def _spot(stop: Stop, y: float, text: str) -> _Spot:
-    hover = f"<b>{_escape(text)}</b><br>{stop.sha[:8]} {_escape(stop.subject[:60])}"
-    return _Spot(stop.place, y, hover, f"/runs/{stop.run_id}?pool={stop.pool}")
+def _spot(commit: PlottedCommit, y: float, text: str) -> _Spot:
+    hover = f"<b>{_escape(text)}</b><br>{commit.sha[:8]} {_escape(commit.subject[:60])}"
+    return _Spot(commit.place, y, hover, f"/runs/{commit.run_id}?pool={commit.pool}")
 
 
-def _blame(landmark: Landmark, commits: Sequence[Stop], y: float) -> _Spot:
+def _blame(marker: RegressionMarker, commits: Sequence[PlottedCommit], y: float) -> _Spot:
     """A commit that only a bisection ran has no place, so its mark stands between two."""
-    after = next(stop for stop in commits if stop.depth >= landmark.depth)
-    hover = f"<b>Regression {landmark.regression_id}, {landmark.state}</b>"
-    hover += f"<br>{_escape(landmark.reason[:90])}"
-    x = after.place - 0.5 * (after.depth > landmark.depth)
-    return _Spot(x, y, hover, f"/regressions/{landmark.regression_id}")
+    after = next(commit for commit in commits if commit.depth >= marker.depth)
+    hover = f"<b>Regression {marker.regression_id}, {marker.state}</b>"
+    hover += f"<br>{_escape(marker.reason[:90])}"
+    x = after.place - 0.5 * (after.depth > marker.depth)
+    return _Spot(x, y, hover, f"/regressions/{marker.regression_id}")
 
 
 def _trace(name: str, spots: Sequence[_Spot]) -> Json:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
-from ulpwatch_service.history.queries import Topic
+from ulpwatch_service.history.queries import Metric
 from ulpwatch_service.results.series import WHOLE_CHECK
-from ulpwatch_web.formats import MEASURES
+from ulpwatch_web.formats import FIGURE_FORMATS
 
 #: Of each kind, on a page that is not a history's own.
 OVERVIEW_PLOTS = 4
@@ -19,17 +19,17 @@ class Plot:
     """
 
     project: str
-    topic: Topic
+    metric: Metric
     view: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
-        return self.topic.case or self.topic.check
+        return self.metric.case or self.metric.check
 
     @property
     def caption(self) -> str:
-        _, case, figure, part = self.topic
-        name = MEASURES[figure].name
+        _, case, figure, part = self.metric
+        name = FIGURE_FORMATS[figure].name
         if case == WHOLE_CHECK:
             return (
                 "Worst error among its cases" if figure == "error" else f"{name} of its worst case"
@@ -51,5 +51,5 @@ class Plot:
         return f"/api/v1/projects/{self.project}/history{suffix}?{self._query(guides=None)}"
 
     def _query(self, **changes: None) -> str:
-        query = {**self.topic._asdict(), **self.view, **changes}
+        query = {**self.metric._asdict(), **self.view, **changes}
         return urlencode({name: value for name, value in query.items() if value})

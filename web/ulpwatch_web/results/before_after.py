@@ -14,7 +14,7 @@ MOST_OUTPUTS = 24
 
 
 @dataclass(frozen=True)
-class Move:
+class FigureRow:
     """Attributes:
     weight: How much it deserves to stand for its result.
     remarks: Its lesser figures.
@@ -31,7 +31,7 @@ class Move:
     remarks: tuple[str, ...] = ()
 
 
-def moves(old: Result | None, new: Result) -> list[Move]:
+def figures(old: Result | None, new: Result) -> list[FigureRow]:
     """The one that its reason is about comes first."""
     outputs = {output.name: output for output in old.outputs} if old else {}
     held = bool(old and old.status == new.status == "pass" and new.change != "new")
@@ -39,7 +39,7 @@ def moves(old: Result | None, new: Result) -> list[Move]:
     found = [_error(new, outputs.get(output.name), output, held) for output in shown]
     for direction, timing in new.timings.items():
         found += _costs(new, direction, old.timings.get(direction) if old else None, timing, held)
-    return sorted(found, key=lambda move: (not move.blamed, -move.weight))
+    return sorted(found, key=lambda shown: (not shown.blamed, -shown.weight))
 
 
 def _is_blamed(result: Result, output: Output) -> bool:
@@ -47,7 +47,7 @@ def _is_blamed(result: Result, output: Output) -> bool:
     return named or output.name in result.faults
 
 
-def _error(result: Result, old: Output | None, new: Output, held: bool) -> Move:
+def _error(result: Result, old: Output | None, new: Output, held: bool) -> FigureRow:
     limits = [] if new.budget is None else [f"fails above {number(new.budget)}"]
     if old and held:
         ceiling = min(error_ceiling(new.dtype, level) for level in (old, old.accepted or old))
@@ -61,7 +61,7 @@ def _error(result: Result, old: Output | None, new: Output, held: bool) -> Move:
         else f"{name} {number(getattr(new, field))}"
         for name, field in (("largest", "max"), ("bias", "bias"))
     )
-    return Move(
+    return FigureRow(
         "error",
         new.name,
         before=f"{number(old.rms)} ULP" if old else "",
@@ -76,7 +76,7 @@ def _error(result: Result, old: Output | None, new: Output, held: bool) -> Move:
 
 def _costs(
     result: Result, direction: str, old: Timing | None, new: Timing, held: bool
-) -> Iterator[Move]:
+) -> Iterator[FigureRow]:
     before = old.median if old else None
     limits: tuple[str, ...] = ()
     if before:
@@ -89,7 +89,7 @@ def _costs(
             f"{paired.rounds} paired rounds",
             f"regresses from {THRESHOLD}×",
         )
-    yield Move(
+    yield FigureRow(
         "time",
         direction,
         before="" if before is None else duration(before),
@@ -103,7 +103,7 @@ def _costs(
     if new.peak_memory is not None:
         peak = old.peak_memory if old else None
         ceiling = memory_ceiling(peak) if held and peak is not None else None
-        yield Move(
+        yield FigureRow(
             "memory",
             direction,
             before="" if peak is None else size(peak),

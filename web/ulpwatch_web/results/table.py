@@ -10,18 +10,18 @@ from fastapi import Depends, Query
 from ulpwatch.report import Key, Result
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.history.queries import Topic
-from ulpwatch_service.outcomes import Entry, Mark, tally
+from ulpwatch_service.history.queries import Metric
+from ulpwatch_service.outcomes import Mark, ResultSummary, tally
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.plots.links import Plot
-from ulpwatch_web.results.before_after import Move, moves
+from ulpwatch_web.results.before_after import FigureRow, figures
 from ulpwatch_web.results.cells import Cell, gather, worst_checks_first
 
 PAGE_SIZE = 50
 _SHOWN_CHECKS = 12
 
 #: Gives these entries' results, and the baseline's results of the same keys.
-Loader = Callable[[Sequence[Entry]], tuple[Sequence[Result], Mapping[Key, Result]]]
+Loader = Callable[[Sequence[ResultSummary]], tuple[Sequence[Result], Mapping[Key, Result]]]
 
 
 @dataclass(frozen=True)
@@ -42,18 +42,18 @@ class Row:
     mark: Mark
     old: Result | None
     new: Result
-    moves: list[Move]
+    figures: list[FigureRow]
     plot: Plot | None
 
     @property
-    def headline(self) -> Move | None:
+    def headline(self) -> FigureRow | None:
         """None when it did not pass, and no figure tells why."""
-        first = next(iter(self.moves), None)
+        first = next(iter(self.figures), None)
         return first if first and (first.blamed or self.new.status == "pass") else None
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ResultTable:
     """Attributes:
     counts: Of the results that the filter would keep but for its outcome.
     total: How many it keeps.
@@ -69,44 +69,46 @@ class Sheet:
     rows: list[Row]
 
 
-def make_sheet(job: Job, entries: Sequence[Entry], wanted: Filter, load: Loader) -> Sheet:
+def make_table(
+    job: Job, summaries: Sequence[ResultSummary], wanted: Filter, load: Loader
+) -> ResultTable:
     search = wanted.q.strip().casefold()
-    found = [entry for entry in entries if search in entry.case.casefold()]
+    found = [summary for summary in summaries if search in summary.case.casefold()]
     tallies = tally(found)
     checks = worst_checks_first([gather(tallies, lambda tally: tally.check)])
     shown = checks if wanted.all_checks else checks[:_SHOWN_CHECKS]
     found = [e for e in found if wanted.check in ("", e.check) and wanted.mode in ("", e.mode)]
-    kept = [entry for entry in found if wanted.outcome in (None, entry.mark, entry.outcome)]
+    kept = [summary for summary in found if wanted.outcome in (None, summary.mark, summary.outcome)]
     page = kept[wanted.offset :][:PAGE_SIZE]
     results, before = load(page)
-    return Sheet(
+    return ResultTable(
         wanted,
-        modes=sorted({entry.mode for entry in entries}, key=mode_rank),
+        modes=sorted({summary.mode for summary in summaries}, key=mode_rank),
         checks=shown,
         hidden_checks=len(checks) - len(shown),
         cells=gather(tallies, lambda tally: (tally.check, tally.mode)),
-        counts=Counter(entry.mark for entry in found),
+        counts=Counter(summary.mark for summary in found),
         total=len(kept),
         rows=[
-            make_row(job, entry.mark, before.get(entry.key), result)
-            for entry, result in zip(page, results, strict=True)
+            make_row(job, summary.mark, before.get(summary.key), result)
+            for summary, result in zip(page, results, strict=True)
         ],
     )
 
 
 def make_row(job: Job, mark: Mark, old: Result | None, new: Result) -> Row:
     old = None if old and old.change == "removed" else old
-    found = moves(old, new)
+    found = figures(old, new)
     # A partial run adds no points, so its rows lead to the default branch's history.
-    topic, run = _metric_of(new, found), job.run_id if job.selection is None else None
-    plot = Plot(job.run.project.name, topic, {"run": run, "pool": job.pool}) if topic else None
+    metric, run = _metric_of(new, found), job.run_id if job.selection is None else None
+    plot = Plot(job.run.project.name, metric, {"run": run, "pool": job.pool}) if metric else None
     return Row(mark, old, new, found, plot)
 
 
-def _metric_of(result: Result, moves: Sequence[Move]) -> Topic | None:
+def _metric_of(result: Result, figures: Sequence[FigureRow]) -> Metric | None:
     """What its reason is about, or else its chief figure. None if it left no point."""
-    if moves:
-        return Topic(result.check, result.case, moves[0].figure, moves[0].part)
+    if figures:
+        return Metric(result.check, result.case, figures[0].figure, figures[0].part)
     if result.status in ("pass", "unsupported"):
         return None
-    return Topic(result.check, result.case, "error", "")
+    return Metric(result.check, result.case, "error", "")

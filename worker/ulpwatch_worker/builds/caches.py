@@ -20,12 +20,12 @@ class Caches:
     """One job's view of them.
 
     Attributes:
-        room: The bytes that all of them may hold between jobs.
+        capacity: The bytes that all of them may hold between jobs.
         builds_used: The workspaces that the job has asked for, its own first.
     """
 
     root: Path
-    room: int
+    capacity: int
     project_id: int
     builds_used: list[Path] = field(default_factory=list)
 
@@ -56,9 +56,9 @@ class Caches:
 
 
 @contextmanager
-def open_caches(root: Path, room: int, project_id: int) -> Iterator[Caches]:
+def open_caches(root: Path, capacity: int, project_id: int) -> Iterator[Caches]:
     """Tidies before the job too, as the last one may have been killed."""
-    caches = Caches(root, room, project_id)
+    caches = Caches(root, capacity, project_id)
     _clear_leftovers(caches)
     caches.scratch.mkdir(parents=True)
     try:
@@ -67,15 +67,15 @@ def open_caches(root: Path, room: int, project_id: int) -> Iterator[Caches]:
         _clear_leftovers(caches)
         for cache, share in SHARES.items():
             # The job's own build is about to be wanted again, for its rematch.
-            trim(root / cache, int(room * share), spare=caches.builds_used[:1])
+            trim(root / cache, int(capacity * share), spare=caches.builds_used[:1])
 
 
-def trim(cache: Path, room: int, spare: Collection[Path] = ()) -> None:
+def trim(cache: Path, capacity: int, spare: Collection[Path] = ()) -> None:
     """Drops the entries that were used longest ago, until the rest fit."""
     entries = sorted(cache.glob("*"), key=lambda e: (e not in spare, -e.lstat().st_mtime_ns))
     for entry in entries:
-        room -= _size(entry)
-        if room < 0 and entry not in spare:
+        capacity -= _size(entry)
+        if capacity < 0 and entry not in spare:
             remove_tree(entry)
 
 

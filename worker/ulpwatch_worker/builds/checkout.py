@@ -7,12 +7,12 @@ from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import NETWORK_PROTOCOLS, git_environment
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.git.remote import is_local
-from ulpwatch_worker.commands.processes import Limits, run_command
+from ulpwatch_worker.commands.processes import ResourceLimits, run_command
 from ulpwatch_worker.errors import CommitFault, WorkerFault
-from ulpwatch_worker.job_log import Journal
+from ulpwatch_worker.job_log import JobLog
 
 
-def check_out(mirror: Mirror, sha: str, source: Path, limits: Limits, journal: Journal) -> None:
+def check_out(mirror: Mirror, sha: str, source: Path, limits: ResourceLimits, log: JobLog) -> None:
     try:
         mirror.obtain(sha)
     except Refusal as refusal:
@@ -26,13 +26,13 @@ def check_out(mirror: Mirror, sha: str, source: Path, limits: Limits, journal: J
         ("remote", "set-url", "--", "origin", mirror.url),  # Submodules' URLs may be relative.
         ("checkout", "--quiet", "--detach", sha),
     ):
-        exit = run_command(["git", *arguments], source, git_environment(), limits, journal)
+        exit = run_command(["git", *arguments], source, git_environment(), limits, log)
         if not exit.succeeded:
             raise WorkerFault(f"git {arguments[0]} {exit}: {exit.ending[-300:]}")
 
 
 def check_out_submodules(
-    mirror: Mirror, source: Path, fork: bool, limits: Limits, journal: Journal
+    mirror: Mirror, source: Path, fork: bool, limits: ResourceLimits, log: JobLog
 ) -> None:
     env = git_environment()
     if fork:  # It chooses the addresses, so none of the worker's credentials may be used.
@@ -46,6 +46,6 @@ def check_out_submodules(
     elif not is_local(mirror.url):  # A remote repository has no business with the worker's files.
         env |= {"GIT_ALLOW_PROTOCOL": NETWORK_PROTOCOLS, **mirror.credentials()}
     command = ["git", "submodule", "update", "--init", "--recursive"]
-    exit = run_command(command, source, env, limits, journal)
+    exit = run_command(command, source, env, limits, log)
     if not exit.succeeded:
         raise CommitFault(f"the submodules could not be checked out: git {exit}\n{exit.ending}")

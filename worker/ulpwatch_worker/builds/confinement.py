@@ -10,10 +10,10 @@ from pathlib import Path
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER
 from ulpwatch_worker.builds.caches import Caches
 from ulpwatch_worker.builds.workspace import Workspace
-from ulpwatch_worker.commands.processes import Exit, Limits, run_command
+from ulpwatch_worker.commands.processes import Exit, ResourceLimits, run_command
 from ulpwatch_worker.commands.variables import inherited_variables, without_index_settings
-from ulpwatch_worker.job_log import Journal
-from ulpwatch_worker.machine.devices import Equipment
+from ulpwatch_worker.job_log import JobLog
+from ulpwatch_worker.machine.devices import WorkerSetup
 from ulpwatch_worker.machine.sandbox import SCRATCH
 
 # A Unix socket's path has about 100 bytes, and multiprocessing makes sockets under TMPDIR.
@@ -21,14 +21,14 @@ _LONGEST_TMPDIR = 64
 
 
 @dataclass(frozen=True)
-class Room:
+class Confinement:
     """Attributes:
     scratch: Its own, so that a fork leaves nothing where its baseline is then built.
     kernels: The caches of Inductor and Triton. A fork's are in its scratch folder.
     compiler: The compiler cache, which a fork may only read.
     """
 
-    equipment: Equipment
+    setup: WorkerSetup
     workspace: Workspace
     scratch: Path
     kernels: Path
@@ -38,16 +38,16 @@ class Room:
     def inherited(self) -> dict[str, str]:
         if self.fork:
             return without_index_settings(inherited_variables(os.environ, ""))
-        return inherited_variables(os.environ, self.equipment.settings.pass_env)
+        return inherited_variables(os.environ, self.setup.settings.pass_env)
 
     def variables(self) -> dict[str, str]:
         env = {
             "TORCHINDUCTOR_CACHE_DIR": str(self.kernels / "inductor"),
             "TRITON_CACHE_DIR": str(self.kernels / "triton"),
         }
-        if self.equipment.gpu:
-            env["CUDA_VISIBLE_DEVICES"] = self.equipment.gpu
-        if self.equipment.sandbox:
+        if self.setup.gpu:
+            env["CUDA_VISIBLE_DEVICES"] = self.setup.gpu
+        if self.setup.sandbox:
             config = os.environ.get("XDG_CONFIG_HOME") or str(Path.home() / ".config")
             env |= {"TMPDIR": SCRATCH, "HOME": SCRATCH, "XDG_CACHE_HOME": f"{SCRATCH}/.cache"}
             env |= {"XDG_CONFIG_HOME": config, "PIP_CACHE_DIR": str(self.kernels / "pip")}
@@ -60,12 +60,12 @@ class Room:
         self,
         command: Sequence[str],
         env: Mapping[str, str],
-        limits: Limits,
-        journal: Journal,
-        rival: "Room | None" = None,
+        limits: ResourceLimits,
+        log: JobLog,
+        rival: "Confinement | None" = None,
     ) -> Exit:
         """Runs a command in the checkout. A fork can read its rival's build, and not change it."""
-        if sandbox := self.equipment.sandbox:
+        if sandbox := self.setup.sandbox:
             # A config could set LD_PRELOAD, so bubblewrap itself gets none of its variables. They
             # go by a file, as any user of the machine can read a command line.
             settings = self.scratch.with_suffix(".variables")
@@ -86,9 +86,9 @@ class Room:
                 *words,
             ]
             env = {}
-        return run_command(command, self.workspace.source, env, limits, journal)
+        return run_command(command, self.workspace.source, env, limits, log)
 
-    def _mounts(self, rival: "Room | None") -> list[tuple[str, ...]]:
+    def _mounts(self, rival: "Confinement | None") -> list[tuple[str, ...]]:
         workspace = self.workspace
         mounts = [
             _bind("--ro-bind", workspace.root),
@@ -109,13 +109,15 @@ class Room:
         return [*mounts, ("--chdir", str(workspace.source))]
 
 
-def open_room(equipment: Equipment, caches: Caches, key: str, fork: bool) -> Room:
+def open_confinement(setup: WorkerSetup, caches: Caches, key: str, fork: bool) -> Confinement:
     scratch = caches.new_scratch()
     kernels = scratch if fork else caches.kernels_folder()
     (kernels / "inductor").mkdir(exist_ok=True)
     with suppress(KeyError, OSError):  # Precompiled headers go here, whatever the variable says.
         (scratch / f"torchinductor_{getpass.getuser()}").symlink_to(kernels / "inductor")
-    return Room(equipment, caches.workspace(key), scratch, kernels, caches.compiler_folder(), fork)
+    return Confinement(
+        setup, caches.workspace(key), scratch, kernels, caches.compiler_folder(), fork
+    )
 
 
 def _bind(how: str, path: Path) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from ulpwatch.project.config import ConfigError, load_config
-from ulpwatch.project.discovery import find_project
+from ulpwatch.project.discovery import find_checkout
 from ulpwatch_worker.builds.workspace import remove_tree
 from ulpwatch_worker.errors import CommitFault
 
@@ -13,7 +13,7 @@ def overlay_suites(newer: Path, older: Path) -> None:
     """A suite brings its whole folder, unless that may hold the code under test as well."""
     try:
         load_config(newer)
-        suites = [Path(suite) for suite in find_project(newer).suites]
+        suites = [Path(suite) for suite in find_checkout(newer).suites]
     except ConfigError as error:
         raise CommitFault(f"the commit that the suites come from has none: {error}") from None
     # A `pyproject.toml` is read as well under this name, and the older one stays as it builds.

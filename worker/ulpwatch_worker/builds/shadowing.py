@@ -49,7 +49,7 @@ def editable_copies(own: set[str], base_sites: Sequence[str]) -> set[str]:
     return hidden
 
 
-def find_stand_ins(loaded: Mapping[str, str], own: Set[str], workspace: Path) -> list[str]:
+def find_shadowed(loaded: Mapping[str, str], own: Set[str], workspace: Path) -> list[str]:
     """A sentence for each of the commit's modules that was loaded from outside its workspace."""
     return [
         f"{name} was loaded from {path}, which is not this commit's copy; "

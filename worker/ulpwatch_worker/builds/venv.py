@@ -10,9 +10,9 @@ from pathlib import Path
 import ulpwatch
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER
 from ulpwatch_worker.builds.workspace import Workspace
-from ulpwatch_worker.commands.processes import Limits, run_command
+from ulpwatch_worker.commands.processes import ResourceLimits, run_command
 from ulpwatch_worker.errors import WorkerFault
-from ulpwatch_worker.job_log import Journal
+from ulpwatch_worker.job_log import JobLog
 from ulpwatch_worker.machine.base_environment import BaseEnvironment
 
 
@@ -30,12 +30,12 @@ class Venv:
         return self.workspace.venv / "lib" / f"python{self.base.version}" / "site-packages"
 
     def create(
-        self, hidden: set[str], env: Mapping[str, str], limits: Limits, journal: Journal
+        self, hidden: set[str], env: Mapping[str, str], limits: ResourceLimits, log: JobLog
     ) -> None:
         """`hidden` names the path files of the base that the job is not to load."""
         pip = ["--without-pip"] if self.base.has_pip else []
         command = [self.base.python, "-m", "venv", *pip, str(self.workspace.venv)]
-        exit = run_command(command, self.workspace.root, env, limits, journal)
+        exit = run_command(command, self.workspace.root, env, limits, log)
         if not exit.succeeded:
             raise WorkerFault(f"python -m venv {exit}: {exit.ending[-300:]}")
         # Path files load in the order of their names, and an editable install of the commit must

@@ -18,7 +18,7 @@ import psutil
 
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.errors import Interrupted
-from ulpwatch_worker.job_log import Journal
+from ulpwatch_worker.job_log import JobLog
 
 _CHECK_INTERVAL = 0.25
 _ENDING_CHARACTERS = 4000
@@ -27,7 +27,7 @@ _COMPILER_ERROR = re.compile(r"[:(]\d+\)?: (fatal )?error\b")
 
 
 @dataclass(frozen=True)
-class Limits:
+class ResourceLimits:
     """For one stage of a job. The time counts from when the limits are made."""
 
     seconds: float
@@ -59,10 +59,10 @@ class Exit:
 
 
 def run_command(
-    args: Sequence[str], cwd: Path, env: Mapping[str, str], limits: Limits, journal: Journal
+    args: Sequence[str], cwd: Path, env: Mapping[str, str], limits: ResourceLimits, log: JobLog
 ) -> Exit:
     """Runs a command, with its output going to the journal. None of its processes survives it."""
-    keeper = subprocess.Popen(
+    reaper = subprocess.Popen(
         [sys.executable, "-P", "-m", "ulpwatch_worker.commands.reaper"],
         env={name: value for name, value in os.environ.items() if not name.startswith("ULPWATCH_")},
         stdin=subprocess.PIPE,
@@ -70,31 +70,31 @@ def run_command(
         stderr=subprocess.STDOUT,
         start_new_session=True,  # Ctrl-C is for the worker, which then stops the job in order.
     )
-    assert keeper.stdin and keeper.stdout
+    assert reaper.stdin and reaper.stdout
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     breach, ending, first_error, checked = "", "", "", 0.0
-    with keeper:  # Leaving the block closes the keeper's input, and waits for it.
-        order = {"args": list(args), "cwd": str(cwd), "env": dict(env)}
-        keeper.stdin.write(json.dumps(order).encode() + b"\n")
-        keeper.stdin.flush()
+    with reaper:  # Leaving the block closes the keeper's input, and waits for it.
+        request = {"args": list(args), "cwd": str(cwd), "env": dict(env)}
+        reaper.stdin.write(json.dumps(request).encode() + b"\n")
+        reaper.stdin.flush()
         while not breach:
-            if journal.interrupted:
+            if log.interrupted:
                 raise Interrupted
-            if select.select([keeper.stdout], [], [], _CHECK_INTERVAL)[0]:
-                if not (raw := os.read(keeper.stdout.fileno(), 65536)):
-                    keeper.wait()
+            if select.select([reaper.stdout], [], [], _CHECK_INTERVAL)[0]:
+                if not (raw := os.read(reaper.stdout.fileno(), 65536)):
+                    reaper.wait()
                     break
-                text = journal.write(decoder.decode(raw))
+                text = log.write(decoder.decode(raw))
                 first_error = first_error or _compiler_error(ending + text)
                 ending = (ending + text)[-_ENDING_CHARACTERS:]
-            elif keeper.poll() is not None:
+            elif reaper.poll() is not None:
                 break
             if time.monotonic() - checked >= _CHECK_INTERVAL:
-                breach, checked = _breach(keeper.pid, limits), time.monotonic()
+                breach, checked = _breach(reaper.pid, limits), time.monotonic()
     ending = "\n".join(ending.rstrip().splitlines()[-30:])
     if first_error not in ending:
         ending = f"{first_error}\n[…]\n{ending}"
-    return Exit(keeper.returncode, breach, ending)
+    return Exit(reaper.returncode, breach, ending)
 
 
 def _compiler_error(text: str) -> str:
@@ -104,12 +104,12 @@ def _compiler_error(text: str) -> str:
     return next((line.strip()[:500] for line in whole_lines if _COMPILER_ERROR.search(line)), "")
 
 
-def _breach(keeper: int, limits: Limits) -> str:
+def _breach(reaper: int, limits: ResourceLimits) -> str:
     if time.monotonic() - limits.started > limits.seconds:
         return f"the time limit of {limits.seconds:g} s"
     resident = 0
     with suppress(psutil.Error):
-        for process in psutil.Process(keeper).children(recursive=True):
+        for process in psutil.Process(reaper).children(recursive=True):
             with suppress(psutil.Error):
                 resident += _own_memory(process)
     if resident > limits.memory_gib * GIB:

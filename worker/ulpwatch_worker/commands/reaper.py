@@ -20,14 +20,14 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> int:
-    order = json.loads(sys.stdin.readline())
+    request = json.loads(sys.stdin.readline())
     if sys.platform == "linux":  # A daemon that leaves its parent and session then falls to us.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        command = subprocess.Popen(**order, stdin=subprocess.DEVNULL, start_new_session=True)
+        command = subprocess.Popen(**request, stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:
-        print(f"cannot run {order['args'][0]}: {error.strerror}")
+        print(f"cannot run {request['args'][0]}: {error.strerror}")
         return 127
     try:
         while (status := command.poll()) is None:

@@ -22,7 +22,7 @@ for index in range(torch.cuda.device_count()):
 
 
 @dataclass(frozen=True)
-class Equipment:
+class WorkerSetup:
     """Attributes:
     no_sandbox: Why `sandbox` is None, if it is.
     gpu: What `CUDA_VISIBLE_DEVICES` is set to, if the worker has one GPU of several.
@@ -48,7 +48,7 @@ def device_of(pool: str, asked: str) -> str:
     return "cpu" if pool.startswith("cpu") else "cuda"
 
 
-def equip(settings: Settings) -> Equipment:
+def set_up_worker(settings: Settings) -> WorkerSetup:
     base, device = inspect_base(settings.python), device_of(settings.pool, settings.device)
     # It is settled here, as a sandbox that hid the GPU would make `auto` fall back unnoticed.
     has_gpu = device != "cpu" and bool(gpu_nodes() and _list_gpus(base))
@@ -59,26 +59,26 @@ def equip(settings: Settings) -> Equipment:
         )
     settings = settings.model_copy(update={"device": "cuda" if has_gpu else "cpu"})
     if settings.sandbox == "off":
-        return Equipment(settings, base, None, "ULPWATCH_SANDBOX is off")
+        return WorkerSetup(settings, base, None, "ULPWATCH_SANDBOX is off")
     try:
-        return Equipment(settings, base, open_sandbox(settings, base))
+        return WorkerSetup(settings, base, open_sandbox(settings, base))
     except Unusable as cause:
         if settings.sandbox == "required":
             raise Refusal(f"ULPWATCH_SANDBOX is required, but {cause}") from None
-        return Equipment(settings, base, None, str(cause))
+        return WorkerSetup(settings, base, None, str(cause))
 
 
 @contextmanager
-def claim_devices(equipment: Equipment) -> Iterator[list[Equipment]]:
+def claim_devices(setup: WorkerSetup) -> Iterator[list[WorkerSetup]]:
     """The equipment for each GPU, which no other worker of this machine can then have."""
-    settings = equipment.settings
-    if not (gpus := [] if settings.device == "cpu" else _list_gpus(equipment.base)):
-        yield [equipment]
+    settings = setup.settings
+    if not (gpus := [] if settings.device == "cpu" else _list_gpus(setup.base)):
+        yield [setup]
         return
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",") if visible else [str(index) for index in range(len(gpus))]
     share = {"memory_limit": settings.memory_limit / len(gpus)}
-    each = replace(equipment, settings=settings.model_copy(update=share))
+    each = replace(setup, settings=settings.model_copy(update=share))
     with ExitStack() as stack:
         for name, uuid in zip(names, gpus, strict=False):
             path = Path(tempfile.gettempdir(), f"ulpwatch-gpu-{uuid}.lock")

@@ -105,8 +105,8 @@ def open_sandbox(settings: Settings, base: BaseEnvironment) -> Sandbox:
     code = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
     if settings.device == "cuda":
         code = "import torch; torch.zeros(1, device='cuda')"
-    trial = sandbox.confine([base.python, "-c", code], [], network=False)
-    done = subprocess.run(trial, cwd="/", env=env, capture_output=True, text=True, timeout=300)
+    command = sandbox.confine([base.python, "-c", code], [], network=False)
+    done = subprocess.run(command, cwd="/", env=env, capture_output=True, text=True, timeout=300)
     if done.returncode:
         raise Unusable(" ".join(done.stderr.split())[-300:] or "torch cannot be found inside it")
     return sandbox

@@ -12,8 +12,8 @@ from torch import Tensor
 from ulpwatch import rules
 from ulpwatch.engine.accuracy import measure
 from ulpwatch.engine.accuracy.detail import detail, element_index, element_text, worst_draw
-from ulpwatch.engine.accuracy.measure import Errors
-from ulpwatch.engine.calls.observe import Key, Observation, Plain, starting_value
+from ulpwatch.engine.accuracy.measure import ElementErrors
+from ulpwatch.engine.calls.observe import Observation, Plain, ValueKey, starting_value
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.reference.expectation import Expectation, Target
 from ulpwatch.engine.tensors import digest, dtype_name, is_inexact, same_bits, widen
@@ -24,7 +24,7 @@ MAX_DETAILS = 8
 #: Below this many elements, one call's rms says too little to fail a probe.
 _MIN_PROBE_COUNT = 256
 
-Pair = tuple[Observation, Expectation]
+_Call = tuple[Observation, Expectation]
 
 
 @dataclass
@@ -47,10 +47,10 @@ class Assessment:
         )
 
 
-def assess(pairs: Sequence[Pair], ordinary: Assessment | None = None) -> Assessment:
+def assess(pairs: Sequence[_Call], ordinary: Assessment | None = None) -> Assessment:
     """Judges the draws of one case together. A probe passes the `ordinary` call's assessment."""
     found = Assessment()
-    pooled: dict[Key, list[tuple[Errors, Sample]]] = {}
+    pooled: dict[ValueKey, list[tuple[ElementErrors, Sample]]] = {}
     for seen, expected in pairs:
         sample = expected.sample
         for key, got, problem in match(seen, expected.seen, sample, expected.targets):
@@ -66,14 +66,17 @@ def assess(pairs: Sequence[Pair], ordinary: Assessment | None = None) -> Assessm
     first, expected = pairs[0]
     detached = [name for name in expected.seen.differentiable if name not in first.differentiable]
     for key, draws in pooled.items():
-        is_detached = bool(first.through) and key == Key("output", key.source)
+        is_detached = bool(first.through) and key == ValueKey("output", key.source)
         _judge(found, key, draws, ordinary, is_detached and key.source in detached)
     return found
 
 
 def match(
-    seen: Observation, right: Observation, sample: Sample, targets: dict[Key, Target] | None = None
-) -> Iterator[tuple[Key, Any, str]]:
+    seen: Observation,
+    right: Observation,
+    sample: Sample,
+    targets: dict[ValueKey, Target] | None = None,
+) -> Iterator[tuple[ValueKey, Any, str]]:
     """Each tensor that can be measured, with no text, and each mismatch of form, in words."""
     ours, theirs = (
         [key.source for key in side.values if key.role == "output" and key.step == 1]
@@ -81,7 +84,11 @@ def match(
     )
     if sorted(ours) != sorted(theirs):
         names = [", ".join(side[:6]) or "nothing" for side in (ours, theirs)]
-        yield Key("output", "output"), None, f"the op returns {names[0]}, the reference {names[1]}"
+        yield (
+            ValueKey("output", "output"),
+            None,
+            f"the op returns {names[0]}, the reference {names[1]}",
+        )
         return
     for key, value in right.values.items():
         if key.role == "state" and key.source in seen.hidden:
@@ -89,7 +96,7 @@ def match(
         got = seen.values.get(key, starting_value(sample, key))
         if key.role == "gradient" and got is None:
             # An op that updates a weight in backward stores no gradient. The weight is compared.
-            fused = Key("state", key.source.removeprefix("self."), key.step)
+            fused = ValueKey("state", key.source.removeprefix("self."), key.step)
             if bool(widen(value).any()) and not (fused in seen.values and fused in right.values):
                 yield key, None, "the op gives no gradient, and the reference does"
         elif isinstance(value, Tensor) and isinstance(got, Tensor):
@@ -131,18 +138,18 @@ def _at(sample: Sample) -> str:
 
 def _judge(
     found: Assessment,
-    key: Key,
-    pooled: list[tuple[Errors, Sample]],
+    key: ValueKey,
+    pooled: list[tuple[ElementErrors, Sample]],
     ordinary: Assessment | None,
     detached: bool,
 ) -> None:
     name, draws = str(key), [errors for errors, _ in pooled]
-    case, target = pooled[0][1].subject.case, draws[0].target
+    case, target = pooled[0][1].pair.case, draws[0].target
     dtype = dtype_name(target.dtype)
-    figures, plain = measure.figures(draws), _yardstick(draws, "plain")
+    figures, plain = measure.figures(draws), _variant_figures(draws, "plain")
     count = sum(int(draw.target.active.sum()) for draw in draws)
     limits = rules.derive_limits(
-        dtype, plain, _yardstick(draws, "rerounded"), _yardstick(draws, "narrow_saves")
+        dtype, plain, _variant_figures(draws, "rerounded"), _variant_figures(draws, "narrow_saves")
     )
     if case.budget is not None:
         limits = rules.declared_limits(case.budget, limits)
@@ -189,7 +196,7 @@ def _judge(
         )
 
 
-def _gross(draws: list[Errors], exact: bool) -> tuple[str | None, list[Errors]]:
+def _gross(draws: list[ElementErrors], exact: bool) -> tuple[str | None, list[ElementErrors]]:
     """A fault that no budget excuses, and the errors by which to pick its worst element."""
     total = sum(draw.size.numel() for draw in draws)
     if count := sum(int(draw.size.isinf().sum()) for draw in draws):
@@ -202,7 +209,7 @@ def _gross(draws: list[Errors], exact: bool) -> tuple[str | None, list[Errors]]:
     return None, draws
 
 
-def _yardstick(draws: list[Errors], name: str) -> Figures | None:
+def _variant_figures(draws: list[ElementErrors], name: str) -> Figures | None:
     found = [
         measure.errors(value, draw.target).forgiving_non_finite()
         for draw in draws

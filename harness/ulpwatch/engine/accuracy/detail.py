@@ -7,19 +7,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.accuracy.measure import Errors
+from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.tensors import widen
 from ulpwatch.report import HISTOGRAM_EDGES, INFINITE_ERROR, Detail
 
 MAP_SIDE = 8
 
 
-def worst_draw(draws: Sequence[Errors]) -> int | None:
+def worst_draw(draws: Sequence[ElementErrors]) -> int | None:
     filled = [i for i, draw in enumerate(draws) if draw.size.numel()]
     return max(filled, key=lambda i: float(draws[i].size.max()), default=None)
 
 
-def detail(draws: Sequence[Errors]) -> Detail | None:
+def detail(draws: Sequence[ElementErrors]) -> Detail | None:
     if (position := worst_draw(draws)) is None:
         return None
     worst = draws[position]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.accuracy.assess import Assessment, match
-from ulpwatch.engine.calls.observe import Key, Observation
+from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.reference import evaluate
@@ -31,7 +31,7 @@ _STATISTICS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 def assess(runs: Sequence[tuple[Sample, Observation]]) -> Assessment:
     found = Assessment(notes=["random by design: only distributions are compared"])
-    pooled: dict[Key, list[tuple[Tensor, Tensor, Tensor]]] = {}
+    pooled: dict[ValueKey, list[tuple[Tensor, Tensor, Tensor]]] = {}
     for sample, seen in runs:
         right = _plain(sample, seen)
         other = _plain(sample.reseeded(), seen)

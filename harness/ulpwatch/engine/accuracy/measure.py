@@ -20,7 +20,7 @@ _CHUNKS = 64
 
 
 @dataclass(frozen=True)
-class Errors:
+class ElementErrors:
     """A tensor's error by element.
 
     Attributes:
@@ -33,19 +33,19 @@ class Errors:
     size: Tensor
     outward: Tensor
 
-    def forgiving_non_finite(self) -> Errors:
+    def forgiving_non_finite(self) -> ElementErrors:
         """For a yardstick, whose own overflow must not buy the op any room."""
-        return Errors(self.got, self.target, self.size.nan_to_num(0, 0, 0), self.outward)
+        return ElementErrors(self.got, self.target, self.size.nan_to_num(0, 0, 0), self.outward)
 
 
-def errors(got: Tensor, target: Target) -> Errors:
+def errors(got: Tensor, target: Target) -> ElementErrors:
     got = got.to(target.value.device)
     if not is_inexact(target.value):
         wrong = (got != target.value) & (target.unit == 0)
         if target.plain is not None:
             wrong &= got != target.plain
         distance = (got.double() - target.value.double()).abs().clamp(min=1)
-        return Errors(got, target, distance * wrong, torch.zeros_like(distance))
+        return ElementErrors(got, target, distance * wrong, torch.zeros_like(distance))
     wide, value = widen(got), target.value
     rounded = widen(value.to(target.dtype))
     size = (wide - value).abs() / target.unit
@@ -55,7 +55,7 @@ def errors(got: Tensor, target: Target) -> Errors:
         agree = (wide == rounded) | (wide.isnan() & rounded.isnan())
         agree |= _on_the_brink(wide, target)
         size = size.masked_fill(special, math.inf).masked_fill(special & agree, 0)
-    return Errors(got, target, size, outward)
+    return ElementErrors(got, target, size, outward)
 
 
 def _on_the_brink(got: Tensor, target: Target) -> Tensor:
@@ -68,7 +68,7 @@ def _on_the_brink(got: Tensor, target: Target) -> Tensor:
     return near & (got * target.value.sign() >= edge)
 
 
-def unequal(found: Errors) -> Tensor:
+def unequal(found: ElementErrors) -> Tensor:
     """Where the op's value is neither the rounded reference's nor plain PyTorch's."""
     got, target = widen(found.got), found.target
     wrong = torch.ones_like(target.active)
@@ -79,7 +79,7 @@ def unequal(found: Errors) -> Tensor:
     return wrong
 
 
-def figures(draws: Sequence[Errors]) -> Figures:
+def figures(draws: Sequence[ElementErrors]) -> Figures:
     """The figures of one output, pooled over its draws."""
     draws = [draw for draw in draws if draw.size.numel()]
     if not draws:
@@ -108,7 +108,7 @@ def figures(draws: Sequence[Errors]) -> Figures:
     )
 
 
-def peak(draw: Errors) -> float:
+def peak(draw: ElementErrors) -> float:
     """The largest error, in the target's loose unit."""
     size, target = draw.size, draw.target
     if is_inexact(target.value):

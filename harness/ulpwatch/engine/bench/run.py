@@ -53,13 +53,13 @@ def run_benchmark(draws: Draws, mode: Mode, result: Result, progress: Progress) 
 
 
 def _time(workload: Workload, programs: Sequence[Program], direction: str) -> Timing:
-    subject = workload.samples[0].subject
+    pair = workload.samples[0].pair
     setups = [workload.setup(program, direction) for program in programs]
     with programs[0].context():
-        ours, *theirs = timing.time_in_turn(setups, subject.device)
+        ours, *theirs = timing.time_in_turn(setups, pair.device)
         peak = None
         with suppress(RuntimeError):  # Another profiler may be running.
-            peak = timing.peak_memory(setups[0], subject.device)
+            peak = timing.peak_memory(setups[0], pair.device)
     median = statistics.median(ours)
 
     def rate(amount: int | Mapping[str, int] | None) -> float | None:
@@ -72,8 +72,8 @@ def _time(workload: Workload, programs: Sequence[Program], direction: str) -> Ti
         median=median,
         peak_memory=peak,
         reference_median=statistics.median(theirs[0]) if theirs else None,
-        bytes_per_second=rate(subject.case.bytes),
-        flops_per_second=rate(subject.case.flops),
+        bytes_per_second=rate(pair.case.bytes),
+        flops_per_second=rate(pair.case.flops),
     )
 
 
@@ -84,11 +84,9 @@ def _sanity_check(
     for key, got, problem in match(seen, right, sample):
         if problem and (typed or not problem.startswith("its dtype")):
             raise Fault(str(key), f"{when}{key}: {problem}")
-        if sample.subject.case.random or not got.numel():
+        if sample.pair.case.random or not got.numel():
             continue
-        inputs = [
-            x for x in (got, *sample.leaves, *sample.subject.initial.values()) if is_inexact(x)
-        ]
+        inputs = [x for x in (got, *sample.leaves, *sample.pair.initial.values()) if is_inexact(x)]
         limit = min(
             0.5, 4 * math.sqrt(max((torch.finfo(x.dtype).eps for x in inputs), default=1e-7))
         )

@@ -35,7 +35,7 @@ class Workload:
     def __init__(self, draws: Draws, mode: Mode) -> None:
         if not mode.timed:
             raise Unsupported("this mode runs forward and backward as one, so it is not timed")
-        period = draws.entry.period
+        period = draws.spec.period
         self.samples = mode.groups(draws.first(max(ROTATION, period + 1)), period)[0]
         with explained(mode, self.samples):
             started = time.perf_counter()
@@ -70,7 +70,7 @@ class Stopwatch:
     """
 
     def __init__(self, workload: Workload) -> None:
-        self.program, self.device = workload.program, workload.samples[0].subject.device
+        self.program, self.device = workload.program, workload.samples[0].pair.device
         self.setups = {name: workload.setup(self.program, name) for name in workload.directions}
         with self.program.context():
             self.batches = {k: timing.warm_up(s, self.device) for k, s in self.setups.items()}

@@ -21,7 +21,7 @@ DEFAULT_OPTIMIZER = functools.partial(torch.optim.SGD, lr=0.01)
 
 
 @dataclass(frozen=True)
-class Key:
+class ValueKey:
     """Names a value. `source` is the output, argument or piece of state that it belongs to."""
 
     role: Role
@@ -49,7 +49,7 @@ class Observation:
 
     steps: int
     leaves: Sequence[Any]
-    values: dict[Key, Any] = field(default_factory=dict)
+    values: dict[ValueKey, Any] = field(default_factory=dict)
     through: dict[str, torch.dtype] | None = None
     differentiable: list[str] = field(default_factory=list)
     clobbered: list[str] = field(default_factory=list)
@@ -57,7 +57,7 @@ class Observation:
     hidden: frozenset[str] = frozenset()
 
 
-def first_difference(a: Observation, b: Observation) -> Key | None:
+def first_difference(a: Observation, b: Observation) -> ValueKey | None:
     """A value that is not the same in both, to the bit."""
     for key in a.values | b.values:
         if key not in a.values or key not in b.values or not _same(a.values[key], b.values[key]):
@@ -71,10 +71,10 @@ def _same(x: Any, y: Any) -> bool:
     return x == y if isinstance(x, Plain) and isinstance(y, Plain) else type(x) is type(y)
 
 
-def starting_value(sample: Sample, key: Key) -> Tensor | None:
+def starting_value(sample: Sample, key: ValueKey) -> Tensor | None:
     """What an argument or a piece of state held before the first step."""
     if key.role == "state":
-        return sample.subject.initial[key.source]
+        return sample.pair.initial[key.source]
     if key.role == "argument":
         return dense(sample.leaves[sample.names.index(key.source)])
     return None
@@ -134,14 +134,14 @@ class _Run:
         self.leaves: Sequence[Any] = (
             copy_leaves(sample.leaves, convert) if convert else sample.leaves
         )
-        initial = sample.subject.initial
+        initial = sample.pair.initial
         self.state = {name: self.convert(initial[name]) for name in program.state.slots}
 
     def all_steps(self, steps: int, into: Sequence[Any] | None, *, in_graph: bool) -> Observation:
         leaves = copy_leaves(self.leaves) if into is None else _refill(into, self.leaves)
-        hidden = frozenset(self.sample.subject.shared) - set(self.program.state.slots)
+        hidden = frozenset(self.sample.pair.shared) - set(self.program.state.slots)
         seen = Observation(steps, leaves, hidden=hidden)
-        case = self.sample.subject.case
+        case = self.sample.pair.case
         make_optimizer = case.optimizer or (DEFAULT_OPTIMIZER if steps > 1 else None)
         seed_everything(derive_seed(self.sample.seed, "call"))  # Not the inputs' own stream.
         with self.program.state.holding(self.state):
@@ -161,7 +161,7 @@ class _Run:
     def _forward_and_backward(self, seen: Observation, step: int, leaves: Sequence[Any]) -> None:
         outputs = seen.returned = self.program.forward(self.sample, leaves)
         for name, value in outputs.items():
-            seen.values[Key("output", name, step)] = _snapshot(value)
+            seen.values[ValueKey("output", name, step)] = _snapshot(value)
         if self.between is not None:
             self.between()
         seen.differentiable = self.program.differentiable(outputs)
@@ -175,7 +175,7 @@ class _Run:
         for name in sent:
             if not same_bits(sent[name], upstream[name]):
                 seen.clobbered.append(f"the upstream gradient of {name}")
-            if not same_bits(outputs[name], seen.values[Key("output", name, step)]):
+            if not same_bits(outputs[name], seen.values[ValueKey("output", name, step)]):
                 seen.clobbered.append(name)
 
     def _upstream(self, outputs: dict[str, Any], names: Collection[str]) -> dict[str, Tensor]:
@@ -192,21 +192,23 @@ class _Run:
     def _record_gradients(self, seen: Observation, step: int) -> None:
         sources = {self.sample.names[i]: seen.leaves[i] for i in self.sample.tensors()}
         for name, tensor in self.program.state.trainable().items():
-            if name in self.sample.subject.shared:
+            if name in self.sample.pair.shared:
                 sources[f"self.{name}" if name in sources else name] = tensor
         for name, tensor in sources.items():
             if tensor.requires_grad and tensor.grad is not None:
-                seen.values[Key("gradient", name, step)] = _snapshot(tensor.grad)
+                seen.values[ValueKey("gradient", name, step)] = _snapshot(tensor.grad)
 
     def _record_changes(self, seen: Observation, step: int) -> None:
         for i in self.sample.tensors():
             if not same_bits(seen.leaves[i], self.leaves[i]):
-                seen.values[Key("argument", self.sample.names[i], step)] = _snapshot(seen.leaves[i])
-        for name in self.sample.subject.shared:
+                seen.values[ValueKey("argument", self.sample.names[i], step)] = _snapshot(
+                    seen.leaves[i]
+                )
+        for name in self.sample.pair.shared:
             if slot := self.program.state.slots.get(name):
                 now = slot.current()
                 if not isinstance(now, Tensor) or not same_bits(now, self.state[name]):
-                    seen.values[Key("state", name, step)] = _snapshot(now)
+                    seen.values[ValueKey("state", name, step)] = _snapshot(now)
 
 
 def _unchanged(tensor: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.cases.state import State
+from ulpwatch.engine.cases.state import HeldTensors
 from ulpwatch.engine.tensors import named_leaves
 
 
@@ -26,7 +26,7 @@ class Program:
     def __init__(
         self,
         function: Callable[..., Any],
-        state: State,
+        state: HeldTensors,
         *,
         differentiates: bool = True,
         context: Callable[[], AbstractContextManager[Any]] = nullcontext,
@@ -50,7 +50,7 @@ class Program:
         with self.context():
             outputs = self.name_outputs(call())
             return {
-                name: torch.tensor(value, device=sample.subject.device)
+                name: torch.tensor(value, device=sample.pair.device)
                 if isinstance(value, int | float | complex)
                 else value
                 for name, value in outputs.items()
@@ -73,4 +73,4 @@ def requiring_gradients(outputs: dict[str, Any]) -> list[str]:
 
 
 def eager_program(sample: Sample) -> Program:
-    return Program(sample.subject.case.op, sample.subject.state)
+    return Program(sample.pair.case.op, sample.pair.state)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ulpwatch.engine.cases.grid import Entry, expand
+from ulpwatch.engine.cases.grid import CaseSpec, expand
 from ulpwatch.engine.errors import summary, trace
 from ulpwatch.report import MAX_CASES
 from ulpwatch.suite import Declaration, recording
@@ -18,7 +18,7 @@ from ulpwatch.suite import Declaration, recording
 
 @dataclass
 class Collection:
-    entries: dict[str, Entry] = field(default_factory=dict)
+    specs: dict[str, CaseSpec] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
 
 
@@ -44,10 +44,10 @@ def collect(suites: Sequence[str], importing: Callable[[str], None]) -> Collecti
                 if name in origins:
                     raise ValueError(f"a duplicate name; {origins[name]} already declares it")
                 origins[name] = origin
-                found.entries |= {entry.name: entry for entry in expand(declaration, origin)}
+                found.specs |= {spec.name: spec for spec in expand(declaration, origin)}
             except ValueError as error:
                 found.errors.append(f"{origin}: {declaration.kind} {name}: {error}")
-            if len(found.entries) > MAX_CASES:
+            if len(found.specs) > MAX_CASES:
                 return Collection(
                     errors=[f"the suites hold over {MAX_CASES:,} cases, which is the limit"]
                 )

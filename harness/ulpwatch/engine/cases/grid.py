@@ -18,7 +18,7 @@ from ulpwatch.suite import Declaration, Dynamic
 
 
 @dataclass(frozen=True)
-class Entry:
+class CaseSpec:
     """One case of a check.
 
     Attributes:
@@ -54,7 +54,7 @@ class Entry:
         }
 
 
-def expand(declaration: Declaration, suite: str) -> Iterator[Entry]:
+def expand(declaration: Declaration, suite: str) -> Iterator[CaseSpec]:
     """Raises ValueError for a grid that does not give each case a name of its own."""
     grid, names = declaration.grid, set()
     listed = {key for key, value in grid.items() if isinstance(value, list | range)}
@@ -73,11 +73,11 @@ def expand(declaration: Declaration, suite: str) -> Iterator[Entry]:
                 raise ValueError(f"parameter {key}: {error}") from None
             if key in listed or not isinstance(value, Dynamic):
                 params[key] = text
-        entry = Entry(declaration, suite, chosen, params)
-        if entry.name in names:
-            raise ValueError(f"two of its cases are both named {entry.name}")
-        names.add(entry.name)
-        yield entry
+        spec = CaseSpec(declaration, suite, chosen, params)
+        if spec.name in names:
+            raise ValueError(f"two of its cases are both named {spec.name}")
+        names.add(spec.name)
+        yield spec
 
 
 def text_form(value: Any) -> Param:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ulpwatch.engine.cases.state import Slot, State, captures, find_state
+from ulpwatch.engine.cases.state import HeldTensors, Slot, captures, find_state
 from ulpwatch.engine.tensors import digest
 from ulpwatch.suite import Case
 
@@ -16,7 +16,7 @@ from ulpwatch.suite import Case
 UNPAIRED = "reference."
 
 
-class Subject:
+class OpPair:
     """Attributes:
     state: The op's state.
     reference_state: The reference's, under the op's names wherever the two pair up.
@@ -28,7 +28,7 @@ class Subject:
         self.device = device
         self.state = find_state(case.op, device)
         own = find_state(case.reference, device)
-        self.reference_state = State(_pair(self.state.slots, own.slots), own.module)
+        self.reference_state = HeldTensors(_pair(self.state.slots, own.slots), own.module)
         self.initial = {
             name: slot.tensor.detach().clone()
             for name, slot in (self.reference_state.slots | self.state.slots).items()

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from ulpwatch.engine.cases.pairing import Subject
+from ulpwatch.engine.cases.pairing import OpPair
 from ulpwatch.engine.tensors import copy_leaves, named_leaves
 from ulpwatch.suite import Case
 
@@ -43,7 +43,7 @@ def random_upstream(sample: Sample, name: str, shape: torch.Size, dtype: torch.d
     else:
         drawn = dtype if dtype.is_complex or dtype == torch.float64 else torch.float32
         values = torch.randn(shape, generator=generator, dtype=drawn)
-    return values.to(sample.subject.device, dtype)
+    return values.to(sample.pair.device, dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,16 +55,16 @@ class Sample:
     upstream: Makes the gradient for an output, or None to send none.
     """
 
-    subject: Subject
+    pair: OpPair
     leaves: tuple[Any, ...]
-    spec: pytree.TreeSpec
+    structure: pytree.TreeSpec
     names: tuple[str, ...]
     seed: int
     label: str = ""
     upstream: Upstream = random_upstream
 
     def arguments(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        args, kwargs = pytree.tree_unflatten(leaves, self.spec)
+        args, kwargs = pytree.tree_unflatten(leaves, self.structure)
         return args, kwargs
 
     def tensors(self) -> dict[int, Tensor]:
@@ -90,13 +90,13 @@ class Sample:
         return replace(self, leaves=tuple(by_id.get(id(x), x) for x in self.leaves))
 
 
-def make_sample(subject: Subject, case: Case, seed: int, label: str) -> Sample:
+def make_sample(pair: OpPair, case: Case, seed: int, label: str) -> Sample:
     args, kwargs = tuple(case.args), dict(case.kwargs)
-    leaves, spec = pytree.tree_flatten((args, kwargs))
+    leaves, structure = pytree.tree_flatten((args, kwargs))
     trees = [*zip(_argument_names(case), args, strict=False), *kwargs.items()]
     names = tuple(name for root, tree in trees for name, _ in named_leaves(tree, root))
-    moved = copy_leaves(leaves, lambda tensor: tensor.to(subject.device, copy=True))
-    return Sample(subject, tuple(moved), spec, names, seed, label)
+    moved = copy_leaves(leaves, lambda tensor: tensor.to(pair.device, copy=True))
+    return Sample(pair, tuple(moved), structure, names, seed, label)
 
 
 def _argument_names(case: Case) -> list[str]:

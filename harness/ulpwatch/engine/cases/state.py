@@ -29,7 +29,7 @@ class Slot:
         return self.tensor if self.owner is None else getattr(self.owner, self.attribute)
 
 
-class State:
+class HeldTensors:
     """Named slots, and the numbers (such as step counters) that their modules hold."""
 
     def __init__(self, slots: Mapping[str, Slot], module: nn.Module | None = None) -> None:
@@ -102,7 +102,7 @@ def captures(function: Any, depth: int = _SEARCH_DEPTH) -> Iterator[tuple[str, A
             yield from captures(value, depth - 1)
 
 
-def find_state(function: Any, device: torch.device) -> State:
+def find_state(function: Any, device: torch.device) -> HeldTensors:
     """Finds a callable's state and moves it to `device`."""
     held = list(captures(function))
     modules = list({id(x): x for _, x in held if isinstance(x, nn.Module)}.values())
@@ -116,7 +116,7 @@ def find_state(function: Any, device: torch.device) -> State:
     for slot in slots.values():
         if slot.tensor.device != device:
             slot.tensor.data = slot.tensor.data.to(device)
-    return State(slots, module)
+    return HeldTensors(slots, module)
 
 
 def module_slots(module: nn.Module) -> dict[str, Slot]:

@@ -36,7 +36,7 @@ class Mode:
     """
 
     prepare: Callable[[Sequence[Sample]], Program]
-    group: Callable[[Sample], Hashable] = lambda sample: sample.subject
+    group: Callable[[Sample], Hashable] = lambda sample: sample.pair
     max_programs: int = 2
     explain: Callable[[Exception, Sequence[Sample]], str] = _raised
     blame: Callable[[Sequence[Sample], Callable[[Program], bool]], str] | None = None
@@ -62,7 +62,7 @@ def form(sample: Sample) -> Hashable:
         (x.dtype, x.dim(), x.requires_grad) if isinstance(x, Tensor) else digest([x])
         for x in sample.leaves
     )
-    return sample.subject, repr(sample.spec), leaves
+    return sample.pair, repr(sample.structure), leaves
 
 
 def dynamic_dims(samples: Sequence[Sample]) -> DynamicDims:
@@ -88,10 +88,10 @@ def sample_to_trace(samples: Sequence[Sample]) -> tuple[Sample, DynamicDims]:
     return sample, [{d for d in ds if sample.leaves[i].shape[d] > 1} for i, ds in enumerate(dims)]
 
 
-def rehearse(sample: Sample) -> dict[str, Any]:
+def eager_outputs(sample: Sample) -> dict[str, Any]:
     """The outputs of an eager forward call, which tell a tracing mode what to expect."""
     program = eager_program(sample)
-    with program.state.holding(sample.subject.initial):
+    with program.state.holding(sample.pair.initial):
         leaves = copy_leaves(sample.leaves)
         try:
             try:

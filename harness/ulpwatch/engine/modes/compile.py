@@ -14,7 +14,7 @@ from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.environment import forget_compiled_graphs
 from ulpwatch.engine.errors import Fault, summary
-from ulpwatch.engine.modes.base import Mode, dynamic_dims, form, rehearse
+from ulpwatch.engine.modes.base import Mode, dynamic_dims, eager_outputs, form
 
 #: Each backend, with the layer that it adds to the one before.
 _LAYERS = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "inductor": "Inductor"}
@@ -35,7 +35,7 @@ class _Compiled(Program):
         self.compiles = 0
         self.known: set[Hashable] = set()
         self.recompiled: str | None = None
-        op, inner = samples[0].subject.case.op, torch._dynamo.lookup_backend(backend)
+        op, inner = samples[0].pair.case.op, torch._dynamo.lookup_backend(backend)
 
         def counting(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Any:
             compiled = inner(graph, inputs)  # Dynamo may restart from in here, which is no compile.
@@ -49,7 +49,7 @@ class _Compiled(Program):
         floats = {tuple(x for x in s.leaves if isinstance(x, float)) for s in samples}
         super().__init__(
             torch.compile(call, backend=counting, fullgraph=True, dynamic=len(floats) > 1 or None),
-            samples[0].subject.state,
+            samples[0].pair.state,
             context=lambda: torch._dynamo.config.patch(_SETTINGS),
         )
 
@@ -98,7 +98,7 @@ def _replay(samples: Sequence[Sample], backend: str) -> None:
 def _explain(error: Exception, samples: Sequence[Sample]) -> str:
     """Names the first layer that fails."""
     for sample in samples:
-        rehearse(sample)
+        eager_outputs(sample)
     for backend in ("eager", "aot_eager"):
         try:
             _replay(samples, backend)

@@ -19,7 +19,7 @@ from ulpwatch.engine.modes.graph import GraphProgram, Runner
 def _prepare(samples: Sequence[Sample]) -> Program:
     if importlib.util.find_spec("executorch") is None:
         raise Unsupported("the executorch package is not installed")
-    if samples[0].subject.device.type != "cpu":
+    if samples[0].pair.device.type != "cpu":
         raise Unsupported("the ExecuTorch runtime runs on the CPU")
     return GraphProgram(samples, _lower, joint=True, bounded=True)
 

@@ -14,9 +14,9 @@ from torch.utils import _pytree as pytree
 
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.cases.state import State, module_slots
+from ulpwatch.engine.cases.state import HeldTensors, module_slots
 from ulpwatch.engine.errors import summary
-from ulpwatch.engine.modes.base import Mode, form, rehearse, sample_to_trace
+from ulpwatch.engine.modes.base import Mode, eager_outputs, form, sample_to_trace
 from ulpwatch.engine.tensors import copy_leaves
 
 
@@ -48,11 +48,11 @@ def flat_call(sample: Sample) -> Callable[[Sequence[Tensor]], tuple[Any, ...]]:
     order = {id(tensor): n for n, tensor in enumerate(sample.tensors().values())}
     places = [order.get(id(leaf)) for leaf in sample.leaves]
     constants = [None if isinstance(leaf, Tensor) else leaf for leaf in sample.leaves]
-    op, spec = sample.subject.case.op, sample.spec
+    op, structure = sample.pair.case.op, sample.structure
 
     def call(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
         leaves = [x if n is None else tensors[n] for n, x in zip(places, constants, strict=True)]
-        args, kwargs = pytree.tree_unflatten(leaves, spec)
+        args, kwargs = pytree.tree_unflatten(leaves, structure)
         return tuple(pytree.tree_leaves(op(*args, **kwargs)))
 
     return call
@@ -72,12 +72,12 @@ class Wrapper(nn.Module):
 class _Exported(Program):
     def __init__(self, samples: Sequence[Sample], *, strict: bool) -> None:
         sample, dims = sample_to_trace(samples)
-        subject, outputs = sample.subject, rehearse(sample)
+        pair, outputs = sample.pair, eager_outputs(sample)
         self.names, self.places = list(outputs), list(sample.tensors())
         shapes = tuple(dict.fromkeys(dims[i], torch.export.Dim.DYNAMIC) for i in self.places)
-        with subject.state.holding(subject.initial):
+        with pair.state.holding(pair.initial):
             exported = torch.export.export(
-                Wrapper(flat_call(sample), subject.state.module),
+                Wrapper(flat_call(sample), pair.state.module),
                 (tuple(copy_leaves(list(sample.tensors().values()))),),
                 dynamic_shapes=(shapes,) if any(shapes) else None,
                 strict=strict,
@@ -86,11 +86,11 @@ class _Exported(Program):
         saved.seek(0)
         module = torch.export.load(saved).module()
         slots = {name.removeprefix("held."): x for name, x in module_slots(module).items()}
-        state = State({name: x for name, x in slots.items() if name in subject.state.slots})
+        state = HeldTensors({name: x for name, x in slots.items() if name in pair.state.slots})
         super().__init__(module, state)
         if _has_python_backward(outputs):
             self._forward_only("export drops the backward of an autograd.Function")
-        elif set(subject.state.trainable()) - set(state.trainable()):
+        elif set(pair.state.trainable()) - set(state.trainable()):
             self._forward_only("export makes a constant of a captured tensor")
 
     def _forward_only(self, cause: str) -> None:

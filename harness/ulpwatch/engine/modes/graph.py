@@ -20,9 +20,9 @@ from torch.nn.utils.stateless import _reparametrize_module
 
 from ulpwatch.engine.calls.program import Program, requiring_gradients
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.cases.state import Slot, State
+from ulpwatch.engine.cases.state import HeldTensors, Slot
 from ulpwatch.engine.errors import Fault, Unsupported
-from ulpwatch.engine.modes.base import rehearse, sample_to_trace
+from ulpwatch.engine.modes.base import eager_outputs, sample_to_trace
 from ulpwatch.engine.modes.exporting import Wrapper, flat_call
 from ulpwatch.engine.tensors import same_bits
 
@@ -43,17 +43,17 @@ class GraphProgram(Program):
         self, samples: Sequence[Sample], lower: Lower, *, joint: bool, bounded: bool = False
     ) -> None:
         sample, _ = sample_to_trace(samples)
-        self.subject = subject = sample.subject
-        owned = {name: slot for name, slot in subject.state.slots.items() if slot.owner is not None}
-        if joint and subject.captures_gradients():
+        self.pair = pair = sample.pair
+        owned = {name: slot for name, slot in pair.state.slots.items() if slot.owner is not None}
+        if joint and pair.captures_gradients():
             raise Unsupported("the op captured a tensor that needs a gradient; pass it in args")
-        self.places, self.outputs = list(sample.tensors()), rehearse(sample)
+        self.places, self.outputs = list(sample.tensors()), eager_outputs(sample)
         self.through = requiring_gradients(self.outputs) if joint else []
         slots = {
-            name: Slot(subject.initial[name].clone().requires_grad_(slot.tensor.requires_grad))
+            name: Slot(pair.initial[name].clone().requires_grad_(slot.tensor.requires_grad))
             for name, slot in owned.items()
         }
-        super().__init__(lambda: None, State(slots), differentiates=joint)
+        super().__init__(lambda: None, HeldTensors(slots), differentiates=joint)
         self.pending: list[tuple[Tensor, Tensor]] = []
         self.gradients: list[int] = []  # Which inputs the graph gives a gradient for,
         self.changes: list[int] = []  # and which a new value.
@@ -66,7 +66,7 @@ class GraphProgram(Program):
         ]
 
     def _inputs(self, sample: Sample, leaves: Sequence[Any]) -> tuple[Tensor, ...]:
-        like = rehearse(sample) if self.through else {}
+        like = eager_outputs(sample) if self.through else {}
         upstream = [sample.upstream(sample, n, like[n].shape, like[n].dtype) for n in self.through]
         tensors = (*self._sources(leaves), *(x for x in upstream if x is not None))
         return tuple(tensor.detach().contiguous() for tensor in tensors)
@@ -85,7 +85,7 @@ class GraphProgram(Program):
         mode = FakeTensorMode(shape_env=symbolic.ShapeEnv(), allow_non_fake_inputs=True)
         fakes = [_fake(mode, x.clone(), dims) for x, dims in zip(inputs, largest, strict=True)]
         step = self._step(sample)
-        with self.subject.state.holding(self.subject.initial):
+        with self.pair.state.holding(self.pair.initial):
             # A first, real call shows which inputs change. Fake tensors cannot.
             after = step([x.clone() for x in inputs], every_input=True)
             after = after[len(after) - len(self._sources(sample.leaves)) :]
@@ -108,7 +108,7 @@ class GraphProgram(Program):
         )
 
     def _step(self, sample: Sample) -> Callable[..., list[Tensor]]:
-        module = self.subject.state.module
+        module = self.pair.state.module
         wrapper = Wrapper(flat_call(sample), module)
         needs = [bool(self.through) and x.requires_grad for x in self._sources(sample.leaves)]
         names = [f"held.{name}" for name in self.state.slots]

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from ulpwatch.engine.calls.program import Program, requiring_gradients
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Unsupported, summary
-from ulpwatch.engine.modes.base import Mode, form, rehearse
+from ulpwatch.engine.modes.base import Mode, eager_outputs, form
 from ulpwatch.engine.modes.graph import GraphProgram
 
 
 def _prepare(samples: Sequence[Sample]) -> Program:
-    if not requiring_gradients(rehearse(samples[0])):
+    if not requiring_gradients(eager_outputs(samples[0])):
         raise Unsupported("no output requires a gradient, so there is no backward to export")
     return GraphProgram(samples, lambda exported: exported.module(), joint=True)
 

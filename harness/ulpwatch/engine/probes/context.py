@@ -19,7 +19,7 @@ from ulpwatch.suite import Case
 
 
 @dataclass
-class Trial:
+class ProbeContext:
     """A case after its ordinary eager calls.
 
     Attributes:
@@ -103,13 +103,15 @@ def status_of(accepted: Iterable[bool]) -> ProbeStatus:
     return "pass" if all(outcomes) else "partly refused" if any(outcomes) else "refused"
 
 
-def run_probe(name: str, trial: Trial) -> tuple[ProbeStatus, Fault | None]:
-    if name in trial.case.skip_probes:
+def run_probe(name: str, context: ProbeContext) -> tuple[ProbeStatus, Fault | None]:
+    if name in context.case.skip_probes:
         return "skipped", None
-    trial.probe = name
-    trial.stage(f"the {name} probe")
+    context.probe = name
+    context.stage(f"the {name} probe")
     try:
-        status: ProbeStatus = importlib.import_module(f"ulpwatch.engine.probes.{name}").probe(trial)
+        status: ProbeStatus = importlib.import_module(f"ulpwatch.engine.probes.{name}").probe(
+            context
+        )
     except Fault as fault:
         return "fail", fault
     return status, None

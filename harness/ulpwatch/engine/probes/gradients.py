@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample, random_upstream
+from ulpwatch.engine.probes.context import ProbeContext, status_of
 from ulpwatch.engine.probes.guarding import can_relay
 from ulpwatch.engine.probes.layout import LAYOUTS
-from ulpwatch.engine.probes.context import Trial
-from ulpwatch.engine.probes.context import status_of
 from ulpwatch.report import ProbeStatus
 
 #: How many outputs, and how many arguments, are each tried alone.
@@ -21,18 +20,18 @@ _MAX_ALONE = 3
 Change = Callable[[str, Tensor], Tensor | None]
 
 
-def probe(trial: Trial) -> ProbeStatus:
-    sample = trial.sample
-    through = list(trial.seen(sample).through or ())
+def probe(context: ProbeContext) -> ProbeStatus:
+    sample = context.sample
+    through = list(context.seen(sample).through or ())
     if not through:
         return "skipped"
     accepted = []
     for how, layout in LAYOUTS.items():
         what = f"with the upstream gradient {how}"
-        seen = trial.attempt(what, _upstream(sample, _laid_out(layout)))
+        seen = context.attempt(what, _upstream(sample, _laid_out(layout)))
         accepted.append(seen is not None)
         if seen is not None:
-            trial.verify(what, seen, sample)
+            context.verify(what, seen, sample)
 
     variants = {"with the upstream gradient expanded, as from a sum": _upstream(sample, _expanded)}
     for name in through[:_MAX_ALONE] if len(through) > 1 else ():
@@ -45,10 +44,10 @@ def probe(trial: Trial) -> ProbeStatus:
             sample, leaves=leaves
         )
     for what, variant in variants.items():
-        seen = trial.attempt(what, variant)
+        seen = context.attempt(what, variant)
         accepted.append(seen is not None)
         if seen is not None:
-            trial.verify_anew(what, seen, variant)
+            context.verify_anew(what, seen, variant)
     return status_of(accepted)
 
 

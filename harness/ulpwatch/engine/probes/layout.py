@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.probes.context import ProbeContext, status_of
 from ulpwatch.engine.probes.guarding import MARGIN, movable, relaid, wrote_outside
-from ulpwatch.engine.probes.context import Trial
-from ulpwatch.engine.probes.context import status_of
 from ulpwatch.report import ProbeStatus
 
 #: With more tensors than this, the rest are only tried together.
@@ -49,9 +48,9 @@ LAYOUTS: dict[str, Callable[[Tensor], Tensor | None]] = {
 }
 
 
-def probe(trial: Trial) -> ProbeStatus:
-    sample = trial.sample
-    return status_of([_try(trial, sample, *variant) for variant in _variants(sample)])
+def probe(context: ProbeContext) -> ProbeStatus:
+    sample = context.sample
+    return status_of([_try(context, sample, *variant) for variant in _variants(sample)])
 
 
 def _variants(sample: Sample) -> Iterator[tuple[str, dict[int, Tensor]]]:
@@ -64,11 +63,11 @@ def _variants(sample: Sample) -> Iterator[tuple[str, dict[int, Tensor]]]:
             yield f"with every input {how}", changes
 
 
-def _try(trial: Trial, sample: Sample, what: str, changes: dict[int, Tensor]) -> bool:
-    if (seen := trial.attempt(what, sample.changing(changes))) is None:
+def _try(context: ProbeContext, sample: Sample, what: str, changes: dict[int, Tensor]) -> bool:
+    if (seen := context.attempt(what, sample.changing(changes))) is None:
         return False
-    trial.verify(what, seen, sample)
+    context.verify(what, seen, sample)
     for i, tensor in changes.items():
         if wrote_outside(tensor, seen.leaves[i]):
-            raise trial.fault(f"{what}, the op writes outside its argument {sample.names[i]}")
+            raise context.fault(f"{what}, the op writes outside its argument {sample.names[i]}")
     return True

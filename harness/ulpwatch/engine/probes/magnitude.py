@@ -13,9 +13,8 @@ from torch import Tensor
 from ulpwatch.engine.accuracy import measure
 from ulpwatch.engine.accuracy.assess import match
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.probes.context import ProbeContext, status_of
 from ulpwatch.engine.probes.guarding import movable
-from ulpwatch.engine.probes.context import Trial
-from ulpwatch.engine.probes.context import status_of
 from ulpwatch.engine.reference.evaluate import holds_integers
 from ulpwatch.engine.tensors import is_inexact, widen
 from ulpwatch.report import INFINITE_ERROR, ProbeStatus
@@ -23,10 +22,10 @@ from ulpwatch.report import INFINITE_ERROR, ProbeStatus
 _MAX_INPUTS = 2
 
 
-def probe(trial: Trial) -> ProbeStatus:
-    if trial.case.random or trial.case.steps > 1 or trial.ordinary.faults:
+def probe(context: ProbeContext) -> ProbeStatus:
+    if context.case.random or context.case.steps > 1 or context.ordinary.faults:
         return "skipped"
-    return status_of([_record(trial, *variant) for variant in _variants(trial.sample)])
+    return status_of([_record(context, *variant) for variant in _variants(context.sample)])
 
 
 def _holds_data(tensor: Tensor) -> bool:
@@ -51,10 +50,10 @@ def _variants(sample: Sample) -> Iterator[tuple[str, Sample]]:
                 yield what, sample.changing({i: rounded})
 
 
-def _record(trial: Trial, what: str, sample: Sample) -> bool:
-    if (seen := trial.attempt(f"with {what}", sample)) is None:
+def _record(context: ProbeContext, what: str, sample: Sample) -> bool:
+    if (seen := context.attempt(f"with {what}", sample)) is None:
         return False
-    expected = trial.expect(sample, seen)
+    expected = context.expect(sample, seen)
     if expected is None or not all(x.value.isfinite().all() for x in expected.targets.values()):
         return True  # The input is beyond the reference itself.
     peak = 0.0
@@ -66,7 +65,7 @@ def _record(trial: Trial, what: str, sample: Sample) -> bool:
             plain = target.plain
             theirs = 0 if plain is None else measure.peak(measure.errors(plain, target))
             peak = max(peak, ours / max(1.0, theirs))
-    trial.stress[what] = float(f"{peak:.3g}")
+    context.stress[what] = float(f"{peak:.3g}")
     if peak >= INFINITE_ERROR:
-        trial.notes.append(f"with {what}, the op and the reference disagree about NaN or Inf")
+        context.notes.append(f"with {what}, the op and the reference disagree about NaN or Inf")
     return True

@@ -12,9 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.probes.context import ProbeContext, status_of
 from ulpwatch.engine.probes.guarding import MARGIN, movable, relaid, wrote_outside
-from ulpwatch.engine.probes.context import Trial
-from ulpwatch.engine.probes.context import status_of
 from ulpwatch.engine.tensors import is_inexact, is_plain
 from ulpwatch.report import ProbeStatus
 
@@ -78,30 +77,30 @@ class _Allocations(TorchDispatchMode):
         return None
 
 
-def probe(trial: Trial) -> ProbeStatus:
+def probe(context: ProbeContext) -> ProbeStatus:
     return status_of(
-        [check(trial, sample) for sample in trial.each_size() for check in (_fresh, _margins)]
+        [check(context, sample) for sample in context.each_size() for check in (_fresh, _margins)]
     )
 
 
-def _fresh(trial: Trial, sample: Sample) -> bool:
+def _fresh(context: ProbeContext, sample: Sample) -> bool:
     what, allocations = "with fresh memory full of NaN", _Allocations()
-    program = Program(sample.subject.case.op, sample.subject.state, context=lambda: allocations)
-    if (seen := trial.attempt(what, sample, program=program)) is None:
+    program = Program(sample.pair.case.op, sample.pair.state, context=lambda: allocations)
+    if (seen := context.attempt(what, sample, program=program)) is None:
         return False
     if (shape := allocations.overrun()) is not None:
-        raise trial.fault(f"the op writes past the end of a tensor of shape {list(shape)}")
-    trial.verify(what, seen, sample)
+        raise context.fault(f"the op writes past the end of a tensor of shape {list(shape)}")
+    context.verify(what, seen, sample)
     return True
 
 
-def _margins(trial: Trial, sample: Sample) -> bool:
+def _margins(context: ProbeContext, sample: Sample) -> bool:
     what = "with NaN around the inputs"
     padded = sample.changing({i: relaid(x, x.stride()) for i, x in movable(sample).items()})
-    if (seen := trial.attempt(what, padded)) is None:
+    if (seen := context.attempt(what, padded)) is None:
         return False
     for i in movable(sample):
         if wrote_outside(padded.leaves[i], seen.leaves[i]):
-            raise trial.fault(f"the op writes outside its argument {sample.names[i]}")
-    trial.verify(what, seen, sample)
+            raise context.fault(f"the op writes outside its argument {sample.names[i]}")
+    context.verify(what, seen, sample)
     return True

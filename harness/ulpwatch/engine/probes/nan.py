@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.accuracy.detail import element_index, element_text
-from ulpwatch.engine.calls.observe import Key, Observation
+from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.probes.context import ProbeContext, status_of
 from ulpwatch.engine.probes.guarding import movable
-from ulpwatch.engine.probes.context import Trial
-from ulpwatch.engine.probes.context import status_of
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.tensors import copy_leaves, is_inexact, widen
 from ulpwatch.report import ProbeStatus
@@ -22,17 +21,21 @@ _MAX_INPUTS = 4
 _PLACES = 2
 
 
-def probe(trial: Trial) -> ProbeStatus:
-    sample = trial.sample
-    if trial.case.random:
+def probe(context: ProbeContext) -> ProbeStatus:
+    sample = context.sample
+    if context.case.random:
         return "skipped"
     floats = [i for i, x in movable(sample).items() if x.is_floating_point()]
     return status_of(
-        [_plant(trial, sample, i, place) for i in floats[:_MAX_INPUTS] for place in range(_PLACES)]
+        [
+            _plant(context, sample, i, place)
+            for i in floats[:_MAX_INPUTS]
+            for place in range(_PLACES)
+        ]
     )
 
 
-def _plant(trial: Trial, sample: Sample, position: int, place: int) -> bool:
+def _plant(context: ProbeContext, sample: Sample, position: int, place: int) -> bool:
     tensor = sample.leaves[position].detach()
     flat = torch.tensor(derive_seed(sample.seed, position, place) % tensor.numel())
     index = tuple(map(int, torch.unravel_index(flat, tensor.shape))) if tensor.dim() else ()
@@ -43,7 +46,7 @@ def _plant(trial: Trial, sample: Sample, position: int, place: int) -> bool:
         return sample.changing({position: changed})
 
     what = f"with a NaN at {sample.names[position]}{list(index)}"
-    if (seen := trial.attempt(what, holding(math.nan))) is None:
+    if (seen := context.attempt(what, holding(math.nan))) is None:
         return False
     if (right := _forward(holding(math.nan))) is None:
         return True
@@ -66,7 +69,7 @@ def _plant(trial: Trial, sample: Sample, position: int, place: int) -> bool:
         for key, mask in swallowed.items():
             if bool((lost := mask & _moved(before, after, key, mask)).any()):
                 at = element_index(lost)
-                raise trial.fault(
+                raise context.fault(
                     f"{what}, {key}{list(at)} depends on that element and is "
                     f"{element_text(seen.values[key], at)}, where the reference has NaN"
                 )
@@ -80,7 +83,9 @@ def _forward(sample: Sample) -> Observation | None:
         return None
 
 
-def _moved(before: Observation | None, after: Observation | None, key: Key, like: Tensor) -> Tensor:
+def _moved(
+    before: Observation | None, after: Observation | None, key: ValueKey, like: Tensor
+) -> Tensor:
     a, b = (side.values.get(key) if side else None for side in (before, after))
     if not (isinstance(a, Tensor) and isinstance(b, Tensor) and a.shape == b.shape == like.shape):
         return torch.zeros_like(like)

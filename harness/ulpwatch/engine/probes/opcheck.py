@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault, summary
-from ulpwatch.engine.probes.context import Trial
+from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.tensors import copy_leaves
 from ulpwatch.report import BROKEN_PROMISE, ProbeStatus
 
@@ -39,8 +39,8 @@ class _Calls(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.namespace not in _BUILT_IN and func not in self.first:
-            leaves, spec = pytree.tree_flatten((args, kwargs or {}))
-            self.first[func] = copy_leaves(leaves), spec
+            leaves, structure = pytree.tree_flatten((args, kwargs or {}))
+            self.first[func] = copy_leaves(leaves), structure
         return func(*args, **(kwargs or {}))
 
 
@@ -56,16 +56,16 @@ class _Differentiated(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def probe(trial: Trial) -> ProbeStatus:
+def probe(context: ProbeContext) -> ProbeStatus:
     # Tracing is slow, and at further sizes it is the fake kernel that may go wrong.
-    others = [sample for sample in trial.each_size() if sample.label != trial.sample.label]
-    called = _check_calls(trial, trial.sample, _TESTS)
+    others = [sample for sample in context.each_size() if sample.label != context.sample.label]
+    called = _check_calls(context, context.sample, _TESTS)
     for sample in others:
-        called |= _check_calls(trial, sample, _TESTS[:-1])
+        called |= _check_calls(context, sample, _TESTS[:-1])
     return "pass" if called else "skipped"
 
 
-def _check_calls(trial: Trial, sample: Sample, tests: Sequence[str]) -> bool:
+def _check_calls(context: ProbeContext, sample: Sample, tests: Sequence[str]) -> bool:
     calls, differentiated = _Calls(), _Differentiated()
 
     @contextmanager
@@ -73,33 +73,37 @@ def _check_calls(trial: Trial, sample: Sample, tests: Sequence[str]) -> bool:
         with differentiated, calls:
             yield
 
-    program = Program(sample.subject.case.op, sample.subject.state, context=recording)
-    trial.attempt("while its ops are recorded", sample, program=program)
+    program = Program(sample.pair.case.op, sample.pair.state, context=recording)
+    context.attempt("while its ops are recorded", sample, program=program)
     faults = []
-    for op, (leaves, spec) in calls.first.items():
-        trial.stage(f"the opcheck probe, on {op}")
+    for op, (leaves, structure) in calls.first.items():
+        context.stage(f"the opcheck probe, on {op}")
         if op.overloadpacket not in differentiated.ops:
             leaves = [x.detach() if isinstance(x, Tensor) else x for x in leaves]
-        if problem := _opcheck(trial, op, leaves, spec, tests):
+        if problem := _opcheck(context, op, leaves, structure, tests):
             if torch.Tag.pt2_compliant_tag in op.tags:
                 raise Fault(BROKEN_PROMISE, f"{op} is tagged pt2_compliant and fails {problem}")
             faults.append(f"{op} fails {problem}")
     if faults:
-        raise trial.fault(faults[0])
+        raise context.fault(faults[0])
     return bool(calls.first)
 
 
 def _opcheck(
-    trial: Trial, op: Any, leaves: list[Any], spec: pytree.TreeSpec, tests: Sequence[str]
+    context: ProbeContext,
+    op: Any,
+    leaves: list[Any],
+    structure: pytree.TreeSpec,
+    tests: Sequence[str],
 ) -> str | None:
     # The last test compares values with assert_close, which these ops cannot promise to meet.
-    unsteady = trial.case.random or trial.case.nondeterministic
+    unsteady = context.case.random or context.case.nondeterministic
     for test in tests:
-        args, kwargs = pytree.tree_unflatten(copy_leaves(leaves), spec)
+        args, kwargs = pytree.tree_unflatten(copy_leaves(leaves), structure)
         try:
             torch.library.opcheck(op, args, kwargs, test_utils=test)
         except ImportError as error:
-            trial.notes.append(f"opcheck cannot run here: {summary(error)}")
+            context.notes.append(f"opcheck cannot run here: {summary(error)}")
             return None
         except Exception as error:
             cause = error.__cause__ or error
@@ -107,5 +111,5 @@ def _opcheck(
                 continue
             if not any(words in str(cause) for words in _OWN_LIMITS):
                 return f"{test}: {summary(cause)}"
-            trial.notes.append(f"opcheck's {test} cannot handle the dtypes of {op}")
+            context.notes.append(f"opcheck's {test} cannot handle the dtypes of {op}")
     return None

@@ -7,51 +7,51 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.calls.observe import Key, Observation, first_difference
+from ulpwatch.engine.calls.observe import Observation, ValueKey, first_difference
 from ulpwatch.engine.calls.program import eager_program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import summary
 from ulpwatch.engine.modes.base import form
-from ulpwatch.engine.probes.context import Trial
+from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.tensors import copy_leaves, same_bits
 from ulpwatch.report import ProbeStatus
 
 REPEATS = 3
 
 
-def probe(trial: Trial) -> ProbeStatus:
-    sample = trial.sample
+def probe(context: ProbeContext) -> ProbeStatus:
+    sample = context.sample
     for _ in range(REPEATS):
-        again = _call(trial, "on the same call again", sample)
-        if trial.case.nondeterministic:
-            trial.verify("on the same call again", again, sample)
-        elif (key := first_difference(trial.seen(sample), again)) is not None:
-            raise trial.fault(
+        again = _call(context, "on the same call again", sample)
+        if context.case.nondeterministic:
+            context.verify("on the same call again", again, sample)
+        elif (key := first_difference(context.seen(sample), again)) is not None:
+            raise context.fault(
                 f"{key} has other bits on the same call again, as from a race or stale state; "
                 "if that is by design, say nondeterministic=True"
             )
-    if (other := _same_shapes(trial, sample)) is not None:
-        _reuse_memory(trial, sample, other)
-        _interleave(trial, sample, other)
+    if (other := _same_shapes(context, sample)) is not None:
+        _reuse_memory(context, sample, other)
+        _interleave(context, sample, other)
     return "pass"
 
 
-def _call(trial: Trial, what: str, sample: Sample, **options: Any) -> Observation:
+def _call(context: ProbeContext, what: str, sample: Sample, **options: Any) -> Observation:
     try:
-        return trial.run(what, sample, **options)
+        return context.run(what, sample, **options)
     except Exception as error:
-        raise trial.fault(f"{what}, the op raised {summary(error)}") from error
+        raise context.fault(f"{what}, the op raised {summary(error)}") from error
 
 
 def _layout(sample: Sample) -> list[object]:
     return [form(sample), *((i, x.shape, x.stride()) for i, x in sample.tensors().items())]
 
 
-def _same_shapes(trial: Trial, sample: Sample) -> Sample | None:
+def _same_shapes(context: ProbeContext, sample: Sample) -> Sample | None:
     """Other data in the same shapes: another draw, or else this one with its floats moved."""
     if any(x.layout != torch.strided or 0 in x.stride() for x in sample.tensors().values()):
         return None
-    for other, _ in trial.runs:
+    for other, _ in context.runs:
         if other is not sample and _layout(other) == _layout(sample):
             return other
     floats = {i: x.detach() for i, x in sample.tensors().items() if x.is_floating_point()}
@@ -59,28 +59,26 @@ def _same_shapes(trial: Trial, sample: Sample) -> Sample | None:
     return sample.changing(moved)
 
 
-def _reuse_memory(trial: Trial, sample: Sample, other: Sample) -> None:
-    first = _call(trial, "on the same call again", sample)
+def _reuse_memory(context: ProbeContext, sample: Sample, other: Sample) -> None:
+    first = _call(context, "on the same call again", sample)
     arguments = {x.untyped_storage().data_ptr() for x in first.leaves if isinstance(x, Tensor)}
-    arguments |= {
-        s.tensor.untyped_storage().data_ptr() for s in sample.subject.state.slots.values()
-    }
+    arguments |= {s.tensor.untyped_storage().data_ptr() for s in sample.pair.state.slots.values()}
     what = "on new data in the same memory"
-    if (second := trial.attempt(what, other, into=first.leaves)) is None:
+    if (second := context.attempt(what, other, into=first.leaves)) is None:
         return
-    is_a_draw = any(other is drawn for drawn, _ in trial.runs)
-    (trial.verify if is_a_draw else trial.verify_anew)(what, second, other)
+    is_a_draw = any(other is drawn for drawn, _ in context.runs)
+    (context.verify if is_a_draw else context.verify_anew)(what, second, other)
     for name, output in first.returned.items():
         if isinstance(output, Tensor) and output.layout == torch.strided:
             is_own = output.untyped_storage().data_ptr() not in arguments
-            kept = first.values[Key("output", name, first.steps)]
+            kept = first.values[ValueKey("output", name, first.steps)]
             if is_own and name not in first.clobbered and not same_bits(output, kept):
-                raise trial.fault(f"a later call writes over the {name} of an earlier one")
+                raise context.fault(f"a later call writes over the {name} of an earlier one")
 
 
-def _interleave(trial: Trial, sample: Sample, other: Sample) -> None:
+def _interleave(context: ProbeContext, sample: Sample, other: Sample) -> None:
     """A layer is often called twice before backward, so what it saves must belong to the call."""
-    ordinary = trial.seen(sample)
+    ordinary = context.seen(sample)
     if not ordinary.through or any(key.role == "state" for key in ordinary.values):
         return
 
@@ -88,5 +86,5 @@ def _interleave(trial: Trial, sample: Sample, other: Sample) -> None:
         eager_program(other).forward(other, copy_leaves(other.leaves))
 
     what = "with another forward call before backward"
-    if (seen := trial.attempt(what, sample, between=another_forward)) is not None:
-        trial.verify(what, seen, sample)
+    if (seen := context.attempt(what, sample, between=another_forward)) is not None:
+        context.verify(what, seen, sample)

@@ -11,8 +11,8 @@ from torch import Tensor
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import summary
+from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.probes.guarding import movable, poison
-from ulpwatch.engine.probes.context import Trial
 from ulpwatch.engine.tensors import is_inexact
 from ulpwatch.report import ProbeStatus
 
@@ -61,22 +61,22 @@ class _Replayed(Program):
         return replay
 
 
-def probe(trial: Trial) -> ProbeStatus:
-    sample = trial.sample
-    op, state = sample.subject.case.op, sample.subject.state
-    if sample.subject.device.type != "cuda":
+def probe(context: ProbeContext) -> ProbeStatus:
+    sample = context.sample
+    op, state = sample.pair.case.op, sample.pair.state
+    if sample.pair.device.type != "cuda":
         return "skipped"
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
-        seen = trial.attempt("on a side stream", sample, program=_LateInputs(op, state))
+        seen = context.attempt("on a side stream", sample, program=_LateInputs(op, state))
     torch.cuda.synchronize()
     if seen is not None:
-        trial.verify("on a side stream", seen, sample)
-    if trial.case.cuda_graph:
+        context.verify("on a side stream", seen, sample)
+    if context.case.cuda_graph:
         what = "replayed from a CUDA graph"
         try:
-            replayed = trial.run(what, sample, program=_Replayed(op, state, differentiates=False))
+            replayed = context.run(what, sample, program=_Replayed(op, state, differentiates=False))
         except Exception as error:
-            raise trial.fault(f"a CUDA graph cannot capture it: {summary(error)}") from error
-        trial.verify_anew(what, replayed, sample)
+            raise context.fault(f"a CUDA graph cannot capture it: {summary(error)}") from error
+        context.verify_anew(what, replayed, sample)
     return "refused" if seen is None else "pass"

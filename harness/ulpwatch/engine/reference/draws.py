@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation
-from ulpwatch.engine.cases.grid import Entry, text_form
-from ulpwatch.engine.cases.pairing import Subject, signature
+from ulpwatch.engine.cases.grid import CaseSpec, text_form
+from ulpwatch.engine.cases.pairing import OpPair, signature
 from ulpwatch.engine.cases.sample import Sample, derive_seed, make_sample, seed_everything
 from ulpwatch.engine.errors import Fault, Unsupported, summary
 from ulpwatch.engine.reference import evaluate
@@ -43,11 +43,11 @@ def _filling_empty_tensors() -> Iterator[None]:
 class Draws:
     """The samples of one case, and what is expected of them. Every mode shares them."""
 
-    def __init__(self, entry: Entry, device: torch.device, seed: int) -> None:
-        self.entry, self.device, self.seed = entry, device, seed
+    def __init__(self, spec: CaseSpec, device: torch.device, seed: int) -> None:
+        self.spec, self.device, self.seed = spec, device, seed
         self.case = self._build(0)
         self._samples: list[Sample] = []
-        self._subjects: dict[str, Subject] = {}
+        self._pairs: dict[str, OpPair] = {}
         self._expected: dict[tuple[object, ...], Expectation] = {}
         self._validate()
 
@@ -65,18 +65,16 @@ class Draws:
         while (draw := len(self._samples)) < count:
             case = self._build(draw) if draw else self.case
             built_in = signature(case)
-            if built_in not in self._subjects:
-                self._subjects[built_in] = Subject(case, self.device)
-            label = ", ".join(f"{k}={text_form(x)}" for k, x in self.entry.chosen(draw).items())
-            self._samples.append(
-                make_sample(self._subjects[built_in], case, self._seed(draw), label)
-            )
+            if built_in not in self._pairs:
+                self._pairs[built_in] = OpPair(case, self.device)
+            label = ", ".join(f"{k}={text_form(x)}" for k, x in self.spec.chosen(draw).items())
+            self._samples.append(make_sample(self._pairs[built_in], case, self._seed(draw), label))
         return self._samples[:count]
 
     @cached_property
     def pooled(self) -> list[Sample]:
         """Enough samples for steady figures. How many does not depend on the op."""
-        least = self.entry.period + 1  # Every `Dynamic` value, and the first again on fresh data.
+        least = self.spec.period + 1  # Every `Dynamic` value, and the first again on fresh data.
         seen, work = evaluate.in_fp64(self.first(1)[0], self.case.steps)
         sizes = [x.numel() for x in seen.values.values() if isinstance(x, Tensor) and x.numel()]
         wanted = max(3, math.ceil(WANTED_ELEMENTS / min(sizes, default=WANTED_ELEMENTS)))
@@ -84,15 +82,15 @@ class Draws:
             return self.first(max(least, MAX_DRAWS))
         samples = self.first(max(least, min(wanted, MAX_DRAWS, WORK_LIMIT // max(work, 1))))
         # Fixed inputs repeated would pass for more evidence than they are.
-        distinct = {(id(s.subject), digest(s.leaves)): s for s in reversed(samples)}
+        distinct = {(id(s.pair), digest(s.leaves)): s for s in reversed(samples)}
         return [s for i, s in enumerate(samples) if i < least or s in distinct.values()]
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the inputs, by which two commits' figures are known to be comparable."""
-        samples = self.first(self.entry.period)
-        subject = samples[0].subject
-        state = [subject.initial[name] for name in subject.shared]
+        samples = self.first(self.spec.period)
+        pair = samples[0].pair
+        state = [pair.initial[name] for name in pair.shared]
         return digest([*state, *(leaf for sample in samples for leaf in sample.leaves)])
 
     def expected(self, sample: Sample, like: Observation) -> Expectation:
@@ -102,18 +100,18 @@ class Draws:
         return self._expected[key]
 
     def _seed(self, draw: int) -> int:
-        return derive_seed(self.entry.name, self.seed, draw)
+        return derive_seed(self.spec.name, self.seed, draw)
 
     def _build(self, draw: int) -> Case:
         seed_everything(self._seed(draw))
         try:
             with _filling_empty_tensors():
-                values = self.entry.values | self.entry.chosen(draw)
-                case = self.entry.declaration.build(**values)
+                values = self.spec.values | self.spec.chosen(draw)
+                case = self.spec.declaration.build(**values)
         except Exception as error:
-            raise Fault("suite", f"{self.entry.check}() raised {summary(error)}") from error
+            raise Fault("suite", f"{self.spec.check}() raised {summary(error)}") from error
         if not isinstance(case, Case):
-            raise Fault("suite", f"{self.entry.check}() gave a {type(case).__name__}, not a Case")
+            raise Fault("suite", f"{self.spec.check}() gave a {type(case).__name__}, not a Case")
         return case
 
     def _validate(self) -> None:

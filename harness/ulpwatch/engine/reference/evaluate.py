@@ -32,8 +32,8 @@ def in_fp64(
         with _default_device(sample), mode.entered():
             yield
 
-    subject = sample.subject
-    program = Program(subject.case.reference, subject.reference_state, context=context)
+    pair = sample.pair
+    program = Program(pair.case.reference, pair.reference_state, context=context)
     try:
         return observe(program, sample, steps, through=through, convert=convert), mode.work
     except Exception as error:
@@ -41,9 +41,9 @@ def in_fp64(
 
 
 def plain_program(sample: Sample) -> Program:
-    subject = sample.subject
+    pair = sample.pair
     return Program(
-        subject.case.reference, subject.reference_state, context=lambda: _default_device(sample)
+        pair.case.reference, pair.reference_state, context=lambda: _default_device(sample)
     )
 
 
@@ -84,7 +84,7 @@ def perturbed(
     The last one mirrors the first, so that a tie is sure to be broken both ways.
     """
     for draw, sign in [*((i, 1.0) for i in range(PERTURBATIONS)), (0, -1.0)]:
-        generator = torch.Generator(sample.subject.device)
+        generator = torch.Generator(sample.pair.device)
         generator.manual_seed(derive_seed(sample.seed, "perturbation", draw))
         convert = _perturbation(generator, sign * eps, spare_integers)
         try:
@@ -116,5 +116,5 @@ def _perturbation(generator: torch.Generator, eps: float, spare_integers: bool) 
 
 
 def _default_device(sample: Sample) -> AbstractContextManager[Any]:
-    device = sample.subject.device
+    device = sample.pair.device
     return nullcontext() if device.type == "cpu" else device

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.calls.observe import Key, Observation, starting_value
+from ulpwatch.engine.calls.observe import Observation, ValueKey, starting_value
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.tensors import is_inexact, widen
@@ -52,11 +52,11 @@ class Target:
 class Expectation:
     sample: Sample
     seen: Observation
-    targets: dict[Key, Target]
+    targets: dict[ValueKey, Target]
 
 
 @dataclass
-class _Movement:
+class _Sensitivity:
     """How a tensor moves when the inputs do."""
 
     squares: Tensor
@@ -73,17 +73,18 @@ def expect(sample: Sample, like: Observation) -> Expectation:
     seen, _ = evaluate.in_fp64(sample, like.steps, like.through)
     plain = evaluate.at_working_precision(sample, like.steps, like.through)
     values = {key: widen(x) for key, x in seen.values.items() if isinstance(x, Tensor)}
-    inputs = [x for x in (*sample.leaves, *sample.subject.initial.values()) if is_inexact(x)]
+    inputs = [x for x in (*sample.leaves, *sample.pair.initial.values()) if is_inexact(x)]
     input_eps = max((torch.finfo(x.dtype).eps for x in inputs), default=1.0)
     eps = min(input_eps, torch.finfo(torch.float32).eps)
 
-    moves = _movements(sample, like, values, eps, spare_integers=False)
+    sensitivities = _sensitivities(sample, like, values, eps, spare_integers=False)
     jumpy = any(
-        _jumps(values[key], moves[key].spread).sum() > 0.1 * x.numel() for key, x in values.items()
+        _jumps(values[key], sensitivities[key].spread).sum() > 0.1 * x.numel()
+        for key, x in values.items()
     )
     if jumpy and any(map(evaluate.holds_integers, inputs)):
         # Whole numbers were probably masks, labels or positions, and moving them hides everything.
-        moves = _movements(sample, like, values, eps, spare_integers=True)
+        sensitivities = _sensitivities(sample, like, values, eps, spare_integers=True)
 
     largest = max((_rms(x) for x in values.values() if is_inexact(x)), default=0.0)
     targets = {}
@@ -95,17 +96,19 @@ def expect(sample: Sample, like: Observation) -> Expectation:
         dtype = _expected_dtype(key, value, [start, working, like.values.get(key)])
         if is_inexact(value):
             targets[key] = _float_target(
-                value, dtype, moves[key], working, start, input_eps / eps, eps, largest
+                value, dtype, sensitivities[key], working, start, input_eps / eps, eps, largest
             )
         else:
-            room = moves[key].spread
-            targets[key] = Target(value, dtype, room, room, torch.ones_like(room).bool(), working)
+            slack = sensitivities[key].spread
+            targets[key] = Target(
+                value, dtype, slack, slack, torch.ones_like(slack).bool(), working
+            )
     if seen.through and input_eps > eps:
         _add_narrow_saves(targets, sample, like)
     return Expectation(sample, seen, targets)
 
 
-def _add_narrow_saves(targets: dict[Key, Target], sample: Sample, like: Observation) -> None:
+def _add_narrow_saves(targets: dict[ValueKey, Target], sample: Sample, like: Observation) -> None:
     # Saved tensors are taken to be as coarse as the outputs that gradients come back through.
     eps = max((torch.finfo(dtype).eps for dtype in (like.through or {}).values()), default=0.0)
     if eps <= torch.finfo(torch.float32).eps:
@@ -123,7 +126,7 @@ def ulp(value: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.exp2(exponent.double() - 1) * info.eps
 
 
-def _expected_dtype(key: Key, value: Tensor, known: list[Any]) -> torch.dtype:
+def _expected_dtype(key: ValueKey, value: Tensor, known: list[Any]) -> torch.dtype:
     if key.role == "gradient":  # Autograd casts a gradient to the dtype of its source.
         known = known[::-1]
     for candidate in known:
@@ -132,33 +135,33 @@ def _expected_dtype(key: Key, value: Tensor, known: list[Any]) -> torch.dtype:
     return value.dtype
 
 
-def _movements(
+def _sensitivities(
     sample: Sample,
     like: Observation,
-    values: dict[Key, Tensor],
+    values: dict[ValueKey, Tensor],
     eps: float,
     *,
     spare_integers: bool,
-) -> dict[Key, _Movement]:
-    moves = {
-        key: _Movement(*torch.zeros(2, *x.shape, dtype=torch.float64, device=x.device))
+) -> dict[ValueKey, _Sensitivity]:
+    sensitivities = {
+        key: _Sensitivity(*torch.zeros(2, *x.shape, dtype=torch.float64, device=x.device))
         for key, x in values.items()
     }
     for seen in evaluate.perturbed(
         sample, like.steps, like.through, eps, spare_integers=spare_integers
     ):
         for key, value in values.items():
-            other, move = seen.values.get(key), moves[key]
+            other, sensitivity = seen.values.get(key), sensitivities[key]
             if not isinstance(other, Tensor) or other.shape != value.shape:
                 continue
             delta = widen(other) - value if is_inexact(value) else (other != value).double()
             finite = delta.isfinite()
             delta = delta.where(finite, 0)
-            move.squares += delta.abs().square()
-            move.count += finite
-            if move.first is None:
-                move.first = delta
-    return moves
+            sensitivity.squares += delta.abs().square()
+            sensitivity.count += finite
+            if sensitivity.first is None:
+                sensitivity.first = delta
+    return sensitivities
 
 
 def _rms(value: Tensor) -> float:
@@ -176,14 +179,14 @@ def _jumps(value: Tensor, spread: Tensor) -> Tensor:
 def _float_target(
     value: Tensor,
     dtype: torch.dtype,
-    move: _Movement,
+    sensitivity: _Sensitivity,
     plain: Tensor | None,
     start: Tensor | None,
     coarseness: float,
     eps: float,
     largest: float,
 ) -> Target:
-    spread, size, scale = move.spread, value.abs(), _rms(value)
+    spread, size, scale = sensitivity.spread, value.abs(), _rms(value)
     dtype_eps = torch.finfo(dtype).eps
     undetermined = spread >= 0.01 * size
     if scale <= _NOISE * largest and bool((undetermined | ~value.isfinite()).all()):
@@ -199,8 +202,8 @@ def _float_target(
     coarseness = max(1.0, min(coarseness, dtype_eps / eps))
     growth = torch.full_like(spread, coarseness).masked_fill(jumps | null, 1.0)
     rerounded = None
-    if coarseness > 1 and move.first is not None:
-        rerounded = (value + _ROUNDING * growth * move.first).to(dtype)
+    if coarseness > 1 and sensitivity.first is not None:
+        rerounded = (value + _ROUNDING * growth * sensitivity.first).to(dtype)
 
     active = ~null & value.isfinite()
     if start is not None and start.shape == value.shape:

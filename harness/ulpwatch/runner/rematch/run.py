@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from ulpwatch.output.terminal import printable
-from ulpwatch.project.discovery import Project
+from ulpwatch.project.discovery import Checkout
 from ulpwatch.report import Key, Paired, Result
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
 from ulpwatch.runner.supervisor import Options, Supervisor
@@ -19,40 +19,42 @@ from ulpwatch.verdict.paired_stats import MAX_SETS, ROUNDS_PER_SET, needs_more, 
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry, Speed
 
 
-class _CannotPlay(Exception):
+class _NothingCollected(Exception):
     pass
 
 
-def play(project: Project, rival: Project | None, request: Request, options: Options) -> Answer:
+def run_rematch(
+    checkout: Checkout, rival: Checkout | None, request: Request, options: Options
+) -> Answer:
     """With no rival, only the commit's own results are retried."""
-    projects = [project, rival] if rival else [project]
+    checkouts = [checkout, rival] if rival else [checkout]
     timed = request.timed_keys if rival else []
-    answer, race = Answer(), _Race(timed)
+    answer, timing = Answer(), _PairedTiming(timed)
     try:
         for number in range(MAX_SETS if request else 0):
-            with _supervised(projects, options) as sides:
+            with _supervised(checkouts, options) as sides:
                 if number == 0:
                     ours, *theirs = (_retry(side, request.retries) for side in sides)
                     answer = Answer(ours, theirs[0] if theirs else ())
-                if race.open:
-                    race.run_set(*sides)
-            if not race.open:
+                if timing.open:
+                    timing.run_set(*sides)
+            if not timing.open:
                 break
-    except _CannotPlay as error:
-        race.problems.append(str(error))
-    return replace(answer, speeds=race.speeds(), problems=tuple(race.problems))
+    except _NothingCollected as error:
+        timing.problems.append(str(error))
+    return replace(answer, speeds=timing.speeds(), problems=tuple(timing.problems))
 
 
 @contextmanager
-def _supervised(projects: Sequence[Project], options: Options) -> Iterator[list[Supervisor]]:
+def _supervised(checkouts: Sequence[Checkout], options: Options) -> Iterator[list[Supervisor]]:
     with ExitStack() as stack:
-        sides = [stack.enter_context(Supervisor(project, options)) for project in projects]
+        sides = [stack.enter_context(Supervisor(checkout, options)) for checkout in checkouts]
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(Supervisor.collect, sides))
         for side, name in zip(sides, ("this commit", "the other commit"), strict=False):
             if side.errors and not side.cases:
                 cause = side.errors[0].partition("\n")[0]
-                raise _CannotPlay(f"nothing could be run again: on {name}, {cause}")
+                raise _NothingCollected(f"nothing could be run again: on {name}, {cause}")
         yield sides
 
 
@@ -62,11 +64,11 @@ def _retry(side: Supervisor, retries: Iterable[Retry]) -> tuple[Result, ...]:
         for _ in range(retry.tries if retry.case in cases else 0):
             side.restart()
             results.append(side.run(cases[retry.case], retry.mode))
-            _say(f"again in {side.project.root}: {results[-1].status}  {retry.case} {retry.mode}")
+            _say(f"again in {side.checkout.root}: {results[-1].status}  {retry.case} {retry.mode}")
     return tuple(results)
 
 
-class _Race:
+class _PairedTiming:
     """Attributes:
     open: The benchmarks that have a direction with more rounds to run.
     """

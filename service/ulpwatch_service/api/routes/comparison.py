@@ -38,10 +38,10 @@ def compare(
     query: Annotated[ComparisonQuery, Query()],
 ) -> Response:
     """Judges one commit's stored results against another's, worst first. It runs nothing."""
-    mirror, pool = context.repositories.mirror(project), query.pool or project.pools[0]
+    mirror, pool = context.mirrors.mirror(project), query.pool or project.pools[0]
     found = compare_commits(session, project, mirror, query.base, query.head, pool)
-    entries = [entry for entry in found.entries if query.outcome in (None, entry.outcome)]
-    results, _ = found.pairs(session, entries[query.cursor :][: query.fetch])
+    summaries = [summary for summary in found.summaries if query.outcome in (None, summary.outcome)]
+    results, _ = found.pairs(session, summaries[query.cursor :][: query.fetch])
     return query.respond(
         request,
         [(result, found.head.pool) for result in results],

@@ -20,7 +20,7 @@ from ulpwatch_service.history.queries import (
     MAX_COMMITS,
     History,
     Shown,
-    list_topics,
+    list_metrics,
     load_history,
     of_case,
 )
@@ -43,13 +43,13 @@ class HistoryQuery(BaseModel):
     mode: Text = Field("", description="By default, all.")
 
     def load(self, session: Session, project: Project) -> History:
-        topics = of_case(list_topics(session, project, self.check), self.case)
-        for topic in topics:
-            if topic.figure == self.figure and self.part in ("", topic.part):
+        metrics = of_case(list_metrics(session, project, self.check), self.case)
+        for metric in metrics:
+            if metric.figure == self.figure and self.part in ("", metric.part):
                 span = (self.commits, self.run, self.pool, self.mode)
-                return load_history(session, project, topic, *span)
+                return load_history(session, project, metric, *span)
         asked = f"{self.figure} of {self.part[:200]!r}" if self.part else self.figure
-        known = ", ".join(f"{topic.figure} {topic.part}".strip() for topic in topics[:20])
+        known = ", ".join(f"{metric.figure} {metric.part}".strip() for metric in metrics[:20])
         raise NotFound(f"{self.case or self.check} has no history of {asked}; it has {known}")
 
 
@@ -94,7 +94,7 @@ def get_history_csv(
             f"{p['commit']},{p['committed_at']},{_cell(p['subject'])},{p['run']},{p['pool']},"
             f"{figures[1:-1].decode().replace('null', '')},{_cell(' '.join(p['failing']))}\r\n"
         )
-    check, case, figure, part = history.topic
+    check, case, figure, part = history.metric
     name = "-".join(re.findall(r"\w+", f"{case or check} {figure} {part}", re.ASCII))[:200]
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return Response("".join(lines), headers=headers, media_type="text/csv")
@@ -102,21 +102,21 @@ def get_history_csv(
 
 def _points(history: History) -> Iterator[dict[str, Any]]:
     """Shaped as `HistoryPoint`s. There may be too many to validate."""
-    for stop in history.stops:
+    for commit in history.plotted:
         values, failing, first, changed = {}, [], None, False
         for line in history.lines:
-            if point := line.points.get(stop.job_id):
+            if point := line.points.get(commit.job_id):
                 values[line.mode] = point.value
                 first, changed = first or point, changed or point.changed
-            if stop.job_id in line.failures:
+            if commit.job_id in line.failures:
                 failing.append(line.mode)
         if values or failing:
             yield {
-                "commit": stop.sha,
-                "committed_at": stop.committed_at.isoformat(),
-                "subject": stop.subject,
-                "run": stop.run_id,
-                "pool": stop.pool,
+                "commit": commit.sha,
+                "committed_at": commit.committed_at.isoformat(),
+                "subject": commit.subject,
+                "run": commit.run_id,
+                "pool": commit.pool,
                 "values": values,
                 "plain": first and first.plain,
                 "budget": first and first.budget,

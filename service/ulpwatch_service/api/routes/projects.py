@@ -16,7 +16,7 @@ router = APIRouter(prefix="/projects", tags=["projects"])
 @router.post("", status_code=201, dependencies=ADMIN_ONLY)
 def register_project(body: NewProject, context: AppContext) -> Project:
     """The server must be able to read the repository."""
-    github = context.repositories.github
+    github = context.mirrors.github
     return Project.model_validate(
         registry.register_project(context.database, github, **body.model_dump())
     )
@@ -40,7 +40,5 @@ def change_project(project: NamedProject, body: ProjectChange, context: AppConte
     """Changes the fields that are given. A null `github` unlinks it."""
     given = body.model_dump(exclude_unset=True)
     changes = {key: value for key, value in given.items() if value is not None or key == "github"}
-    changed = registry.change_project(
-        context.database, context.repositories.github, project, **changes
-    )
+    changed = registry.change_project(context.database, context.mirrors.github, project, **changes)
     return Project.model_validate(changed)

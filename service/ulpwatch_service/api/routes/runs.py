@@ -29,7 +29,7 @@ class RunResultQuery(ResultQuery):
 @router.post("/projects/{name}/runs", status_code=202, dependencies=SUBMITTERS)
 def submit_run(request: Request, project: NamedProject, body: NewRun, context: AppContext) -> Run:
     """Fetches the repository and queues a run, or returns the commit's unfinished one."""
-    run_id = submit_commit(context.database, context.repositories, project, body.commit)
+    run_id = submit_commit(context.database, context.mirrors, project, body.commit)
     return _as_it_stands(request, context, run_id)
 
 
@@ -38,14 +38,14 @@ def submit_backfill(
     request: Request, project: NamedProject, body: NewBackfill, context: AppContext
 ) -> Page[Run]:
     """Queues old commits of the default branch, behind all other work, and lists the new runs."""
-    ids = backfill(context.database, context.repositories, project, Backfill(**body.model_dump()))
+    ids = backfill(context.database, context.mirrors, project, Backfill(**body.model_dump()))
     return Page(items=[_as_it_stands(request, context, id) for id in ids], next=None)
 
 
 @router.post("/projects/{name}/approvals", status_code=202, dependencies=ADMIN_ONLY)
 def approve(request: Request, project: NamedProject, body: Approval, context: AppContext) -> Run:
     """Lets one commit of a fork run, in a sandbox."""
-    run_id = approve_commit(context.database, context.repositories, project, body.commit, body.by)
+    run_id = approve_commit(context.database, context.mirrors, project, body.commit, body.by)
     return _as_it_stands(request, context, run_id)
 
 
@@ -75,7 +75,7 @@ def cancel_run(request: Request, run: NumberedRun, context: AppContext) -> Run:
 def rerun(request: Request, run: NumberedRun, context: AppContext) -> Run:
     """Queues a new run of the same commit, or returns its unfinished one."""
     return _as_it_stands(
-        request, context, run_control.rerun(context.database, context.repositories, run.id)
+        request, context, run_control.rerun(context.database, context.mirrors, run.id)
     )
 
 

@@ -34,7 +34,7 @@ class _Arrival:
 
 
 @dataclass
-class Desk:
+class DeliveryBatcher:
     """Takes all the deliveries that have arrived meanwhile in one thread and one transaction.
 
     In a burst, writers that each fought for SQLite's lock and for Python's would starve some.
@@ -56,7 +56,7 @@ class Desk:
         return str(arrival.answer)
 
     def _take_all(self, batch: list[_Arrival]) -> None:
-        secrets, found = self.context.repositories.github.webhook_secrets(), []
+        secrets, found = self.context.mirrors.github.webhook_secrets(), []
         for arrival in batch:
             try:
                 if event := _read(secrets, arrival):
@@ -76,8 +76,8 @@ async def github_webhook(request: Request) -> dict[str, str]:
     """Takes JSON or a form with a `payload`, signed in `X-Hub-Signature-256`."""
     if "x-hub-signature-256" not in request.headers:  # Before up to 25 MB are read.
         raise HTTPException(401, "the delivery has no X-Hub-Signature-256")
-    desk: Desk = request.app.state.desk
-    return {"status": await desk.take(request.headers, await request.body())}
+    batcher: DeliveryBatcher = request.app.state.batcher
+    return {"status": await batcher.take(request.headers, await request.body())}
 
 
 def _read(secrets: list[str], arrival: _Arrival) -> Event | None:

@@ -95,7 +95,7 @@ class PullRequest(Base):
     sent: Mapped[str] = mapped_column(default="")
 
 
-class Letter(Base):
+class OutboxMessage(Base):
     """The outbox. A row says only that a commit changed. What is sent is how it then stands."""
 
     __tablename__ = "outbox"

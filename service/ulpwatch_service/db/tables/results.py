@@ -44,7 +44,7 @@ class Series(Base):
     """Attributes:
     digest: A hash of the columns after it, which may be too long for an index.
     case_name: Empty in a series that sums up a whole check.
-    subject: The output of an error, or the direction of a time or a peak of memory.
+    part: The output of an error, or the direction of a time or a peak of memory.
     settled_depth: Times from before this depth nominate no commit, as their steps were seen to.
     """
 
@@ -62,11 +62,11 @@ class Series(Base):
     case_name: Mapped[str]
     mode: Mapped[str]
     figure: Mapped[Figure]
-    subject: Mapped[str]
+    part: Mapped[str] = mapped_column("subject")
     settled_depth: Mapped[int] = mapped_column(default=0)
 
 
-class Measurement(Base):
+class SeriesPoint(Base):
     """One point of a series. The table is narrow, and ordered so that a history is one range.
 
     Attributes:

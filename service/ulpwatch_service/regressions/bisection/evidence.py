@@ -10,8 +10,8 @@ from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.regressions.bisection.search import Division, divide, divide_slowdown
 from ulpwatch_service.regressions.worsenings import keys_of
-from ulpwatch_service.results.store import list_entries, load_report
-from ulpwatch_service.runs.rematches import answer_against, has_met
+from ulpwatch_service.results.store import list_summaries, load_report
+from ulpwatch_service.runs.rematches import answer_against, rematch_against
 
 # How the harness says that every suite loaded, and none has a case that was asked for.
 _NO_SUCH_CASE = ("no case matches ", "none of these cases runs in ")
@@ -33,8 +33,8 @@ def affected_keys(session: Session, regression: Regression) -> set[Key]:
     """A broken build affects every result, and may be one that breaks only when all are run."""
     if regression.kind != "build":
         return keys_of(regression.members)
-    entries = list_entries(session, whole_good_job(regression))
-    return {entry.key for entry in entries if entry.outcome != "removed"}
+    summaries = list_summaries(session, whole_good_job(regression))
+    return {summary.key for summary in summaries if summary.outcome != "removed"}
 
 
 def jobs_inside(session: Session, regression: Regression) -> list[Job]:
@@ -56,16 +56,16 @@ def jobs_inside(session: Session, regression: Regression) -> list[Job]:
     return [
         job
         for job in jobs
-        if (not job.environment and job.errors) or all(has_met(job, end) for end in ends)
+        if (not job.environment and job.errors) or all(rematch_against(job, end) for end in ends)
     ]
 
 
-def weigh(session: Session, regression: Regression, job: Job) -> Division | None:
+def division_by(session: Session, regression: Regression, job: Job) -> Division | None:
     """How a job divides the regression, or None if it says nothing of it."""
     if job.run.status != "finished" or job.verdict == "error":
         return None
     if regression.kind == "build":
-        return _weigh_build(regression, job)
+        return _division_of_build(regression, job)
     ends = regression.good_job, regression.job
     if regression.kind == "speed":
         speeds = (answer_against(job, end).speeds for end in ends)
@@ -82,7 +82,7 @@ def weigh(session: Session, regression: Regression, job: Job) -> Division | None
     return division if division.before or division.after else None
 
 
-def _weigh_build(regression: Regression, job: Job) -> Division | None:
+def _division_of_build(regression: Regression, job: Job) -> Division | None:
     partial = job.selection is not None
     if job.complete or (partial and (not job.errors or lacks_the_cases(job.errors))):
         return Division({}, {"build": []}, [])

@@ -11,12 +11,12 @@ from ulpwatch_service.db.tables.core import Commit, Job
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.regressions.bisection.evidence import (
     affected_keys,
+    division_by,
     jobs_inside,
-    weigh,
     whole_good_job,
 )
 from ulpwatch_service.regressions.bisection.search import MAX_UNDIVIDING, Division, next_depth
-from ulpwatch_service.regressions.records import merge_with_twin, of_pool, place
+from ulpwatch_service.regressions.records import merge_duplicates, of_pool, place
 from ulpwatch_service.runs.lifecycle import queue_partial_job
 from ulpwatch_service.runs.rematches import queue_timing
 
@@ -35,7 +35,7 @@ def advance_bisections(session: Session, job: Job) -> None:
     # Two that share a range may yet part ways, so they are merged only once they are at rest.
     for regression in pending:
         if regression in session and regression.awaited_job is None:
-            merge_with_twin(session, regression)
+            merge_duplicates(session, regression)
 
 
 def _step(session: Session, regression: Regression) -> list[Regression]:
@@ -45,7 +45,7 @@ def _step(session: Session, regression: Regression) -> list[Regression]:
         return []
     jobs = jobs_inside(session, regression)
     for job in jobs:
-        if division := weigh(session, regression, job):
+        if division := division_by(session, regression, job):
             return _split(session, regression, job, division)
     regression.awaited_job = _next_job(session, regression, jobs)
     return []

@@ -12,7 +12,7 @@ from ulpwatch_service.regressions.bisection.evidence import affected_keys
 Finding = Literal["good", "bad", "unclear", "queued", "running"]
 
 
-class Trial(NamedTuple):
+class BisectionStep(NamedTuple):
     """Attributes:
     step: Its turn in the bisection, from 1. The two ends of the first range have none.
     """
@@ -22,7 +22,7 @@ class Trial(NamedTuple):
     step: int | None
 
 
-def trail_of(session: Session, regression: Regression) -> list[Trial]:
+def trail_of(session: Session, regression: Regression) -> list[BisectionStep]:
     """The first range's ends and every commit that was tried between them, oldest commit first."""
     good, bad = (session.get_one(Job, id) for id in regression.trail[:2])
     query = select(Job).join(Job.run).join(Run.commit).order_by(Job.id)
@@ -33,10 +33,10 @@ def trail_of(session: Session, regression: Regression) -> list[Trial]:
     keys = affected_keys(session, regression)
     tried = {job for job in session.scalars(inside) if keys and keys <= job.selected}
     tried.update(session.scalars(query.where(Job.id.in_(regression.trail[2:]))))
-    trials = [Trial(good, "good", None), Trial(bad, "bad", None)]
+    steps = [BisectionStep(good, "good", None), BisectionStep(bad, "bad", None)]
     for step, job in enumerate(sorted(tried, key=lambda job: job.id), 1):
-        trials.append(Trial(job, _finding(regression, job), step))
-    return sorted(trials, key=lambda trial: trial.job.run.commit.depth)
+        steps.append(BisectionStep(job, _finding(regression, job), step))
+    return sorted(steps, key=lambda tried: tried.job.run.commit.depth)
 
 
 def _finding(regression: Regression, job: Job) -> Finding:
