@@ -107,14 +107,17 @@ def run(trial: Trial, folder: Path, jobs: int, pause: float) -> bool:
     done = 0
     while done <= jobs and time.monotonic() < last_progress + PATIENCE:
         trial.tend(poisoned)
-        if len(accepted) < min(jobs, done + 2 * WORKERS):  # So that posts meet the faults too.
+        # Posts are spread out so that they meet the faults too. The last one waits until every kind
+        # of fault has happened, however fast the machine is.
+        untried = len(faults) < len(FAULTS)
+        if len(accepted) < min(jobs - untried, done + 2 * WORKERS):
             with suppress(httpx.TransportError):
                 answer = fleet.http.post(
                     "/api/v1/projects/demo/runs", json={"commit": repo.commit()}
                 )
                 accepted |= {answer.json()["id"]} if answer.status_code == 202 else set()
         # The last fault is followed by work, which shows that the fleet has recovered from it.
-        if time.monotonic() > last_fault + pause and done < jobs:
+        if time.monotonic() > last_fault + pause and (done < jobs or untried):
             (fault := next(turns))(trial)
             faults[fault.__name__.replace("_", " ")] += 1
             last_fault = time.monotonic()
