@@ -19,10 +19,11 @@ from ulpwatch.verdict.rematch_records import Answer, Speed
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Commit, Job, LogChunk, Project, Run
 from ulpwatch_service.db.tables.results import Series, SeriesPoint, StoredResult
-from ulpwatch_service.judging.advance import hand_in, judge_waiting
+from ulpwatch_service.judging.advance import judge_waiting, take_answer, take_report
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.mirrors import Mirrors
-from ulpwatch_service.queue.leases import claim_job, heartbeat
+from ulpwatch_service.queue.database_queue import DatabaseQueue
+from ulpwatch_service.queue.interface import Claimant
 
 ERA = 50
 POOL = "bench"  # No worker serves it.
@@ -146,12 +147,15 @@ class Filler:
         submit_commit(self.database, self.mirrors, self.project, self.shas[number])
         same = Paired("same", 1.001, 0.99, 1.01, 4)
         speeds = [Speed(*r.key, way, same) for r in report.results for way in r.timings]
-        seconds = 0.0
+        seconds, claimant = 0.0, Claimant("benchmark", POOL, 600)
+        queue = DatabaseQueue(self.database)
         for work in (report, Answer(speeds=tuple(speeds))):
-            if lease := claim_job(self.database, POOL, "benchmark", 600, "base"):
-                heartbeat(self.database, lease, "Checking", _LOG if work is report else "")
+            if lease := queue.claim(claimant, lambda: "base"):
+                queue.log(lease, _LOG if work is report else "")
                 started = time.perf_counter()
-                hand_in(self.database, lease, work)
+                with self.database.write() as session:  # What `finish` does before the search.
+                    job = session.get_one(Job, lease.job_id)
+                    (take_report if work is report else take_answer)(session, job, work)
                 seconds, job_id = seconds + time.perf_counter() - started, lease.job_id
         started = time.perf_counter()
         judge_waiting(self.database)

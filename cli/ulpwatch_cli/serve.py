@@ -23,6 +23,8 @@ from ulpwatch_service.loops import Loop, background, repeat
 from ulpwatch_service.posting.polling import Poller
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import change_project
+from ulpwatch_service.queue.database_queue import DatabaseQueue
+from ulpwatch_service.runs.pools import stay_present
 from ulpwatch_service.settings import Settings
 from ulpwatch_service.upkeep.retention import prune
 from ulpwatch_service.upkeep.sweeper import Sweeper
@@ -108,14 +110,14 @@ def _loops(context: Context, settings: Settings) -> tuple[list[Loop], str]:
     ]
     loops: list[Loop] = []
     if settings.broker_url:
-        from ulpwatch_worker.broker import Waker, make_app
+        from ulpwatch_service.queue.broker import Waker, make_app
 
         steps.append(("Waking workers", Waker(database, make_app(settings)).wake, 0.25))
         workers = "Jobs go to the workers that `ulpwatch worker` starts"
     else:
         setup = set_up_worker(settings)
-        worker = Worker(database, mirrors, setup, "embedded")
-        loops += [worker.poll, worker.stay_present]
+        worker = Worker(DatabaseQueue(database), mirrors, setup, "embedded")
+        loops += [worker.poll, partial(stay_present, database, worker.name, settings.pool, lease)]
         workers = f"Its worker serves {setup}"
     loops += [partial(repeat, what=what, step=step, rest=rest) for what, step, rest in steps]
     return loops, workers

@@ -4,6 +4,7 @@ import getpass
 from typing import Any
 
 from ulpwatch.codec import clean_text
+from ulpwatch.output.text import printable
 from ulpwatch_service.errors import Refusal
 
 
@@ -16,7 +17,7 @@ def decider(by: str | None) -> str:
 
 def say(text: str) -> None:
     """A commit's message or a suite's error must not steer the terminal."""
-    print("".join(c if c.isprintable() or c in "\n\t" else "?" for c in text), flush=True)
+    print(printable(text), flush=True)
 
 
 def say_result(result: Any) -> None:

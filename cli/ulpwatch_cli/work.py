@@ -6,6 +6,7 @@ import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from ulpwatch_cli.starting import open_database, start_logging, tune_garbage_collection
@@ -13,9 +14,11 @@ from ulpwatch_service.data_folder import DataFolder, FolderInUse
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.loops import background
 from ulpwatch_service.projects.mirrors import Mirrors
-from ulpwatch_service.runs.pools import live_workers
+from ulpwatch_service.queue.broker import make_app
+from ulpwatch_service.queue.database_queue import DatabaseQueue
+from ulpwatch_service.runs.pools import live_workers, stay_present
 from ulpwatch_service.settings import Settings
-from ulpwatch_worker.broker import consume, make_app
+from ulpwatch_worker.broker import consume
 from ulpwatch_worker.machine.devices import claim_devices, set_up_worker
 from ulpwatch_worker.worker import Worker
 
@@ -37,10 +40,12 @@ def work(settings: Settings) -> None:
         for setup in devices:
             folder = stack.enter_context(_free_folder(settings.data / "workers", settings.pool))
             name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
-            workers.append(Worker(database, Mirrors(folder, github), setup, name))
+            workers.append(Worker(DatabaseQueue(database), Mirrors(folder, github), setup, name))
             print(f"The worker {name} serves {setup}", flush=True)
-        stop = stack.enter_context(background(worker.stay_present for worker in workers))
-        consume(app, settings.pool, workers, stop)
+        pool, seconds = settings.pool, settings.lease_timeout
+        loops = (partial(stay_present, database, w.name, pool, seconds) for w in workers)
+        stop = stack.enter_context(background(loops))
+        consume(app, pool, workers, stop)
 
 
 def check_health(settings: Settings) -> None:

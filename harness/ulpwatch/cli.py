@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import json
 import math
 import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ulpwatch import codec
@@ -17,7 +19,7 @@ from ulpwatch.project.config import ConfigError
 from ulpwatch.project.discovery import Checkout, find_checkout, find_rival
 from ulpwatch.project.scaffold import initialise
 from ulpwatch.project.selection import Selection
-from ulpwatch.report import FAILING, Kind, Report, Result
+from ulpwatch.report import FAILING, Kind, Measurement, Report
 from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
@@ -94,6 +96,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--timeout", type=_positive, metavar="SECONDS", help="for one call, compile or probe")
         add("--memory-limit", type=_positive, metavar="GIB", help="default: 80%% of the machine's")
         add("-v", "--verbose", action="store_true", help="show all that the kernels print")
+        # A worker reads this file to show how far a job has come.
+        add("--progress-file", type=Path, help=argparse.SUPPRESS)
         if name == "check":
             add("--with-benchmarks", action="store_true", help="run the benchmarks too")
             add("-j", "--jobs", type=_count, metavar="N", help="how many checks run at once")
@@ -152,9 +156,10 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     options = Options(arguments.device, arguments.seed, arguments.timeout, limit, arguments.verbose)
     options = replace(options, jobs=getattr(arguments, "jobs", None))
     rival = _find_rival(arguments) if arguments.against else None
-    report = run_session(checkout, selection, options, _show_progress)
+    show_progress = partial(_show_progress, arguments.progress_file)
+    report = run_session(checkout, selection, options, show_progress)
     if rival:
-        baseline = run_session(rival, selection, options, _show_progress)
+        baseline = run_session(rival, selection, options, show_progress)
         if baseline.errors:
             errors = (f"in {rival.root}, {error}" for error in baseline.errors)
             return replace(report, errors=(*report.errors, *errors))
@@ -190,5 +195,7 @@ def _read_baseline(path: Path) -> Report:
         raise _UsageError(f"cannot read the baseline {path}: {error}") from None
 
 
-def _show_progress(result: Result, done: int, total: int) -> None:
+def _show_progress(file: Path | None, result: Measurement, done: int, total: int) -> None:
+    if file:
+        file.write_text(json.dumps({"done": done, "total": total}))
     print(terminal.progress_line(result, done, total), file=sys.stderr, flush=True)

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable
 
 MODES = ("eager", "compile", "export", "export_strict", "joint", "executorch", "aoti")
+#: For these, Inductor's slow start-up is done once, ahead of the engines. It only saves time.
+INDUCTOR_MODES = frozenset({"compile", "aoti"})
 
 # Those that are least likely to crash the process come first.
 PROBES = (

@@ -19,7 +19,7 @@ from ulpwatch.names import MODES
 from ulpwatch.output import terminal
 from ulpwatch.project.config import ConfigError, MissingConfigError
 from ulpwatch.project.discovery import Checkout, find_checkout
-from ulpwatch.report import FAILING, Result
+from ulpwatch.report import FAILING, CaseInfo, Result
 from ulpwatch.runner.supervisor import Options, Supervisor
 
 _IMPORTS_THE_API = re.compile(rb"^\s*(from ulpwatch import|import ulpwatch\b)", re.MULTILINE)
@@ -108,13 +108,13 @@ class SuiteFile(pytest.File):
 
 
 class CaseItem(pytest.Item):
-    def __init__(self, *, case: Result, mode: str, **arguments: Any) -> None:
+    def __init__(self, *, case: CaseInfo, mode: str, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.case, self.mode = case, mode
 
     def runtest(self) -> None:
         assert isinstance(self.parent, SuiteFile)
-        result = self.parent.supervisor.run(self.case, self.mode)
+        result = Result.of(self.parent.supervisor.run(self.case, self.mode))
         if result.status in FAILING:
             pytest.fail(terminal.explain(result), pytrace=False)
         if result.status == "known":

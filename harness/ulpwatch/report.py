@@ -1,10 +1,14 @@
-"""The report: what one invocation of the harness found."""
+"""The report: what one invocation of the harness found.
+
+A case goes through three types. `CaseInfo` names it, a `Measurement` is what running it in one mode
+gave, and a `Result` is that measurement as it compares with a baseline. A report holds results.
+"""
 
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, TypeVar
 
 SCHEMA = 1
 #: In one invocation, and so in one job.
@@ -19,6 +23,8 @@ Status = Literal["pass", "fail", "crash", "timeout", "known", "unsupported"]
 Change = Literal["same", "changed", "improved", "regressed", "fixed", "new", "removed"]
 ProbeStatus = Literal["pass", "fail", "partly refused", "refused", "skipped"]
 Pace = Literal["slower", "faster", "same", "inconclusive"]
+CauseKind = Literal["accuracy", "gradient", "stress", "speed", "memory"]
+ErrorCode = Literal["empty_suite", "no_such_case"]
 Param = str | int | float | bool | None
 #: A result's case and mode.
 Key = tuple[str, str]
@@ -33,10 +39,8 @@ _Record = TypeVar("_Record")
 
 
 def amended(record: _Record, **changes: object) -> _Record:
-    """A cheaper `dataclasses.replace`, for loops over thousands of results."""
-    copy = object.__new__(type(record))
-    vars(copy).update(vars(record), **changes)
-    return copy
+    """A copy of a record with some fields changed. It is the same as `dataclasses.replace`."""
+    return replace(record, **changes)  # type: ignore[type-var]
 
 
 def case_name(check: str, params: dict[str, Param]) -> str:
@@ -151,39 +155,49 @@ class Timing:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
-    """One case in one mode.
+class CaseInfo:
+    """A case as the suites declare it, before it has run in any mode.
 
     Attributes:
-        change: How it compares with the baseline's, or None without a baseline.
+        suite: The suite's path, from the repository's root.
+        device: The type of device that runs it, such as "cpu" or "cuda".
+    """
+
+    check: str
+    params: dict[str, Param] = field(default_factory=dict)
+    kind: Kind = "check"
+    suite: str = ""
+    device: str = ""
+    seed: int = 0
+
+    @property
+    def case(self) -> str:
+        return case_name(self.check, self.params)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseRun(CaseInfo):
+    """One case in one mode: the fields that a `Measurement` and a `Result` have in common.
+
+    Attributes:
         reason: One sentence on what is wrong, or on why the case did not run.
         notes: What a reviewer should know that is no failure, such as a widened budget.
         faults: The names of the outputs, probes or stages that failed.
         flaky: It was wrong on one try, but a retry differed, here or on the baseline.
-        losses: How a benchmark regressed: a sentence under "speed", "memory" or both.
-        suite: The suite's path, from the repository's root.
-        device: The type of device that ran it, such as "cpu" or "cuda".
         timings: A benchmark's timings, under "forward" and "backward".
         stress: The `peak` error on inputs of unusual magnitude. Only a rise in it is judged.
         inputs: A hash of the case's inputs.
         declared_budget: The budget that the case states, if it does.
         traceback: The end of the traceback or crash dump, if there was one.
-        seconds: How long the result took to get.
+        seconds: How long it took to run.
     """
 
-    check: str
-    params: dict[str, Param] = field(default_factory=dict)
     mode: str
     status: Status
-    kind: Kind = "check"
-    change: Change | None = None
     reason: str = ""
     notes: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()
     flaky: bool = False
-    losses: dict[str, str] = field(default_factory=dict)
-    suite: str = ""
-    device: str = ""
     outputs: tuple[Output, ...] = ()
     timings: dict[str, Timing] = field(default_factory=dict)
     compile_seconds: float | None = None
@@ -191,25 +205,13 @@ class Result:
     stress: dict[str, float] = field(default_factory=dict)
     inputs: str = ""
     declared_budget: float | None = None
-    seed: int = 0
     traceback: str = ""
     seconds: float = 0.0
 
     @property
-    def case(self) -> str:
-        return case_name(self.check, self.params)
-
-    @property
     def key(self) -> Key:
-        """What pairs this result with the baseline's."""
+        """What pairs it with the baseline's result."""
         return self.case, self.mode
-
-    @property
-    def newly_wrong(self) -> bool:
-        """Whether it regressed, or fails in a way that the baseline did not."""
-        return self.change == "regressed" or (
-            self.status in FAILING and self.change in (None, "new")
-        )
 
     @property
     def command(self) -> str:
@@ -225,6 +227,87 @@ class Result:
         return shlex.join(words)
 
 
+_RUN_FIELDS = [one.name for one in fields(CaseRun)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(CaseRun):
+    """What running one case in one mode gave. It says nothing of any other commit.
+
+    Its `status` comes from the case's own reference and budget. No output has an `accepted` level
+    and no timing is `paired`, since only a comparison can fill those in.
+    """
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """The three fields of a measurement that a comparison may add to or replace."""
+
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    flaky: bool = False
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One way in which a result regressed although it still passes.
+
+    Attributes:
+        part: What got worse: an output, a stress input, or a benchmark's direction.
+    """
+
+    kind: CauseKind
+    part: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(CaseRun):
+    """A measurement as it was judged against a baseline, or against none.
+
+    Attributes:
+        change: How it compares with the baseline's result, or None without a baseline.
+        causes: Why it regressed although it passes, with the first cause of each kind.
+        losses: How a benchmark regressed: a sentence under "speed", "memory" or both.
+        measured: The measurement's own remarks, if it has been compared.
+    """
+
+    change: Change | None = None
+    causes: tuple[Cause, ...] = ()
+    losses: dict[str, str] = field(default_factory=dict)
+    measured: Remarks | None = None
+
+    @classmethod
+    def of(cls, measurement: Measurement, **judgement: Any) -> Result:
+        """`judgement` holds the fields that a comparison sets."""
+        own = Remarks(measurement.reason, measurement.notes, measurement.flaky)
+        return cls(**(vars(measurement) | judgement), measured=own if judgement else None)
+
+    @property
+    def measurement(self) -> Measurement:
+        """What was measured, so that it can be judged against another baseline."""
+        own = self.measured
+        if own is None and self.change is not None:
+            # Earlier releases mixed the comparison's remarks with the measurement's own.
+            own = Remarks("" if self.status == "pass" else self.reason)
+        values = {name: getattr(self, name) for name in _RUN_FIELDS} | (vars(own) if own else {})
+        values["outputs"] = tuple(
+            replace(output, accepted=None) if output.accepted else output for output in self.outputs
+        )
+        values["timings"] = {name: replace(t, paired=None) for name, t in self.timings.items()}
+        return Measurement(**values)
+
+    @property
+    def newly_wrong(self) -> bool:
+        """Whether it regressed, or fails in a way that the baseline did not."""
+        return self.change == "regressed" or (
+            self.status in FAILING and self.change in (None, "new")
+        )
+
+    def blames(self, output: str) -> bool:
+        """Whether this output failed, or is the one whose error rose."""
+        return output in self.faults or Cause("accuracy", output) in self.causes
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """What one invocation of the harness found.
@@ -234,6 +317,7 @@ class Report:
             results depend on. Figures from unequal environments are not comparable.
         errors: Why some or all of the cases could not be collected, each as a sentence followed by
             any traceback. A report with an error never passes.
+        error_code: Why there are no results, if every suite loaded and still nothing ran.
         modules: The file or folder of each top-level module that the suites brought in, apart
             from the standard library's.
     """
@@ -242,4 +326,10 @@ class Report:
     environment: dict[str, str] = field(default_factory=dict)
     results: tuple[Result, ...] = ()
     errors: tuple[str, ...] = ()
+    error_code: ErrorCode | None = None
     modules: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        """Those of its results, apart from the ones that only mark a case as removed."""
+        return [result.measurement for result in self.results if result.change != "removed"]

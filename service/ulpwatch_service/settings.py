@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import psutil
 from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+from sqlalchemy import make_url
 
 from ulpwatch_service.errors import Refusal
 
@@ -86,6 +87,13 @@ class Settings(BaseSettings):
         if self.database_url:
             return self.database_url.get_secret_value()
         return f"sqlite:///{str(self.data / 'ulpwatch.db').replace('%', '%25').replace('?', '%3F')}"
+
+    @property
+    def database_files(self) -> list[Path]:
+        """The files that hold the database, if it is SQLite."""
+        url = make_url(self.database)
+        stem = url.database if url.get_backend_name() == "sqlite" else None
+        return [Path(f"{stem}{end}") for end in ("", "-wal", "-shm") if stem]
 
 
 def load_settings(data: Path | None = None, pool: str | None = None) -> Settings:

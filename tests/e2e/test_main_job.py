@@ -1,6 +1,5 @@
 """A real server, a real build and the real harness, on a repository that is not ours."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -67,7 +66,6 @@ def test_only_the_two_builds_are_kept_and_the_baselines_is_used_again(story):
     assert not (server.data / "caches/tmp").exists()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_the_server_and_its_worker_never_load_torch(story):
     mapped = Path(f"/proc/{story[0].process.pid}/maps").read_text()
     assert "pydantic_core" in mapped

@@ -11,8 +11,6 @@ from kernels.child import HERE, passing_tests, run
 from kernels.problems import FLOATS, assert_same, offsets_of, small_integers
 from ulpwatch_kernels import TableBatchedEmbedding, permute_2d_sparse_data, reference
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's virtual memory")
-
 
 @pytest.mark.parametrize("isa", ["avx2", "portable"])
 def test_each_instruction_set_passes_the_embedding_tests(isa):
@@ -31,7 +29,6 @@ def test_an_unknown_instruction_set_is_an_error():
         run([sys.executable, "-c", code], ULPWATCH_KERNELS_ISA="sse9")
 
 
-@linux_only
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("width", [1, 2, 7, 19])
 def test_a_row_at_the_edge_of_mapped_memory(dtype, width):
@@ -47,7 +44,6 @@ def test_a_row_at_the_edge_of_mapped_memory(dtype, width):
     assert weights.grad.item() == 3 * width
 
 
-@linux_only
 def test_addresses_beyond_32_bits():
     rows, width = 2**25 + 1, 64  # Only the pages that are touched take memory.
     memory = mmap.mmap(-1, (rows + 2) * width * 2, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)

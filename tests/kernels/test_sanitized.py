@@ -23,8 +23,8 @@ OPTIONS = (
 @pytest.fixture(scope="module")
 def runtimes():
     """The libraries to preload, since Python itself is not built with the sanitizer."""
-    if sys.platform != "linux" or not shutil.which("g++"):
-        pytest.skip("needs g++ on Linux")
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
     paths = [run(["g++", f"-print-file-name={n}"]).strip() for n in ("libasan.so", "libstdc++.so")]
     if not all(Path(path).is_absolute() for path in paths):
         pytest.skip("g++ has no AddressSanitizer runtime (libasan)")

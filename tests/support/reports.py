@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ulpwatch.report import Detail, Figures, Output, Report, Result, Timing
+from ulpwatch.verdict.rematch_records import Answer
 
 ENVIRONMENT = {"device": "cpu", "device_name": "Test CPU", "torch": "2.13.0"}
 BROKEN_BUILD = Report(errors=("the build failed: `make` exited with status 2\nno such rule",))
@@ -23,6 +24,7 @@ def detailed(check="norm", rms=0.29, **fields):
 
 
 def failed(check="norm", **fields):
+    fields = {"faults": ("output",)} | fields
     return measured(check, 50.0, status="fail", reason="output: too far off", **fields)
 
 
@@ -37,3 +39,8 @@ def timed(check="speed", seconds=1e-3, mib=None, **fields):
 
 def report(*results, **environment):
     return Report(environment=ENVIRONMENT | environment, results=results or (measured(),))
+
+
+def retried(ours=(), theirs=()):
+    """A rematch's answer, in which the retries gave these results."""
+    return Answer(*(tuple(result.measurement for result in side) for side in (ours, theirs)))

@@ -16,9 +16,9 @@ from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.judging.advance import hand_in, judge_waiting
 from ulpwatch_service.projects.mirrors import Mirrors
-from ulpwatch_service.queue.leases import claim_job
+from ulpwatch_service.queue.database_queue import DatabaseQueue
+from ulpwatch_service.queue.interface import Claimant
 from ulpwatch_service.settings import DEFAULT_POOL, Settings
 from ulpwatch_web.dashboard import add_dashboard
 
@@ -26,28 +26,29 @@ TOKEN = "test-token"
 
 
 class Site(Api):
-    """Attributes:
-    rematcher: Answers a rematch's lease. By default it tells nothing new.
+    """A running site, whose jobs the test answers itself.
+
+    Attributes:
+        rematcher: Answers a rematch's lease. By default it tells nothing new.
     """
 
     def __init__(self, url, context, repo):
         super().__init__(url, TOKEN)
         self.database, self.mirrors, self.repo = context.database, context.mirrors, repo
+        self.queue = DatabaseQueue(self.database)
         self.rematcher = lambda lease: Answer()
         self.base_digest = "base"
 
     def claim(self, seconds=60, pool=DEFAULT_POOL):
-        return claim_job(self.database, pool, "test", seconds, self.base_digest)
+        return self.queue.claim(Claimant("test", pool, seconds), lambda: self.base_digest)
 
     def answer(self, report, lease=None):
         """Hands in a report for the next job, and returns the SHA that the job was for."""
         lease = lease or self.claim()
-        hand_in(self.database, lease, report)
-        judge_waiting(self.database)
+        self.queue.finish(lease, report)
         while self.rematcher and (pool := self._pool_with_a_rematch_next()):
             again = self.claim(pool=pool)
-            hand_in(self.database, again, self.rematcher(again))
-            judge_waiting(self.database)
+            self.queue.finish(again, self.rematcher(again))
         return lease.source.sha
 
     def _pool_with_a_rematch_next(self):

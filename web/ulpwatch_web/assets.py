@@ -1,13 +1,12 @@
 """Scripts and styles, all served from here: ours, and those in the wheels of our dependencies."""
 
-import gzip
 import hashlib
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter
+from fastapi.responses import FileResponse
 
 from ulpwatch_service.errors import NotFound
 
@@ -18,46 +17,31 @@ _BORROWED = {
     "swagger-ui-bundle.js": ("fastapi_swagger", "resources"),
     "swagger-ui.css": ("fastapi_swagger", "resources"),
 }
-_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_OWN = Path(__file__).parent / "static"
-
-
-@dataclass(frozen=True)
-class _Asset:
-    content: bytes
-
-    @cached_property
-    def version(self) -> str:
-        return hashlib.sha256(self.content).hexdigest()[:12]
-
-    @cached_property
-    def compressed(self) -> bytes:
-        return gzip.compress(self.content, compresslevel=6)
 
 
 def asset_url(name: str) -> str:
     """It changes with the content, so a browser may keep what it got for ever."""
-    return f"/static/{name}?v={_load(name).version}"
+    return f"/static/{name}?v={_version(name)}"
 
 
 @router.get("/static/{name}")
-def serve_asset(name: str, request: Request, v: str = "") -> Response:
-    asset = _load(name)
-    keep = "max-age=31536000, immutable" if v == asset.version else "no-cache"
-    headers, content = {"Cache-Control": keep, "Vary": "Accept-Encoding"}, asset.content
-    if "gzip" in request.headers.get("accept-encoding", ""):
-        headers["Content-Encoding"], content = "gzip", asset.compressed
-    return Response(content, headers=headers, media_type=_MEDIA_TYPES[Path(name).suffix])
+def serve_asset(name: str, v: str = "") -> FileResponse:
+    if name not in _paths():
+        raise NotFound(f"unknown file {name[:100]!r}")
+    keep = "max-age=31536000, immutable" if v == _version(name) else "no-cache"
+    return FileResponse(_paths()[name], headers={"Cache-Control": keep})
 
 
 @cache
-def _load(name: str) -> _Asset:
-    if name in _BORROWED:
-        package, folder = _BORROWED[name]
+def _version(name: str) -> str:
+    return hashlib.sha256(_paths()[name].read_bytes()).hexdigest()[:12]
+
+
+@cache
+def _paths() -> dict[str, Path]:
+    paths = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
+    for name, (package, folder) in _BORROWED.items():
         if (spec := find_spec(package)) is None or spec.origin is None:
             raise ModuleNotFoundError(f"the dashboard needs {package}", name=package)
-        return _Asset((Path(spec.origin).parent / folder / name).read_bytes())
-    for path in _OWN.iterdir():
-        if path.name == name:
-            return _Asset(path.read_bytes())
-    raise NotFound(f"unknown file {name[:100]!r}")
+        paths[name] = Path(spec.origin).parent / folder / name
+    return paths

@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from sqlalchemy.exc import OperationalError
 
+from ulpwatch.output.text import duration, number
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import identify
 from ulpwatch_service.outcomes import MARKS, OUTCOMES
@@ -77,10 +78,8 @@ def _environment() -> Environment:
     environment.globals.update(
         MARKS=MARKS, FIGURE_FORMATS=formats.FIGURE_FORMATS, PAGE_SIZE=PAGE_SIZE
     )
-    environment.filters.update(number=formats.number, duration=formats.duration, size=formats.size)
-    environment.filters.update(
-        breakable=_breakable, fraction=_fraction, pairs=_pairs, brief=formats.brief
-    )
+    environment.filters.update(number=number, duration=duration, size=formats.size)
+    environment.filters.update(breakable=_breakable, pairs=_pairs, brief=formats.brief)
     return environment
 
 
@@ -92,9 +91,3 @@ def _breakable(text: str) -> Markup:
 def _pairs(values: Iterable[object], text: str = "{}") -> list[tuple[object, str]]:
     """The options of a choice."""
     return [(value, text.format(value)) for value in values]
-
-
-def _fraction(progress: str) -> tuple[str, ...] | None:
-    """Both numbers of "Checking 3/40"."""
-    found = re.search(r"\b(\d+)/(\d+)\b", progress)
-    return found.groups() if found else None

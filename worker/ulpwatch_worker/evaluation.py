@@ -1,4 +1,4 @@
-"""Carrying out a job's order: measuring its commit, or measuring it again beside a rival."""
+"""Carrying out a job's assignment: measuring its commit, or measuring it again beside a rival."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ from ulpwatch.codec import clean_text
 from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
-from ulpwatch_service.queue.assignments import (
+from ulpwatch_service.queue.interface import (
     MeasureAssignment,
     RematchAssignment,
     ReusableJob,
@@ -16,7 +16,7 @@ from ulpwatch_worker.builds.builder import Builder
 from ulpwatch_worker.builds.reuse import reason_to_run
 from ulpwatch_worker.builds.shadowing import find_shadowed
 from ulpwatch_worker.errors import CommitFault
-from ulpwatch_worker.harness import run_harness, run_rematch, selection_flags
+from ulpwatch_worker.harness import harness_progress, run_harness, run_rematch, selection_flags
 from ulpwatch_worker.job_log import JobLog
 
 
@@ -38,7 +38,8 @@ def measure(
             build = builder.build(source, config)
         flags = selection_flags(assignment.selection, build.config.modes)
         what = "affected cases" if assignment.selection else "checks and benchmarks"
-        log.step("Checking", f"Running the {what}")
+        scratch = build.confinement.scratch
+        log.step("Checking", f"Running the {what}", lambda _: harness_progress(scratch))
         report = run_harness(build, flags, builder)
         if shadowed := find_shadowed(report.modules, build.own, build.venv.workspace.root):
             raise CommitFault("\n".join(shadowed))  # The results are some other code's.

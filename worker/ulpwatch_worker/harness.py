@@ -5,6 +5,7 @@ import os
 import secrets
 import stat
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 MAX_REPORT_BYTES = 256 * 2**20
 MAX_RESULTS = 100_000
+PROGRESS_FILE = "progress.json"
 
 # A case gets less than the whole job, so that a greedy one costs one result and not the report.
 _CASE_SHARE_OF_MEMORY = 0.8
@@ -43,6 +45,7 @@ def run_harness(build: Build, flags: Sequence[str], builder: Builder) -> Report:
         *("ulpwatch", "check", "--with-benchmarks"),
         *("--json", str(output), "--device", settings.device),
         *("--memory-limit", f"{settings.memory_limit * _CASE_SHARE_OF_MEMORY:g}"),
+        *("--progress-file", str(build.confinement.scratch / PROGRESS_FILE)),
         *flags,
     ]
     report = _run(build, None, arguments, builder, output, loads)
@@ -53,9 +56,19 @@ def run_harness(build: Build, flags: Sequence[str], builder: Builder) -> Report:
     return report
 
 
+def harness_progress(scratch: Path) -> tuple[int, int] | None:
+    """How many results are done, and of how many. None if the file is absent or half written."""
+    with suppress(OSError, ReportError):
+        counts = from_data(dict[str, int], parse(read_output(scratch / PROGRESS_FILE)))
+        done, total = counts.get("done", 0), counts.get("total", 0)
+        if 0 < done <= total <= MAX_RESULTS:
+            return done, total
+    return None
+
+
 def run_rematch(build: Build, rival: Build | None, request: Request, builder: Builder) -> Answer:
     settings, scratch = builder.setup.settings, build.confinement.scratch
-    request_file, output = scratch / f"order-{secrets.token_hex(8)}.json", scratch / "answer.json"
+    request_file, output = scratch / f"request-{secrets.token_hex(8)}.json", scratch / "answer.json"
     memory = int(settings.memory_limit * _CASE_SHARE_OF_MEMORY * GIB)
     place = rival and {"root": str(rival.venv.workspace.source), "python": str(rival.venv.python)}
     options = {"device": settings.device, "memory_limit": memory}

@@ -1,16 +1,13 @@
-"""A running job's link to the database: its heartbeat, its progress and its bounded log."""
+"""A running job's link to the queue: its heartbeat, its progress and its bounded log."""
 
 import logging
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sqlalchemy.exc import SQLAlchemyError
-
-from ulpwatch_service.db.database import Database
-from ulpwatch_service.queue.leases import Lease, LeaseLost, heartbeat
+from ulpwatch_service.queue.interface import JobQueue, Lease, LeaseLost, Progress
 
 logger = logging.getLogger(__name__)
 
@@ -22,15 +19,20 @@ MAX_CHARACTERS = 10_000_000
 
 _BEAT_INTERVAL = 0.5
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_HARNESS_PROGRESS = re.compile(r"^\[(\d{1,7}/\d{1,7})\] ", re.MULTILINE)
+
+#: Is called with each piece of a step's output. It gives how much is done and of how much, or None.
+Counter = Callable[[str], tuple[int, int] | None]
 
 
 class JobLog:
-    def __init__(self, database: Database, lease: Lease, stop: threading.Event) -> None:
-        self._database, self._lease, self._stop = database, lease, stop
+    """Collects a job's output and progress, and sends them to the queue with each heartbeat."""
+
+    def __init__(self, queue: JobQueue, lease: Lease, stop: threading.Event) -> None:
+        self._queue, self._lease, self._stop = queue, lease, stop
         self._lock = threading.Lock()
         self._lost = False
-        self._stage = self._progress = "Starting"
+        self._progress = Progress("Starting")
+        self._counter: Counter | None = None
         self._unsent: list[str] = []
         self._written = 0
         self._tail = ""
@@ -55,17 +57,18 @@ class JobLog:
             self._end_step()
             self._send()
 
-    def step(self, stage: str, heading: str) -> None:
+    def step(self, stage: str, heading: str, counter: Counter | None = None) -> None:
         """Starts a section of the log."""
         self._end_step()
-        self._stage = self._progress = stage
+        self._progress, self._counter = Progress(stage), None
         self.write(f"==> {heading}\n")
+        self._counter = counter
 
     def write(self, text: str) -> str:
         """Adds to the log, and returns the text as it was added."""
         text = _TERMINAL_CODES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
-        if counts := _HARNESS_PROGRESS.findall(text):  # Ninja counts its steps in the same way.
-            self._progress = f"{self._stage} {counts[-1]}"
+        if self._counter and (counts := self._counter(text)):
+            self._progress = Progress(self._progress.stage, *counts)
         space = max(0, self._head_limit - self._written)
         self._written += len(text)
         self._tail = (self._tail + text[space:])[-self._tail_limit :]
@@ -85,7 +88,7 @@ class JobLog:
         self._written, self._tail = 0, ""
 
     def _beat_until(self, done: threading.Event) -> None:
-        sent_at, sent_progress = 0.0, ""
+        sent_at, sent_progress = 0.0, None
         while not done.wait(_BEAT_INTERVAL) and not self._lost:
             due = time.monotonic() - sent_at > self._lease.seconds / 6
             if due or self._unsent or self._progress != sent_progress:
@@ -96,10 +99,12 @@ class JobLog:
         with self._lock:
             pieces = list(self._unsent)
         try:
-            heartbeat(self._database, self._lease, self._progress, "".join(pieces))
+            self._queue.heartbeat(self._lease, self._progress)
+            if text := "".join(pieces):
+                self._queue.log(self._lease, text)
         except LeaseLost:
             self._lost = True
-        except SQLAlchemyError as error:  # The text is kept for the next beat.
+        except Exception as error:  # The beats must go on. The text is kept for the next.
             logger.warning(
                 "Job %d missed a heartbeat: %s", self._lease.job_id, type(error).__name__
             )

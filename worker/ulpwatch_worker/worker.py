@@ -3,28 +3,22 @@
 import logging
 import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
-from sqlalchemy.exc import DBAPIError, OperationalError
-
-from ulpwatch.codec import clean_text
-from ulpwatch.report import Report
-from ulpwatch.verdict.rematch_records import Answer
-from ulpwatch_service.db.database import Database
-from ulpwatch_service.judging.advance import hand_in, judge_waiting
 from ulpwatch_service.loops import repeat
 from ulpwatch_service.projects.mirrors import Mirrors
-from ulpwatch_service.queue.assignments import MeasureAssignment, ReusableJob
-from ulpwatch_service.queue.leases import (
+from ulpwatch_service.queue.interface import (
+    Abandoned,
+    Claimant,
+    JobQueue,
     Lease,
     LeaseLost,
-    abandon_job,
-    claim_job,
-    has_work,
-    release_job,
+    MeasureAssignment,
+    QueueUnavailable,
+    Released,
+    Work,
 )
-from ulpwatch_service.runs.pools import mark_alive, mark_gone
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.builds.builder import Builder
 from ulpwatch_worker.builds.caches import open_caches
@@ -37,15 +31,18 @@ from ulpwatch_worker.machine.devices import WorkerSetup
 logger = logging.getLogger(__name__)
 
 _POLL_INTERVAL = 0.25
-#: Seconds for which finished work is held while the database is away.
+#: Seconds for which finished work is held while the queue is away.
 _HAND_IN_SECONDS = 900
 
 
 @dataclass(frozen=True)
 class Worker:
-    """It does one job at a time. Once `stop` is set, the job is killed and queued again."""
+    """Does a queue's jobs, one at a time.
 
-    database: Database
+    Once `stop` is set, the job in hand is killed and goes back to the queue.
+    """
+
+    queue: JobQueue
     mirrors: Mirrors
     setup: WorkerSetup
     name: str
@@ -54,56 +51,43 @@ class Worker:
         """Works until stopped, with no broker to wake it."""
         repeat(stop, "Taking a job", lambda: self.work_once(stop), _POLL_INTERVAL)
 
-    def stay_present(self, stop: threading.Event) -> None:
-        """Keeps its pool from being shown as having no live worker."""
-        pool, seconds = self.setup.settings.pool, self.setup.settings.lease_timeout
-        repeat(
-            stop,
-            "Reporting in",
-            lambda: mark_alive(self.database, self.name, pool, seconds),
-            seconds / 3,
-        )
-        with suppress(DBAPIError):
-            mark_gone(self.database, self.name)
-
     def work_once(self, stop: threading.Event) -> bool:
         """Does the pool's most urgent job, and says whether there was one."""
         settings = self.setup.settings
-        if not has_work(self.database, settings.pool):
-            return False
-        digest = digest_base(self.setup.base, settings)
-        lease = claim_job(self.database, settings.pool, self.name, settings.lease_timeout, digest)
-        if lease is None:
-            return False
-        doing = (
-            "measuring" if isinstance(lease.assignment, MeasureAssignment) else "measuring again"
-        )
-        logger.info("Job %d: %s %s", lease.job_id, doing, lease.source.sha[:8])
+        base_digest = cache(lambda: digest_base(self.setup.base, settings))
+        claimant = Claimant(self.name, settings.pool, settings.lease_timeout)
         try:
-            self._attempt(lease, digest, stop)
-        except LeaseLost:
-            logger.warning("Job %d: its lease was lost, so nothing was stored", lease.job_id)
-        judge_waiting(self.database)
+            if (lease := self.queue.claim(claimant, base_digest)) is None:
+                return False
+            self._attempt(lease, base_digest(), stop)
+        except LeaseLost as lost:
+            logger.warning("Nothing was stored, as %s", lost)
+        except QueueUnavailable as error:
+            logger.warning("The queue does not answer, and will be tried again: %s", error)
+            stop.wait(1)
+            return False
         return True
 
     def _attempt(self, lease: Lease, digest: str, stop: threading.Event) -> None:
-        log = JobLog(self.database, lease, stop)
+        again = "" if isinstance(lease.assignment, MeasureAssignment) else " again"
+        logger.info("Job %d: measuring%s %s", lease.job_id, again, lease.source.sha[:8])
+        log = JobLog(self.queue, lease, stop)
         try:
             with log.beating():
                 work = self._carry_out(lease, digest, log)
             self._hand_in(lease, work, stop)
         except Interrupted:
-            release_job(self.database, lease)
+            self.queue.finish(lease, Released())
         except WorkerFault as fault:
-            abandon_job(self.database, lease, clean_text(str(fault)))
+            self.queue.finish(lease, Abandoned(str(fault)))
         except LeaseLost:
             raise
         except Exception as error:
             logger.exception("Job %d: the worker failed", lease.job_id)
             cause = f"The worker failed with {type(error).__name__}: {str(error)[:300]}"
-            abandon_job(self.database, lease, clean_text(cause))
+            self.queue.finish(lease, Abandoned(cause))
 
-    def _carry_out(self, lease: Lease, digest: str, log: JobLog) -> Report | ReusableJob | Answer:
+    def _carry_out(self, lease: Lease, digest: str, log: JobLog) -> Work:
         setup, project = self.setup, lease.project
         if lease.source.fork and not setup.sandbox:
             raise WorkerFault(f"A fork's code runs only in a sandbox, but {setup.no_sandbox}.")
@@ -114,17 +98,14 @@ class Worker:
                 return measure(lease.source, lease.assignment, builder)
             return rematch(lease.source, lease.assignment, builder)
 
-    def _hand_in(
-        self, lease: Lease, work: Report | ReusableJob | Answer, stop: threading.Event
-    ) -> None:
-        """Trying again is safe: an attempt that went through unseen has ended the lease."""
+    def _hand_in(self, lease: Lease, work: Work, stop: threading.Event) -> None:
+        """Keeps trying while the queue is away, so that an outage does not cost the work."""
         deadline = time.monotonic() + _HAND_IN_SECONDS
         while not stop.is_set():  # What stopped the worker may well have stopped the build too.
             try:
-                return hand_in(self.database, lease, work)
-            except DBAPIError as error:
-                away = error.connection_invalidated or isinstance(error, OperationalError)
-                if not away or time.monotonic() > deadline:
+                return self.queue.finish(lease, work)
+            except QueueUnavailable:
+                if time.monotonic() > deadline:
                     raise
                 stop.wait(1)
         raise Interrupted

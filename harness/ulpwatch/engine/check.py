@@ -18,14 +18,14 @@ from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.probes.context import ProbeContext, run_probe
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.names import PROBES
-from ulpwatch.report import Result
+from ulpwatch.report import Measurement
 
 
 class Progress(Protocol):
     """Tells the supervisor what to report should this process die."""
 
     def stage(self, name: str) -> None: ...
-    def so_far(self, result: Result) -> None: ...
+    def so_far(self, measured: Measurement) -> None: ...
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def explained(mode: Mode, samples: Sequence[Sample]) -> Iterator[None]:
         raise Fault("exception", mode.explain(error, samples)) from error
 
 
-def run_check(draws: Draws, mode: Mode, result: Result, progress: Progress) -> Result:
+def run_check(draws: Draws, mode: Mode, measured: Measurement, progress: Progress) -> Measurement:
     progress.stage("the reference")
     groups = mode.groups(draws.pooled, draws.spec.period)
     pair = groups[0][0].pair
@@ -69,20 +69,20 @@ def run_check(draws: Draws, mode: Mode, result: Result, progress: Progress) -> R
     found = _assess(draws, runs)
     if not found.outputs and not found.faults:
         raise Fault("output", "neither the op nor the reference gives or changes a tensor")
-    result = replace(
-        with_faults(result, found.faults),
+    measured = replace(
+        with_faults(measured, found.faults),
         outputs=found.reported(),
         notes=tuple(dict.fromkeys([*notes, *found.notes])),
         inputs=draws.fingerprint,
         compile_seconds=compile_seconds,
     )
-    progress.so_far(result)
+    progress.so_far(measured)
     if mode.probes:
-        return _probe(ProbeContext(draws, runs, found, progress.stage), result, progress)
+        return _probe(ProbeContext(draws, runs, found, progress.stage), measured, progress)
     if found.faults and mode.blame is not None:
         progress.stage("the search for the layer at fault")
-        return replace(result, reason=f"{result.reason} ({_blame(draws, mode, groups, steps)})")
-    return result
+        return replace(measured, reason=f"{measured.reason} ({_blame(draws, mode, groups, steps)})")
+    return measured
 
 
 def _observe_in_stages(
@@ -93,12 +93,12 @@ def _observe_in_stages(
     return observe(program, sample, steps, between=lambda: progress.stage(f"backward{where}"))
 
 
-def with_faults(result: Result, faults: dict[str, str]) -> Result:
+def with_faults(measured: Measurement, faults: dict[str, str]) -> Measurement:
     """Adds faults to a result. The first that it ever got stays its reason."""
     if not faults:
-        return result
-    reason = result.reason if result.faults else next(iter(faults.values()))
-    return replace(result, status="fail", reason=reason, faults=(*result.faults, *faults))
+        return measured
+    reason = measured.reason if measured.faults else next(iter(faults.values()))
+    return replace(measured, status="fail", reason=reason, faults=(*measured.faults, *faults))
 
 
 def _assess(draws: Draws, runs: Sequence[tuple[Sample, Observation]]) -> Assessment:
@@ -107,17 +107,19 @@ def _assess(draws: Draws, runs: Sequence[tuple[Sample, Observation]]) -> Assessm
     return assess([(seen, draws.expected(sample, seen)) for sample, seen in runs])
 
 
-def _probe(context: ProbeContext, result: Result, progress: Progress) -> Result:
+def _probe(context: ProbeContext, measured: Measurement, progress: Progress) -> Measurement:
     for name in PROBES:
         status, fault = run_probe(name, context)
-        result = replace(result, probes=result.probes | {name: status}, stress=dict(context.stress))
+        measured = replace(
+            measured, probes=measured.probes | {name: status}, stress=dict(context.stress)
+        )
         if fault is not None:
             sentence = f"{name} probe: {fault}"
-            if result.faults:
-                result = replace(result, notes=(*result.notes, sentence))
-            result = with_faults(result, dict.fromkeys([name, fault.name], sentence))
-        progress.so_far(result)
-    return replace(result, notes=tuple(dict.fromkeys([*result.notes, *context.notes])))
+            if measured.faults:
+                measured = replace(measured, notes=(*measured.notes, sentence))
+            measured = with_faults(measured, dict.fromkeys([name, fault.name], sentence))
+        progress.so_far(measured)
+    return replace(measured, notes=tuple(dict.fromkeys([*measured.notes, *context.notes])))
 
 
 def _blame(draws: Draws, mode: Mode, groups: list[list[Sample]], steps: int) -> str:

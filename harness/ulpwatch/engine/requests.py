@@ -21,7 +21,7 @@ from ulpwatch.engine.check import run_check, with_faults
 from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
-from ulpwatch.report import Result
+from ulpwatch.report import CaseInfo, Measurement
 
 #: Process-wide settings that a case may change, as a getter and a setter each.
 _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
@@ -68,8 +68,8 @@ class RequestHandler:
     def stage(self, name: str) -> None:
         self._send(stage=name)
 
-    def so_far(self, result: Result) -> None:
-        self._send(so_far=codec.to_data(result))
+    def so_far(self, measured: Measurement) -> None:
+        self._send(so_far=codec.to_data(measured))
 
     def load(self, suites: list[str], device: str, seed: int) -> dict[str, Any]:
         try:
@@ -83,7 +83,7 @@ class RequestHandler:
         environment.forget_compiled_graphs()
         self.collection = collect(suites, self.stage)
         self.settings = [read() for read, _ in _SETTINGS]
-        cases = [self._blank(name, "") for name in self.collection.specs]
+        cases = [self._info(name) for name in self.collection.specs]
         return {"cases": codec.to_data(cases), "errors": self.collection.errors}
 
     def describe(self) -> dict[str, Any]:
@@ -102,23 +102,27 @@ class RequestHandler:
         }
 
     def run(self, case: str, mode: str) -> dict[str, Any]:
-        result = self._blank(case, mode)
+        measured = Measurement(**vars(self._info(case)), mode=mode, status="pass")
         try:
             draws = self._draws(case)
             draws.require_device()
-            result = replace(result, declared_budget=draws.case.budget and float(draws.case.budget))
-            run = run_benchmark if result.kind == "benchmark" else run_check
-            result = run(draws, load_mode(mode), result, self)
+            measured = replace(
+                measured, declared_budget=draws.case.budget and float(draws.case.budget)
+            )
+            run = run_benchmark if measured.kind == "benchmark" else run_check
+            measured = run(draws, load_mode(mode), measured, self)
         except Unsupported as cause:
-            result = replace(result, status="unsupported", reason=str(cause))
+            measured = replace(measured, status="unsupported", reason=str(cause))
         except Fault as fault:
-            result = with_faults(result, {fault.name: str(fault)})
-            result = replace(result, traceback=trace(fault.__cause__) if fault.__cause__ else "")
+            measured = with_faults(measured, {fault.name: str(fault)})
+            measured = replace(
+                measured, traceback=trace(fault.__cause__) if fault.__cause__ else ""
+            )
         except Exception as error:
             reason = f"the harness could not judge this case: {summary(error)}"
-            result = replace(with_faults(result, {"harness": reason}), traceback=trace(error))
+            measured = replace(with_faults(measured, {"harness": reason}), traceback=trace(error))
         modules = {k: path for k, path in loaded_modules().items() if k not in self.preloaded}
-        return {"result": codec.to_data(result), "modules": modules}
+        return {"measurement": codec.to_data(measured), "modules": modules}
 
     def ready(self, case: str, mode: str) -> dict[str, Any]:
         """Makes a benchmark the one that `turn` times."""
@@ -141,13 +145,11 @@ class RequestHandler:
         assert self.stopwatch is not None
         return {"seconds": self.stopwatch.turn(direction, batch)}
 
-    def _blank(self, case: str, mode: str) -> Result:
+    def _info(self, case: str) -> CaseInfo:
         spec = self.collection.specs[case]
-        return Result(
+        return CaseInfo(
             check=spec.check,
             params=spec.params,
-            mode=mode,
-            status="pass",
             kind=spec.declaration.kind,
             suite=spec.suite,
             device=self.device.type,

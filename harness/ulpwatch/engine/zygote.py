@@ -91,8 +91,7 @@ def _be_engine(connection: socket.socket) -> None:
 
 
 def _die_with_parent(number: signal.Signals) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number))
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number))
 
 
 def _kill_group(leader: int) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
-from ulpwatch.output.terminal import explain, printable
+from ulpwatch.output.terminal import explain
+from ulpwatch.output.text import printable
 from ulpwatch.report import FAILING, Report
 
 

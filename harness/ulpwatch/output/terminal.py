@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ulpwatch.report import FAILING, HISTOGRAM_EDGES, Detail, Output, Report, Result, Timing
+from ulpwatch.output.text import duration, printable
+from ulpwatch.report import (
+    FAILING,
+    HISTOGRAM_EDGES,
+    Detail,
+    Measurement,
+    Output,
+    Report,
+    Result,
+    Timing,
+)
 from ulpwatch.rules import ulps
 from ulpwatch.verdict.costs import describe_pace
 
@@ -16,7 +25,7 @@ _TIMING_HEADER = ("", "median", "plain", "rate", "peak memory", "paired")
 _COLOURS = {"pass": 32, "fail": 31, "crash": 31, "timeout": 31, "regressed": 31, "known": 33}
 
 
-def progress_line(result: Result, done: int, total: int) -> str:
+def progress_line(result: Measurement, done: int, total: int) -> str:
     line = f"[{done}/{total}] {result.status}  {result.case} {result.mode} ({result.seconds:.1f} s)"
     return printable(line)
 
@@ -41,20 +50,13 @@ def explain(result: Result) -> str:
     """Everything known about what is wrong with a result."""
     word = result.status if result.status in FAILING else result.change or result.status
     lines = [result.reason, *(f"note: {note}" for note in result.notes)]
-    named = [o for o in result.outputs if o.name in result.faults]
-    named = named or [o for o in result.outputs if result.reason.startswith(f"{o.name}: ")]
-    for output in named[:2]:
+    for output in [o for o in result.outputs if result.blames(o.name)][:2]:
         if output.detail is not None:
             lines += _detail(output, output.detail)
     lines += result.traceback.splitlines()[-20:]
     lines.append(f"rerun: {result.command}")
     body = textwrap.indent("\n".join(lines), "  ")
     return printable(f"{word.upper()}  {result.case} {result.mode}\n{body}")
-
-
-def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey and XML would refuse."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
 
 
 def _check_row(result: Result) -> list[str]:
@@ -88,11 +90,6 @@ def _timing_cells(timing: Timing) -> list[str]:
         "" if timing.peak_memory is None else f"{timing.peak_memory / 2**20:,.1f} MiB",
         describe_pace(timing.paired) if timing.paired else "",
     ]
-
-
-def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{seconds * scale:.3g} {unit}"
 
 
 def _grid(header: Sequence[str], rows: Sequence[Sequence[str]], colour: bool) -> str:

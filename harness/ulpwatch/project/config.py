@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import math
 import re
 import tomllib
@@ -67,8 +67,7 @@ def _read(path: Path) -> dict[str, Any]:
         if not path.is_file():
             raise ConfigError(f"{path.name} is not a file")
         raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(raw.decode(json.detect_encoding(raw)))
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path.name} is not UTF-8 (at byte {error.start})") from None
     except tomllib.TOMLDecodeError as error:

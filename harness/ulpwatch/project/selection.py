@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ulpwatch.report import Kind, Report, Result
+from ulpwatch.report import CaseInfo, ErrorCode, Kind, Report
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Selection:
     modes: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
 
-    def takes(self, case: Result) -> bool:
+    def takes(self, case: CaseInfo) -> bool:
         return (
             case.kind in self.kinds
             and self.keyword.lower() in case.case.lower()
@@ -43,10 +43,12 @@ class Selection:
         ]
         return replace(baseline, results=tuple(kept))
 
-    def why_empty(self, cases: list[Result]) -> str:
+    def why_empty(self, cases: list[CaseInfo]) -> tuple[ErrorCode, str]:
+        """Why it selects nothing to run, as a code and as a sentence."""
         wanted = " or ".join(f"{kind}s" for kind in self.kinds)
         if not any(case.kind in self.kinds for case in cases):
-            return f"the suite is empty: it holds no {wanted}"
+            return "empty_suite", f"the suite is empty: it holds no {wanted}"
         if not any(map(self.takes, cases)):
-            return f"no case matches {' '.join([*self.cases, self.keyword]).strip()!r}"
-        return f"none of these cases runs in {', '.join(self.modes)}"
+            asked = " ".join([*self.cases, self.keyword]).strip()
+            return "no_such_case", f"no case matches {asked!r}"
+        return "no_such_case", f"none of these cases runs in {', '.join(self.modes)}"

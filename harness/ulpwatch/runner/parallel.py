@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 
-from ulpwatch.report import Result
+from ulpwatch.report import CaseInfo
 from ulpwatch.runner.supervisor import Supervisor
 
-RunCase = Callable[[Supervisor, Result], None]
+RunCase = Callable[[Supervisor, CaseInfo], None]
 
 
-def run_in_parallel(first: Supervisor, cases: Sequence[Result], run_case: RunCase) -> None:
+def run_in_parallel(first: Supervisor, cases: Sequence[CaseInfo], run_case: RunCase) -> None:
     """`first` has collected the cases. The engines that join it are gone when this returns."""
-    size = min(first.options.jobs or first.checkout.config.jobs, _cores(), len(cases))
+    cores = len(os.sched_getaffinity(0))
+    size = min(first.options.jobs or first.checkout.config.jobs, cores, len(cases))
     if size <= 1:
         for case in cases:
             run_case(first, case)
@@ -52,14 +53,8 @@ def run_in_parallel(first: Supervisor, cases: Sequence[Result], run_case: RunCas
         first.modules |= other.modules
 
 
-def _take(waiting: deque[Result]) -> Result | None:
+def _take(waiting: deque[CaseInfo]) -> CaseInfo | None:
     try:
         return waiting.popleft()
     except IndexError:
         return None
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

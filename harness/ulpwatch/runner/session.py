@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
-from ulpwatch.report import Report, Result
+from ulpwatch.report import CaseInfo, Measurement, Report, Result
 from ulpwatch.runner.parallel import run_in_parallel
 from ulpwatch.runner.supervisor import Options, Supervisor
 
 #: Is given each result, how many are done, and how many there seem to be.
-OnResult = Callable[[Result, int, int], None]
+OnResult = Callable[[Measurement, int, int], None]
 
 
 def run_session(
@@ -28,13 +28,15 @@ def run_session(
         run_in_parallel(supervisor, checks, collector.run_case)
         for case in benchmarks:  # Nothing else may run while they are timed.
             collector.run_case(supervisor, case)
-        results, errors = collector.results(), supervisor.errors
+        results, errors, code = collector.results(), supervisor.errors, None
         if not results and not errors:
-            errors.append(selection.why_empty(supervisor.cases))
+            code, sentence = selection.why_empty(supervisor.cases)
+            errors.append(sentence)
         return Report(
             environment=supervisor.environment,
             results=results,
             errors=tuple(errors),
+            error_code=code,
             modules=supervisor.modules,
         )
 
@@ -44,18 +46,18 @@ class _ResultCollector:
 
     def __init__(
         self,
-        cases: Sequence[Result],
+        cases: Sequence[CaseInfo],
         wanted: tuple[str, ...],
         usual: int,
         on_result: OnResult | None,
     ) -> None:
         """Until a case is built, it is taken to have the `usual` number of modes."""
-        self._results: dict[str, list[Result]] = {case.case: [] for case in cases}
+        self._results: dict[str, list[Measurement]] = {case.case: [] for case in cases}
         self._wanted, self._usual, self._on_result = wanted, usual, on_result
         self._done, self._total = 0, len(cases) * usual
         self._lock = threading.Lock()
 
-    def run_case(self, supervisor: Supervisor, case: Result) -> None:
+    def run_case(self, supervisor: Supervisor, case: CaseInfo) -> None:
         modes = supervisor.modes(case, self._wanted)
         with self._lock:
             self._total += len(modes) - self._usual
@@ -68,4 +70,4 @@ class _ResultCollector:
                     self._on_result(result, self._done, self._total)
 
     def results(self) -> tuple[Result, ...]:
-        return tuple(result for results in self._results.values() for result in results)
+        return tuple(Result.of(one) for ones in self._results.values() for one in ones)

@@ -10,13 +10,13 @@ from types import TracebackType
 from typing import Any, Self
 
 from ulpwatch import codec
+from ulpwatch.names import INDUCTOR_MODES
 from ulpwatch.project.discovery import Checkout
-from ulpwatch.report import BROKEN_PROMISE, FAILING, Result
+from ulpwatch.report import BROKEN_PROMISE, FAILING, CaseInfo, Measurement
 from ulpwatch.runner.process import EngineLost, EngineProcess, default_memory_limit
 
 #: A second try could pass these by luck, and no earlier case can have caused them.
 _NEVER_RETRIED = frozenset({"timeout", "repeat"})
-_COMPILED = frozenset({"compile", "aoti"})
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Supervisor:
 
     def __init__(self, checkout: Checkout, options: Options) -> None:
         self.checkout, self.options = checkout, options
-        self.cases: list[Result] = []
+        self.cases: list[CaseInfo] = []
         self.errors: list[str] = []
         self.environment: dict[str, str] = {}
         self.modules: dict[str, str] = {}
@@ -97,30 +97,36 @@ class Supervisor:
                 self._suites.remove(lost.stage)
             else:
                 self.errors += loaded["errors"]
-                self.cases = [codec.from_data(Result, case) for case in loaded["cases"]]
+                self.cases = [codec.from_data(CaseInfo, case) for case in loaded["cases"]]
                 return
 
-    def modes(self, case: Result, wanted: tuple[str, ...] = ()) -> tuple[str, ...]:
+    def modes(self, case: CaseInfo, wanted: tuple[str, ...] = ()) -> tuple[str, ...]:
         """The modes that a case runs in: those of `wanted` that it allows, or else its own."""
         own = tuple(dict.fromkeys(self._plan(case).get("modes", ())))
         if not wanted:
             return own or self.checkout.config.modes
         return tuple(mode for mode in wanted if not own or mode in own)
 
-    def run(self, case: Result, mode: str) -> Result:
+    def run(self, case: CaseInfo, mode: str) -> Measurement:
         self._expect([mode])
         started, known = time.monotonic(), self._plan(case).get("known")
         was_fresh = not (self._engine.running and self._has_run)
-        result = self._attempt(case, mode)
-        if result.status in FAILING and not was_fresh and _NEVER_RETRIED.isdisjoint(result.faults):
+        measured = self._attempt(case, mode)
+        if (
+            measured.status in FAILING
+            and not was_fresh
+            and _NEVER_RETRIED.isdisjoint(measured.faults)
+        ):
             # An earlier case may have spoiled the process, so only a fresh one's word is taken.
             self._engine.stop()
-            first, result = result, self._attempt(case, mode)
-            if result.status not in FAILING:
+            first, measured = measured, self._attempt(case, mode)
+            if measured.status not in FAILING:
                 note = f"passed alone, but not after the cases before it: {first.reason}"
-                result = replace(result, flaky=True, notes=(*result.notes, note))
-        result = _apply_known_failure(result, known.get(mode) if isinstance(known, dict) else known)
-        return replace(result, seconds=round(time.monotonic() - started, 3))
+                measured = replace(measured, flaky=True, notes=(*measured.notes, note))
+        measured = _apply_known_failure(
+            measured, known.get(mode) if isinstance(known, dict) else known
+        )
+        return replace(measured, seconds=round(time.monotonic() - started, 3))
 
     def restart(self, modes: Iterable[str] = ()) -> None:
         """Makes whatever runs next, in these modes, run in a fresh process."""
@@ -129,14 +135,14 @@ class Supervisor:
         self._has_run = False
 
     def ask(self, do: str, **arguments: Any) -> Any:
-        """Calls a handler of the engine's `Server`, which is started if need be."""
+        """Calls a handler of the engine's `RequestHandler`, which is started if need be."""
         if not self._engine.running:
             self._load()
         self._engine.take_output()
         return self._engine.ask(do, **arguments)
 
     def _expect(self, modes: Iterable[str]) -> None:
-        self._engine.will_compile |= not _COMPILED.isdisjoint(modes)
+        self._engine.will_compile |= not INDUCTOR_MODES.isdisjoint(modes)
 
     def _load(self) -> Any:
         self._engine.start()
@@ -146,7 +152,7 @@ class Supervisor:
             "load", suites=self._suites, device=options.device, seed=options.seed
         )
 
-    def _plan(self, case: Result) -> dict[str, Any]:
+    def _plan(self, case: CaseInfo) -> dict[str, Any]:
         if case.case not in self._plans:
             self._plans[case.case] = {}
             for _ in range(2 if self._has_run else 1):
@@ -157,38 +163,39 @@ class Supervisor:
                 break
         return self._plans[case.case]
 
-    def _attempt(self, case: Result, mode: str) -> Result:
+    def _attempt(self, case: CaseInfo, mode: str) -> Measurement:
         try:
             answer = self.ask("run", case=case.case, mode=mode)
         except EngineLost as lost:
             if self._aborted:  # It is no crash of the case's.
                 raise CancelledError from None
-            result = codec.from_data(Result, lost.so_far) if lost.so_far else case
+            measured = Measurement(**vars(case), mode=mode, status=lost.status)
+            if lost.so_far:
+                measured = codec.from_data(Measurement, lost.so_far)
             sentence = f"{lost} in {lost.stage or 'the harness'}"
-            result = replace(
-                result,
-                mode=mode,
+            measured = replace(
+                measured,
                 status=lost.status,
-                reason=f"{result.reason}; then it {sentence}" if result.faults else sentence,
-                faults=(*result.faults, lost.status),
+                reason=f"{measured.reason}; then it {sentence}" if measured.faults else sentence,
+                faults=(*measured.faults, lost.status),
             )
         else:
             self.modules |= answer["modules"]
-            result = codec.from_data(Result, answer["result"])
+            measured = codec.from_data(Measurement, answer["measurement"])
         self._has_run = True
-        if result.status in FAILING and not result.traceback:
-            result = replace(result, traceback=codec.clean_text(self._engine.take_output()))
-        return result
+        if measured.status in FAILING and not measured.traceback:
+            measured = replace(measured, traceback=codec.clean_text(self._engine.take_output()))
+        return measured
 
 
-def _apply_known_failure(result: Result, known: str | None) -> Result:
+def _apply_known_failure(measured: Measurement, known: str | None) -> Measurement:
     """Applies a known-failure mark."""
-    if known is None or result.status == "unsupported":
-        return result
-    if result.status == "pass":
+    if known is None or measured.status == "unsupported":
+        return measured
+    if measured.status == "pass":
         note = f"marked as a known failure ({known}), but it passes now"
-        return replace(result, reason=note, notes=(*result.notes, note))
-    if BROKEN_PROMISE in result.faults:
+        return replace(measured, reason=note, notes=(*measured.notes, note))
+    if BROKEN_PROMISE in measured.faults:
         note = "a known-failure mark does not excuse an op that is tagged pt2_compliant"
-        return replace(result, notes=(*result.notes, note))
-    return replace(result, status="known", reason=f"{known} ({result.reason})")
+        return replace(measured, notes=(*measured.notes, note))
+    return replace(measured, status="known", reason=f"{known} ({measured.reason})")

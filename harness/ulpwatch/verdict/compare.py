@@ -1,39 +1,62 @@
-"""Compares a report with its baseline's, and gives the verdict."""
+"""The comparison rule: how a measurement differs from the baseline's result, and the verdict."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from operator import attrgetter
 
-from ulpwatch.report import FAILING, Change, Figures, Output, Report, Result, amended
+from ulpwatch.report import (
+    FAILING,
+    CaseRun,
+    Cause,
+    Change,
+    Figures,
+    Key,
+    Measurement,
+    Output,
+    Paired,
+    Report,
+    Result,
+)
 from ulpwatch.rules import stress_worsened, ulps, worsening
 from ulpwatch.verdict.costs import compare_costs
 
-#: How much of a probe ran.
+#: How much of a probe ran, from nothing to all of it.
 _REACH = {"pass": 2, "fail": 2, "partly refused": 1, "refused": 0, "skipped": 0}
 _FIGURES = attrgetter(*(field.name for field in fields(Figures)))
 
 
 @dataclass(frozen=True)
 class Judgement:
+    """Whether a whole report passes, with one sentence on why."""
+
     passed: bool
     reason: str
 
 
 def compare(report: Report, baseline: Report | None) -> Report:
-    """Fills in each result's `change`, and adds a result for each one that was removed."""
+    """Judges a report's measurements against a baseline. Any earlier judgement is set aside."""
     if baseline is None:
-        return report
-    before = {result.key: result for result in baseline.results if result.change != "removed"}
-    results = [
-        compare_result(result, before.pop(result.key, None))
-        for result in report.results
-        if result.change != "removed"
-    ]
-    if not report.errors:  # Otherwise a missing case may only have failed to import.
-        results += [_removed(result) for result in before.values()]
-    return replace(report, results=tuple(results))
+        return replace(report, results=tuple(map(Result.of, report.measurements)))
+    before = results_by_key(baseline)
+    results = [compare_result(new, before.get(new.key)) for new in report.measurements]
+    return with_removed(report, results, before)
+
+
+def results_by_key(baseline: Report) -> dict[Key, Result]:
+    """The results that a baseline really has, without the marks of cases that it removed."""
+    return {result.key: result for result in baseline.results if result.change != "removed"}
+
+
+def with_removed(report: Report, results: Sequence[Result], before: Mapping[Key, Result]) -> Report:
+    """The report with these results, and a `removed` one for each that only the baseline has."""
+    if report.errors:  # A missing case may only have failed to import.
+        return replace(report, results=tuple(results))
+    present = {result.key for result in results}
+    removed = (_removed(old) for key, old in before.items() if key not in present)
+    return replace(report, results=(*results, *removed))
 
 
 def judge(report: Report, left_out: int = 0) -> Judgement:
@@ -81,17 +104,24 @@ def _removed(old: Result) -> Result:
     )
 
 
-def compare_result(new: Result, old: Result | None) -> Result:
+def compare_result(
+    new: Measurement, old: Result | None, paired: Mapping[str, Paired] | None = None
+) -> Result:
+    """Judges one measurement. `paired` has its time over the baseline's, by direction."""
+    timings = {
+        direction: replace(timing, paired=(paired or {}).get(direction))
+        for direction, timing in new.timings.items()
+    }
     if old is None:
-        return amended(new, change="new")
-    new = amended(new, notes=(*new.notes, *_relaxations(new, old)))
-    if new.status == "pass" and old.status == "pass":
-        return _compare_figures(new, old)
-    return amended(new, change=_status_change(new, old))
+        return Result.of(new, change="new", timings=timings)
+    notes = (*new.notes, *_relaxations(new, old))
+    result = Result.of(new, change=_status_change(new, old), notes=notes, timings=timings)
+    return _compare_figures(result, old) if new.status == old.status == "pass" else result
 
 
-def _status_change(new: Result, old: Result) -> Change:
-    if new.status == "pass":
+def _status_change(new: Measurement, old: Result) -> Change:
+    """What the statuses and the bits alone say."""
+    if new.status == "pass" and old.status != "pass":
         return "new" if old.status == "unsupported" else "fixed"
     if new.status == "unsupported" and old.status == "pass":
         return "regressed"
@@ -103,13 +133,13 @@ def _status_change(new: Result, old: Result) -> Change:
     return "same" if new.status == old.status and _same_bits(new, old) else "changed"
 
 
-def _fails_anew(new: Result, old: Result) -> bool:
+def _fails_anew(new: Measurement, old: Result) -> bool:
     """Whether something fails that the baseline, though failing, tried and found right."""
     sound = {output.name for output in old.outputs} | set(old.probes)
     return bool((set(new.faults) & sound) - set(old.faults))
 
 
-def _relaxations(new: Result, old: Result) -> list[str]:
+def _relaxations(new: Measurement, old: Result) -> list[str]:
     """The ways in which the suite now asks less, which a reviewer should see."""
     notes = []
     if new.status == "known" and old.status != "known":
@@ -134,7 +164,7 @@ def _relaxations(new: Result, old: Result) -> list[str]:
     return notes
 
 
-def _pairs(old: Result, new: Result) -> list[tuple[Output, Output]]:
+def _pairs(old: Result, new: CaseRun) -> list[tuple[Output, Output]]:
     """Outputs paired by name, or by position when an argument was only renamed."""
     by_name = {output.name: output for output in old.outputs}
     pairs = [(by_name[output.name], output) for output in new.outputs if output.name in by_name]
@@ -143,7 +173,7 @@ def _pairs(old: Result, new: Result) -> list[tuple[Output, Output]]:
     return pairs
 
 
-def _same_bits(new: Result, old: Result) -> bool:
+def _same_bits(new: Measurement, old: Result) -> bool:
     return [o.digest for o in new.outputs] == [o.digest for o in old.outputs]
 
 
@@ -158,22 +188,27 @@ def _new_baseline_cause(new: Result, old: Result) -> str | None:
 
 
 def _compare_figures(new: Result, old: Result) -> Result:
+    """For two results that both pass. `new.change` so far says only whether the bits differ."""
     for before, after in _pairs(old, new):
         if after.detached and not before.detached and new.inputs == old.inputs:
-            return amended(new, change="regressed", reason=f"{after.name} lost its gradient")
-    if cause := _new_baseline_cause(new, old):
-        note = f"the case's {cause} changed, so its figures start a new baseline"
-        return amended(new, change="new", notes=(*new.notes, note))
-    losses, better = compare_costs(new, old)
-    worse, levels = list(losses.values()), {}
+            return _regressed(
+                new, {Cause("gradient", after.name): f"{after.name} lost its gradient"}
+            )
+    if changed := _new_baseline_cause(new, old):
+        note = f"the case's {changed} changed, so its figures start a new baseline"
+        return replace(new, change="new", notes=(*new.notes, note))
+    worse, better = compare_costs(new, old)
+    # An output's accepted level is its error when a change was last reported. Comparing with it,
+    # and not only with the baseline, catches an error that creeps up in small steps.
+    levels = {}
     for before, after in _pairs(old, new):
-        level = before.accepted or Figures(*_FIGURES(before))
-        if _FIGURES(after) == _FIGURES(before):  # Then it has been held to its level already.
+        level, cause = before.accepted or Figures(*_FIGURES(before)), Cause("accuracy", after.name)
+        if _FIGURES(after) == _FIGURES(before):  # The baseline was held to this level already.
             levels[after.name] = level
         elif step := worsening(after.dtype, before, after):
-            worse.append(f"{after.name}: {step}")
+            worse[cause] = f"{after.name}: {step}"
         elif before.accepted and (creep := worsening(after.dtype, level, after)):
-            worse.append(f"{after.name}: over several commits, {creep}")
+            worse[cause] = f"{after.name}: over several commits, {creep}"
         elif worsening(after.dtype, after, before) or (
             before.accepted and worsening(after.dtype, after, level)
         ):
@@ -181,16 +216,27 @@ def _compare_figures(new: Result, old: Result) -> Result:
                 f"{after.name}: error fell from {ulps(level.rms)} to {ulps(after.rms)} ULP"
             )
         else:
-            levels[after.name] = level  # A reported move starts a new level. No other move does.
+            levels[after.name] = level
     dtypes = {output.dtype for output in new.outputs}
-    worse += [
-        f"with {name}, the peak error rose from {ulps(old.stress[name])} to {ulps(peak)} ULP"
-        for name, peak in new.stress.items()
-        if name in old.stress and stress_worsened(dtypes, old.stress[name], peak)
-    ]
-    new = amended(new, outputs=tuple(amended(o, accepted=levels.get(o.name)) for o in new.outputs))
+    for name, peak in new.stress.items():
+        if name in old.stress and stress_worsened(dtypes, old.stress[name], peak):
+            rise = f"from {ulps(old.stress[name])} to {ulps(peak)} ULP"
+            worse[Cause("stress", name)] = f"with {name}, the peak error rose {rise}"
+    new = replace(new, outputs=tuple(replace(o, accepted=levels.get(o.name)) for o in new.outputs))
     if worse:
-        return amended(new, change="regressed", reason=worse[0], losses=losses)
-    if better:
-        return amended(new, change="improved", reason=better[0])
-    return amended(new, change="same" if _same_bits(new, old) else "changed")
+        return _regressed(new, worse)
+    return replace(new, change="improved", reason=better[0]) if better else new
+
+
+def _regressed(result: Result, worse: Mapping[Cause, str]) -> Result:
+    """`worse` has a sentence for each cause. The first becomes the reason."""
+    first: dict[str, Cause] = {}
+    for cause in worse:
+        first.setdefault(cause.kind, cause)
+    return replace(
+        result,
+        change="regressed",
+        reason=next(iter(worse.values())),
+        causes=tuple(first.values()),
+        losses={kind: worse[cause] for kind, cause in first.items() if kind in ("speed", "memory")},
+    )

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from ulpwatch.report import Key, Report, Result
-from ulpwatch.verdict.compare import compare, compare_result
-from ulpwatch.verdict.rematch_records import Answer, Request, Retry, Speed
+from ulpwatch.report import Key, Measurement, Report, Result
+from ulpwatch.verdict.compare import compare, compare_result, results_by_key, with_removed
+from ulpwatch.verdict.rematch_records import Answer, Request, Retry
 
 TRIES = 2
 #: For a result that has been flaky before.
@@ -41,47 +41,42 @@ def plan(report: Report, baseline: Report | None, once_flaky: Collection[Key] = 
 
 def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
     """As `compare`, but with the paired times, and without blame for what is flaky."""
-    before = {result.key: result for result in baseline.results} if baseline else {}
+    before = results_by_key(baseline) if baseline else {}
     results = []
-    for result in report.results:
-        ours, theirs = ([r for r in x if r.key == result.key] for x in (answer.ours, answer.theirs))
-        result, old = _choose_tries(result, before.get(result.key), ours, theirs)
-        results.append(_with_speeds(result, answer.speeds))
-        if old is not None:
-            before[result.key] = old
-    baseline = baseline and replace(baseline, results=tuple(before.values()))
-    return compare(replace(report, results=tuple(results)), baseline)
+    for first in report.measurements:
+        key = first.key
+        ours, theirs = (
+            [m for m in tries if m.key == key] for tries in (answer.ours, answer.theirs)
+        )
+        new, old, flaky = _choose_tries(first, before.get(key), ours, theirs)
+        speeds = answer.speeds if new.timings else ()
+        result = compare_result(new, old, {s.direction: s.paired for s in speeds if s.key == key})
+        if baseline is None:
+            result = replace(result, change=None)
+        if flaky:
+            result = replace(result, flaky=True, notes=(*result.notes, f"flaky; {flaky}"))
+        results.append(result)
+    return with_removed(report, results, before)
 
 
 def _choose_tries(
-    first: Result, old: Result | None, ours: Sequence[Result], theirs: Sequence[Result]
-) -> tuple[Result, Result | None]:
-    """The try of each commit that stands."""
+    first: Measurement,
+    old: Result | None,
+    ours: Sequence[Measurement],
+    theirs: Sequence[Measurement],
+) -> tuple[Measurement, Result | None, str]:
+    """Picks the try of each commit to compare, and says why the case is flaky if it is."""
     if not (ours or theirs) or not (compared := compare_result(first, old)).newly_wrong:
-        return first, old
+        return first, old, ""
     # Two calls that gave different bits are proof of a race, however many later ones agree.
     for retry in () if "repeat" in first.faults else ours:
         if retry.status != "unsupported" and not compare_result(retry, old).newly_wrong:
             # The good try is kept, so that a later commit that breaks it for good is still blamed.
-            return _flaky(retry, f"a retry did not repeat this: {compared.reason}"), old
+            return retry, old, f"a retry did not repeat this: {compared.reason}"
     for retry in theirs if old else ():
         alike = set(first.faults) <= set(retry.faults)  # It may fail now for a cause of its own.
-        as_wrong = alike and not compare_result(first, retry).newly_wrong
+        as_wrong = alike and not compare_result(first, Result.of(retry)).newly_wrong
         if as_wrong and compare_result(retry, old).newly_wrong:
-            return _flaky(
-                first, f"on a retry, the baseline showed it too: {compared.reason}"
-            ), retry
-    return first, old
-
-
-def _flaky(result: Result, why: str) -> Result:
-    return replace(result, flaky=True, notes=(*result.notes, f"flaky; {why}"))
-
-
-def _with_speeds(result: Result, speeds: Sequence[Speed]) -> Result:
-    if not result.timings:
-        return result
-    key = result.key
-    paired = {speed.direction: speed.paired for speed in speeds if speed.key == key}
-    timings = {name: replace(t, paired=paired.get(name)) for name, t in result.timings.items()}
-    return replace(result, timings=timings)
+            why = f"on a retry, the baseline showed it too: {compared.reason}"
+            return first, Result.of(retry), why
+    return first, old, ""

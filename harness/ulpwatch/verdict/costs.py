@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from ulpwatch.report import Paired, Result
+from ulpwatch.report import Cause, Paired, Result
 from ulpwatch.rules import memory_grew
 
 
-def compare_costs(new: Result, old: Result) -> tuple[dict[str, str], list[str]]:
-    """The losses by kind, and the gains. A time counts only if it was paired."""
-    losses: dict[str, str] = {}
+def compare_costs(new: Result, old: Result) -> tuple[dict[Cause, str], list[str]]:
+    """A sentence for each loss and for each gain. A time counts only if it was paired."""
+    losses: dict[Cause, str] = {}
     gains = []
     for direction, timing in new.timings.items():
         if timing.paired and timing.paired.pace == "slower":
-            losses.setdefault("speed", f"{direction}: {describe_pace(timing.paired)}")
+            losses[Cause("speed", direction)] = f"{direction}: {describe_pace(timing.paired)}"
         elif timing.paired and timing.paired.pace == "faster":
             gains.append(f"{direction}: {describe_pace(timing.paired)}")
         before = old.timings[direction].peak_memory if direction in old.timings else None
@@ -20,7 +20,7 @@ def compare_costs(new: Result, old: Result) -> tuple[dict[str, str], list[str]]:
             continue
         span = f"from {before / 2**20:,.1f} to {after / 2**20:,.1f} MiB"
         if memory_grew(before, after):
-            losses.setdefault("memory", f"{direction}: peak memory rose {span}")
+            losses[Cause("memory", direction)] = f"{direction}: peak memory rose {span}"
         elif memory_grew(after, before):
             gains.append(f"{direction}: peak memory fell {span}")
     return losses, gains

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ulpwatch.report import Key, Paired, Result
+from ulpwatch.report import Key, Measurement, Paired
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Answer:
     problems: A sentence for each thing that was asked for and could not be done.
     """
 
-    ours: tuple[Result, ...] = ()
-    theirs: tuple[Result, ...] = ()
+    ours: tuple[Measurement, ...] = ()
+    theirs: tuple[Measurement, ...] = ()
     speeds: tuple[Speed, ...] = ()
     problems: tuple[str, ...] = ()

@@ -111,7 +111,7 @@ class Job(BaseModel):
         return cls(
             pool=job.pool,
             status=job.status,
-            progress=job.progress,
+            progress=job.progress_text,
             baseline=job.baseline.run.commit.sha if job.baseline else None,
             baseline_note=job.baseline_note,
             reused_from=job.reused.run.commit.sha if job.reused else None,

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 
 from sqlalchemy.orm import Session
 
-from ulpwatch.output.terminal import duration
+from ulpwatch.output.text import duration
 from ulpwatch.report import Result
 from ulpwatch.rules import ulps
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.github.commit_status import CommitStatus
 from ulpwatch_service.outcomes import Outcome
+from ulpwatch_service.results.before_after import figure_changes
 from ulpwatch_service.results.store import find_results, list_results
 from ulpwatch_service.runs.links import history_url
 
@@ -90,9 +91,9 @@ def _wrong(session: Session, job: Job, site: str) -> Iterator[str]:
         plot = site + history_url(
             job.run.project.name, result.check, result.case, job.run_id, job.pool
         )
-        move = _move(by_key.get(result.key), result)
+        change = _before_and_after(by_key.get(result.key), result)
         yield (
-            f"{_name(result)}: **{move}** · [plot]({plot})\n\n"
+            f"{_name(result)}: **{change}** · [plot]({plot})\n\n"
             f"{code(result.reason)}\n\n{fenced(result.command)}"
         )
     if more := job.counts["newly_wrong"] - len(results):
@@ -121,23 +122,18 @@ def _folded(title: str, results: list[Result], count: int) -> str:
     return f"<details><summary>{title}</summary>\n\n" + "\n".join(lines) + "\n\n</details>"
 
 
-def _move(old: Result | None, new: Result) -> str:
+def _before_and_after(old: Result | None, new: Result) -> str:
     """The figure that the reason is about, before and after."""
     if old is None or old.change == "removed":
         return f"new → {new.status}"
-    for name, after in new.timings.items():
-        if name in old.timings and after.paired and after.paired.pace == "slower":
-            # The baseline's own time was taken at another moment, so it would not match the ratio.
-            return f"{duration(after.median / after.paired.ratio)} → {duration(after.median)}"
-        peaks = (old.timings[name].peak_memory if name in old.timings else None, after.peak_memory)
-        if new.losses.get("memory", "").startswith(name):
-            return " → ".join(f"{(peak or 0) / 2**20:,.1f} MiB" for peak in peaks)
-    earlier = {output.name: output.rms for output in old.outputs}
-    for output in new.outputs:
-        if output.name in earlier and (
-            output.name in new.faults or new.reason.startswith(f"{output.name}:")
-        ):
-            return f"{ulps(earlier[output.name])} → {ulps(output.rms)} ULP"
+    for change in figure_changes(old, new):
+        if change.blamed and change.before is not None:
+            before, after = change.before, change.after
+            if change.figure == "error":
+                return f"{ulps(before)} → {ulps(after)} ULP"
+            if change.figure == "time":
+                return f"{duration(before)} → {duration(after)}"
+            return f"{before / 2**20:,.1f} MiB → {after / 2**20:,.1f} MiB"
     return f"{old.status} → {new.status if new.status != 'pass' else 'regressed'}"
 
 

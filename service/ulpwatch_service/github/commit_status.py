@@ -54,8 +54,8 @@ def commit_status_of(
         return CommitStatus(sha, "success", "Nothing is newly wrong", run.reason, run)
     if run.verdict != "fail":
         return CommitStatus(sha, "error", "ulpwatch could not judge this commit", run.reason, run)
-    if excuse := acceptance_of(session, run):
-        return CommitStatus(sha, "success", "What got worse was accepted", excuse, run)
+    if acceptance := acceptance_of(session, run):
+        return CommitStatus(sha, "success", "What got worse was accepted", acceptance, run)
     wrong = sum(job.counts.get("newly_wrong", 0) for job in run.jobs)
     headline = f"{wrong} newly wrong" if wrong else "The commit could not be checked"
     return CommitStatus(sha, "failure", headline, run.reason, run)

@@ -24,4 +24,4 @@ def grid_jobs(
 def _preference(job: Job) -> tuple[bool, bool, bool, int]:
     """A run that was made to be a baseline is judged against nothing, so it shows no change."""
     run = job.run
-    return run.status != "cancelled", job.selection is None, run.purpose != "baseline", job.id
+    return run.status != "cancelled", job.kind == "whole", run.purpose != "baseline", job.id

@@ -1,4 +1,7 @@
-"""Taking what a worker hands in, and moving each job on as far as it can go."""
+"""Taking what a worker hands in, and moving each job on as far as it can go.
+
+Whoever passes a session holds the project's lock.
+"""
 
 import logging
 
@@ -8,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.codec import to_data
 from ulpwatch.report import Report
+from ulpwatch.verdict.compare import compare
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job, Run
@@ -16,48 +20,45 @@ from ulpwatch_service.judging.baselines import Baseline, Pending, choose_baselin
 from ulpwatch_service.judging.partial_job import judge_partial_job
 from ulpwatch_service.judging.whole_job import judge_whole_job
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.queue.assignments import ReusableJob
-from ulpwatch_service.queue.leases import Lease, held_job
 from ulpwatch_service.regressions.acceptance import carry_acceptances, stored_worsenings
 from ulpwatch_service.regressions.bisection.progress import advance_bisections
 from ulpwatch_service.regressions.fixes import notice_fixes
 from ulpwatch_service.regressions.records import open_regressions
 from ulpwatch_service.regressions.slow_creep import search_for_slow_creep
-from ulpwatch_service.results.store import load_measured
+from ulpwatch_service.results.store import load_report
 from ulpwatch_service.runs.environments import record_environment
-from ulpwatch_service.runs.lifecycle import finish_job
+from ulpwatch_service.runs.lifecycle import drop_job, set_status
 from ulpwatch_service.runs.rematches import next_rematch
 
 logger = logging.getLogger(__name__)
 
 
-def hand_in(database: Database, lease: Lease, work: Report | ReusableJob | Answer) -> None:
-    """Judges the job, or keeps its report until its baseline or its rematch is ready.
+def take_report(session: Session, job: Job, report: Report) -> None:
+    """Judges a running job, or keeps its report until its baseline or its rematch is ready."""
+    set_status(job, "waiting")
+    job.errors, job.error_code = list(report.errors), report.error_code
+    whole = job.kind == "whole"
+    if any(result.status != "unsupported" or not whole for result in report.results):
+        job.environment = record_environment(session, job.run.project_id, report.environment)
+        job.complete = whole and not report.errors
+    session.flush()
+    if not _advance(session, job, report):
+        job.report = report
 
-    `work` is a report, the job whose report serves in its place, or the answer to a rematch.
-    It ends the lease.
-    """
-    with database.write() as session:
-        lock_project(session, lease.project.id)
-        job = held_job(session, lease)
-        job.status, job.lease, job.lease_expires_at = "waiting", None, None
-        if isinstance(work, Answer):
-            rematch = next_rematch(job)
-            assert rematch, "the lease was for one"
-            rematch.answer = to_data(work)
-            _advance(session, job, None)
-            return
-        if isinstance(work, ReusableJob):
-            reusable = session.get_one(Job, work.job_id)
-            job.reused, work = reusable.reused or reusable, load_measured(session, reusable)
-        job.errors = list(work.errors)
-        whole = job.selection is None
-        if any(result.status != "unsupported" or not whole for result in work.results):
-            job.environment = record_environment(session, lease.project.id, work.environment)
-            job.complete = whole and not work.errors
-        session.flush()
-        if not _advance(session, job, work):
-            job.report = work
+
+def take_reused(session: Session, job: Job, other: Job) -> None:
+    """Judges a running job by another's measurements, as their commits differ in nothing tested."""
+    job.reused = other.reused or other
+    take_report(session, job, compare(load_report(session, other), None))
+
+
+def take_answer(session: Session, job: Job, answer: Answer) -> None:
+    """Judges a running job whose worker has carried out its rematch."""
+    set_status(job, "waiting")
+    rematch = next_rematch(job)
+    assert rematch, "the job was claimed for one"
+    rematch.answer = to_data(answer)
+    _advance(session, job, None)
 
 
 def judge_waiting(database: Database) -> None:
@@ -107,14 +108,13 @@ def _resume(database: Database, job_id: int, project_id: int) -> bool:
             raise  # The database is away, and the sweeper will come back.
         except Exception as error:
             logger.exception("Job %d could not be judged", job_id)
-            job.complete = False
-            finish_job(job, "error", f"The report could not be judged: {error!r:.300}")
+            drop_job(job, "error", f"The report could not be judged: {error!r:.300}")
             return True
 
 
 def _advance(session: Session, job: Job, report: Report | None) -> bool:
     """Finishes the job, unless it has to wait. Without `report`, it uses the one kept."""
-    if job.selection is None:
+    if job.kind == "whole":
         # A rematch was with the baseline of its time, so that one stays.
         pinned = Baseline(job.baseline, job.baseline_note)
         choice = pinned if job.rematches else choose_baseline(session, job)
@@ -125,9 +125,10 @@ def _advance(session: Session, job: Job, report: Report | None) -> bool:
     elif not (next_rematch(job) and job.environment):
         judge_partial_job(session, job, report or _stored_report(job))
     if job.status != "finished":
-        job.status, job.attempts, job.progress = "queued", 0, "Waiting to be measured again"
+        set_status(job, "queued", "Waiting to be measured again")
+        job.attempts = 0
         return False
-    if job.run.commit.mainline or job.selection is not None:
+    if job.run.commit.mainline or job.kind == "partial":
         _follow_up(session, job)
     return True
 

@@ -71,7 +71,7 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
 
 def _worth_waiting_for(job: Job) -> ColumnElement[bool]:
     """Whole jobs. A posted commit does not wait for a backfill, which may take days."""
-    whole = Job.selection.is_(None)
+    whole = Job.kind == "whole"
     if job.run.purpose == "backfill":
         return whole
     return whole & or_(Run.purpose != "backfill", Job.status == "finished")

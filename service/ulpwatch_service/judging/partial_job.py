@@ -7,7 +7,6 @@ from sqlalchemy.orm import Session
 from ulpwatch.report import Report
 from ulpwatch.verdict.confirm import conclude, plan
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.regressions.bisection.evidence import lacks_the_cases
 from ulpwatch_service.regressions.records import open_regressions
 from ulpwatch_service.regressions.worsenings import only, worsenings
 from ulpwatch_service.results.series import once_flaky
@@ -33,7 +32,7 @@ def judge_partial_job(session: Session, job: Job, report: Report) -> None:
     store_results(session, job, report)
     if job.environment and (change := describe_change(job.baseline.environment, job.environment)):
         job.baseline_note = f"Its environment differs: {change}."
-    if lacks_the_cases(job.errors):
+    if job.lacks_its_cases:
         found = "this commit has none of them"
     elif job.errors or answer.problems:
         found = (job.errors or answer.problems)[0].partition("\n")[0]

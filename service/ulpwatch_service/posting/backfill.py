@@ -91,7 +91,7 @@ def _places(mirror: Mirror, line: list[str], branch: str, asked: Backfill) -> li
 
 def _needs_a_run(session: Session, commit: Commit, pool: str, first: bool) -> bool:
     """A commit that was judged with no baseline is run again, now that it can have one."""
-    query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.selection.is_(None))
+    query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.kind == "whole")
     return not any(
         job.status != "finished" or (job.complete and (first or job.baseline_id))
         for job in session.scalars(query.where(Job.pool == pool))

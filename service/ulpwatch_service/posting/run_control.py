@@ -11,7 +11,7 @@ from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.bisection.progress import advance_bisections
-from ulpwatch_service.runs.lifecycle import finish_job, queue_run
+from ulpwatch_service.runs.lifecycle import CANCELLED, cancel_jobs, queue_run
 from ulpwatch_service.runs.logs import append_log
 from ulpwatch_service.runs.queries import find_run
 
@@ -30,10 +30,8 @@ def cancel(session: Session, run_id: int) -> None:
     if run.status == "finished":
         raise Conflict(f"run {run_id} has finished, so it cannot be cancelled")
     for job in jobs:
-        append_log(session, job.id, "\n==> The run was cancelled.\n")
-        job.complete = False  # A report that waited for its baseline is dropped.
-        finish_job(job, None, "The run was cancelled.")
-    run.status, run.verdict, run.reason = "cancelled", None, "The run was cancelled."
+        append_log(session, job.id, f"\n==> {CANCELLED}\n")
+    cancel_jobs(run, jobs)
     for job in jobs:
         advance_bisections(session, job)
 
@@ -45,7 +43,7 @@ def rerun(database: Database, mirrors: Mirrors, run_id: int) -> int:
         project, sha, ref, purpose = run.project, run.commit.sha, run.ref, run.purpose
         if not run.finished_at:
             return run_id
-        plain = all(job.selection is None and job.suite_sha is None for job in run.jobs)
+        plain = all(job.kind == "whole" and job.suite_sha is None for job in run.jobs)
     if plain:
         return submit_commit(database, mirrors, project, ref, sha)
     with database.write() as session:
@@ -57,8 +55,8 @@ def rerun(database: Database, mirrors: Mirrors, run_id: int) -> int:
                 return other.run_id
         pool = None if purpose == "backfill" else old.pool
         job = queue_run(session, old.run.commit, ref, purpose, pool, old.suite_sha).jobs[0]
-        if old.selection is not None:
-            job.selection, job.baseline = old.selection, old.baseline
+        if old.kind == "partial":
+            job.kind, job.selection, job.baseline = old.kind, old.selection, old.baseline
             job.rematches = [Rematch(rival=r.rival, request=r.request) for r in old.rematches]
             for regression in session.scalars(select(Regression).filter_by(recheck_job=old)):
                 regression.recheck_job = job

@@ -1,19 +1,32 @@
 """Reaching the projects' repositories, with GitHub's credentials where they apply."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from ulpwatch_service.data_folder import DataFolder
-from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.projects.github_client import GitHub
 
 
+class HasRepository(Protocol):
+    """A project's row, or what a worker is told of it."""
+
+    @property
+    def id(self) -> int: ...
+    @property
+    def url(self) -> str: ...
+    @property
+    def github(self) -> str | None: ...
+
+
 @dataclass(frozen=True)
 class Mirrors:
+    """The local mirrors of all the projects' repositories."""
+
     folder: DataFolder
     github: GitHub
 
-    def mirror(self, project: Project) -> Mirror:
+    def mirror(self, project: HasRepository) -> Mirror:
         """A token is minted only when it has to fetch."""
         repo, url = project.github, project.url
         path = self.folder.mirror(project.id)

@@ -1,53 +1,19 @@
-"""What a worker is told about the job that it claims."""
-
-from dataclasses import dataclass
+"""Working out what a worker has to do for the job that it claims."""
 
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from ulpwatch.codec import from_data
-from ulpwatch.report import Key
 from ulpwatch.verdict.rematch_records import Request
 from ulpwatch_service.db.tables.core import Commit, Job, Run
+from ulpwatch_service.queue.interface import (
+    MeasureAssignment,
+    RematchAssignment,
+    ReusableJob,
+    Source,
+)
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import next_rematch
-
-
-@dataclass(frozen=True)
-class Source:
-    """What is checked out: a commit, perhaps with another's config and suites.
-
-    Attributes:
-        fork: It may run only in a sandbox, with no network and no cache to write to.
-    """
-
-    sha: str
-    suite_sha: str | None = None
-    fork: bool = False
-
-
-@dataclass(frozen=True)
-class ReusableJob:
-    """A job whose results serve, if the two commits differ in nothing that results depend on."""
-
-    job_id: int
-    sha: str
-
-
-@dataclass(frozen=True)
-class MeasureAssignment:
-    """Attributes:
-    selection: The results to get. Empty means all.
-    """
-
-    selection: frozenset[Key]
-    reusable: ReusableJob | None
-
-
-@dataclass(frozen=True)
-class RematchAssignment:
-    request: Request
-    rival: Source | None
 
 
 def source_of(job: Job) -> Source:
@@ -67,7 +33,7 @@ def _reusable_job(session: Session, job: Job) -> ReusableJob | None:
     """The parent's job, or else the nearest ancestor's on the default branch."""
     run, commit = job.run, job.run.commit
     again = session.scalar(select(exists().where(Run.commit_id == commit.id, Run.id < run.id)))
-    if again or job.selection is not None:  # Whoever runs a commit again wants it measured.
+    if again or job.kind == "partial":  # Whoever runs a commit again wants it measured.
         return None
     parents = select(Job).join(Job.run).join(Run.commit).where(Job.pool == job.pool)
     parents = parents.where(Commit.project_id == commit.project_id, Commit.sha == commit.parent)

@@ -70,6 +70,7 @@ def _is_later(job: Job, regression: Regression) -> bool:
 def _members_at(session: Session, regression: Regression, job: Job) -> list[Result]:
     """The members that the suite still has."""
     report = only(load_report(session, job, regression.checks), keys_of(regression.members))
+    good = None
     if regression.kind in ("accuracy", "memory"):
-        report = compare(report, load_report(session, regression.good_job, regression.checks))
-    return [result for result in report.results if result.change != "removed"]
+        good = load_report(session, regression.good_job, regression.checks)
+    return [result for result in compare(report, good).results if result.change != "removed"]

@@ -8,15 +8,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Key, Report, Result
-from ulpwatch.verdict.compare import Judgement, compare_result, judge
+from ulpwatch.verdict.compare import Judgement, compare, compare_result, judge
 from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.errors import Conflict, Refusal
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.outcomes import ResultSummary, rank, summary_of
-from ulpwatch_service.results.gists import quiet_change
-from ulpwatch_service.results.store import as_measured, find_results, list_gists
+from ulpwatch_service.results.store import find_results, list_fingerprints
 from ulpwatch_service.runs.environments import describe_change
 from ulpwatch_service.runs.rematches import answer_against
 
@@ -26,7 +25,7 @@ class Comparison:
     """Attributes:
     environment_change: How the two jobs' environments differ, if they do.
     summaries: The head's results, judged against the base's, worst first.
-    compared: Those of them that their gists could not vouch for.
+    compared: Those of them whose fingerprints differ, and which were therefore compared in full.
     compared_with: The base's results of the same keys.
     """
 
@@ -41,12 +40,14 @@ class Comparison:
     def pairs(
         self, session: Session, summaries: Sequence[ResultSummary]
     ) -> tuple[list[Result], dict[Key, Result]]:
-        """These entries' results, and the base's of the same keys."""
+        """These summaries' results, and the base's of the same keys."""
         keys = [summary.key for summary in summaries]
-        quiet = set(keys) - self.compared.keys()
-        olds, news = (_measured(session, job, quiet).results for job in (self.base, self.head))
+        equal = set(keys) - self.compared.keys()
+        olds, news = (_stored(session, job, equal).results for job in (self.base, self.head))
         before = self.compared_with | {one.key: one for one in olds}
-        found = self.compared | {one.key: compare_result(one, before[one.key]) for one in news}
+        found = self.compared | {
+            one.key: compare_result(one.measurement, before[one.key]) for one in news
+        }
         return [found[key] for key in keys], {key: before[key] for key in keys if key in before}
 
 
@@ -58,25 +59,26 @@ def compare_commits(
     alike = ((b, h) for h in heads for b in bases if b.environment_id == h.environment_id)
     old, new = next(alike, (bases[0], heads[0]))
     speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
-    before, after = list_gists(session, old), list_gists(session, new)
-    quiet = {
-        key: ResultSummary(check, *key, "pass", "passed", mark)
-        for key, (check, gist) in after.items()
-        if key in before and (mark := quiet_change(before[key][1], gist))
+    before, after = list_fingerprints(session, old), list_fingerprints(session, new)
+    equal = {
+        key: ResultSummary(check, *key, "pass", "passed", "same")
+        for key, (check, fingerprint) in after.items()
+        if fingerprint and before.get(key) == (check, fingerprint)
     }
-    baseline = _measured(session, old, before.keys() - quiet)
-    report = conclude(_measured(session, new, after.keys() - quiet), baseline, speeds)
-    summaries = [*map(summary_of, report.results), *quiet.values()]
-    noted = {result.key for result in report.results if result.notes}
+    baseline = _stored(session, old, before.keys() - equal)
+    report = conclude(_stored(session, new, after.keys() - equal), baseline, speeds)
+    summaries = [*map(summary_of, report.results), *equal.values()]
+    noted = {r.key for r in report.results if r.measured and r.notes != r.measured.notes}
     summaries.sort(key=lambda summary: rank(summary.outcome, summary.key in noted, summary.mark))
     change = describe_change(old.environment, new.environment)
     compared, olds = ({one.key: one for one in side.results} for side in (report, baseline))
-    return Comparison(old, new, judge(report, len(quiet)), change, summaries, compared, olds)
+    return Comparison(old, new, judge(report, len(equal)), change, summaries, compared, olds)
 
 
-def _measured(session: Session, job: Job, keys: Collection[Key]) -> Report:
-    found = find_results(session, job, keys).values()
-    return Report(results=tuple(as_measured(one) for one in found if one.change != "removed"))
+def _stored(session: Session, job: Job, keys: Collection[Key]) -> Report:
+    """Without the levels accepted along the job's own history, which say nothing of this pair."""
+    found = Report(results=tuple(find_results(session, job, keys).values()))
+    return compare(found, None)
 
 
 def _whole_jobs(

@@ -1,19 +1,20 @@
 """Storing a job's judged results, worst first, and reading them back."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.report import Detail, Key, Report, Result, amended
+from ulpwatch.report import Detail, Key, Report, Result
 from ulpwatch_service.db.bulk import insert_many
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.results import StoredResult
 from ulpwatch_service.outcomes import Outcome, ResultSummary, summary_of, tally, worst_first
-from ulpwatch_service.results.gists import gist_of
 
 _SUMMARY = select(
     StoredResult.check_name,
@@ -30,7 +31,7 @@ def store_results(session: Session, job: Job, report: Report) -> None:
     summaries = [summary_of(result) for result in ordered]
     rows = [
         dict(zip(_SUMMARY.selected_columns.keys(), summary, strict=True))
-        | {"job_id": job.id, "position": at, "gist": gist_of(result)}
+        | {"job_id": job.id, "position": at, "gist": _fingerprint(result)}
         | {"data": result, "details": [output.detail for output in result.outputs]}
         for at, (summary, result) in enumerate(zip(summaries, ordered, strict=True))
     ]
@@ -51,11 +52,11 @@ def list_results(
 
 def with_details(result: Result, details: Sequence[Detail | None]) -> Result:
     pairs = zip(result.outputs, details, strict=True)
-    return amended(result, outputs=tuple(amended(o, detail=detail) for o, detail in pairs))
+    return replace(result, outputs=tuple(replace(o, detail=detail) for o, detail in pairs))
 
 
 def find_details(session: Session, job: Job, key: Key) -> dict[str, Detail]:
-    """Those of one result, by output. A job that reused its results has its donor's."""
+    """Those of one result, by output. For reused results, they are the measuring job's."""
     query = select(StoredResult.data, StoredResult.details)
     query = query.filter_by(job_id=job.reused_id or job.id, case_name=key[0], mode=key[1])
     return {
@@ -72,14 +73,14 @@ def list_summaries(session: Session, job: Job) -> list[ResultSummary]:
     return list(map(ResultSummary._make, session.connection().execute(query).all()))
 
 
-def list_gists(session: Session, job: Job) -> dict[Key, tuple[str, str]]:
-    """The check and the gist of each of a job's results, worst first."""
+def list_fingerprints(session: Session, job: Job) -> dict[Key, tuple[str, str]]:
+    """The check and the fingerprint of each of a job's results, worst first."""
     query = select(
-        StoredResult.case_name, StoredResult.mode, StoredResult.check_name, StoredResult.gist
+        StoredResult.case_name, StoredResult.mode, StoredResult.check_name, StoredResult.fingerprint
     )
     query = query.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
     rows = session.connection().execute(query).all()
-    return {(case, mode): (check, gist) for case, mode, check, gist in rows}
+    return {(case, mode): (check, digest) for case, mode, check, digest in rows}
 
 
 def find_results(session: Session, job: Job | None, keys: Collection[Key]) -> dict[Key, Result]:
@@ -95,31 +96,30 @@ def find_results(session: Session, job: Job | None, keys: Collection[Key]) -> di
 
 
 def load_report(session: Session, job: Job, checks: Collection[str] | None = None) -> Report:
-    """What a job measured, as `compare` needs it: without the marks of judging."""
+    """A job's results as they were judged, without their details or the cases that it removed."""
     query = select(StoredResult.data).where(
         StoredResult.job_id == job.id, StoredResult.outcome != "removed"
     )
     if checks is not None:
         query = query.where(StoredResult.check_name.in_(checks))
-    stored = session.scalars(query.order_by(StoredResult.position))
     return Report(
         environment=job.environment.facts if job.environment else {},
-        results=tuple(_unjudged(result) for result in stored),
+        results=tuple(session.scalars(query.order_by(StoredResult.position))),
     )
 
 
-def load_measured(session: Session, job: Job) -> Report:
-    report = load_report(session, job)
-    return replace(report, results=tuple(as_measured(result) for result in report.results))
+def _fingerprint(result: Result) -> str:
+    """A hash of all that a passing check measured, apart from how long it took.
 
-
-def as_measured(result: Result) -> Result:
-    """Also without the reason, notes and levels that came of its own baseline."""
-    reason = "" if result.status == "pass" else result.reason
-    outputs = tuple(amended(o, accepted=None) if o.accepted else o for o in result.outputs)
-    return _unjudged(result, reason=reason, notes=(), outputs=outputs)
-
-
-def _unjudged(result: Result, **changes: Any) -> Result:
-    timings = {name: amended(timing, paired=None) for name, timing in result.timings.items()}
-    return amended(result, change=None, flaky=False, losses={}, timings=timings, **changes)
+    Two results with one hash are the same, so a comparison need not unpack them. It is empty for
+    other results, which are always unpacked.
+    """
+    measurement = result.measurement
+    if measurement.status != "pass" or measurement.timings or measurement.flaky:
+        return ""
+    left_out: dict[str, Any] = {
+        "seconds": True,
+        "compile_seconds": True,
+        "outputs": {"__all__": {"detail"}},
+    }
+    return hashlib.blake2b(to_json(measurement, exclude=left_out), digest_size=12).hexdigest()

@@ -1,4 +1,4 @@
-"""Creating, finding and finishing runs."""
+"""Creating runs and their jobs, and every change of their status."""
 
 from collections.abc import Iterable
 
@@ -6,9 +6,11 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.report import Key
 from ulpwatch_service.db.columns import now
-from ulpwatch_service.db.tables.core import Commit, Job, Project, Purpose, Run, Verdict
+from ulpwatch_service.db.tables.core import Commit, Job, JobStatus, Project, Purpose, Run, Verdict
 from ulpwatch_service.runs.announcements import announce_run
 from ulpwatch_service.runs.queries import worst_job
+
+CANCELLED = "The run was cancelled."
 
 # A baseline goes first, because a run that is already measured is waiting for it.
 _PRIORITIES: dict[Purpose, int] = {
@@ -17,6 +19,14 @@ _PRIORITIES: dict[Purpose, int] = {
     "bisection": 5,
     "timing": 5,
     "backfill": 7,
+}
+
+#: The statuses that a job may go to from each status.
+_NEXT: dict[JobStatus, tuple[JobStatus, ...]] = {
+    "queued": ("running", "finished"),  # It finishes at once if its run is cancelled.
+    "running": ("waiting", "queued", "finished"),  # It is queued again if its worker is lost.
+    "waiting": ("queued", "finished"),  # It is queued again for a rematch.
+    "finished": (),
 }
 
 
@@ -48,19 +58,49 @@ def queue_partial_job(
 ) -> Job:
     """It gets only these results, on the pool of `like` and with its suites."""
     [job] = queue_run(session, commit, commit.sha, purpose, like.pool, like.suite_sha).jobs
+    job.kind = "partial"
     job.selection, job.baseline = [list(key) for key in sorted(keys)], baseline
     return job
 
 
-def finish_job(job: Job, verdict: Verdict | None, reason: str) -> None:
-    """Ends a job, and its run too once every job has answered."""
-    job.status, job.verdict, job.reason, job.finished_at = "finished", verdict, reason, now()
-    job.lease, job.lease_expires_at, job.report, job.progress = None, None, None, ""
-    run = job.run
-    if all(sibling.status == "finished" for sibling in run.jobs):
-        worst = worst_job(run)
-        run.status, run.finished_at = "finished", job.finished_at
-        run.verdict, run.reason = worst.verdict, worst.reason
-        if len(run.jobs) > 1 and worst.verdict:
-            run.reason = f"On {worst.pool}: {worst.reason}"
+def set_status(job: Job, status: JobStatus, progress: str = "") -> None:
+    """The one place where a job's status changes. Its run's status follows."""
+    if status not in _NEXT[job.status]:
+        raise ValueError(f"job {job.id} is {job.status}, so it cannot become {status}")
+    run, was_running = job.run, job.status == "running"
+    job.status, job.progress, job.progress_done, job.progress_total = status, progress, None, None
+    job.lease, job.lease_expires_at = None, None
+    if status == "running" and run.status != "running":
         announce_run(run)
+        run.status = "running"
+    elif was_running and all(one.status == "queued" and not one.has_report for one in run.jobs):
+        run.status = "queued"
+    elif all(one.status == "finished" for one in run.jobs):
+        _finish_run(run, job)
+
+
+def finish_job(job: Job, verdict: Verdict | None, reason: str) -> None:
+    """Ends a job, and its run too if this was the last of its jobs."""
+    job.verdict, job.reason, job.finished_at, job.report = verdict, reason, now(), None
+    set_status(job, "finished")
+
+
+def drop_job(job: Job, verdict: Verdict | None, reason: str) -> None:
+    """Ends a job without judging it. A report that it kept is lost, so it is no baseline."""
+    job.complete = False
+    finish_job(job, verdict, reason)
+
+
+def cancel_jobs(run: Run, unfinished: Iterable[Job]) -> None:
+    for job in unfinished:
+        drop_job(job, None, CANCELLED)
+    run.status, run.verdict, run.reason = "cancelled", None, CANCELLED
+
+
+def _finish_run(run: Run, last: Job) -> None:
+    worst = worst_job(run)
+    run.status, run.finished_at = "finished", last.finished_at
+    run.verdict, run.reason = worst.verdict, worst.reason
+    if len(run.jobs) > 1 and worst.verdict:
+        run.reason = f"On {worst.pool}: {worst.reason}"
+    announce_run(run)

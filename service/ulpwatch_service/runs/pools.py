@@ -1,16 +1,20 @@
 """Which pools have live workers, and how much waits for them."""
 
+import threading
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from sqlalchemy import delete, func, select
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, joinedload
 
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job, LiveWorker, Project, Run
+from ulpwatch_service.loops import repeat
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,12 @@ def mark_alive(database: Database, name: str, pool: str, seconds: float) -> None
         session.merge(LiveWorker(name=name, pool=pool, until=now() + timedelta(seconds=seconds)))
 
 
-def mark_gone(database: Database, name: str) -> None:
-    with database.write() as session:
+def stay_present(
+    database: Database, name: str, pool: str, seconds: float, stop: threading.Event
+) -> None:
+    """Keeps a worker listed as live until it is stopped."""
+    repeat(stop, "Reporting in", lambda: mark_alive(database, name, pool, seconds), seconds / 3)
+    with suppress(DBAPIError), database.write() as session:
         session.execute(delete(LiveWorker).filter_by(name=name))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.judging.advance import judge_waiting
-from ulpwatch_service.queue.leases import expire_leases
+from ulpwatch_service.queue.database_queue import expire_leases
 
 
 @dataclass

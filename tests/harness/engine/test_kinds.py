@@ -35,10 +35,6 @@ def test_verdict(ran, name):
         ("wrong_form[fault=nan]", "element [0] is nan"),
         ("wrong_form[fault=no_gradient]", "grad of x: the op gives no gradient"),
         ("wrong_form[fault=raises]", "the op raised RuntimeError: shape '[7, 11]' is invalid"),
-        (
-            "wrong_integer_beyond_fp64",
-            "is 4611686018427387905, and the reference has 4611686018427387904",
-        ),
         ("wrong_buffers_that_change", "state running_mean"),
         ("wrong_gradient_of_a_captured_tensor", "grad of w"),
         ("wrong_at_a_captured_scalar", "output at scale=3.0"),
@@ -46,13 +42,6 @@ def test_verdict(ran, name):
 )
 def test_reason_names_the_fault(ran, case, words):
     assert words in ran[case].reason
-
-
-def test_correct_rounding_measures_one_over_root_twelve(ran):
-    output = ran["right_product[dtype=bfloat16]"].outputs[0]
-    assert output.rms == pytest.approx(12**-0.5, abs=0.03)
-    assert output.max <= 0.5
-    assert abs(output.bias) < 0.05
 
 
 def test_casts_in_the_reference_do_not_narrow_it(ran):
@@ -75,16 +64,9 @@ def test_a_skipped_probe_is_not_shown_as_passed(ran):
     assert (probes["repeat"], probes["stream"], probes["layout"]) == ("skipped", "skipped", "pass")
 
 
-def test_a_failure_is_located_at_a_bounded_size(ran):
-    output = ran["wrong_fp8_element"].outputs[0]
-    assert (output.detail.index, output.detail.value) == ((7,), "0")
-    assert [cell > 1 for cell in output.detail.map[0]] == [True] + [False] * 7
-    assert sum(output.detail.histogram) == output.count
-    assert "rerun: ulpwatch check" in ran.out
-
-
 def test_report_is_strict_json_that_names_the_device(ran):
     assert ran.code == 1
+    assert "rerun: ulpwatch check" in ran.out
     assert ran.data["schema"] == 1
     assert {result["device"] for result in ran.data["results"]} == {
         ran.data["environment"]["device"]

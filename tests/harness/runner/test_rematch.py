@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from support.harness import ulpwatch, write_suite
-from support.reports import failed, measured, report, timed
+from support.reports import failed, measured, report, retried, timed
 from ulpwatch.verdict.compare import compare, judge
 from ulpwatch.verdict.confirm import MAX_RETRIED, MORE_TRIES, TRIES, conclude, plan
-from ulpwatch.verdict.rematch_records import Answer, Retry
+from ulpwatch.verdict.rematch_records import Retry
 
 GOOD, BAD = measured(), failed(faults=("output",))
 
@@ -102,7 +102,7 @@ def test_a_rival_that_would_not_be_itself_is_refused(tmp_path, flags, cause):
     ],
 )
 def test_only_what_repeats_on_both_commits_is_blamed(first, ours, theirs, status, flaky, wrong):
-    [result] = conclude(report(first), report(GOOD), Answer(ours, theirs)).results
+    [result] = conclude(report(first), report(GOOD), retried(ours, theirs)).results
     assert (result.status, result.flaky, result.newly_wrong) == (status, flaky, wrong)
 
 

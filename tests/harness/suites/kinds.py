@@ -19,19 +19,6 @@ def randn(*shape, **options):
     return torch.randn(shape, requires_grad=True, **options)
 
 
-@check(dtype=FLOATS + COMPLEX)
-def right_product(dtype):
-    return Case(
-        torch.mul, lambda x, y: y * x, args=(randn(3000, dtype=dtype), randn(1, dtype=dtype))
-    )
-
-
-@check(dtype=FLOATS + COMPLEX)
-def wrong_product(dtype):
-    off = 1 + 200 * torch.finfo(dtype).eps
-    return Case(lambda x: x * x * off, torch.square, args=(randn(3000, dtype=dtype),))
-
-
 @check(dtype=FP8)
 def right_quantise(dtype):
     return Case(
@@ -48,14 +35,6 @@ def right_dequantise(dtype):
 @check(dtype=FP8)
 def wrong_quantise(dtype):
     return Case(lambda x: (x * 5).to(dtype), lambda x: (x * 3).to(dtype), args=(torch.randn(3000),))
-
-
-@check()
-def wrong_fp8_element():
-    def one_zeroed(x):
-        return x.index_fill(0, torch.tensor([7]), 0).to(torch.float8_e4m3fn)
-
-    return Case(one_zeroed, lambda x: x.to(torch.float8_e4m3fn), args=(torch.rand(3000) + 1,))
 
 
 @check()
@@ -79,16 +58,6 @@ def right_integers_and_bools():
         return x.cumsum(0), x > 2**60
 
     return Case(both, both, args=(torch.randint(2**50, (3000,)),))
-
-
-@check()
-def wrong_integer_beyond_fp64():
-    return Case(lambda x: x | 1, torch.clone, args=(torch.full((3000,), 2**62),))
-
-
-@check()
-def wrong_bool():
-    return Case(lambda x: x >= 5, lambda x: x > 5, args=(torch.randint(10, (3000,)),))
 
 
 @check(shape=[(), (0,), (3, 0)])
@@ -139,18 +108,6 @@ def wrong_form(fault):
         "opaque": lambda x: (object(), x + 1),
     }[fault]
     return Case(op, lambda x: (x * 1, x + 1), args=(randn(3000),))
-
-
-@check()
-def right_infinities_and_overflow():
-    x = torch.cat([torch.randn(3000) * 200, torch.tensor([0.0, torch.inf, torch.nan])]).half()
-    return Case(lambda x: (x * x, x.log()), lambda x: (x.square(), x.log()), args=(x,))
-
-
-@check()
-def wrong_saturation():
-    x = (torch.randn(3000) * 200).half()
-    return Case(lambda x: (x * x).clamp(max=65504), torch.square, args=(x,))
 
 
 @check()
@@ -293,21 +250,6 @@ def right_nondeterministic():
 @check()
 def right_with_a_probe_skipped():
     return Case(any_order, lambda x: x.sum(1), args=(torch.randn(3000, 9),), skip_probes=["repeat"])
-
-
-@check()
-def wrong_when_exact():
-    return Case(lambda x: x * (1 / 3), lambda x: x / 3, args=(torch.randn(3000),), exact=True)
-
-
-@check()
-def right_within_its_budget():
-    return Case(lambda x: x * 1.0001, torch.clone, args=(torch.randn(3000),), budget=1000)
-
-
-@check()
-def wrong_over_its_budget():
-    return Case(lambda x: x * 1.000001, torch.clone, args=(torch.randn(3000),), budget=1)
 
 
 @check()

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -134,7 +135,8 @@ def test_a_run_goes_from_queued_to_its_verdict(site):
     assert (run["status"], run["verdict"]) == ("finished", "fail")
     assert run["jobs"][0]["counts"] == {"newly_wrong": 1, "passed": 1}
     results = site.results(run["id"])
-    assert [from_data(Result, result) for result in results] == list(reversed(sent))
+    received = [from_data(Result, result) for result in results]
+    assert [replace(result, measured=None) for result in received] == list(reversed(sent))
     assert (results[1]["case"], results[1]["command"]) == (sent[0].case, sent[0].command)
 
 

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 from support.reports import BROKEN_BUILD, failed, measured, report
 from ulpwatch_service.judging.advance import judge_waiting
-from ulpwatch_service.queue.leases import MAX_ATTEMPTS, abandon_job
+from ulpwatch_service.queue.database_queue import MAX_ATTEMPTS
+from ulpwatch_service.queue.interface import Abandoned
 
 GOOD, WORSE = report(measured()), report(measured(rms=1.4))
 
@@ -93,7 +94,7 @@ def test_a_baseline_that_the_service_cannot_run_is_an_error_and_is_tried_next_ti
     site.repo.branch("topic")
     run = site.judge(GOOD)
     for _ in range(MAX_ATTEMPTS):
-        abandon_job(site.database, site.claim(), "The disk is full.")
+        site.queue.finish(site.claim(), Abandoned("The disk is full."))
     judge_waiting(site.database)
     again = site.judge(GOOD)
     assert site.run(run["id"])["verdict"] == "error"

@@ -1,8 +1,8 @@
-from support.reports import failed, measured, report
+from support.reports import failed, measured, report, retried
 from ulpwatch.verdict.confirm import MORE_TRIES, TRIES
 from ulpwatch.verdict.rematch_records import Answer
-from ulpwatch_service.judging.advance import hand_in
-from ulpwatch_service.queue.leases import MAX_ATTEMPTS, abandon_job
+from ulpwatch_service.queue.database_queue import MAX_ATTEMPTS
+from ulpwatch_service.queue.interface import Abandoned
 
 GOOD = report(measured("a"), measured("b"), failed("c"))
 BAD = report(failed("a"), failed("b"), failed("c"))
@@ -10,26 +10,26 @@ BAD = report(failed("a"), failed("b"), failed("c"))
 
 def test_new_old_and_flaky_failures_are_told_apart(site):
     site.judge(GOOD)
-    orders = []
-    answer = Answer(ours=(failed("a"), failed("b"), measured("b")))
-    site.rematcher = lambda lease: orders.append(lease.assignment) or answer
+    assignments = []
+    answer = retried(ours=(failed("a"), failed("b"), measured("b")))
+    site.rematcher = lambda lease: assignments.append(lease.assignment) or answer
     run = site.judge(BAD)
     outcomes = {result["case"]: result["outcome"] for result in site.results(run["id"])}
     assert outcomes == {"a": "newly_wrong", "b": "flaky", "c": "already_failing"}
     assert [regression["checks"] for regression in site.regressions()] == [["a"]]
     assert "1 flaky" in site.http.get(run["url"]).text
 
-    answer = Answer(ours=(failed("b"),), theirs=(measured("b"),))
+    answer = retried(ours=(failed("b"),), theirs=(measured("b"),))
     later = site.judge(BAD)
     assert later["reason"].startswith("b in eager"), "the flaky try does not excuse a real failure"
-    asked = [[(retry.case, retry.tries) for retry in o.request.retries] for o in orders]
+    asked = [[(retry.case, retry.tries) for retry in o.request.retries] for o in assignments]
     assert asked == [[("a", TRIES), ("b", TRIES)], [("b", MORE_TRIES)]]
-    assert orders[1].rival.sha == run["commit"]
+    assert assignments[1].rival.sha == run["commit"]
 
 
 def test_a_flaky_result_alone_passes_and_says_so(site):
     site.judge(report())
-    site.rematcher = lambda lease: Answer(ours=(measured(),))
+    site.rematcher = lambda lease: retried(ours=(measured(),))
     run = site.judge(report(failed()))
     assert run["verdict"] == "pass" and run["reason"].endswith("1 differed on a retry")
 
@@ -42,7 +42,7 @@ def test_a_run_awaits_its_rematch_and_keeps_the_baseline_that_it_was_for(site):
     assert (run["status"], run["verdict"], site.results(run["id"])) == ("running", None, [])
     lease = site.claim()
     site.judge(GOOD, between)
-    hand_in(site.database, lease, Answer())
+    site.queue.finish(lease, Answer())
     assert site.run(run["id"])["jobs"][0]["baseline"] == lease.assignment.rival.sha == first
 
 
@@ -51,7 +51,7 @@ def test_a_rematch_that_is_given_up_or_cancelled_leaves_no_baseline_behind(site)
     site.rematcher = None
     lost = site.judge(BAD)
     for _ in range(MAX_ATTEMPTS):
-        abandon_job(site.database, site.claim(), "The disk is full.")
+        site.queue.finish(site.claim(), Abandoned("The disk is full."))
     assert site.run(lost["id"])["verdict"] == "error"
     site.http.post(f"/api/v1/runs/{site.judge(BAD)['id']}/cancel").raise_for_status()
     assert site.judge(GOOD)["jobs"][0]["baseline"] == first

@@ -41,3 +41,11 @@ def test_nothing_is_offered_for_a_rerun_or_after_an_upgrade(site):
     site.base_digest = "upgraded"
     site.post(site.repo.commit())
     assert site.claim().assignment.reusable is None
+
+
+def test_reused_results_keep_the_harnesss_notes_and_drop_the_last_comparisons(site):
+    site.judge(report(measured(probes={"layout": "pass"})))
+    own = "output is so ill-conditioned here that only gross errors can show"
+    first = site.judge(report(measured(probes={"layout": "refused"}, notes=(own,))))
+    assert site.results(first["id"])[0]["notes"] == [own, "the layout probe is now refused"]
+    assert site.results(reuse(site)["id"])[0]["notes"] == [own]

@@ -4,7 +4,7 @@ from support.reports import measured, report
 from support.server import ulpwatch
 from support.site import TOKEN
 from ulpwatch_service.judging.advance import judge_waiting
-from ulpwatch_service.queue.leases import LeaseLost
+from ulpwatch_service.queue.interface import LeaseLost
 
 GOOD, WORSE = report(measured()), report(measured(rms=1.4))
 

@@ -1,10 +1,10 @@
 from dataclasses import replace
 
-from support.reports import BROKEN_BUILD, failed, measured, report
+from support.reports import BROKEN_BUILD, failed, measured, report, retried
 from ulpwatch.report import Report
-from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.judging.advance import judge_waiting
-from ulpwatch_service.queue.leases import MAX_ATTEMPTS, abandon_job
+from ulpwatch_service.queue.database_queue import MAX_ATTEMPTS
+from ulpwatch_service.queue.interface import Abandoned
 
 GOOD = report(measured("a"), measured("b"), measured("c"))
 A_WORSE = report(measured("a", 1.4), measured("b"), measured("c"))
@@ -27,8 +27,9 @@ def drain(site, history):
         results = tuple(
             result for result in whole.results if result.key in lease.assignment.selection
         )
-        errors = whole.errors or (() if results else ("no case matches 'a'",))
-        site.answer(replace(whole, results=results, errors=errors), lease)
+        code = None if results or whole.errors else "no_such_case"
+        errors = ("no case matches 'a'",) if code else whole.errors
+        site.answer(replace(whole, results=results, errors=errors, error_code=code), lease)
         leases.append(lease)
     return leases
 
@@ -98,7 +99,7 @@ def test_what_cannot_be_measured_is_stepped_over_and_may_leave_a_range(site):
     upgraded = report(measured("a", 1.4), torch="2.14.0")
     shas, history = push(site, GOOD, GOOD, upgraded, GOOD, BROKEN_BUILD, A_WORSE, A_WORSE, A_WORSE)
     for _ in range(MAX_ATTEMPTS):
-        abandon_job(site.database, lease := site.claim(), "The disk is full.")
+        site.queue.finish(lease := site.claim(), Abandoned("The disk is full."))
     judge_waiting(site.database)
     assert lease.source.sha == shas[3]
     drain(site, history)
@@ -138,15 +139,15 @@ def test_a_force_push_ends_a_bisection(site):
 def test_a_flaky_result_inside_the_range_is_not_blamed(site):
     broken = report(failed("a"), measured("b"), measured("c"))
     shas, history = push(site, GOOD, GOOD, broken, GOOD, GOOD, broken)
-    retried = []
+    asked = []
 
     def retry(lease):
-        retried.append((shas.index(lease.source.sha), lease.assignment.rival))
-        return Answer(ours=(failed("a"), measured("a")))
+        asked.append((shas.index(lease.source.sha), lease.assignment.rival))
+        return retried(ours=(failed("a"), measured("a")))
 
     site.rematcher = retry
     drain(site, history)
-    assert retried == [(2, None)]
+    assert asked == [(2, None)]
     assert blamed(site, shas) == [(4, 5, "failure", "a")]
 
 

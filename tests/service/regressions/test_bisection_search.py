@@ -4,10 +4,8 @@ from dataclasses import replace
 import pytest
 
 from support.reports import BROKEN_BUILD, crashed, failed, measured, report
-from ulpwatch.project.selection import Selection
 from ulpwatch.report import Report
 from ulpwatch.verdict.compare import compare
-from ulpwatch_service.regressions.bisection.evidence import lacks_the_cases
 from ulpwatch_service.regressions.bisection.search import MAX_STEPPED_OVER, divide, next_depth
 from ulpwatch_service.regressions.worsenings import worsenings
 
@@ -62,9 +60,3 @@ def test_what_a_commit_inside_the_range_shows(middle, bad, before, after):
     division = divide(kind, members, good, middle, report(bad))
     assert (list(division.before), list(division.after)) == (before, after)
     assert division.undecided == ([] if before or after else members)
-
-
-def test_the_harnesss_words_for_a_missing_case_are_known():
-    for selection in (Selection(cases=("other",)), Selection(cases=("norm",), modes=("aoti",))):
-        assert lacks_the_cases([selection.why_empty([measured()])])
-    assert not lacks_the_cases(list(BROKEN_BUILD.errors))

@@ -59,5 +59,5 @@ def test_the_command_line_shows_that_the_cases_are_gone_and_closes_it(site, tmp_
     for text in (f"open, culprit {culprit[:8]}", f"gone at {removal[:8]}", failed("a").command):
         assert text in listed
     words = ("triage", 1, "accepted", "--why", "Dropped\x1b[2J", "--by", "dev", "--url", site.url)
-    assert "accepted (dev): Dropped?[2J" in ulpwatch(*words, ULPWATCH_ADMIN_TOKEN=TOKEN).stdout
+    assert "accepted (dev): Dropped\ufffd[2J" in ulpwatch(*words, ULPWATCH_ADMIN_TOKEN=TOKEN).stdout
     assert "regressions <span" not in site.http.get("/projects/demo").text

@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 from support.reports import BROKEN_BUILD, crashed, measured, report, timed
 from ulpwatch.report import INFINITE_ERROR
-from ulpwatch_service.queue.leases import heartbeat
+from ulpwatch_service.queue.interface import Progress
 
 MARKUP = '</pre></script>\'"><a href="/planted">x</a><b class=planted>&amp;'
 
@@ -18,11 +18,13 @@ def hover_over(page, point):
 
 def test_a_run_shows_its_log_and_then_its_results_with_no_reload(site, page):
     id, lease = site.post("main"), site.claim()
-    heartbeat(site.database, lease, "Building", "one")
+    site.queue.log(lease, "one")
     page.goto(f"{site.url}/runs/{id}")
     page.evaluate("window.neverReloaded = true")
-    heartbeat(site.database, lease, "Checking 3/40", "\ntwo <b>\n")
+    site.queue.heartbeat(lease, Progress("Checking", 3, 40))
+    site.queue.log(lease, "\ntwo <b>\n")
     expect(page.locator("#summary")).to_contain_text("Checking 3/40")
+    expect(page.locator("#summary progress")).to_have_attribute("value", "3")
     site.answer(report(measured(), timed()), lease)
     expect(page.locator(".verdict .badge")).to_contain_text("pass")
     expect(page.locator(".scatterlayer .point")).to_have_count(2)
@@ -52,7 +54,7 @@ def test_users_text_stays_text(site, page):
     wrong = measured(status="fail", params={"x": MARKUP}, reason=MARKUP, traceback=MARKUP)
     site.repo.git("branch", "<b>", sha := site.repo.commit(MARKUP))
     id, lease = site.post("<b>"), site.claim()
-    heartbeat(site.database, lease, "Building", MARKUP)
+    site.queue.log(lease, MARKUP)
     assert site.answer(report(wrong), lease) == sha
     ends = ("", "/runs", "/regressions", "/compare?base=main&head=main")
     for path in ("/", *(f"/projects/demo{end}" for end in ends), "/regressions/1", f"/runs/{id}"):

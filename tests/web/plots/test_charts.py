@@ -5,11 +5,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from ulpwatch.output.text import duration, number
 from ulpwatch.report import INFINITE_ERROR, Detail
 from ulpwatch_service.history.markers import RegressionMarker
 from ulpwatch_service.history.queries import History, Line, Metric, Point
 from ulpwatch_service.history.timeline import PlottedCommit
-from ulpwatch_web import formats
 from ulpwatch_web.plots.charts import history_chart
 from ulpwatch_web.plots.scale import Scale
 from ulpwatch_web.plots.thinning import BUCKETS
@@ -44,7 +44,7 @@ def test_every_value_lies_in_order_between_the_ticks(values, signed):
     values = values if signed else [abs(value) for value in values]
     scale = Scale.fit(values, has_failures=True)
     places = [scale.place(value) for value in sorted(values)]
-    ticks = scale.ticks(formats.number)
+    ticks = scale.ticks(number)
     assert places == sorted(places)
     assert min(ticks) - 1e-9 <= places[0] and places[-1] < scale.place(None) == max(ticks)
     assert len(set(ticks.values())) == len(ticks) <= 12
@@ -105,4 +105,4 @@ def test_before_and_after_share_their_scales():
     [(0, "0"), (2.5e-8, "25 ns"), (9.999e-4, "1 ms"), (0.01234, "12.3 ms"), (179.9, "2 min 59 s")],
 )
 def test_durations(seconds, text):
-    assert formats.duration(seconds) == text
+    assert duration(seconds) == text

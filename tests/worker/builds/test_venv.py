@@ -30,7 +30,7 @@ def test_a_job_sees_the_base_but_not_an_editable_copy_of_its_own_package(site, t
     base = inspect_base(sys.executable)
     base = replace(base, sites=(*base.sites, str(extra)))
     site.post("main")
-    log = JobLog(site.database, site.claim(), threading.Event())
+    log = JobLog(site.queue, site.claim(), threading.Event())
     names = ["torch", "dependency", "ulpwatch", "mine"]
     code = f"from importlib.util import find_spec; print(*filter(find_spec, {names}))"
 

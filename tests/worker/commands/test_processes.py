@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 from support.api import wait_for
-from ulpwatch_service.queue.leases import expire_leases, release_job
+from ulpwatch_service.queue.database_queue import expire_leases
+from ulpwatch_service.queue.interface import Released
 from ulpwatch_worker.commands.processes import ResourceLimits, run_command
 from ulpwatch_worker.errors import Interrupted
 from ulpwatch_worker.job_log import HEAD_CHARACTERS, TAIL_CHARACTERS, JobLog
@@ -19,7 +20,7 @@ class Job:
     def __init__(self, site, cwd):
         self.site, self.cwd, self.id = site, cwd, site.post("main")
         self.lease = site.claim(seconds=2)
-        self.log = JobLog(site.database, self.lease, threading.Event())
+        self.log = JobLog(site.queue, self.lease, threading.Event())
 
     def run(self, script, seconds=60, memory_gib=1):
         with self.log.beating():
@@ -78,8 +79,8 @@ def test_a_flood_of_output_keeps_its_start_and_its_end(job):
 
 def test_the_heartbeat_holds_the_lease_and_reports_progress(job):
     with job.log.beating():
-        job.log.step("Checking", "The checks")
-        job.log.write("[3/40] pass  norm eager\n")
+        job.log.step("Checking", "The checks", lambda text: (len(text), 40))
+        job.log.write("abc")
         wait_for(lambda: job.site.run(job.id)["jobs"][0]["progress"] == "Checking 3/40")
         time.sleep(job.lease.seconds + 0.5)
         expire_leases(job.site.database)
@@ -87,6 +88,6 @@ def test_the_heartbeat_holds_the_lease_and_reports_progress(job):
 
 
 def test_losing_the_lease_stops_the_command(job):
-    release_job(job.site.database, job.lease)
+    job.site.queue.finish(job.lease, Released())
     with pytest.raises(Interrupted):
         job.run("sleep 100")

@@ -15,7 +15,7 @@ from ulpwatch_worker.worker import Worker
 
 def work(site, **settings):
     settings = Settings(data=site.mirrors.folder.path, device="cpu", **settings)
-    worker = Worker(site.database, site.mirrors, set_up_worker(settings), "test")
+    worker = Worker(site.queue, site.mirrors, set_up_worker(settings), "test")
     while worker.work_once(threading.Event()):
         pass
 

@@ -78,7 +78,7 @@ def _first_wrong_of_each_check(summaries: Sequence[ResultSummary]) -> list[Resul
 
 
 def _plots(session: Session, job: Job, wrong: Sequence[Row]) -> list[Plot]:
-    if not job.counts or job.selection is not None:
+    if not job.counts or job.kind == "partial":
         return []
     if blamed := [row.plot for row in wrong if row.plot]:
         return blamed

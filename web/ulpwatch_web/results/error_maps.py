@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ulpwatch.output.text import number
 from ulpwatch.report import HISTOGRAM_EDGES, INFINITE_ERROR, Detail
-from ulpwatch_web.formats import number
 
 SHADES = 5
 _LABELS = (

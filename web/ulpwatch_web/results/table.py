@@ -14,8 +14,8 @@ from ulpwatch_service.history.queries import Metric
 from ulpwatch_service.outcomes import Mark, ResultSummary, tally
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.plots.links import Plot
-from ulpwatch_web.results.before_after import FigureRow, figures
 from ulpwatch_web.results.cells import Cell, gather, worst_checks_first
+from ulpwatch_web.results.figure_rows import FigureRow, figures
 
 PAGE_SIZE = 50
 _SHOWN_CHECKS = 12
@@ -100,7 +100,7 @@ def make_row(job: Job, mark: Mark, old: Result | None, new: Result) -> Row:
     old = None if old and old.change == "removed" else old
     found = figures(old, new)
     # A partial run adds no points, so its rows lead to the default branch's history.
-    metric, run = _metric_of(new, found), job.run_id if job.selection is None else None
+    metric, run = _metric_of(new, found), job.run_id if job.kind == "whole" else None
     plot = Plot(job.run.project.name, metric, {"run": run, "pool": job.pool}) if metric else None
     return Row(mark, old, new, found, plot)
 

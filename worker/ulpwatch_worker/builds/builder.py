@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from ulpwatch.project.config import Config, ConfigError, load_config
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER
 from ulpwatch_service.git.mirror import Mirror
-from ulpwatch_service.queue.assignments import Source
+from ulpwatch_service.queue.interface import Source
 from ulpwatch_worker.builds.caches import SHARES, Caches
 from ulpwatch_worker.builds.checkout import check_out, check_out_submodules
 from ulpwatch_worker.builds.compiler_cache import with_compiler_cache
@@ -104,7 +105,7 @@ class Builder:
         }
         limits = self._limits(self.setup.settings.build_timeout)
         for command in config.build:
-            log.step("Building", f"$ {command}")
+            log.step("Building", f"$ {command}", _ninja_steps)
             exit = confinement.run(["/bin/sh", "-e", "-c", command], env, limits, log)
             if not exit.succeeded:
                 name = " ".join(command.split())[:200]
@@ -129,3 +130,9 @@ def _config_in(root: Path) -> Config:
         if not Path(os.path.realpath(root / name)).is_relative_to(root.resolve()):
             raise ConfigError(f"{name} is a link that leads out of the repository")
     return load_config(root)
+
+
+def _ninja_steps(output: str) -> tuple[int, int] | None:
+    """Reads the last "[3/40]" in a build's output. Ninja has no other way to tell its progress."""
+    found = re.findall(r"^\[(\d{1,7})/(\d{1,7})\] ", output, re.MULTILINE)
+    return (int(found[-1][0]), int(found[-1][1])) if found else None

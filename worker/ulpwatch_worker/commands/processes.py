@@ -120,4 +120,4 @@ def _breach(reaper: int, limits: ResourceLimits) -> str:
 def _own_memory(process: psutil.Process) -> int:
     # Without this, torch's libraries would count once for each of the processes that map them.
     memory = process.memory_info()
-    return int(memory.rss - getattr(memory, "shared", 0))
+    return int(memory.rss - memory.shared)

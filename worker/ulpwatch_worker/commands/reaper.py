@@ -21,8 +21,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 def main() -> int:
     request = json.loads(sys.stdin.readline())
-    if sys.platform == "linux":  # A daemon that leaves its parent and session then falls to us.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    # A daemon that leaves its parent and its session then becomes this process's child.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         command = subprocess.Popen(**request, stdin=subprocess.DEVNULL, start_new_session=True)

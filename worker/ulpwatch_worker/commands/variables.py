@@ -12,7 +12,7 @@ _KEPT = (
     # Compiling.
     *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "*_INCLUDE_PATH"),
     *("LIBRARY_PATH", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_*", "CCACHE_*", "MAX_JOBS"),
-    *("CONDA_PREFIX", "SDKROOT", "MACOSX_DEPLOYMENT_TARGET"),
+    "CONDA_PREFIX",
     # Devices and threads.
     *("CUDA*", "CUBLAS_*", "CUDNN_*", "NVCC_*", "NVIDIA_*", "NCCL_*", "ROCM_*", "HIP_*"),
     *("TORCH_CUDA_ARCH_LIST", "PYTORCH_*ALLOC_CONF", "OMP_*", "MKL_*"),

@@ -8,8 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import make_url
-
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.commands.variables import inherited_variables
@@ -84,9 +82,7 @@ def open_sandbox(settings: Settings, base: BaseEnvironment) -> Sandbox:
         raise Refusal(f"ULPWATCH_SANDBOX_PATHS: there is no {missing[0]}")
     found = [*map(Path, base.paths), *_named_by(env, _NAMES_TOOLCHAIN_PATHS), *_toolchains()]
     config = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    database = make_url(settings.database)
-    stem = database.database if database.get_backend_name() == "sqlite" else None
-    secret_files = [Path(f"{stem}{end}") for end in ("", "-wal", "-shm") if stem]
+    secret_files = settings.database_files
     sandbox = Sandbox(
         bwrap,
         (*map(Path, _SYSTEM), *_in_etc(_ETC), *extra, *filter(_is_narrow, _and_targets(found))),

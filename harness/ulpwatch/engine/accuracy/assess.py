@@ -76,6 +76,8 @@ def match(
     right: Observation,
     sample: Sample,
     targets: dict[ValueKey, Target] | None = None,
+    *,
+    any_dtype: bool = False,
 ) -> Iterator[tuple[ValueKey, Any, str]]:
     """Each tensor that can be measured, with no text, and each mismatch of form, in words."""
     ours, theirs = (
@@ -100,7 +102,8 @@ def match(
             if bool(widen(value).any()) and not (fused in seen.values and fused in right.values):
                 yield key, None, "the op gives no gradient, and the reference does"
         elif isinstance(value, Tensor) and isinstance(got, Tensor):
-            yield key, got, _wrong_form(got, value, targets[key].dtype if targets else value.dtype)
+            dtype = targets[key].dtype if targets else value.dtype
+            yield key, got, _wrong_form(got, value, got.dtype if any_dtype else dtype)
         elif isinstance(value, Tensor) or isinstance(got, Tensor) or not _equal(got, value):
             yield key, None, f"the op gives {_kind(got)}, the reference {_kind(value)}"
     for key, got in seen.values.items():

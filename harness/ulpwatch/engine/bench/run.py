@@ -23,10 +23,12 @@ from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.tensors import is_inexact, widen
-from ulpwatch.report import Result, Timing
+from ulpwatch.report import Measurement, Timing
 
 
-def run_benchmark(draws: Draws, mode: Mode, result: Result, progress: Progress) -> Result:
+def run_benchmark(
+    draws: Draws, mode: Mode, measured: Measurement, progress: Progress
+) -> Measurement:
     progress.stage("the op")
     workload = Workload(draws, mode)
     program, sample, seen = workload.program, workload.samples[0], workload.seen
@@ -44,7 +46,7 @@ def run_benchmark(draws: Draws, mode: Mode, result: Result, progress: Progress) 
         after = observe(program, sample)
     _sanity_check(after, right, sample, "after timing, ", typed=plain is not None)
     return replace(
-        result,
+        measured,
         timings=timings,
         compile_seconds=None if mode.probes else round(workload.seconds_to_prepare, 3),
         notes=tuple(program.notes),
@@ -81,8 +83,8 @@ def _sanity_check(
     seen: Observation, right: Observation, sample: Sample, when: str, *, typed: bool
 ) -> None:
     """Refuses to time a wrong answer. Benchmarks are too large for the checks' finer measure."""
-    for key, got, problem in match(seen, right, sample):
-        if problem and (typed or not problem.startswith("its dtype")):
+    for key, got, problem in match(seen, right, sample, any_dtype=not typed):
+        if problem:
             raise Fault(str(key), f"{when}{key}: {problem}")
         if sample.pair.case.random or not got.numel():
             continue

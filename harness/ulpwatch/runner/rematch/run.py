@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from ulpwatch.output.terminal import printable
+from ulpwatch.output.text import printable
 from ulpwatch.project.discovery import Checkout
-from ulpwatch.report import Key, Paired, Result
+from ulpwatch.report import Key, Measurement, Paired
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
 from ulpwatch.runner.supervisor import Options, Supervisor
 from ulpwatch.verdict.costs import describe_pace
@@ -58,7 +58,7 @@ def _supervised(checkouts: Sequence[Checkout], options: Options) -> Iterator[lis
         yield sides
 
 
-def _retry(side: Supervisor, retries: Iterable[Retry]) -> tuple[Result, ...]:
+def _retry(side: Supervisor, retries: Iterable[Retry]) -> tuple[Measurement, ...]:
     cases, results = {case.case: case for case in side.cases}, []
     for retry in retries:
         for _ in range(retry.tries if retry.case in cases else 0):

@@ -1,5 +1,7 @@
 """The routes that give a history's points, as JSON and as CSV."""
 
+import csv
+import io
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -86,18 +88,22 @@ def get_history_csv(
     """The same with a column for each mode. What could pass for a formula gets a leading `'`."""
     history = query.load(session, project)
     modes = list(dict.fromkeys(line.mode for line in history.lines))
-    named = "".join(f"{_cell(mode)}," for mode in modes)
-    lines = [f"commit,committed_at,subject,run,pool,{named}plain,budget,changed,failing\r\n"]
-    for p in _points(history):  # The csv module scans every character, and takes twice as long.
-        figures = to_json([*map(p["values"].get, modes), p["plain"], p["budget"], p["changed"]])
-        lines.append(
-            f"{p['commit']},{p['committed_at']},{_cell(p['subject'])},{p['run']},{p['pool']},"
-            f"{figures[1:-1].decode().replace('null', '')},{_cell(' '.join(p['failing']))}\r\n"
+    text = io.StringIO()
+    table = csv.writer(text)
+    facts = ("commit", "committed_at", "subject", "run", "pool")
+    table.writerow([*facts, *map(_inert, modes), "plain", "budget", "changed", "failing"])
+    table.writerows(
+        (
+            *(p["commit"], p["committed_at"], _inert(p["subject"]), p["run"], p["pool"]),
+            *map(p["values"].get, modes),
+            *(p["plain"], p["budget"], str(p["changed"]).lower(), _inert(" ".join(p["failing"]))),
         )
+        for p in _points(history)
+    )
     check, case, figure, part = history.metric
     name = "-".join(re.findall(r"\w+", f"{case or check} {figure} {part}", re.ASCII))[:200]
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-    return Response("".join(lines), headers=headers, media_type="text/csv")
+    return Response(text.getvalue(), headers=headers, media_type="text/csv")
 
 
 def _points(history: History) -> Iterator[dict[str, Any]]:
@@ -125,6 +131,6 @@ def _points(history: History) -> Iterator[dict[str, Any]]:
             }
 
 
-def _cell(text: str) -> str:
-    mark = "'" if text.lstrip().startswith(("=", "+", "-", "@")) else ""
-    return '"{}{}"'.format(mark, text.replace('"', '""'))
+def _inert(text: str) -> str:
+    """Keeps a spreadsheet from running the text as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

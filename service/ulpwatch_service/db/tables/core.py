@@ -13,13 +13,16 @@ from sqlalchemy.orm import (
     relationship,
 )
 
-from ulpwatch.report import Report
+from ulpwatch.report import ErrorCode, Report
 from ulpwatch_service.db.columns import BigId, Moment, Packed, PackedAs, now
 from ulpwatch_service.outcomes import Tally
 from ulpwatch_service.settings import DEFAULT_POOL
 
 Purpose = Literal["commit", "baseline", "backfill", "bisection", "timing"]
 RunStatus = Literal["queued", "running", "finished", "cancelled"]
+#: A whole job runs every case and gets a verdict. A partial one runs only its `selection`.
+JobKind = Literal["whole", "partial"]
+#: A job is `waiting` from when its worker finishes until it can be judged.
 JobStatus = Literal["queued", "running", "waiting", "finished"]
 Verdict = Literal["pass", "fail", "error"]
 
@@ -134,19 +137,22 @@ class Environment(Base):
 
 class Job(Base):
     """Attributes:
+    status: Only `runs.lifecycle.set_status` changes it.
     priority: The lowest is claimed first.
     lease: The secret of the worker that holds the job, while one does.
     worker: The name of the last worker to claim it.
     progress: What the job is doing, in a few words.
+    progress_done: With `progress_total`, how far that has come, if it can be counted.
     complete: Whether every suite was collected and something ran. Only then can the job be a
         baseline.
-    selection: The case and mode of each result that a partial run needs, or None to run them all.
+    selection: The case and mode of each result that a partial job needs.
     suite_sha: The commit whose config and suites it uses, if not its own.
     base_digest: A hash of what its worker built on: the packages, compilers and variables.
     reused: The job that measured its results, if it ran nothing itself.
     unsearched: Whether it added times that have yet to be searched for steps.
     pruned: Its results were dropped, some time after its pull request was closed.
     counts: How many results have each outcome.
+    errors: With `error_code`, those of its report.
     tallies: The same by check and mode.
     report: The report, only while the job waits for its baseline or a rematch.
     has_report: Whether it had one when it was loaded, told without unpacking it.
@@ -161,6 +167,7 @@ class Job(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
     pool: Mapped[str]
+    kind: Mapped[JobKind] = mapped_column(server_default="whole", default="whole")
     priority: Mapped[int]
     status: Mapped[JobStatus] = mapped_column(default="queued")
     attempts: Mapped[int] = mapped_column(default=0)
@@ -168,6 +175,8 @@ class Job(Base):
     lease_expires_at: Mapped[datetime | None]
     worker: Mapped[str] = mapped_column(default="")
     progress: Mapped[str] = mapped_column(default="")
+    progress_done: Mapped[int | None]
+    progress_total: Mapped[int | None]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None] = mapped_column(index=True)
     environment_id: Mapped[int | None] = mapped_column(ForeignKey("environments.id"))
@@ -184,6 +193,7 @@ class Job(Base):
     pruned: Mapped[bool] = mapped_column(default=False)
     counts: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)
     errors: Mapped[list[str]] = mapped_column(JSON, default=list)
+    error_code: Mapped[ErrorCode | None]
     tallies: Mapped[list[Tally]] = mapped_column(PackedAs(list[Tally]), default=list, deferred=True)
     report: Mapped[Report | None] = mapped_column(PackedAs(Report), deferred=True)
     has_report: Mapped[bool] = column_property(report.is_not(None))
@@ -197,8 +207,20 @@ class Job(Base):
     )
 
     @property
+    def progress_text(self) -> str:
+        """Such as "Checking 3/40"."""
+        if self.progress_total is None:
+            return self.progress
+        return f"{self.progress} {self.progress_done}/{self.progress_total}"
+
+    @property
     def selected(self) -> set[tuple[str, str]]:
         return {(case, mode) for case, mode in self.selection or ()}
+
+    @property
+    def lacks_its_cases(self) -> bool:
+        """Whether it is partial, and its commit's suites hold none of the cases that it needs."""
+        return self.kind == "partial" and self.error_code == "no_such_case"
 
     @property
     def cause(self) -> str:

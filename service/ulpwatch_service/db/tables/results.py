@@ -21,7 +21,7 @@ class StoredResult(Base):
 
     Attributes:
         position: Puts a job's results in order, worst first.
-        gist: Lets a comparison skip what has not moved.
+        fingerprint: A hash of the measurement, which lets a comparison skip equal results.
         details: Those of its outputs. They are most of its size and seldom read, so lie apart.
     """
 
@@ -35,7 +35,7 @@ class StoredResult(Base):
     status: Mapped[Status]
     outcome: Mapped[Outcome]
     mark: Mapped[Mark] = mapped_column(Text)
-    gist: Mapped[str]
+    fingerprint: Mapped[str] = mapped_column("gist")
     data: Mapped[Result] = mapped_column(PackedAs(Result, {"outputs": {"__all__": {"detail"}}}))
     details: Mapped[list[Detail | None]] = mapped_column(PackedAs(list[Detail | None]))
 

@@ -13,18 +13,11 @@ from ulpwatch_service.regressions.worsenings import keys_of
 from ulpwatch_service.results.store import list_summaries, load_report
 from ulpwatch_service.runs.rematches import answer_against, rematch_against
 
-# How the harness says that every suite loaded, and none has a case that was asked for.
-_NO_SUCH_CASE = ("no case matches ", "none of these cases runs in ")
-
-
-def lacks_the_cases(errors: list[str]) -> bool:
-    return len(errors) == 1 and errors[0].startswith(_NO_SUCH_CASE)
-
 
 def whole_good_job(regression: Regression) -> Job:
     """The good end's job, or the whole one that it was judged against."""
     job = regression.good_job
-    while job.selection is not None and job.baseline:
+    while job.kind == "partial" and job.baseline:
         job = job.baseline
     return job
 
@@ -47,7 +40,7 @@ def jobs_inside(session: Session, regression: Regression) -> list[Job]:
     jobs = [
         job
         for job in session.scalars(query.order_by(Job.id.desc()))
-        if job.selection is None or (keys and keys <= job.selected)
+        if job.kind == "whole" or (keys and keys <= job.selected)
     ]
     if regression.kind != "speed":
         return jobs
@@ -71,7 +64,7 @@ def division_by(session: Session, regression: Regression, job: Job) -> Division 
         speeds = (answer_against(job, end).speeds for end in ends)
         division = divide_slowdown(regression.members, *speeds)
         return division if division.before or division.after else None
-    if job.selection is not None and lacks_the_cases(job.errors):
+    if job.lacks_its_cases:
         middle = Report()
     elif job.environment_id in {end.environment_id for end in ends} - {None}:
         middle = replace(load_report(session, job, regression.checks), errors=tuple(job.errors))
@@ -83,8 +76,8 @@ def division_by(session: Session, regression: Regression, job: Job) -> Division 
 
 
 def _division_of_build(regression: Regression, job: Job) -> Division | None:
-    partial = job.selection is not None
-    if job.complete or (partial and (not job.errors or lacks_the_cases(job.errors))):
+    partial = job.kind == "partial"
+    if job.complete or (partial and (not job.errors or job.lacks_its_cases)):
         return Division({}, {"build": []}, [])
     # After an upgrade, every commit may fail to build, the last good one too.
     upgraded = job.base_digest != regression.good_job.base_digest

@@ -79,7 +79,7 @@ def _next_job(session: Session, regression: Regression, jobs: list[Job]) -> Job 
     """The job to wait for, given that none of `jobs` has narrowed the range."""
     if unfinished := next((job for job in jobs if job.status != "finished"), None):
         return unfinished
-    newest = next((job for job in jobs if job.selection is not None), None)
+    newest = next((job for job in jobs if job.kind == "partial"), None)
     if newest and newest.run.status == "cancelled":
         return None
     stepped_over = [job.run.commit.depth for job in jobs if job.run.status == "finished"]

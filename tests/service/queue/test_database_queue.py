@@ -1,16 +1,21 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pydantic import TypeAdapter
 
 from support.reports import failed, report
-from ulpwatch_service.judging.advance import hand_in
-from ulpwatch_service.queue.leases import (
-    MAX_ATTEMPTS,
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.queue.database_queue import MAX_ATTEMPTS, DatabaseQueue, expire_leases
+from ulpwatch_service.queue.interface import (
+    Claimant,
+    Lease,
     LeaseLost,
-    expire_leases,
-    heartbeat,
-    release_job,
+    Progress,
+    QueueUnavailable,
+    Released,
 )
+from ulpwatch_service.runs.lifecycle import set_status
 
 EXPIRED = -1
 
@@ -34,12 +39,14 @@ def test_only_the_holder_of_the_lease_can_write_and_only_once(site):
     current = site.claim()
     expire_leases(site.database)
     with pytest.raises(LeaseLost):
-        heartbeat(site.database, stale, "Building", "from the stale worker")
+        site.queue.heartbeat(stale, Progress("Building"))
     with pytest.raises(LeaseLost):
-        hand_in(site.database, stale, report(failed()))
-    hand_in(site.database, current, report())
+        site.queue.log(stale, "from the stale worker")
     with pytest.raises(LeaseLost):
-        hand_in(site.database, current, report(failed()))
+        site.queue.finish(stale, report(failed()))
+    site.queue.finish(current, report())
+    with pytest.raises(LeaseLost):
+        site.queue.finish(current, report(failed()))
     assert [result["status"] for result in site.results(id)] == ["pass"]
     assert "stale" not in site.log(id)
 
@@ -58,7 +65,7 @@ def test_a_job_that_keeps_losing_its_worker_ends_as_an_error(site):
 def test_an_orderly_stop_costs_no_attempt(site):
     id = site.post("main")
     for _ in range(MAX_ATTEMPTS):
-        release_job(site.database, site.claim())
+        site.queue.finish(site.claim(), Released())
     site.claim(EXPIRED)
     expire_leases(site.database)
     assert site.run(id)["status"] == "queued"
@@ -66,5 +73,29 @@ def test_an_orderly_stop_costs_no_attempt(site):
 
 def test_a_log_takes_what_postgresql_would_refuse(site):
     id = site.post("main")
-    heartbeat(site.database, site.claim(), "Building", "a\0b\ud800c")
+    site.queue.log(site.claim(), "a\0b\ud800c")
     assert site.log(id) == "a\ufffdb?c"
+
+
+def test_a_lease_holds_nothing_that_could_not_go_over_a_network(site):
+    site.post("main")
+    lease, adapter = site.claim(), TypeAdapter(Lease)
+    site.queue.finish(adapter.validate_json(adapter.dump_json(lease)), report())
+    assert adapter.validate_json(adapter.dump_json(lease)) == lease
+    assert site.run(1)["verdict"] == "pass"
+
+
+def test_the_environment_is_not_hashed_for_an_empty_queue(site):
+    assert site.queue.claim(Claimant("idle", "default", 60), pytest.fail) is None
+
+
+def test_a_database_that_is_away_is_told_from_other_errors(tmp_path):
+    queue = DatabaseQueue(Database(f"sqlite:///{tmp_path}/absent/test.db"))
+    with pytest.raises(QueueUnavailable, match="unable to open"):
+        queue.claim(Claimant("test", "default", 60), str)
+
+
+def test_a_finished_job_cannot_be_started_again(site):
+    site.judge(report())
+    with site.database.write() as session, pytest.raises(ValueError, match="is finished"):
+        set_status(session.get_one(Job, 1), "running")

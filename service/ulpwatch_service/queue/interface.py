@@ -1,0 +1,155 @@
+"""All that a worker knows of the queue: four calls, and the plain records that they carry.
+
+No record here holds a database row, so the same calls can be made over a network.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from ulpwatch.report import Key, Report
+from ulpwatch.verdict.rematch_records import Answer, Request
+
+
+class LeaseLost(Exception):
+    """The job is no longer this worker's. It must stop, and store nothing."""
+
+
+class QueueUnavailable(Exception):
+    """The queue did not answer. The call may or may not have taken effect, and can be repeated."""
+
+
+@dataclass(frozen=True)
+class Claimant:
+    """A worker that asks for a job.
+
+    Attributes:
+        lease_seconds: How long it may stay silent before its job is given to another worker.
+    """
+
+    name: str
+    pool: str
+    lease_seconds: float
+
+
+@dataclass(frozen=True)
+class ProjectRepository:
+    """Where a job's commits come from.
+
+    Attributes:
+        id: The project's id.
+        github: Its `owner/name` on GitHub, if it has one.
+    """
+
+    id: int
+    url: str
+    github: str | None
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is checked out: a commit, perhaps with another's config and suites.
+
+    Attributes:
+        fork: It may run only in a sandbox, with no network and no cache to write to.
+    """
+
+    sha: str
+    suite_sha: str | None = None
+    fork: bool = False
+
+
+@dataclass(frozen=True)
+class ReusableJob:
+    """A job whose results serve, if the two commits differ in nothing that results depend on."""
+
+    job_id: int
+    sha: str
+
+
+@dataclass(frozen=True)
+class MeasureAssignment:
+    """The task of building a commit and running its cases.
+
+    Attributes:
+        selection: The results to get. Empty means all.
+        reusable: An earlier job whose results may serve instead.
+    """
+
+    selection: frozenset[Key]
+    reusable: ReusableJob | None
+
+
+@dataclass(frozen=True)
+class RematchAssignment:
+    """The task of measuring some cases again, beside the `rival` commit if there is one."""
+
+    request: Request
+    rival: Source | None
+
+
+@dataclass(frozen=True)
+class Lease:
+    """A worker's hold on a job, with all that it needs to do the job.
+
+    Attributes:
+        token: A secret that tells this attempt at the job from every other.
+        seconds: How long the lease lasts after each heartbeat.
+    """
+
+    job_id: int
+    token: str
+    seconds: float
+    project: ProjectRepository
+    source: Source
+    assignment: MeasureAssignment | RematchAssignment
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a job is doing, and how far that has come if it can be counted."""
+
+    stage: str
+    done: int | None = None
+    total: int | None = None
+
+
+@dataclass(frozen=True)
+class Released:
+    """The worker is shutting down. The job goes back to the queue, which costs it no attempt."""
+
+
+@dataclass(frozen=True)
+class Abandoned:
+    """The attempt failed through no fault of the commit. The job gets a few more."""
+
+    cause: str
+
+
+#: A finished assignment: a report, a job whose report serves instead, or a rematch's answer.
+Work = Report | ReusableJob | Answer
+#: How an attempt at a job ends.
+Ending = Work | Released | Abandoned
+
+
+class JobQueue(Protocol):
+    """The queue as a worker sees it.
+
+    Any call may raise `QueueUnavailable`, and any that takes a lease may raise `LeaseLost`.
+    """
+
+    def claim(self, claimant: Claimant, base_digest: Callable[[], str]) -> Lease | None:
+        """Takes the pool's most urgent job, if it has one.
+
+        `base_digest` hashes the worker's environment. That is slow, so it is called only if there
+        is a job to take.
+        """
+
+    def heartbeat(self, lease: Lease, progress: Progress) -> None:
+        """Renews the lease."""
+
+    def log(self, lease: Lease, text: str) -> None:
+        """Adds to the job's log."""
+
+    def finish(self, lease: Lease, ending: Ending) -> None:
+        """Ends the lease. A repeat of a call that took effect therefore raises `LeaseLost`."""
