@@ -23,6 +23,8 @@ class Unreachable(Refusal):
 
 @dataclass(frozen=True)
 class Client:
+    """Makes the command line's calls to a server's REST API."""
+
     http: httpx.Client
     url: str
 
@@ -46,7 +48,9 @@ class Client:
             ) from None
 
     def pages(self, path: str, **query: str) -> Iterator[Any]:
-        """Only the query of `next` is followed: behind a proxy, its host may not be ours."""
+        """Yields each page of a list. It follows only the query of `next`, whose host a proxy may
+        alter.
+        """
         yield (page := self.call("GET", f"{path}?{urlencode(query)}"))
         while page["next"]:
             yield (page := self.call("GET", f"{path}?{page['next'].partition('?')[2]}"))

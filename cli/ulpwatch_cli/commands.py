@@ -68,6 +68,8 @@ RunArgument = Annotated[int, typer.Argument(help="The run's number.")]
 
 
 class Decision(StrEnum):
+    """The states that `ulpwatch triage` can give a regression."""
+
     open = "open"
     acknowledged = "acknowledged"
     accepted = "accepted"

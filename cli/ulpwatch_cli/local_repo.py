@@ -17,6 +17,8 @@ from ulpwatch_service.runs.queries import latest_run_of
 
 @dataclass(frozen=True)
 class LocalRepo:
+    """A git working copy on this machine."""
+
     root: Path
     head: str
     edited: bool

@@ -20,14 +20,18 @@ def start_logging(worker_level: int) -> None:
 
 
 def tune_garbage_collection() -> None:
-    """A report is a great many objects and no cycles. By default, scans are half of its cost."""
+    """Makes Python collect cycles less often.
+
+    A report is a great many objects with no cycles, and by default scanning them takes half of the
+    time that loading it does.
+    """
     gc.freeze()
     gc.set_threshold(100_000)
 
 
 @contextmanager
 def open_database(settings: Settings) -> Iterator[tuple[Database, GitHub]]:
-    """Migrated, and with the client whose credentials it may hold."""
+    """Opens and migrates the database. It also gives the GitHub client, whose key it may hold."""
     with closing(Database(settings.database)) as database:
         try:
             upgrade(database.writer)

@@ -16,7 +16,7 @@ def decider(by: str | None) -> str:
 
 
 def say(text: str) -> None:
-    """A commit's message or a suite's error must not steer the terminal."""
+    """Prints text from a server, without the control characters that could steer the terminal."""
     print(printable(text), flush=True)
 
 

@@ -57,7 +57,7 @@ def check_health(settings: Settings) -> None:
 
 @contextmanager
 def _free_folder(parent: Path, pool: str) -> Iterator[DataFolder]:
-    """The first that no other worker has, so that a restarted one finds its caches."""
+    """Holds the first data folder that no other worker has, so a restarted one finds its caches."""
     with ExitStack() as stack:
         for number in itertools.count():
             with suppress(FolderInUse):

@@ -1,3 +1,5 @@
+"""`python -m ulpwatch`, which has the commands that need no server."""
+
 import sys
 
 from ulpwatch.cli import main

@@ -30,7 +30,7 @@ PASSED, FAILED, COULD_NOT_RUN = 0, 1, 2
 
 
 class _UsageError(Exception):
-    pass
+    """The command was given arguments that it cannot use. The message says which."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:

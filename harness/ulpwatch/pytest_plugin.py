@@ -75,12 +75,14 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
 
 
 class _NoTests(pytest.File):
+    """Takes the place of a suite's module, so that pytest does not import it."""
+
     def collect(self) -> list[pytest.Item]:
         return []
 
 
 class SuiteFile(pytest.File):
-    """Its engine lives while it is collected, and again while its tests run."""
+    """A suite as pytest sees it. An engine runs while it is collected, and again for its tests."""
 
     supervisor: Supervisor
 
@@ -108,6 +110,8 @@ class SuiteFile(pytest.File):
 
 
 class CaseItem(pytest.Item):
+    """One case in one mode, as a pytest test."""
+
     def __init__(self, *, case: CaseInfo, mode: str, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.case, self.mode = case, mode

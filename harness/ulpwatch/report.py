@@ -123,7 +123,7 @@ class Output(Figures):
 
 @dataclass(frozen=True)
 class Paired:
-    """A time over another commit's, the two taken in alternation.
+    """The ratio of a time to another commit's, when the two were timed in alternation.
 
     Attributes:
         low: With `high`, the ratio's 95% confidence interval.

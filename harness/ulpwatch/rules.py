@@ -26,7 +26,7 @@ _WIDE_TYPES = ("float32", "float64", "complex64", "complex128")
 
 @dataclass(frozen=True)
 class Floors:
-    """Levels, in ULP, below which a figure is never held against a kernel."""
+    """The levels, in ULP, below which an error never fails and never counts as a regression."""
 
     rms: float
     max: float

@@ -1,4 +1,4 @@
-"""Finding the level changes of a timing series. `docs/regressions.md` explains the method."""
+"""Finding the level changes of a timing series. `docs/timing.md` explains the method."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -21,9 +21,11 @@ _Logs = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Step:
-    """Attributes:
-    index: The first point at the new level.
-    ratio: The new level over the old.
+    """A lasting change in the level of a series.
+
+    Attributes:
+        index: The first point at the new level.
+        ratio: The new level over the old.
     """
 
     index: int

@@ -12,11 +12,13 @@ from ulpwatch_service.errors import Refusal
 
 
 class FolderInUse(Refusal):
-    """Another process holds it."""
+    """Another process is using the data folder."""
 
 
 @dataclass(frozen=True)
 class DataFolder:
+    """The folder in which a server or a worker keeps its files."""
+
     path: Path
 
     @property

@@ -2,12 +2,12 @@
 
 
 class Refusal(Exception):
-    """What was asked cannot be done as it stands."""
+    """A request cannot be carried out as it was made."""
 
 
 class NotFound(Refusal):
-    """It names something that does not exist."""
+    """A request names something that does not exist."""
 
 
 class Conflict(Refusal):
-    """The present state does not allow it, as when a name is taken."""
+    """The present state does not allow a request, as when a name is taken."""

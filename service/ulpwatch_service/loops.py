@@ -1,4 +1,4 @@
-"""The shape of background work."""
+"""Running background work in threads, again and again until it is told to stop."""
 
 import logging
 import threading

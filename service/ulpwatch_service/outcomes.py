@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 from ulpwatch.report import FAILING, Key, Result, Status
 
-#: It follows from a result's status and its change. The order is worst first.
+#: What a result means to a reviewer, from its status and its change. The order is worst first.
 Outcome = Literal[
     "newly_wrong",
     "flaky",
@@ -19,8 +19,8 @@ Outcome = Literal[
 ]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
-#: An outcome, but a pass that had a baseline says what became of its bits. A benchmark is not
-#: called the same unless a pairing said so.
+#: The sign in a table's cell. It is the outcome, except that a pass says whether its bits changed.
+#: A benchmark is `unjudged` unless paired timing found it to be the same.
 Mark = Outcome | Literal["changed", "unjudged", "new", "same"]
 #: What most deserves a look comes first.
 MARKS: tuple[Mark, ...] = (
@@ -50,6 +50,8 @@ class ResultSummary(NamedTuple):
 
 
 class Tally(NamedTuple):
+    """How many of a job's results share a check, a mode, a status and a mark."""
+
     check: str
     mode: str
     status: Status

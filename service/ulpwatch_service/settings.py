@@ -37,7 +37,10 @@ def _most_of_memory() -> float:
 
 
 class Settings(BaseSettings):
-    """The docs describe each one. Times are in seconds and sizes are in GiB."""
+    """The server's and the worker's settings, which `docs/service.md` describes.
+
+    Times are in seconds and sizes are in GiB.
+    """
 
     model_config = SettingsConfigDict(env_prefix="ULPWATCH_", env_ignore_empty=True, frozen=True)
 

@@ -20,7 +20,7 @@ _BORROWED = {
 
 
 def asset_url(name: str) -> str:
-    """It changes with the content, so a browser may keep what it got for ever."""
+    """A file's address. It changes with the content, so a browser may cache the file for ever."""
     return f"/static/{name}?v={_version(name)}"
 
 

@@ -10,7 +10,7 @@ from ulpwatch_service.history.queries import Shown
 
 
 def brief(value: float) -> str:
-    """In four characters or so, for a small cell."""
+    """Writes a number in about four characters, for a small cell."""
     if value >= INFINITE_ERROR:
         return "∞"
     if value >= 1000:

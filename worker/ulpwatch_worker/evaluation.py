@@ -23,7 +23,7 @@ from ulpwatch_worker.job_log import JobLog
 def measure(
     source: Source, assignment: MeasureAssignment, builder: Builder
 ) -> Report | ReusableJob:
-    """A commit that cannot be checked gets a report whose error says why."""
+    """Builds a commit and runs its cases. If the commit is broken, the report's error says how."""
     log = builder.log
     try:
         if assignment.selection:
@@ -49,7 +49,7 @@ def measure(
 
 
 def rematch(source: Source, assignment: RematchAssignment, builder: Builder) -> Answer:
-    """What cannot be done is among the answer's problems. The first results then stand."""
+    """Measures cases again. What cannot be done is listed in `problems`, and fails nothing."""
     log, rival, problems = builder.log, None, []
     try:
         build = builder.obtain(source)

@@ -86,7 +86,7 @@ def _run(
     output: Path,
     decode: Callable[[bytes], T],
 ) -> T:
-    """The harness adds the config's variables itself, and gives a rival its own."""
+    """Runs the harness and reads its output file. The harness applies each config's `env` itself."""
     command = [str(build.venv.python), "-P", "-m", *arguments]
     settings = builder.setup.settings
     limits = ResourceLimits(settings.check_timeout, settings.memory_limit)
@@ -104,7 +104,7 @@ def _run(
 
 
 def read_output(path: Path) -> bytes:
-    """The commit's code could write here, so a link, a pipe or a huge file is refused."""
+    """Reads a file that the commit's code may have replaced with a link, a pipe or a huge one."""
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):

@@ -49,6 +49,8 @@ def demo(data: Path | None, host: str, port: int, then_exit: bool) -> int:
 
 @dataclass
 class _Demo:
+    """One run of the demo: it posts the commits, follows the server's work and scores it."""
+
     then_exit: bool
     commits: list[DemoCommit] = field(default_factory=list)
     started: float = field(default_factory=time.monotonic)

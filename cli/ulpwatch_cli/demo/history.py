@@ -21,7 +21,7 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class DemoCommit:
-    """The service is told only which commits are posted. The rest is for scoring it afterwards.
+    """One commit of the demo. The service never sees what it plants or fixes.
 
     Attributes:
         plants: The kind of regression that it should be blamed for.

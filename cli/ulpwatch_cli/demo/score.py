@@ -1,4 +1,4 @@
-"""Holds what the service found against what the demo planted."""
+"""Compares the regressions that the service found with the faults that the demo planted."""
 
 from collections.abc import Sequence
 

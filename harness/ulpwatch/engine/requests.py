@@ -34,6 +34,8 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
 
 
 class RequestHandler:
+    """The engine's side of the connection. Each request names the method that answers it."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.stream = connection.makefile("rw", encoding="utf-8")
         self.collection = Collection()

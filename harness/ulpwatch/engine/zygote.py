@@ -54,7 +54,7 @@ def _preload() -> None:
 
     if not torch.backends.cuda.is_built():  # In a CUDA build, these may ask after the GPU.
         import torch._dynamo
-    gc.freeze()  # Else each collection walks all of torch, and an engine copies every page of it.
+    gc.freeze()  # Otherwise garbage collection in a forked engine copies all of torch's pages.
 
 
 def _start_inductor() -> None:

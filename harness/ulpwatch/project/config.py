@@ -26,15 +26,17 @@ class MissingConfigError(ConfigError):
 
 @dataclass(frozen=True)
 class Config:
-    """Attributes:
-    suites: Glob patterns, from the repository's root.
-    build: Shell commands. With none, the root goes on the import path.
-    env: Variables for the build and the checks.
-    modes: The modes of a case that names none.
-    paths: Glob patterns for the files that results depend on. None means every file.
-    submodules: Whether a checkout includes git submodules.
-    timeout: Seconds that one stage of a result may take: a call, a compile or a probe.
-    jobs: How many checks may run at once.
+    """A project's settings, as its config file gives them.
+
+    Attributes:
+        suites: Glob patterns, from the repository's root.
+        build: Shell commands. With none, the root goes on the import path.
+        env: Variables for the build and the checks.
+        modes: The modes of a case that names none.
+        paths: Glob patterns for the files that results depend on. None means every file.
+        submodules: Whether a checkout includes git submodules.
+        timeout: Seconds that one stage of a result may take: a call, a compile or a probe.
+        jobs: How many checks may run at once.
     """
 
     suites: tuple[str, ...]

@@ -19,10 +19,12 @@ EXTENSIONS_FOLDER = ".ulpwatch-extensions"
 
 @dataclass(frozen=True)
 class Checkout:
-    """Attributes:
-    suites: Paths from `root`.
-    configured: Whether it has a config. Suites named on the command line need none.
-    python: The interpreter of the environment that it is installed in.
+    """A copy of a project's source on disk, with its config and its suites.
+
+    Attributes:
+        suites: Paths from `root`.
+        configured: Whether it has a config. Suites named on the command line need none.
+        python: The interpreter of the environment that it is installed in.
     """
 
     root: Path

@@ -9,11 +9,13 @@ from ulpwatch.report import CaseInfo, ErrorCode, Kind, Report
 
 @dataclass(frozen=True)
 class Selection:
-    """Attributes:
-    keyword: Text that a case's name must hold.
-    cases: Exact names of cases. None given means any.
-    modes: None given means each case's own.
-    suites: The suites that were named, if not the config's.
+    """The cases and modes that the command line asks for.
+
+    Attributes:
+        keyword: Text that a case's name must hold.
+        cases: Exact names of cases. None given means any.
+        modes: None given means each case's own.
+        suites: The suites that were named, if not the config's.
     """
 
     kinds: tuple[Kind, ...] = ("check",)

@@ -42,7 +42,7 @@ def run_session(
 
 
 class _ResultCollector:
-    """Keeps results in the order of their cases, whichever thread gets them and whenever."""
+    """Gathers results from several threads, and keeps them in the order of their cases."""
 
     def __init__(
         self,

@@ -15,17 +15,19 @@ from ulpwatch.project.discovery import Checkout
 from ulpwatch.report import BROKEN_PROMISE, FAILING, CaseInfo, Measurement
 from ulpwatch.runner.process import EngineLost, EngineProcess, default_memory_limit
 
-#: A second try could pass these by luck, and no earlier case can have caused them.
+#: Faults that are not retried: a second try could pass by luck, and no earlier case causes them.
 _NEVER_RETRIED = frozenset({"timeout", "repeat"})
 
 
 @dataclass(frozen=True)
 class Options:
-    """Attributes:
-    timeout: Seconds for one stage, in place of the config's.
-    memory_limit: Bytes that the engines may hold.
-    verbose: Whether what the engine prints is shown at once, and not only with a failure.
-    jobs: How many checks may run at once, in place of the config's.
+    """How cases are run, as the command line's flags set it.
+
+    Attributes:
+        timeout: Seconds for one stage, in place of the config's.
+        memory_limit: Bytes that the engines may hold.
+        verbose: Whether what the engine prints is shown at once, and not only with a failure.
+        jobs: How many checks may run at once, in place of the config's.
     """
 
     device: str = "auto"
@@ -37,9 +39,11 @@ class Options:
 
 
 class Supervisor:
-    """Attributes:
-    cases: A result with no mode for each case of the suites.
-    errors: Why some cases could not be collected.
+    """Collects a checkout's cases and runs them in an engine, which it replaces when that dies.
+
+    Attributes:
+        cases: The cases that the suites declare.
+        errors: Why some cases could not be collected.
     """
 
     def __init__(self, checkout: Checkout, options: Options) -> None:
@@ -73,12 +77,12 @@ class Supervisor:
         self._engine.close()
 
     def abort(self) -> None:
-        """Ends whatever another thread has it do. It is of no use afterwards."""
+        """Interrupts the work that another thread waits for. It cannot be used afterwards."""
         self._aborted = True
         self._engine.abort()
 
     def share_memory(self, engines: int) -> None:
-        """Holds its engine to an equal share of the limit."""
+        """Limits its engine to an equal share of the memory, when this many run at once."""
         self._engine.memory_limit = (self.options.memory_limit or default_memory_limit()) // engines
 
     def collect(self) -> None:
@@ -117,7 +121,7 @@ class Supervisor:
             and not was_fresh
             and _NEVER_RETRIED.isdisjoint(measured.faults)
         ):
-            # An earlier case may have spoiled the process, so only a fresh one's word is taken.
+            # An earlier case may have corrupted the process, so the case is run again in a new one.
             self._engine.stop()
             first, measured = measured, self._attempt(case, mode)
             if measured.status not in FAILING:

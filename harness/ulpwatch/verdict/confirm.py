@@ -1,4 +1,4 @@
-"""What to measure again, and what the answer means. Both are pure functions."""
+"""Confirming a comparison before a commit is blamed: what to measure again, and what it shows."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from ulpwatch.verdict.compare import compare, compare_result, results_by_key, wi
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
 
 TRIES = 2
-#: For a result that has been flaky before.
+#: The tries for a result that has been flaky before.
 MORE_TRIES = 5
-#: One broken header can make a thousand results wrong, and so many need no second opinion each.
+#: The most results that are retried. One broken header can make a thousand wrong at once.
 MAX_RETRIED = 24
 
 

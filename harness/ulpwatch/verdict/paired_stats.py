@@ -10,16 +10,16 @@ from ulpwatch.report import Pace, Paired
 
 #: A smaller change is ignored.
 THRESHOLD = 1.03
-#: A change must surely be larger than this. Two copies of one build can differ by as much.
+#: The confidence interval must exclude this ratio, as two copies of one build can differ by it.
 PLACEMENT = 1.01
 #: The chance, shared among all of a run's comparisons, that noise gets an interval past that.
 FALSE_ALARM = 0.005
 #: Rounds whose processes are forked from the same two parents. A change must outlast a set.
 ROUNDS_PER_SET = 4
 USUAL_SETS, MAX_SETS = 5, 12
-#: Each look is one more chance for noise, so those after the usual sets get a lesser one.
+#: Each further set is one more chance of a false alarm, so the late sets are judged more strictly.
 LATE_FALSE_ALARM = 0.002
-#: After so many sets, a smaller change than this is not worth more of the device's time.
+#: By number of sets: timing stops there if the change seen so far is smaller than this ratio.
 PROMISING = {2: 1.02, USUAL_SETS: 1.04}
 
 _OPPOSITE: dict[Pace, Pace] = {"slower": "faster", "faster": "slower"}

@@ -1,4 +1,8 @@
-"""What a rematch is asked for, and what it answers. A key is a result's case and mode."""
+"""What a rematch is asked to do, and what it answers.
+
+A rematch measures some cases a second time, beside another commit that is called the rival. It
+retries failures, to tell flaky ones apart, and times benchmarks in alternation.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +13,10 @@ from ulpwatch.report import Key, Measurement, Paired
 
 @dataclass(frozen=True)
 class Retry:
-    """Attributes:
-    tries: How often to run it on each commit, each time in a fresh process.
+    """A request to run one case in one mode again.
+
+    Attributes:
+        tries: How often to run it on each commit, each time in a fresh process.
     """
 
     case: str
@@ -20,8 +26,10 @@ class Retry:
 
 @dataclass(frozen=True)
 class Request:
-    """Attributes:
-    timed: The keys of the benchmarks to time in alternation.
+    """All that one rematch is asked to do.
+
+    Attributes:
+        timed: The keys of the benchmarks to time in alternation.
     """
 
     retries: tuple[Retry, ...] = ()
@@ -37,7 +45,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Speed:
-    """One direction of a benchmark, over the rival's."""
+    """The time of one direction of a benchmark, as a ratio to the rival's."""
 
     case: str
     mode: str
@@ -51,10 +59,12 @@ class Speed:
 
 @dataclass(frozen=True)
 class Answer:
-    """Attributes:
-    ours: Every retry on the commit.
-    theirs: Every retry on the rival.
-    problems: A sentence for each thing that was asked for and could not be done.
+    """What a rematch measured.
+
+    Attributes:
+        ours: Every retry on the commit.
+        theirs: Every retry on the rival.
+        problems: A sentence for each thing that was asked for and could not be done.
     """
 
     ours: tuple[Measurement, ...] = ()

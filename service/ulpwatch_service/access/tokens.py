@@ -17,9 +17,11 @@ from ulpwatch_service.projects.registry import find_project
 
 @dataclass(frozen=True)
 class Caller:
-    """Attributes:
-    project_id: The one project that it may touch, or None for all.
-    csrf: What a write must repeat, if the caller is known only by a cookie.
+    """Whoever sent a request, as their token or login shows, and what they may do.
+
+    Attributes:
+        project_id: The one project that it may touch, or None for all.
+        csrf: What a write must repeat, if the caller is known only by a cookie.
     """
 
     name: str
@@ -29,7 +31,7 @@ class Caller:
 
 
 def digest_of(secret: str) -> str:
-    """Our secrets are long and random, so a fast hash is enough."""
+    """The hash that is stored for a secret. Secrets are long and random, so it can be fast."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -43,7 +45,7 @@ def caller_of(session: Session, digest: str, admin_token: str) -> Caller | None:
 def create_token(
     database: Database, name: str, scope: Scope, project: str | None
 ) -> tuple[Token, str]:
-    """The token, and its secret, which cannot be had again."""
+    """Returns the new token and its secret, which cannot be recovered later."""
     if scope == "admin" and project:
         raise Refusal("an admin token is good for every project, so it cannot name one")
     if scope == "submit" and not project:

@@ -19,7 +19,7 @@ from ulpwatch_service.runs.queries import find_run
 
 
 def identify(request: Request) -> Caller | None:
-    """By the bearer token, or with none by the cookie."""
+    """Finds the caller by the bearer token, or by the login cookie if there is no token."""
     with suppress(AttributeError):
         known: Caller | None = request.state.caller
         return known
@@ -44,7 +44,7 @@ def known_caller(request: Request) -> Caller:
 
 
 def identify_by(request: Request, token: str) -> Caller:
-    """By a token that came in the request's body, or with none as usual."""
+    """Finds the caller by a token in the request's body, or as `identify` does if there is none."""
     if token:
         context = context_of(request)
         with context.database.read() as session:
@@ -55,7 +55,10 @@ def identify_by(request: Request, token: str) -> Caller:
 
 
 def check_csrf(caller: Caller, given: str) -> None:
-    """Another site can make a browser send our cookie, but cannot read what our pages hold."""
+    """Refuses a write that has only the cookie, and not the secret value from our own page.
+
+    Another site can make a browser send our cookie, but cannot read what our pages hold.
+    """
     if caller.csrf and not hmac.compare_digest(
         caller.csrf.encode(), given.encode(errors="replace")
     ):
@@ -111,7 +114,7 @@ READERS_OF_ALL = [Depends(_reader_of_all)]
 
 
 def _admit(request: Request, project_id: int, unknown: str) -> None:
-    """What the caller may not read is answered for as if it did not exist."""
+    """Answers a request for something that the caller may not read as if it did not exist."""
     if only_visible(request) not in (None, project_id):
         raise NotFound(f"unknown {unknown}")
     if request.method != "GET" and known_caller(request).project_id not in (None, project_id):

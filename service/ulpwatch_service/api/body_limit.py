@@ -11,6 +11,8 @@ MAX_DELIVERY_BYTES = 25 * 1024**2
 
 
 class BodyLimit:
+    """Middleware that limits the size of a request's body."""
+
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 

@@ -13,11 +13,15 @@ Row = TypeVar("Row")
 
 
 class Page(BaseModel, Generic[Item]):
+    """One page of a list, with the address of the next."""
+
     items: list[Item]
     next: str | None = Field(description="The address of the next page, or null on the last.")
 
 
 class Paging(BaseModel):
+    """The query parameters that choose a page of a list."""
+
     model_config = ConfigDict(extra="forbid")
 
     limit: int = Field(100, ge=1, le=1000, description="The most items in a page.")

@@ -18,6 +18,8 @@ REFUSALS = (Refusal, RequestValidationError, HTTPException, OperationalError)
 
 
 class Problem(BaseModel):
+    """The body of every refusal."""
+
     detail: str
 
 

@@ -10,10 +10,14 @@ from ulpwatch_service.regressions.triage import Decision
 
 
 class Triage(Acceptance):
+    """A person's decision on a regression."""
+
     state: Decision
 
 
 class StateChange(BaseModel):
+    """One change of a regression's state."""
+
     model_config = ConfigDict(from_attributes=True)
 
     state: regressions.RegressionState
@@ -23,6 +27,8 @@ class StateChange(BaseModel):
 
 
 class AffectedResult(BaseModel):
+    """One result that a regression makes worse."""
+
     check: str
     case: str
     mode: str
@@ -31,6 +37,8 @@ class AffectedResult(BaseModel):
 
 
 class Regression(BaseModel):
+    """Something that got worse on the default branch, with its culprit or its range of commits."""
+
     id: int
     pool: str
     kind: regressions.RegressionKind

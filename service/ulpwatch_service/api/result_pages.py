@@ -1,4 +1,4 @@
-"""A page of results. They are large and were checked when stored, so go straight to JSON."""
+"""A page of results. They are large and were validated when stored, so they are not again."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +12,8 @@ from ulpwatch_service.outcomes import Outcome, outcome_of
 
 
 class ResultQuery(Paging):
+    """The query parameters that choose a page of results."""
+
     outcome: Outcome | None = None
 
     def respond(

@@ -35,10 +35,14 @@ PollSeconds = Annotated[
 
 
 class Body(BaseModel):
+    """The base of every request's body."""
+
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
 
 class NewProject(Body):
+    """A request to register a repository."""
+
     name: str = Field(pattern=NAME_PATTERN, examples=["my-kernels"])
     url: GitAddress = Field(description="A git URL, or a path on the server.")
     default_branch: Name | None = Field(None, description="By default, the repository's own.")
@@ -48,6 +52,8 @@ class NewProject(Body):
 
 
 class ProjectChange(Body):
+    """A request to change some of a project's settings."""
+
     url: GitAddress | None = None
     default_branch: Name | None = None
     github: RepositoryName | None = None
@@ -56,20 +62,28 @@ class ProjectChange(Body):
 
 
 class NewRun(Body):
+    """A request to run a commit."""
+
     commit: Name = Field(description="A full or short SHA, a branch or a tag.", examples=["main"])
 
 
 class Approval(Body):
+    """Permission for one commit of a fork to run."""
+
     commit: str = Field(pattern=r"^[0-9a-f]{40}$", description="The full SHA of a fork's commit.")
     by: Name = Field(description="Who approved it. It is recorded as given.")
 
 
 class Acceptance(Body):
+    """A decision to accept what a failed run shows to be newly wrong."""
+
     by: Name = Field(description="Who decided. It is recorded as given.")
     why: Reason
 
 
 class NewBackfill(Body):
+    """A request to run old commits of the default branch."""
+
     since: Name | None = Field(None, description="The oldest commit to run.")
     until: Name | None = Field(
         None, description="The newest. By default, the default branch's tip."
@@ -82,6 +96,8 @@ class NewBackfill(Body):
 
 
 class Project(BaseModel):
+    """A registered git repository."""
+
     model_config = ConfigDict(from_attributes=True)
 
     name: str
@@ -95,6 +111,8 @@ class Project(BaseModel):
 
 
 class Job(BaseModel):
+    """The part of a run that one pool does."""
+
     pool: str
     status: core.JobStatus
     progress: str = Field(description="What it is doing, for people to read.")
@@ -123,6 +141,8 @@ class Job(BaseModel):
 
 
 class Run(BaseModel):
+    """One evaluation of one commit."""
+
     id: int
     project: str
     commit: str = Field(description="The full SHA.")

@@ -28,6 +28,8 @@ _HEADERS = {
 
 
 class SecurityHeaders:
+    """Middleware that adds these headers to every response."""
+
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 

@@ -48,7 +48,7 @@ class Packed(TypeDecorator[Any]):
 
 
 class PackedAs(TypeDecorator[Any]):
-    """The same, for values of one type. They are many or large, so no dict is made on the way."""
+    """Compressed JSON that is read into one given type, with no dict made on the way."""
 
     impl = LargeBinary
     cache_ok = True

@@ -14,8 +14,10 @@ _POSTGRESQL_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 20, "tcp_user_
 
 
 class Database:
-    """Attributes:
-    writer: The engine whose transactions may write.
+    """A pool of connections, which gives out sessions that read or that write.
+
+    Attributes:
+        writer: The engine whose transactions may write.
     """
 
     def __init__(self, url: str) -> None:

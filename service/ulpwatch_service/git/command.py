@@ -1,4 +1,4 @@
-"""Running git so that it never prompts, never hangs and takes no order from a name."""
+"""Running git so that it never prompts, never hangs and never takes a name for an option."""
 
 import os
 import signal

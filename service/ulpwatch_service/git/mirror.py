@@ -22,6 +22,8 @@ _LATEST_TIME = 253_402_214_400  # The last day of the year 9999.
 
 @dataclass(frozen=True)
 class CommitFacts:
+    """What git says of one commit."""
+
     sha: str
     parent: str | None
     depth: int
@@ -32,8 +34,10 @@ class CommitFacts:
 
 @dataclass(frozen=True)
 class Mirror:
-    """Attributes:
-    credentials: Gives the variables with which git may read `url`.
+    """A local bare copy of one project's repository.
+
+    Attributes:
+        credentials: Gives the variables with which git may read `url`.
     """
 
     path: Path
@@ -61,13 +65,13 @@ class Mirror:
                 self.keep(self.resolve(sha))
 
     def fetch_pull(self, ref: str) -> None:
-        """Best effort: by now it may have another head, and a SHA can be fetched by itself."""
+        """Tries to fetch a pull request's head. If that fails, its SHA can still be fetched."""
         if re.fullmatch(r"refs/pull/[0-9]+/head", ref):
             with suppress(GitError):
                 self._fetch(ref)
 
     def is_on_a_branch(self, sha: str) -> bool:
-        """Or under a tag. Only someone who may write to the repository can put it there."""
+        """Whether a branch or a tag contains the commit, which takes write access to bring about."""
         return bool(
             self._git("for-each-ref", "--count=1", f"--contains={sha}", "refs/heads", "refs/tags")
         )

@@ -1,4 +1,4 @@
-"""How a commit stands, in the terms that GitHub is told."""
+"""A commit's status, in the terms that GitHub is told."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -17,8 +17,10 @@ CommitState = Literal["unapproved", "queued", "running", "success", "failure", "
 
 @dataclass(frozen=True)
 class CommitStatus:
-    """Attributes:
-    headline: Our own words, and `detail` those that a commit or a person may have written.
+    """What GitHub should show for a commit.
+
+    Attributes:
+        headline: Our own words, and `detail` those that a commit or a person may have written.
     """
 
     sha: str
@@ -31,7 +33,7 @@ class CommitStatus:
 def commit_status_of(
     session: Session, project_id: int, sha: str, run: Run | None = None
 ) -> CommitStatus:
-    """By that run of the commit, or else by its latest."""
+    """The status that the given run gives the commit. Without a run, its latest is used."""
     if (run := run or latest_run_of(session, project_id, sha)) is None:
         head = session.get(Head, (project_id, sha))
         if head and head.problem:

@@ -21,10 +21,12 @@ _COMMAND = re.compile(r"\s*/ulpwatch[ \t]+(.*)")
 
 
 class Event(BaseModel):
-    """Attributes:
-    sha: The commit that it is about, and `other_sha` a pull request's last head or its merge.
-    text: What follows `/ulpwatch` in a comment by `user`.
-    added: With `removed`, the repositories of an installation. None removes them all.
+    """The facts of one webhook delivery that the service acts on.
+
+    Attributes:
+        sha: The commit that it is about, and `other_sha` a pull request's last head or its merge.
+        text: What follows `/ulpwatch` in a comment by `user`.
+        added: With `removed`, the repositories of an installation. None removes them all.
     """
 
     kind: EventKind

@@ -80,7 +80,7 @@ def _closed(database: Database, mirrors: Mirrors, project: Project, event: Event
 
 
 def _update_pull(session: Session, project: Project, event: Event) -> PullRequest | None:
-    """None if the event is older than one that has been handled."""
+    """Updates the pull request's row. It returns None if a newer event has been handled already."""
     pull = session.get(PullRequest, (project.id, event.number))
     if pull is None:
         pull = PullRequest(project_id=project.id, number=event.number, sha=event.sha)
@@ -101,7 +101,7 @@ def _is_late(event: Event, pull: PullRequest) -> bool:
 
 
 def _cancel_unwanted(session: Session, project: Project, sha: str) -> None:
-    """Unless the default branch or another open pull request has the commit too."""
+    """Cancels a commit's run, unless the default branch or another open pull request has it too."""
     wanted = select(PullRequest).filter_by(project_id=project.id, sha=sha, closed_at=None)
     run = latest_run_of(session, project.id, sha)
     if run and not run.finished_at and not run.commit.mainline and not session.scalar(wanted):

@@ -1,4 +1,4 @@
-"""Deliveries are stored at once, and handled here afterwards, in order and until it works."""
+"""The inbox: deliveries are stored at once, and handled later, in order and with retries."""
 
 import logging
 from collections.abc import Mapping

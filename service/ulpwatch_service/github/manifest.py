@@ -9,7 +9,7 @@ from ulpwatch_service.projects.github_client import GitHub
 
 
 def manifest(site: str) -> dict[str, object]:
-    """Installations and re-run requests reach an App without being asked for."""
+    """The App's description. Installation and re-run events reach an App without being listed."""
     return {
         "url": site,
         "hook_attributes": {"url": f"{site}/webhooks/github"},

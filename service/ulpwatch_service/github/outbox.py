@@ -20,11 +20,13 @@ logger = logging.getLogger(__name__)
 #: Writes in so many seconds. GitHub allows 80 a minute and 500 an hour.
 LIMITS = ((70, 60), (450, 3600))
 LONGEST_WAIT = 300
-#: A letter that GitHub keeps refusing is dropped after this. One that meets an outage never is.
+#: A message that GitHub keeps refusing is dropped after this. One that meets an outage never is.
 GIVE_UP_AFTER = timedelta(days=3)
 
 
 class Sender:
+    """Sends the outbox's messages to GitHub, at a rate that GitHub allows."""
+
     def __init__(
         self,
         database: Database,
@@ -38,7 +40,7 @@ class Sender:
         self._paused_until = clock()
 
     def send_next(self) -> bool:
-        """Sends the oldest letter that is due, with all others about its commit. False if none."""
+        """Sends the oldest message that is due, with all others about its commit. False if none."""
         if self._clock() < self._paused_until:
             return False
         with self._database.read() as session:

@@ -29,9 +29,11 @@ _STATUS = {"success": "success", "failure": "failure", "error": "error", "cancel
 
 @dataclass(frozen=True)
 class Publisher:
-    """Attributes:
-    site: The dashboard's public address.
-    before_write: Called before each write. It raises if there have been too many.
+    """Writes a commit's status to GitHub, as a check and as a comment on its pull requests.
+
+    Attributes:
+        site: The dashboard's public address.
+        before_write: Called before each write. It raises if there have been too many.
     """
 
     database: Database
@@ -40,7 +42,7 @@ class Publisher:
     before_write: Callable[[], None]
 
     def publish(self, project_id: int, sha: str) -> None:
-        """No transaction is open while GitHub is called."""
+        """Tells GitHub about one commit. No transaction stays open while GitHub is called."""
         with self.database.read() as session:
             project = session.get_one(Project, project_id)
             if not (repo := project.github):

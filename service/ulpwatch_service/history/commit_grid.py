@@ -9,7 +9,7 @@ from ulpwatch_service.db.tables.core import Commit, Job, Run
 def grid_jobs(
     session: Session, project_id: int, pool: str, below: int | None, limit: int
 ) -> list[Job]:
-    """One for each commit that has any, newest first, from below a depth."""
+    """One job for each commit that has any, newest first, starting below a depth."""
     ran = exists().where(Run.commit_id == Commit.id, Job.run_id == Run.id, Job.pool == pool)
     commits = select(Commit.id).where(Commit.project_id == project_id, Commit.mainline.is_(True))
     if below is not None:
@@ -22,6 +22,6 @@ def grid_jobs(
 
 
 def _preference(job: Job) -> tuple[bool, bool, bool, int]:
-    """A run that was made to be a baseline is judged against nothing, so it shows no change."""
+    """Ranks a commit's jobs. A baseline run is judged against nothing, so it shows no change."""
     run = job.run
     return run.status != "cancelled", job.kind == "whole", run.purpose != "baseline", job.id

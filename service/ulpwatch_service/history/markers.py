@@ -21,8 +21,10 @@ _KINDS: dict[Shown, tuple[RegressionKind, ...]] = {
 
 
 class RegressionMarker(NamedTuple):
-    """Attributes:
-    depth: That of the first commit known to show it.
+    """A regression, placed on a history's axis of commits.
+
+    Attributes:
+        depth: That of the first commit known to show it.
     """
 
     regression_id: int
@@ -32,7 +34,7 @@ class RegressionMarker(NamedTuple):
 
 
 def markers_of(session: Session, project_id: int, history: History) -> list[RegressionMarker]:
-    """Those that struck what a history shows, within its commits."""
+    """The regressions that affect the figure that a history shows, within its commits."""
     if not (depths := [commit.depth for commit in history.plotted if commit.mainline]):
         return []
     check, case, figure, _ = history.metric

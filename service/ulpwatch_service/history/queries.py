@@ -25,8 +25,10 @@ _MOST_LOOKED_UP = 300  # Beyond so many jobs, reading their whole range is quick
 
 
 class Metric(NamedTuple):
-    """Attributes:
-    part: The output of an error or a bias, or the direction of a benchmark's figure.
+    """What a history shows: one figure of one case, such as the error of its output.
+
+    Attributes:
+        part: The output of an error or a bias, or the direction of a benchmark's figure.
     """
 
     check: str
@@ -36,9 +38,11 @@ class Metric(NamedTuple):
 
 
 class Point(NamedTuple):
-    """Attributes:
-    plain: The same figure of the reference, run in plain PyTorch.
-    changed: Whether the bits differ from the baseline's.
+    """A figure's value at one commit.
+
+    Attributes:
+        plain: The same figure of the reference, run in plain PyTorch.
+        changed: Whether the bits differ from the baseline's.
     """
 
     value: float
@@ -59,6 +63,8 @@ class Line:
 
 @dataclass(frozen=True)
 class History:
+    """One metric along the commits, with a line for each mode and pool."""
+
     metric: Metric
     plotted: Sequence[PlottedCommit]
     lines: Sequence[Line]

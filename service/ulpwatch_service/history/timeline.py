@@ -1,4 +1,4 @@
-"""The commits along which a history is drawn, and the job that speaks for each."""
+"""The commits along which a history is drawn, and the job whose figures are shown for each."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -26,7 +26,7 @@ class PlottedCommit(NamedTuple):
     Attributes:
         place: The commit's position in the timeline, from 0.
         measured: False when the commit did not build, or nothing of it ran.
-        upgrade: How the environment changed since the pool's previous stop, if it did.
+        upgrade: How the environment changed since the pool's previous commit, if it did.
     """
 
     place: int

@@ -47,7 +47,7 @@ def take_report(session: Session, job: Job, report: Report) -> None:
 
 
 def take_reused(session: Session, job: Job, other: Job) -> None:
-    """Judges a running job by another's measurements, as their commits differ in nothing tested."""
+    """Judges a running job by the measurements of an earlier job that it reuses."""
     job.reused = other.reused or other
     take_report(session, job, compare(load_report(session, other), None))
 
@@ -75,7 +75,7 @@ def judge_waiting(database: Database) -> None:
 
 
 def join_mainline(database: Database, project_id: int, run_id: int) -> None:
-    """Sees to a run that was judged on a branch, and whose commit has since landed as it was."""
+    """Opens and closes regressions for a branch's run, once its commit is on the default branch."""
     with database.write() as session:
         lock_project(session, project_id)
         for job in session.get_one(Run, run_id).jobs:
@@ -85,7 +85,7 @@ def join_mainline(database: Database, project_id: int, run_id: int) -> None:
 
 
 def _resume_bisections(database: Database) -> None:
-    """Sees to those whose job ended with no report."""
+    """Advances each bisection whose last job was cancelled or failed before it stored a report."""
     query = select(Job.id, Regression.project_id).join(Regression.awaited_job)
     with database.read() as session:
         stalled = session.execute(query.where(Job.status == "finished").distinct()).all()
@@ -96,6 +96,7 @@ def _resume_bisections(database: Database) -> None:
 
 
 def _resume(database: Database, job_id: int, project_id: int) -> bool:
+    """Tries again to judge a waiting job, and says whether it is now finished."""
     with database.write() as session:
         lock_project(session, project_id)
         job = session.get_one(Job, job_id)
@@ -115,7 +116,7 @@ def _resume(database: Database, job_id: int, project_id: int) -> bool:
 def _advance(session: Session, job: Job, report: Report | None) -> bool:
     """Finishes the job, unless it has to wait. Without `report`, it uses the one kept."""
     if job.kind == "whole":
-        # A rematch was with the baseline of its time, so that one stays.
+        # Once a job has been measured beside a baseline, it keeps that one.
         pinned = Baseline(job.baseline, job.baseline_note)
         choice = pinned if job.rematches else choose_baseline(session, job)
         if isinstance(choice, Pending):
@@ -139,6 +140,7 @@ def _stored_report(job: Job) -> Report:
 
 
 def _follow_up(session: Session, job: Job) -> None:
+    """Updates the project's regressions with what a finished job shows."""
     advance_bisections(session, job)
     notice_fixes(session, job)
     carry_acceptances(session, job.run.project_id)

@@ -36,7 +36,7 @@ class Unobtainable:
 
 
 def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtainable:
-    """Queues a run of the baseline's commit when that is what it takes."""
+    """Finds the job to judge this one against. It queues a run of the baseline if there is none."""
     run = job.run
     if run.purpose == "baseline":
         return Baseline(None, "This run was made to be another's baseline.")
@@ -70,7 +70,7 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
 
 
 def _worth_waiting_for(job: Job) -> ColumnElement[bool]:
-    """Whole jobs. A posted commit does not wait for a backfill, which may take days."""
+    """Selects the whole jobs. A posted commit does not wait for a backfill, which may take days."""
     whole = Job.kind == "whole"
     if job.run.purpose == "backfill":
         return whole
@@ -78,7 +78,7 @@ def _worth_waiting_for(job: Job) -> ColumnElement[bool]:
 
 
 def _nearest_ancestor(session: Session, job: Job) -> Commit | None:
-    """The nearest that has results, or is about to."""
+    """The nearest earlier commit of the default branch that has results, or is about to."""
     commit = job.run.commit
     return session.scalar(
         select(Commit)

@@ -61,7 +61,7 @@ def _is_its_baseline_again(job: Job) -> bool:
 
 
 def _caveat(job: Job, answer: Answer) -> str:
-    """What the verdict does not rest on."""
+    """What to add to the verdict's reason if results were reused or something was not measured."""
     text = ""
     if job.reused:
         reusable = job.reused.run.commit.short

@@ -20,11 +20,13 @@ MAX_RUNS = 500
 
 @dataclass(frozen=True)
 class Backfill:
-    """Attributes:
-    since: The oldest commit. Without it, there are `count` runs.
-    until: The newest commit, if not the default branch's tip.
-    every: The distance between the commits that are run. Bisection sees to the rest.
-    suite_from: The commit whose config and suites all of them use, if not each its own.
+    """A choice of old commits to run.
+
+    Attributes:
+        since: The oldest commit. Without it, there are `count` runs.
+        until: The newest commit, if not the default branch's tip.
+        every: The distance between the commits that are run. Bisection covers those between.
+        suite_from: The commit whose config and suites all of them use, if not each its own.
     """
 
     since: str | None = None

@@ -18,6 +18,8 @@ from ulpwatch_service.runs.queries import latest_run_of
 
 @dataclass(frozen=True)
 class Poller:
+    """Looks at each polled project's default branch in turn, and posts any new tip."""
+
     database: Database
     mirrors: Mirrors
     _looked: dict[int, float] = field(default_factory=dict)

@@ -28,7 +28,7 @@ Again = Literal["always", "if_unjudged", "never"]
 
 
 class Unapproved(Conflict):
-    """The commit may be anyone's."""
+    """The commit may come from a fork, and nobody has approved running it."""
 
 
 def submit_commit(
@@ -96,7 +96,11 @@ def _wants_another(run: Run, again: Again) -> bool:
 def _is_a_forks(
     database: Database, project: Project, mirror: Mirror, sha: str, from_webhook: bool
 ) -> bool:
-    """Raises for one that nobody has approved. GitHub serves forks' commits at the base's URL."""
+    """Whether a commit must run as a fork's. It raises if so and nobody has approved it.
+
+    GitHub serves a fork's commits at the base repository's URL, so being able to fetch one proves
+    nothing.
+    """
     with database.read() as session:
         head = session.get(Head, (project.id, sha))
         ran = session.scalar(select(Commit).filter_by(project_id=project.id, sha=sha))

@@ -23,9 +23,11 @@ _HEADERS = {"Accept": "application/vnd.github+json", "User-Agent": "ulpwatch"}
 
 
 class GitHubError(Refusal):
-    """Attributes:
-    status: 0 when there was no answer.
-    pause: For how many seconds GitHub wants no more calls, if it is a rate limit.
+    """GitHub refused a call, or did not answer it.
+
+    Attributes:
+        status: 0 when there was no answer.
+        pause: For how many seconds GitHub wants no more calls, if it is a rate limit.
     """
 
     def __init__(self, message: str, status: int = 0, pause: float | None = None) -> None:
@@ -35,6 +37,8 @@ class GitHubError(Refusal):
 
 @dataclass(frozen=True)
 class AppKey:
+    """The id and the private key of a GitHub App."""
+
     id: str
     pem: str = field(repr=False)
 
@@ -44,7 +48,11 @@ class AppKey:
 
 
 class GitHub:
-    """The settings' App wins over the one that the settings page made, and that over a token."""
+    """A client for GitHub's REST API.
+
+    It uses the first of these that exists: the App in the settings, the App that the settings page
+    made, and a token.
+    """
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self.url = settings.github_url
@@ -156,7 +164,7 @@ class GitHub:
 
 
 def _pause(response: httpx.Response, message: str) -> float | None:
-    """None for a 403 that is about permissions."""
+    """The seconds that a rate limit asks us to wait, or None if the refusal is no rate limit."""
     headers = response.headers
     spent = headers.get("x-ratelimit-remaining") == "0"
     if headers.get("retry-after", "").isdecimal():

@@ -27,7 +27,7 @@ class Mirrors:
     github: GitHub
 
     def mirror(self, project: HasRepository) -> Mirror:
-        """A token is minted only when it has to fetch."""
+        """A project's mirror. It asks GitHub for a token only when it has to fetch."""
         repo, url = project.github, project.url
         path = self.folder.mirror(project.id)
         return Mirror(path, url, lambda: self.github.git_variables(repo, url))

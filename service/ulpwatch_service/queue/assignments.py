@@ -17,7 +17,7 @@ from ulpwatch_service.runs.rematches import next_rematch
 
 
 def source_of(job: Job) -> Source:
-    """A commit whose results were reused is built as the one that they came from."""
+    """What to build for a job. If it reused results, that is the commit that they came from."""
     job = job.reused or job
     return Source(job.run.commit.sha, job.suite_sha, job.run.fork)
 

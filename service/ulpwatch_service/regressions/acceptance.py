@@ -1,4 +1,4 @@
-"""When a run that failed no longer stands in anyone's way."""
+"""Accepting a failed run, so that its check passes, and carrying that over when it is merged."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session

@@ -15,7 +15,7 @@ from ulpwatch_service.runs.rematches import answer_against, queue_timing
 
 
 def notice_fixes(session: Session, job: Job) -> None:
-    """Holds the regressions of a job's pool against the newest commit that has results."""
+    """Marks as fixed each regression of the job's pool that the newest results no longer show."""
     if (newest := session.scalar(mainline_results(job.run.project_id, job.pool).limit(1))) is None:
         return
     for regression in session.scalars(of_pool(job).where(Regression.state.in_(UNRESOLVED))).all():
@@ -39,7 +39,10 @@ def notice_fixes(session: Session, job: Job) -> None:
 
 
 def _recheck(session: Session, regression: Regression, newest: Job) -> Job | None:
-    """The job that timed a slowdown away. It queues one if there is reason to hope."""
+    """Returns the job whose paired timing shows that a slowdown is gone, if there is one.
+
+    Otherwise it queues such a job, if the newest commit may have made the benchmarks faster.
+    """
     keys, last = keys_of(regression.members), regression.recheck_job
     if last and last.status == "finished" and _is_later(last, regression):
         speeds = [s for s in answer_against(last, last.baseline).speeds if s.key in keys]
@@ -47,7 +50,7 @@ def _recheck(session: Session, regression: Regression, newest: Job) -> Job | Non
             return last
     if last and last.run.commit_id == newest.run.commit_id:
         return None
-    # If it came to light only after the newest commit ran, a gain since then has gone unheeded.
+    # If the regression was opened after the newest commit ran, nothing has yet looked for a fix.
     found_late = last is None and newest.id < regression.job_id
     speeds = [s for s in answer_against(newest, newest.baseline).speeds if s.key in keys]
     if found_late or any(speed.paired.ratio < 1 / THRESHOLD for speed in speeds):
@@ -68,7 +71,7 @@ def _is_later(job: Job, regression: Regression) -> bool:
 
 
 def _members_at(session: Session, regression: Regression, job: Job) -> list[Result]:
-    """The members that the suite still has."""
+    """The regression's affected results at this job, leaving out those that the suite has lost."""
     report = only(load_report(session, job, regression.checks), keys_of(regression.members))
     good = None
     if regression.kind in ("accuracy", "memory"):

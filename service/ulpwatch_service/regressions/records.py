@@ -76,7 +76,7 @@ def of_pool(job: Job) -> Select[Regression]:
 
 
 def since_baseline(session: Session, job: Job) -> list[Regression]:
-    """Those that came in between a mainline job's baseline and its commit, oldest first."""
+    """The regressions that began between a mainline job's baseline and its commit, oldest first."""
     if not (job.baseline and job.run.commit.mainline):
         return []
     query = of_pool(job).where(Commit.mainline, Commit.depth > job.baseline.run.commit.depth)
@@ -118,7 +118,7 @@ def place(
 
 
 def merge_duplicates(session: Session, regression: Regression) -> None:
-    """Keeps one regression per range and kind: the older, in the less settled of the two states."""
+    """Merges regressions of one range and kind into the oldest, in the least resolved state."""
     query = of_pool(regression.job).where(Regression.kind == regression.kind)
     query = query.where(Regression.awaited_job_id.is_(None))
     same_end = session.scalars(query.where(Commit.id == regression.first_bad.id))

@@ -1,4 +1,7 @@
-"""Searching the histories for slowdowns that no pair showed. A paired run has the last word."""
+"""Searching the timing histories for a slowdown that built up over many commits.
+
+The search only picks suspects. A paired run then decides whether a regression is opened.
+"""
 
 import math
 from collections import defaultdict
@@ -25,9 +28,11 @@ WINDOW = 100
 
 @dataclass(frozen=True)
 class Rise:
-    """Attributes:
-    level: The places of the lowest level's points.
-    ratio: The last level over it.
+    """A rise in a series of times, from an earlier level to the latest one.
+
+    Attributes:
+        level: The positions of the points at the earlier level.
+        ratio: The latest level divided by the earlier one.
     """
 
     level: Sequence[int]
@@ -35,7 +40,7 @@ class Rise:
 
 
 def find_rise(values: Sequence[float | None]) -> Rise | None:
-    """Steps that are each too small count together, so slow creep is found too."""
+    """The largest rise up to the latest level. Steps that are each too small count together."""
     steps = find_steps(values)
     starts = [0, *(step.index for step in steps)]
     rises = [
@@ -90,7 +95,8 @@ def _search(session: Session, project_id: int, pool: str) -> tuple[int, int, set
                 rises.append((rise, (series.case_name, series.mode)))
     if not rises:
         return None
-    # Each earlier commit costs a build, so the rises that this one cannot show wait their turn.
+    # Timing beside an earlier commit costs a build, so only one is chosen. Rises that began at
+    # other commits are left for a later search.
     level = max((rise for rise, _ in rises), key=lambda rise: rise.ratio).level
     place = level[len(level) // 2]
     keys = {key for rise, key in rises if place in rise.level}

@@ -22,11 +22,14 @@ from ulpwatch_service.runs.rematches import answer_against
 
 @dataclass(frozen=True)
 class Comparison:
-    """Attributes:
-    environment_change: How the two jobs' environments differ, if they do.
-    summaries: The head's results, judged against the base's, worst first.
-    compared: Those of them whose fingerprints differ, and which were therefore compared in full.
-    compared_with: The base's results of the same keys.
+    """One commit's stored results, judged against another's.
+
+    Attributes:
+        environment_change: How the two jobs' environments differ, if they do.
+        summaries: The head's results, judged against the base's, worst first.
+        compared: Those of them whose fingerprints differ, and which were therefore compared in
+            full.
+        compared_with: The base's results of the same keys.
     """
 
     base: Job
@@ -76,7 +79,7 @@ def compare_commits(
 
 
 def _stored(session: Session, job: Job, keys: Collection[Key]) -> Report:
-    """Without the levels accepted along the job's own history, which say nothing of this pair."""
+    """Loads results without their accepted levels, which belong to the job's own history."""
     found = Report(results=tuple(find_results(session, job, keys).values()))
     return compare(found, None)
 
@@ -96,7 +99,7 @@ def _whole_jobs(
 
 
 def _find_commit(session: Session, project: Project, mirror: Mirror, name: str) -> Commit:
-    """Anyone may compare, so nothing is fetched."""
+    """Finds a commit among those known already. Anyone may compare, so nothing is fetched."""
     whole = re.fullmatch("[0-9a-f]{40}", name)
     sha = name if whole else mirror.last_seen(name) or name.lower()
     query = select(Commit).where(Commit.project_id == project.id, Commit.sha.startswith(sha))

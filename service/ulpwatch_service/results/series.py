@@ -18,6 +18,8 @@ WHOLE_CHECK = ""
 
 
 class SeriesKey(NamedTuple):
+    """What tells one series from the others of its project and pool."""
+
     check_name: str
     case_name: str
     mode: str
@@ -26,7 +28,7 @@ class SeriesKey(NamedTuple):
 
 
 class PointValues(NamedTuple):
-    """A measurement's own columns."""
+    """The numbers that are stored for one point of a series."""
 
     value: float
     plain: float | None = None
@@ -51,7 +53,7 @@ def points_of(report: Report, before: Report | None) -> dict[SeriesKey, PointVal
 
 
 def store_points(session: Session, job: Job, report: Report, before: Report | None) -> None:
-    """The caller holds the project's lock, so nobody else is adding the same series."""
+    """Adds a report's points to the project's series. The caller holds the project's lock."""
     project_id = job.run.project_id
     points = {
         _digest(job.pool, key): (key, value)

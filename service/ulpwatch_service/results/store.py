@@ -56,7 +56,7 @@ def with_details(result: Result, details: Sequence[Detail | None]) -> Result:
 
 
 def find_details(session: Session, job: Job, key: Key) -> dict[str, Detail]:
-    """Those of one result, by output. For reused results, they are the measuring job's."""
+    """The error details of one result, by output. Reused results have the measuring job's."""
     query = select(StoredResult.data, StoredResult.details)
     query = query.filter_by(job_id=job.reused_id or job.id, case_name=key[0], mode=key[1])
     return {
@@ -68,7 +68,7 @@ def find_details(session: Session, job: Job, key: Key) -> dict[str, Detail]:
 
 
 def list_summaries(session: Session, job: Job) -> list[ResultSummary]:
-    """All of a job's, worst first. No result is unpacked."""
+    """The summary of each of a job's results, worst first. No result is unpacked."""
     query = _SUMMARY.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
     return list(map(ResultSummary._make, session.connection().execute(query).all()))
 
@@ -84,7 +84,7 @@ def list_fingerprints(session: Session, job: Job) -> dict[Key, tuple[str, str]]:
 
 
 def find_results(session: Session, job: Job | None, keys: Collection[Key]) -> dict[Key, Result]:
-    """Those of the keys that the job has, as they were judged but without their details."""
+    """A job's results for these keys, as they were judged but without their details."""
     if job is None or not keys:
         return {}
     query = select(StoredResult.case_name, StoredResult.mode, StoredResult.data)

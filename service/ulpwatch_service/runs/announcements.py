@@ -1,4 +1,4 @@
-"""Noting what GitHub has to hear of, in the transaction that makes it so."""
+"""Leaving a message for GitHub in the outbox, in the transaction that makes the change."""
 
 from sqlalchemy.orm import Session, object_session
 
@@ -11,13 +11,13 @@ def announce(session: Session, project_id: int, sha: str) -> None:
 
 
 def announce_run(run: Run) -> None:
-    """The runs that the service makes for its own purposes are not reported."""
+    """Asks for GitHub to be told of a run, unless the service made the run for its own purposes."""
     if run.purpose == "commit" and run.project.github and (session := object_session(run)):
         announce(session, run.project_id, run.commit.sha)
 
 
 def head_of(session: Session, project_id: int, sha: str) -> Head:
-    """Makes it if need be. The caller holds the project's lock."""
+    """The commit's row for GitHub, made if need be. The caller holds the project's lock."""
     if (head := session.get(Head, (project_id, sha))) is None:
         session.add(head := Head(project_id=project_id, sha=sha))
         session.flush()

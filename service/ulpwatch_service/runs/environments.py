@@ -10,7 +10,7 @@ from ulpwatch_service.db.tables.core import Environment
 
 
 def record_environment(session: Session, project_id: int, facts: dict[str, str]) -> Environment:
-    """The caller holds the project's lock."""
+    """Finds or adds the environment's row. The caller holds the project's lock."""
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
     query = select(Environment).filter_by(project_id=project_id, digest=digest)
     if (environment := session.scalar(query)) is None:

@@ -38,7 +38,7 @@ def queue_run(
     pool: str | None = None,
     suite_sha: str | None = None,
 ) -> Run:
-    """It has a job on that pool, or else on each of its project's."""
+    """Adds a run with one job on `pool`, or by default a job on each of the project's pools."""
     pools = [pool] if pool else session.get_one(Project, commit.project_id).pools
     jobs = [Job(pool=name, priority=_PRIORITIES[purpose], suite_sha=suite_sha) for name in pools]
     run = Run(project_id=commit.project_id, commit=commit, ref=ref, purpose=purpose, jobs=jobs)
@@ -56,7 +56,7 @@ def queue_partial_job(
     baseline: Job | None,
     like: Job,
 ) -> Job:
-    """It gets only these results, on the pool of `like` and with its suites."""
+    """Adds a run whose one job gets only these results, with the pool and suites of `like`."""
     [job] = queue_run(session, commit, commit.sha, purpose, like.pool, like.suite_sha).jobs
     job.kind = "partial"
     job.selection, job.baseline = [list(key) for key in sorted(keys)], baseline

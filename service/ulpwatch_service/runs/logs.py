@@ -11,9 +11,11 @@ from ulpwatch_service.db.tables.core import Job, LogChunk
 
 @dataclass(frozen=True)
 class Log:
-    """Attributes:
-    cursor: Pass it as `after` to get only what was written since.
-    cut: Whether the beginning was left out.
+    """A job's log, or a part of it.
+
+    Attributes:
+        cursor: Pass it as `after` to get only what was written since.
+        cut: Whether the beginning was left out.
     """
 
     text: str

@@ -19,10 +19,12 @@ from ulpwatch_service.loops import repeat
 
 @dataclass(frozen=True)
 class Pool:
-    """Attributes:
-    workers: How many live ones it has, each of which takes one job at a time.
-    idle: How many of them have no job.
-    oldest: When the run of its oldest queued job was posted.
+    """A set of interchangeable workers, and the jobs that wait for them.
+
+    Attributes:
+        workers: How many live ones it has, each of which takes one job at a time.
+        idle: How many of them have no job.
+        oldest: When the run of its oldest queued job was posted.
     """
 
     name: str
@@ -67,7 +69,7 @@ def list_pools(session: Session) -> list[Pool]:
 
 
 def unfinished_jobs(session: Session, limit: int) -> list[Job]:
-    """Those under way, and then the queued ones in the order in which they will be claimed."""
+    """The jobs under way, and then the queued ones in the order in which they will be claimed."""
     query = select(Job).where(Job.status.in_(("running", "waiting", "queued")))
     query = query.options(
         joinedload(Job.run).options(joinedload(Run.commit), joinedload(Run.project))

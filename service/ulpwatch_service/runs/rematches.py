@@ -26,7 +26,7 @@ def rematch_against(job: Job, rival: Job | None) -> Rematch | None:
 
 
 def answer_against(job: Job, rival: Job | None) -> Answer:
-    """An empty one if there was none."""
+    """The answer to the job's rematch with that rival, or an empty answer if there was none."""
     rematch = rematch_against(job, rival)
     return from_data(Answer, rematch.answer) if rematch and rematch.answer else Answer()
 

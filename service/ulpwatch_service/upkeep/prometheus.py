@@ -28,6 +28,8 @@ def _age(moment: datetime | None) -> float:
 
 @dataclass(frozen=True)
 class DatabaseCollector(Collector):
+    """A Prometheus collector that reads its gauges from the database."""
+
     session: Session
 
     def collect(self) -> Iterator[GaugeMetricFamily]:

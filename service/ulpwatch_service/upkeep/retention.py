@@ -17,7 +17,7 @@ _AT_ONCE = 20  # Jobs, so that no writer waits long.
 
 
 def prune(database: Database, keep: timedelta) -> bool:
-    """Does a little of it, and says whether there may be more."""
+    """Deletes one batch of old data, and says whether there may be more."""
     before = now() - keep
     logged = select(Job.id).where(
         Job.finished_at < before, exists().where(LogChunk.job_id == Job.id)

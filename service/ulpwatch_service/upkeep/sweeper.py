@@ -1,4 +1,4 @@
-"""Sees to it that no accepted run is forgotten."""
+"""A periodic sweep, so that no job is left stuck by a worker or a server that died."""
 
 import time
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from ulpwatch_service.queue.database_queue import expire_leases
 
 @dataclass
 class Sweeper:
+    """Requeues the jobs whose lease has expired, and judges those that were left waiting."""
+
     database: Database
     lease_timeout: float
     _failed: bool = False

@@ -17,7 +17,7 @@ _WORDS = {"success": ("passing", _GREEN), "failure": ("failing", _RED), "error":
 
 @router.get("/projects/{name}/badge.svg")
 def badge(request: Request, project: NamedProject, session: Reading) -> Response:
-    """A later commit passes though a regression is still there, so open ones come first."""
+    """The project's badge. An open regression shows even if the newest commit passed."""
     run = latest_mainline_run(session, project.id, judged=True)
     state = commit_status_of(session, project.id, run.commit.sha, run).state if run else ""
     text, colour = _WORDS.get(state, ("no results", _GREY))

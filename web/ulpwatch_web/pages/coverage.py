@@ -17,6 +17,8 @@ router = APIRouter()
 
 @dataclass(frozen=True)
 class _Pool:
+    """One pool's part of the coverage table."""
+
     name: str
     job: Job | None
     cells: dict[tuple[str, str], Cell]

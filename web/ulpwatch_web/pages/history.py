@@ -34,6 +34,8 @@ Switch = Literal["on", "off"]
 
 
 class PlotQuery(HistoryQuery):
+    """The query parameters that choose one plot."""
+
     guides: Switch = "on"
 
 

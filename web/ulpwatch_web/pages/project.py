@@ -30,6 +30,8 @@ _REGRESSIONS = 8
 
 @dataclass(frozen=True)
 class _Row:
+    """One commit's row in the grid of commits by checks."""
+
     job: Job
     cells: dict[str, Cell]
 
@@ -76,7 +78,7 @@ def project_page(
 
 def _row(job: Job) -> _Row:
     tallies = job.tallies
-    if job.run.purpose == "baseline":  # It had none itself, so an old failure accuses nobody.
+    if job.run.purpose == "baseline":  # It had no baseline, so its failures may be old ones.
         tallies = [
             t._replace(mark="already_failing") if t.mark == "newly_wrong" else t for t in tallies
         ]

@@ -118,7 +118,7 @@ def _around(session: Session, regression: Regression) -> dict[str, str | int | N
 def _errors(
     session: Session, regression: Regression, row: Row, wanted: str
 ) -> dict[str, object] | None:
-    """The histogram and the maps of one output: by default, the first of the row's moves."""
+    """The histogram and the maps of one output: by default, that of the row's first figure."""
     if regression.kind not in ("accuracy", "failure"):
         return None
     old, new = (

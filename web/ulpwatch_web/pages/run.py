@@ -69,7 +69,7 @@ def run_page(
 
 
 def _first_wrong_of_each_check(summaries: Sequence[ResultSummary]) -> list[ResultSummary]:
-    """So that a check with many wrong cases does not crowd out another."""
+    """One newly wrong result of each check, so that one with many does not crowd out the rest."""
     firsts: dict[str, ResultSummary] = {}
     for summary in summaries:
         if summary.outcome == "newly_wrong":

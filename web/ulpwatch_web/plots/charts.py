@@ -34,6 +34,8 @@ _MARGIN = 0.12  # Above and below the ticks, for the rows of marks.
 
 
 class _Spot(NamedTuple):
+    """One drawn point, with its tooltip and its link."""
+
     x: float
     y: float | None
     hover: str = ""
@@ -41,6 +43,8 @@ class _Spot(NamedTuple):
 
 
 class _Curve(NamedTuple):
+    """One line of a chart."""
+
     name: str
     pool: str
     dots: list[Dot]

@@ -14,8 +14,10 @@ OVERVIEW_PLOTS = 4
 
 @dataclass(frozen=True)
 class Plot:
-    """Attributes:
-    view: More of the history's parameters, such as its `run` and its `pool`.
+    """A plot on a page, which gives the addresses of its data and its downloads.
+
+    Attributes:
+        view: More of the history's parameters, such as its `run` and its `pool`.
     """
 
     project: str

@@ -19,9 +19,11 @@ _LARGEST = INFINITE_ERROR / 10  # More is drawn here, so that no tick is taken f
 
 @dataclass(frozen=True)
 class Scale:
-    """Attributes:
-    marks: The values that get a tick. The first is placed at 0 and the last at 1.
-    signed: Some values are negative, so zero is at 0.5 and the marks are mirrored below it.
+    """A vertical axis, which maps each value to a height.
+
+    Attributes:
+        marks: The values that get a tick. The first is placed at 0 and the last at 1.
+        signed: Some values are negative, so zero is at 0.5 and the marks are mirrored below it.
     """
 
     marks: tuple[float, ...]

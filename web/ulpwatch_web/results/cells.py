@@ -14,6 +14,8 @@ Support = Literal["works", "partly", "fails", "known", "unsupported"]
 
 @dataclass
 class Cell:
+    """The results that share one cell of a table, counted by mark and by status."""
+
     marks: Counter[Mark] = field(default_factory=Counter)
     statuses: Counter[Status] = field(default_factory=Counter)
 

@@ -20,8 +20,10 @@ _LABELS = (
 
 @dataclass(frozen=True)
 class Bar:
-    """Attributes:
-    length: From 0 to 1, by the count's logarithm, so that a few bad elements still show.
+    """One bar of an error histogram.
+
+    Attributes:
+        length: From 0 to 1, by the count's logarithm, so that a few bad elements still show.
     """
 
     count: int

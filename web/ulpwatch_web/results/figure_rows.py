@@ -16,9 +16,11 @@ MOST_OUTPUTS = 24
 
 @dataclass(frozen=True)
 class FigureRow:
-    """Attributes:
-    weight: How much it deserves to stand for its result.
-    remarks: Its lesser figures.
+    """One figure of a result as a page shows it: before, after, and the limits that applied.
+
+    Attributes:
+        weight: How much it deserves to stand for its result.
+        remarks: Its lesser figures.
     """
 
     figure: Shown

@@ -20,12 +20,14 @@ from ulpwatch_web.results.figure_rows import FigureRow, figures
 PAGE_SIZE = 50
 _SHOWN_CHECKS = 12
 
-#: Gives these entries' results, and the baseline's results of the same keys.
+#: Gives these summaries' results, and the baseline's results of the same keys.
 Loader = Callable[[Sequence[ResultSummary]], tuple[Sequence[Result], Mapping[Key, Result]]]
 
 
 @dataclass(frozen=True)
 class Filter:
+    """The query parameters that narrow a table of results."""
+
     q: str = ""
     check: str = ""
     mode: str = ""
@@ -39,6 +41,8 @@ Filtering = Annotated[Filter, Depends(Filter)]
 
 @dataclass(frozen=True)
 class Row:
+    """One result in the table, beside the baseline's."""
+
     mark: Mark
     old: Result | None
     new: Result
@@ -54,9 +58,11 @@ class Row:
 
 @dataclass(frozen=True)
 class ResultTable:
-    """Attributes:
-    counts: Of the results that the filter would keep but for its outcome.
-    total: How many it keeps.
+    """A grid of checks by modes, and one page of the results that a filter keeps.
+
+    Attributes:
+        counts: Of the results that the filter would keep but for its outcome.
+        total: How many it keeps.
     """
 
     filter: Filter

@@ -29,8 +29,10 @@ _SETUP_SECONDS = 3600
 
 @dataclass(frozen=True)
 class Build:
-    """Attributes:
-    own: The top-level modules that are the commit's to provide.
+    """A commit that has been checked out and built in an environment of its own.
+
+    Attributes:
+        own: The top-level modules that are the commit's to provide.
     """
 
     config: Config
@@ -42,14 +44,16 @@ class Build:
         return Venv(self.confinement.workspace, self.confinement.setup.base)
 
     def variables(self) -> dict[str, str]:
-        """Without the config's."""
+        """The environment variables for a command in this build, without those of the config."""
         return self.venv.variables(self.confinement.inherited()) | self.confinement.variables()
 
 
 @dataclass(frozen=True)
 class Builder:
-    """Attributes:
-    base_digest: Tells this base environment from what it was when another build was made.
+    """Checks out and builds the commits that one job needs.
+
+    Attributes:
+        base_digest: Tells this base environment from what it was when another build was made.
     """
 
     mirror: Mirror
@@ -60,7 +64,7 @@ class Builder:
     _confinements: dict[Source, Confinement] = field(default_factory=dict)
 
     def obtain(self, source: Source) -> Build:
-        """The build that is kept, or else a new one."""
+        """Returns the cached build of a commit, or else builds it."""
         confinement = self._confinement(source)
         if not (mark := confinement.workspace.built_mark).exists():
             return self.build(source, self.check_out(source))
@@ -69,7 +73,7 @@ class Builder:
         return Build(_config_in(confinement.workspace.source), confinement, own)
 
     def check_out(self, source: Source) -> Config:
-        """Into an empty workspace."""
+        """Checks a commit out into an empty workspace, and returns its config."""
         workspace = self._confinement(source).workspace
         remove_tree(workspace.root)
         workspace.root.mkdir()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ulpwatch_worker.builds.workspace import Workspace, remove_tree
 
-#: Each cache's share of the room. A cache is a folder of entries, which are dropped whole.
+#: Each cache's share of the capacity. A cache is a folder of entries, which are dropped whole.
 SHARES = {"builds": 0.5, "compiler": 0.25, "kernels": 0.25}
 
 # Inductor's caches that are not keyed on generated source. A job gets none of another's.
@@ -17,7 +17,7 @@ _GRAPH_CACHES = ("fxgraph", "aotautograd", "dynamo")
 
 @dataclass(frozen=True)
 class Caches:
-    """One job's view of them.
+    """The worker's caches, as one job uses them.
 
     Attributes:
         capacity: The bytes that all of them may hold between jobs.

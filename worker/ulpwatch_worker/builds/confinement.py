@@ -22,10 +22,12 @@ _LONGEST_TMPDIR = 64
 
 @dataclass(frozen=True)
 class Confinement:
-    """Attributes:
-    scratch: Its own, so that a fork leaves nothing where its baseline is then built.
-    kernels: The caches of Inductor and Triton. A fork's are in its scratch folder.
-    compiler: The compiler cache, which a fork may only read.
+    """The folders and variables that one commit's commands get, in the sandbox if there is one.
+
+    Attributes:
+        scratch: Its own, so that a fork leaves nothing where its baseline is then built.
+        kernels: The caches of Inductor and Triton. A fork's are in its scratch folder.
+        compiler: The compiler cache, which a fork may only read.
     """
 
     setup: WorkerSetup

@@ -16,7 +16,7 @@ def reason_to_run(mirror: Mirror, old: str, new: str, config: Config) -> str | N
         return "the config has no paths"
     watched = [*config.paths, *_CONFIG_FILES, *map(_with_helpers, config.suites)]
     try:
-        for pattern in config.paths:  # Or a misspelt one would hide every change.
+        for pattern in config.paths:  # A misspelt pattern would hide every change.
             if not mirror.files(new, [pattern]):
                 return f"nothing matches {pattern!r} in the config's paths"
         if changed := mirror.changes(old, new, watched):

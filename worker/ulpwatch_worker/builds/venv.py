@@ -18,6 +18,8 @@ from ulpwatch_worker.machine.base_environment import BaseEnvironment
 
 @dataclass(frozen=True)
 class Venv:
+    """One commit's virtual environment."""
+
     workspace: Workspace
     base: BaseEnvironment
 

@@ -9,7 +9,11 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Workspace:
-    """A sandboxed commit can write to `source` and `venv`, and the worker never does after it."""
+    """The folder that holds one commit's checkout and environment.
+
+    A sandboxed commit can write to `source` and `venv`, so the worker never writes there once the
+    commit's code has run.
+    """
 
     root: Path
 

@@ -28,7 +28,7 @@ _COMPILER_ERROR = re.compile(r"[:(]\d+\)?: (fatal )?error\b")
 
 @dataclass(frozen=True)
 class ResourceLimits:
-    """For one stage of a job. The time counts from when the limits are made."""
+    """The time and memory that one stage of a job may use. The time counts from their creation."""
 
     seconds: float
     memory_gib: float
@@ -37,9 +37,11 @@ class ResourceLimits:
 
 @dataclass(frozen=True)
 class Exit:
-    """Attributes:
-    breach: The limit that the command was stopped for, or "".
-    ending: The last lines that it printed, after the first error of any compiler.
+    """How a command ended.
+
+    Attributes:
+        breach: The limit that the command was stopped for, or "".
+        ending: The last lines that it printed, after the first error of any compiler.
     """
 
     status: int
@@ -61,7 +63,7 @@ class Exit:
 def run_command(
     args: Sequence[str], cwd: Path, env: Mapping[str, str], limits: ResourceLimits, log: JobLog
 ) -> Exit:
-    """Runs a command, with its output going to the journal. None of its processes survives it."""
+    """Runs a command, with its output going to the job's log. None of its processes survives it."""
     reaper = subprocess.Popen(
         [sys.executable, "-P", "-m", "ulpwatch_worker.commands.reaper"],
         env={name: value for name, value in os.environ.items() if not name.startswith("ULPWATCH_")},
@@ -73,7 +75,7 @@ def run_command(
     assert reaper.stdin and reaper.stdout
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     breach, ending, first_error, checked = "", "", "", 0.0
-    with reaper:  # Leaving the block closes the keeper's input, and waits for it.
+    with reaper:  # Leaving the block closes the reaper's input, and waits for it.
         request = {"args": list(args), "cwd": str(cwd), "env": dict(env)}
         reaper.stdin.write(json.dumps(request).encode() + b"\n")
         reaper.stdin.flush()

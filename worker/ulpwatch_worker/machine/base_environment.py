@@ -31,8 +31,10 @@ print(json.dumps({
 
 @dataclass(frozen=True)
 class BaseEnvironment:
-    """Attributes:
-    paths: All that its Python needs to read.
+    """A Python installation with torch, on which each job's environment is layered.
+
+    Attributes:
+        paths: All that its Python needs to read.
     """
 
     python: str
@@ -68,7 +70,7 @@ def inspect_base(python: str) -> BaseEnvironment:
 
 
 def digest_base(base: BaseEnvironment, settings: Settings) -> str:
-    """Changes when a kept build or a reused result might not be what a new one would be."""
+    """A hash that changes whenever a cached build or a reused result might be out of date."""
     variables = inherited_variables(os.environ, settings.pass_env)
     tools = [variables.get("CC", "cc"), variables.get("CXX", "c++"), "nvcc", "nvidia-smi"]
     files = [

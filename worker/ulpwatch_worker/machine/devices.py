@@ -23,9 +23,11 @@ for index in range(torch.cuda.device_count()):
 
 @dataclass(frozen=True)
 class WorkerSetup:
-    """Attributes:
-    no_sandbox: Why `sandbox` is None, if it is.
-    gpu: What `CUDA_VISIBLE_DEVICES` is set to, if the worker has one GPU of several.
+    """What one worker has to work with: its settings, base environment, sandbox and GPU.
+
+    Attributes:
+        no_sandbox: Why `sandbox` is None, if it is.
+        gpu: What `CUDA_VISIBLE_DEVICES` is set to, if the worker has one GPU of several.
     """
 
     settings: Settings
@@ -42,7 +44,7 @@ class WorkerSetup:
 
 
 def device_of(pool: str, asked: str) -> str:
-    """Only the default pool may end up on whichever device there is."""
+    """The device that a pool's name asks for. Only the default pool takes whichever there is."""
     if asked != "auto" or pool == DEFAULT_POOL:
         return asked
     return "cpu" if pool.startswith("cpu") else "cuda"
@@ -50,7 +52,8 @@ def device_of(pool: str, asked: str) -> str:
 
 def set_up_worker(settings: Settings) -> WorkerSetup:
     base, device = inspect_base(settings.python), device_of(settings.pool, settings.device)
-    # It is settled here, as a sandbox that hid the GPU would make `auto` fall back unnoticed.
+    # The device is chosen outside the sandbox. Inside one that hid the GPU, `auto` would fall back
+    # to the CPU unnoticed.
     has_gpu = device != "cpu" and bool(gpu_nodes() and _list_gpus(base))
     if device == "cuda" and not has_gpu:
         raise Refusal(
@@ -70,7 +73,7 @@ def set_up_worker(settings: Settings) -> WorkerSetup:
 
 @contextmanager
 def claim_devices(setup: WorkerSetup) -> Iterator[list[WorkerSetup]]:
-    """The equipment for each GPU, which no other worker of this machine can then have."""
+    """Locks each GPU against the other workers of this machine, and gives a setup for each."""
     settings = setup.settings
     if not (gpus := [] if settings.device == "cpu" else _list_gpus(setup.base)):
         yield [setup]
@@ -94,7 +97,7 @@ def claim_devices(setup: WorkerSetup) -> Iterator[list[WorkerSetup]]:
 
 
 def _list_gpus(base: BaseEnvironment) -> list[str]:
-    """Their UUIDs."""
+    """The UUIDs of the GPUs that the base environment's torch sees."""
     done = subprocess.run([base.python, "-c", _LIST_GPUS], cwd="/", capture_output=True, text=True)
     if done.returncode:
         raise Refusal(f"{base.python} cannot list the GPUs: {done.stderr.strip()[-300:]}")

@@ -34,15 +34,17 @@ _NAMES_NETWORK_PATHS = re.compile(
 
 
 class Unusable(Exception):
-    """The message says why there can be no sandbox."""
+    """There can be no sandbox on this machine. The message says why."""
 
 
 @dataclass(frozen=True)
 class Sandbox:
-    """Attributes:
-    readable: The system, the base environment and the toolchains.
-    for_network: What reaching a package index takes. It may hold that index's password.
-    hidden: The service's own files, should they lie inside something readable.
+    """A bubblewrap sandbox: the paths and devices that a command inside it can see.
+
+    Attributes:
+        readable: The system, the base environment and the toolchains.
+        for_network: What reaching a package index takes. It may hold that index's password.
+        hidden: The service's own files, should they lie inside something readable.
     """
 
     bwrap: str
@@ -73,7 +75,7 @@ class Sandbox:
 
 
 def open_sandbox(settings: Settings, base: BaseEnvironment) -> Sandbox:
-    """It is tried once, so that a sandbox that does not work is never taken for a broken commit."""
+    """Tries the sandbox once, so that one that does not work is never taken for a broken commit."""
     if (bwrap := shutil.which("bwrap")) is None:
         raise Unusable("bubblewrap is not installed")
     env = inherited_variables(os.environ, settings.pass_env)

@@ -1,4 +1,4 @@
-"""Holds what an op gave against what was expected of it, and says what is wrong."""
+"""Compares what an op gave with what the reference gave, and says what is wrong."""
 
 from __future__ import annotations
 
@@ -29,9 +29,11 @@ _Call = tuple[Observation, Expectation]
 
 @dataclass
 class Assessment:
-    """Attributes:
-    faults: A sentence for each name that failed.
-    limits: The limits that each output was held to.
+    """The figures of each output of a case, and what is wrong with any of them.
+
+    Attributes:
+        faults: A sentence for each name that failed.
+        limits: The limits that each output was held to.
     """
 
     outputs: dict[str, Output] = field(default_factory=dict)
@@ -79,7 +81,11 @@ def match(
     *,
     any_dtype: bool = False,
 ) -> Iterator[tuple[ValueKey, Any, str]]:
-    """Each tensor that can be measured, with no text, and each mismatch of form, in words."""
+    """Pairs the op's values with the reference's.
+
+    It yields each tensor that can be measured with an empty sentence, and each mismatch of
+    structure, shape or dtype with a sentence that describes it.
+    """
     ours, theirs = (
         [key.source for key in side.values if key.role == "output" and key.step == 1]
         for side in (seen, right)
@@ -200,7 +206,7 @@ def _judge(
 
 
 def _gross(draws: list[ElementErrors], exact: bool) -> tuple[str | None, list[ElementErrors]]:
-    """A fault that no budget excuses, and the errors by which to pick its worst element."""
+    """Finds a fault that no budget excuses. It also returns the errors that locate that fault."""
     total = sum(draw.size.numel() for draw in draws)
     if count := sum(int(draw.size.isinf().sum()) for draw in draws):
         return f"{count:,} of {total:,} elements disagree about NaN or Inf", draws

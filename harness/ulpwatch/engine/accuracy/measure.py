@@ -34,7 +34,11 @@ class ElementErrors:
     outward: Tensor
 
     def forgiving_non_finite(self) -> ElementErrors:
-        """For a yardstick, whose own overflow must not buy the op any room."""
+        """Counts NaN and Inf as no error.
+
+        This is for the honest variants from which limits are derived. If one of them overflows, the
+        op must not get an infinite limit.
+        """
         return ElementErrors(self.got, self.target, self.size.nan_to_num(0, 0, 0), self.outward)
 
 

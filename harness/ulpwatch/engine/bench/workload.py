@@ -28,8 +28,10 @@ _HASHED_ELEMENTS = 4096
 
 
 class Workload:
-    """Attributes:
-    seen: What the first call gave.
+    """A benchmark's op, prepared in one mode, with the sets of inputs that it is timed on.
+
+    Attributes:
+        seen: What the first call gave.
     """
 
     def __init__(self, draws: Draws, mode: Mode) -> None:
@@ -50,7 +52,7 @@ class Workload:
         return _setup(program, rotation, through)
 
     def fingerprint(self) -> str:
-        """Equal on two commits when their times are comparable. It reads only some elements."""
+        """A hash of some input elements. Two commits' times are comparable if it is equal."""
 
         def parts() -> Iterator[Any]:
             for leaf in self.samples[0].leaves:

@@ -36,15 +36,17 @@ class ValueKey:
 
 @dataclass
 class Observation:
-    """Attributes:
-    values: Outputs, gradients, and the arguments and state that differ from their start.
-    through: The outputs that gradients were sent back through. None if the program could have
-        run backward and no output allowed it, so that the reference shows whether one should.
-    differentiable: The outputs that they could have been.
-    clobbered: The outputs and upstream gradients that backward wrote over.
-    leaves: The copies of the arguments that the program was given.
-    returned: The last step's outputs themselves, of which `values` holds copies.
-    hidden: The state that the program does not show, as when export made it a constant.
+    """Everything that one run of a program gave or changed.
+
+    Attributes:
+        values: Outputs, gradients, and the arguments and state that differ from their start.
+        through: The outputs that gradients were sent back through. None if the program could have
+            run backward and no output allowed it, so that the reference shows whether one should.
+        differentiable: The outputs that they could have been.
+        clobbered: The outputs and upstream gradients that backward wrote over.
+        leaves: The copies of the arguments that the program was given.
+        returned: The last step's outputs themselves, of which `values` holds copies.
+        hidden: The state that the program does not show, as when export made it a constant.
     """
 
     steps: int
@@ -110,6 +112,8 @@ def observe(
 
 
 class _InnerNode(torch.autograd.Function):
+    """An identity in the autograd graph, so that an in-place op is not given a leaf tensor."""
+
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
         return tensor.data
@@ -120,6 +124,8 @@ class _InnerNode(torch.autograd.Function):
 
 
 class _Run:
+    """One call of `observe` in progress, which records values as its steps go."""
+
     def __init__(
         self,
         program: Program,

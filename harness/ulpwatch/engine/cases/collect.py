@@ -18,6 +18,8 @@ from ulpwatch.suite import Declaration, recording
 
 @dataclass
 class Collection:
+    """The cases that the suites declare, by name, and why any suite could not be loaded."""
+
     specs: dict[str, CaseSpec] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
 

@@ -17,10 +17,12 @@ UNPAIRED = "reference."
 
 
 class OpPair:
-    """Attributes:
-    state: The op's state.
-    reference_state: The reference's, under the op's names wherever the two pair up.
-    initial: What each tensor of either holds before a call.
+    """A case's op and reference on one device, with their parameters and buffers matched up.
+
+    Attributes:
+        state: The op's state.
+        reference_state: The reference's, under the op's names wherever the two pair up.
+        initial: What each tensor of either holds before a call.
     """
 
     def __init__(self, case: Case, device: torch.device) -> None:

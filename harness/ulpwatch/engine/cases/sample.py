@@ -48,11 +48,13 @@ def random_upstream(sample: Sample, name: str, shape: torch.Size, dtype: torch.d
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Attributes:
-    leaves: The flattened arguments. Nothing runs on them, only on copies.
-    names: A name for each leaf.
-    label: The values of the `Dynamic` parameters, as text.
-    upstream: Makes the gradient for an output, or None to send none.
+    """One draw of a case's arguments, ready to be given to its op and its reference.
+
+    Attributes:
+        leaves: The flattened arguments. Nothing runs on them, only on copies.
+        names: A name for each leaf.
+        label: The values of the `Dynamic` parameters, as text.
+        upstream: Makes the gradient for an output, or None to send none.
     """
 
     pair: OpPair

@@ -30,7 +30,7 @@ class Slot:
 
 
 class HeldTensors:
-    """Named slots, and the numbers (such as step counters) that their modules hold."""
+    """The tensors that a callable holds, by name, and numbers such as its step counters."""
 
     def __init__(self, slots: Mapping[str, Slot], module: nn.Module | None = None) -> None:
         self.slots = dict(slots)

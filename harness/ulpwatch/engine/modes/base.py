@@ -24,15 +24,17 @@ def _raised(error: Exception, samples: Sequence[Sample]) -> str:
 
 @dataclass(frozen=True)
 class Mode:
-    """Attributes:
-    prepare: Makes one program that serves all of the given samples. Their subject is the same.
-    group: Samples that this gives equal values for share a program.
-    max_programs: How many programs to make beyond those that the `Dynamic` values call for.
-    explain: Words an exception from preparing or running a program.
-    blame: Names the layer that a wrong value comes from, given a test of a program.
-    trains: The steps that a module is trained for when its case asks for no number.
-    probes: Whether the probes run.
-    timed: Whether a benchmark can time forward and backward apart.
+    """A way to execute a case, such as eagerly or compiled. Each mode's module has one, as `MODE`.
+
+    Attributes:
+        prepare: Makes one program that serves all of the given samples. They share one op.
+        group: Samples that this gives equal values for share a program.
+        max_programs: How many programs to make beyond those that the `Dynamic` values call for.
+        explain: Describes an exception from preparing or running a program.
+        blame: Names the layer that a wrong value comes from, given a test of a program.
+        trains: The steps that a module is trained for when its case asks for no number.
+        probes: Whether the probes run.
+        timed: Whether a benchmark can time forward and backward apart.
     """
 
     prepare: Callable[[Sequence[Sample]], Program]

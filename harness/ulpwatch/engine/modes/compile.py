@@ -27,6 +27,8 @@ _SETTINGS = {
 
 
 class _Compiled(Program):
+    """An op under `torch.compile` with one backend. It counts compiles, to notice a recompile."""
+
     def __init__(self, samples: Sequence[Sample], backend: str) -> None:
         torch._dynamo.reset()
         forget_compiled_graphs()

@@ -70,6 +70,8 @@ class Wrapper(nn.Module):
 
 
 class _Exported(Program):
+    """An op that has been exported, saved and loaded again."""
+
     def __init__(self, samples: Sequence[Sample], *, strict: bool) -> None:
         sample, dims = sample_to_trace(samples)
         pair, outputs = sample.pair, eager_outputs(sample)

@@ -1,4 +1,8 @@
-"""What a probe works with."""
+"""What a probe works with.
+
+A probe is a module in this folder with a function `probe(context)`. That returns the probe's
+status, or raises `context.fault(sentence)`.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ from ulpwatch.suite import Case
 
 @dataclass
 class ProbeContext:
-    """A case after its ordinary eager calls.
+    """What a probe is given: a case, its ordinary eager calls, and ways to call it again.
 
     Attributes:
         runs: Those calls.

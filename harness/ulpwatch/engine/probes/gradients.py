@@ -1,4 +1,4 @@
-"""A backward that assumes a dense upstream gradient, or that every gradient is there and wanted."""
+"""Finds a backward that assumes a dense upstream gradient, or that every gradient is wanted."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Layout ignored: the same values transposed, sliced, or off their alignment."""
+"""Finds a kernel that ignores strides, by passing inputs transposed, sliced or misaligned."""
 
 from __future__ import annotations
 
@@ -54,7 +54,9 @@ def probe(context: ProbeContext) -> ProbeStatus:
 
 
 def _variants(sample: Sample) -> Iterator[tuple[str, dict[int, Tensor]]]:
-    """Each tensor alone, as refusing one would hide the others, and then all of them."""
+    """The layouts to try. Each tensor is changed alone first, since refusing one would hide the
+    rest.
+    """
     for how, layout in LAYOUTS.items():
         changes = {i: new for i, x in movable(sample).items() if (new := layout(x)) is not None}
         for i in list(changes)[:_MAX_ALONE]:

@@ -29,7 +29,7 @@ def probe(context: ProbeContext) -> ProbeStatus:
 
 
 def _holds_data(tensor: Tensor) -> bool:
-    """Not a mask, labels or an empty output buffer."""
+    """Whether a tensor is worth scaling: it is not a mask, labels or an empty output buffer."""
     return not holds_integers(tensor) and not bool(widen(tensor).isnan().all())
 
 

@@ -1,4 +1,4 @@
-"""Outputs left partly unwritten, and reads or writes past the end of a tensor."""
+"""Finds outputs that are left partly unwritten, and reads or writes past the end of a tensor."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Hidden mutation: the op writes over something that the reference leaves alone."""
+"""Finds an op that writes over something that the reference leaves alone."""
 
 from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.reference import evaluate

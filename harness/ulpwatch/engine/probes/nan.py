@@ -1,4 +1,4 @@
-"""A NaN swallowed: it is planted in an input, and vanishes from an output that depends on it."""
+"""Plants a NaN in an input, and finds an output that depends on it and yet has no NaN."""
 
 from __future__ import annotations
 

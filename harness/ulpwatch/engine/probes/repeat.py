@@ -1,4 +1,4 @@
-"""Races and stale state: the same call again, then new data in the same memory."""
+"""Finds races and stale state, by repeating a call and then putting new data in the same memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A CUDA launch on the wrong stream, and graph capture where the case claims it."""
+"""Finds a CUDA launch on the wrong stream, and tries graph capture where the case claims it."""
 
 from __future__ import annotations
 

@@ -50,6 +50,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Expectation:
+    """What the reference gave for one sample, with a `Target` for each of its tensors."""
+
     sample: Sample
     seen: Observation
     targets: dict[ValueKey, Target]

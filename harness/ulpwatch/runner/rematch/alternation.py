@@ -20,7 +20,7 @@ MIN_PAIRS = 4
 
 
 class NotTimed(Exception):
-    """The message says why the two could not be compared."""
+    """Two commits could not be timed against each other. The message says why."""
 
 
 def time_round(

@@ -1,4 +1,4 @@
-"""Carries out a request on two checkouts."""
+"""Carries out a rematch: retries and paired timing, on a commit and on its rival."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ulpwatch.verdict.rematch_records import Answer, Request, Retry, Speed
 
 
 class _NothingCollected(Exception):
-    pass
+    """A checkout's suites did not load, so nothing can be measured again."""
 
 
 def run_rematch(
@@ -69,8 +69,10 @@ def _retry(side: Supervisor, retries: Iterable[Retry]) -> tuple[Measurement, ...
 
 
 class _PairedTiming:
-    """Attributes:
-    open: The benchmarks that have a direction with more rounds to run.
+    """The rounds of paired timing so far, and the verdicts that they lead to.
+
+    Attributes:
+        open: The benchmarks that have a direction with more rounds to run.
     """
 
     def __init__(self, keys: Sequence[Key]) -> None:

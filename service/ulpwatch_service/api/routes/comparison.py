@@ -16,12 +16,16 @@ router = APIRouter(tags=["runs"])
 
 
 class ComparisonQuery(ResultQuery):
+    """The two commits to compare, and the page of results to return."""
+
     base: Name = Field(description="A full or short SHA, a branch or a tag.")
     head: Name = Field(description="The commit that is judged against `base`.")
     pool: Name | None = Field(None, description="By default, the project's first.")
 
 
 class Comparison(Page[Result]):
+    """A page of one commit's results as judged against another's, with the verdict on them all."""
+
     base: str = Field(description="The full SHA.")
     head: str = Field(description="The full SHA.")
     verdict: Literal["pass", "fail"] = Field(description="Had `base` been the baseline.")

@@ -33,6 +33,8 @@ Text = Annotated[str, AfterValidator(clean_text)]
 
 
 class HistoryQuery(BaseModel):
+    """The query parameters that choose one figure's history."""
+
     model_config = ConfigDict(extra="forbid")
 
     check: Text
@@ -56,6 +58,8 @@ class HistoryQuery(BaseModel):
 
 
 class HistoryPoint(BaseModel):
+    """One figure at one commit, on one pool."""
+
     commit: str
     committed_at: str
     subject: str
@@ -107,7 +111,7 @@ def get_history_csv(
 
 
 def _points(history: History) -> Iterator[dict[str, Any]]:
-    """Shaped as `HistoryPoint`s. There may be too many to validate."""
+    """Yields dicts in the shape of `HistoryPoint`. There may be too many to validate each one."""
     for commit in history.plotted:
         values, failing, first, changed = {}, [], None, False
         for line in history.lines:

@@ -14,6 +14,8 @@ router = APIRouter(tags=["operations"], dependencies=READERS_OF_ALL)
 
 
 class Pool(BaseModel):
+    """A pool of workers, and the jobs that wait for it."""
+
     model_config = ConfigDict(from_attributes=True)
 
     name: str

@@ -16,6 +16,8 @@ router = APIRouter(tags=["regressions"])
 
 
 class RegressionQuery(Paging):
+    """The query parameters that choose a page of regressions."""
+
     state: RegressionState | None = None
 
 

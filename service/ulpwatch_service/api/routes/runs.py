@@ -23,6 +23,8 @@ router = APIRouter(tags=["runs"])
 
 
 class RunResultQuery(ResultQuery):
+    """The query parameters that choose a page of a run's results."""
+
     limit: int = Field(500, ge=1, le=1000, description="The most items in a page.")
 
 

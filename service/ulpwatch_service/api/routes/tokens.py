@@ -17,12 +17,16 @@ router = APIRouter(prefix="/tokens", tags=["tokens"], dependencies=ADMIN_ONLY)
 
 
 class NewToken(Body):
+    """A request for a token."""
+
     name: Name
     scope: access.Scope
     project: Name | None = Field(None, description="`submit` needs one, and `read` may have one.")
 
 
 class Token(BaseModel):
+    """A token. Its secret is given only in the response that creates it."""
+
     id: int
     name: str
     scope: access.Scope

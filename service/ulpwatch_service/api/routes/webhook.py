@@ -28,6 +28,8 @@ def is_signed(secret: str, body: bytes, signature: str) -> bool:
 
 @dataclass(eq=False)
 class _Arrival:
+    """A delivery that waits to be stored, and later the response to it."""
+
     headers: Mapping[str, str]
     body: bytes
     answer: str | Exception | None = None
@@ -35,9 +37,10 @@ class _Arrival:
 
 @dataclass
 class DeliveryBatcher:
-    """Takes all the deliveries that have arrived meanwhile in one thread and one transaction.
+    """Stores deliveries in batches: all that have arrived go into one transaction.
 
-    In a burst, writers that each fought for SQLite's lock and for Python's would starve some.
+    In a burst, one writer for each would compete for SQLite's lock and for Python's, and some would
+    wait too long.
     """
 
     context: Context

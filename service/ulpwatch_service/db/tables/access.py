@@ -13,8 +13,10 @@ Scope = Literal["admin", "submit", "read"]
 
 
 class Token(Base):
-    """Attributes:
-    project: The one project that it is good for, or None for all.
+    """A credential for the API, with its scope.
+
+    Attributes:
+        project: The one project that it is good for, or None for all.
     """
 
     __tablename__ = "tokens"

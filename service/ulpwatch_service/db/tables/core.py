@@ -1,4 +1,4 @@
-"""The core's tables. A change here needs a migration; a test compares the two."""
+"""The tables of projects, commits, runs and jobs. A change to any table needs a migration."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -28,6 +28,8 @@ Verdict = Literal["pass", "fail", "error"]
 
 
 class Base(DeclarativeBase):
+    """The base of every table."""
+
     registry = registry(
         metadata=MetaData(
             naming_convention={
@@ -43,10 +45,12 @@ class Base(DeclarativeBase):
 
 
 class Project(Base):
-    """Attributes:
-    pools: Each run has a job on each of these.
-    poll_seconds: How often its default branch is looked at for a new commit. 0 means never.
-    poll_error: Why the last look failed, if it did.
+    """A registered git repository.
+
+    Attributes:
+        pools: Each run has a job on each of these.
+        poll_seconds: How often its default branch is looked at for a new commit. 0 means never.
+        poll_error: Why the last look failed, if it did.
     """
 
     __tablename__ = "projects"
@@ -63,7 +67,7 @@ class Project(Base):
 
 
 class Commit(Base):
-    """A commit that has a run or is a merge base, or one of the mainline between two such.
+    """A commit that has a run, is a merge base, or lies between two such on the default branch.
 
     Attributes:
         parent: The first parent's SHA.
@@ -94,11 +98,13 @@ class Commit(Base):
 
 
 class Run(Base):
-    """Attributes:
-    ref: What was posted: a branch, a tag or a SHA.
-    merge_base: Where the commit left the mainline, if it is not on it.
-    fork: The commit is on no branch of the repository, so it runs with the least rights.
-    accepted_by: Who accepted all that it shows to be newly wrong, if anyone did.
+    """One evaluation of one commit. It has a job on each pool, and the worst of their verdicts.
+
+    Attributes:
+        ref: What was posted: a branch, a tag or a SHA.
+        merge_base: Where the commit left the mainline, if it is not on it.
+        fork: The commit is on no branch of the repository, so it runs with the least rights.
+        accepted_by: Who accepted all that it shows to be newly wrong, if anyone did.
     """
 
     __tablename__ = "runs"
@@ -126,6 +132,8 @@ class Run(Base):
 
 
 class Environment(Base):
+    """The device and the versions that a job's results depend on, stored once for each project."""
+
     __tablename__ = "environments"
     __table_args__ = (UniqueConstraint("project_id", "digest"),)
 
@@ -136,26 +144,28 @@ class Environment(Base):
 
 
 class Job(Base):
-    """Attributes:
-    status: Only `runs.lifecycle.set_status` changes it.
-    priority: The lowest is claimed first.
-    lease: The secret of the worker that holds the job, while one does.
-    worker: The name of the last worker to claim it.
-    progress: What the job is doing, in a few words.
-    progress_done: With `progress_total`, how far that has come, if it can be counted.
-    complete: Whether every suite was collected and something ran. Only then can the job be a
-        baseline.
-    selection: The case and mode of each result that a partial job needs.
-    suite_sha: The commit whose config and suites it uses, if not its own.
-    base_digest: A hash of what its worker built on: the packages, compilers and variables.
-    reused: The job that measured its results, if it ran nothing itself.
-    unsearched: Whether it added times that have yet to be searched for steps.
-    pruned: Its results were dropped, some time after its pull request was closed.
-    counts: How many results have each outcome.
-    errors: With `error_code`, those of its report.
-    tallies: The same by check and mode.
-    report: The report, only while the job waits for its baseline or a rematch.
-    has_report: Whether it had one when it was loaded, told without unpacking it.
+    """The part of a run that one pool does. The table of jobs is also the queue.
+
+    Attributes:
+        status: Only `runs.lifecycle.set_status` changes it.
+        priority: The lowest is claimed first.
+        lease: The secret of the worker that holds the job, while one does.
+        worker: The name of the last worker to claim it.
+        progress: What the job is doing, in a few words.
+        progress_done: With `progress_total`, how far that has come, if it can be counted.
+        complete: Whether every suite was collected and something ran. Only then can the job be a
+            baseline.
+        selection: The case and mode of each result that a partial job needs.
+        suite_sha: The commit whose config and suites it uses, if not its own.
+        base_digest: A hash of what its worker built on: the packages, compilers and variables.
+        reused: The job that measured its results, if it ran nothing itself.
+        unsearched: Whether it added times that have yet to be searched for steps.
+        pruned: Its results were dropped, some time after its pull request was closed.
+        counts: How many results have each outcome.
+        tallies: The same by check and mode.
+        errors: With `error_code`, those of its report.
+        report: The report, only while the job waits for its baseline or a rematch.
+        has_report: Whether it had one when it was loaded, told without unpacking it.
     """
 
     __tablename__ = "jobs"
@@ -224,13 +234,15 @@ class Job(Base):
 
     @property
     def cause(self) -> str:
-        """Why its commit could not be checked, if that is how it ended. Or else its reason."""
+        """Why its commit could not be checked, if the commit was at fault, and otherwise its
+        reason.
+        """
         at_fault = self.errors and self.verdict != "error"
         return self.errors[0].partition("\n")[0] if at_fault else self.reason
 
 
 class LiveWorker(Base):
-    """A worker counts as live `until` then, and keeps putting that off."""
+    """A worker that has reported in. It counts as live `until` a time that it keeps putting off."""
 
     __tablename__ = "workers"
 
@@ -258,6 +270,8 @@ class Rematch(Base):
 
 
 class LogChunk(Base):
+    """A piece of a job's log."""
+
     __tablename__ = "log_chunks"
     __table_args__ = (Index(None, "job_id", "id"),)
 

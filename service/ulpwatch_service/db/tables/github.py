@@ -31,7 +31,7 @@ class Installed(Base):
 
 
 class Delivery(Base):
-    """The inbox. A row stays after it is handled, so that a redelivery is known.
+    """A webhook's event, in the inbox. It stays once handled, so that a redelivery is recognised.
 
     Attributes:
         due_at: When to handle it, or None once it has been.
@@ -74,11 +74,13 @@ class Head(Base):
 
 
 class PullRequest(Base):
-    """Attributes:
-    updated_at: GitHub's time of the newest event, by which a late one is known.
-    previous_sha: The head before this one, which tells two events of the same second apart.
-    notice: Why a maintainer's last command was not carried out.
-    sent: A hash of the comment as it stands.
+    """A pull request, with its current head and the comment that ulpwatch keeps on it.
+
+    Attributes:
+        updated_at: GitHub's time of the newest event, by which a late one is known.
+        previous_sha: The head before this one, which tells two events of the same second apart.
+        notice: Why a maintainer's last command was not carried out.
+        sent: A hash of the comment as it stands.
     """
 
     __tablename__ = "pull_requests"
@@ -96,10 +98,13 @@ class PullRequest(Base):
 
 
 class OutboxMessage(Base):
-    """The outbox. A row says only that a commit changed. What is sent is how it then stands."""
+    """A note that GitHub must be told about a commit.
+
+    It holds no text. What is sent is the commit's status at the time of sending.
+    """
 
     __tablename__ = "outbox"
-    # A letter is deleted once it is sent, and its number must not then be given out again.
+    # A message is deleted once it is sent, and its number must not then be given out again.
     __table_args__ = ({"sqlite_autoincrement": True},)
 
     id: Mapped[int] = mapped_column(BigId, primary_key=True)

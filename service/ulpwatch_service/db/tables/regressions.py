@@ -18,15 +18,19 @@ RegressionState = Literal["open", "acknowledged", "accepted", "fixed"]
 
 
 class Regression(Base):
-    """Attributes:
-    job: The earliest job known to show it.
-    good_job: The last job before it that is known not to.
-    awaited_job: The job that its bisection waits for.
-    members: The affected results, each with its `check`, `case`, `mode`, `reason` and `command`.
-    trail: The ids of the good and the bad job that it was found by, and of each that narrowed it.
-    recheck_job: The last job queued to tell whether a slowdown is gone.
-    fixed_job: The job that showed it to be gone.
-    removed_job: The job that showed the suite to have none of its members, while that lasts.
+    """Something that got worse on the default branch, between a good commit and a bad one.
+
+    Attributes:
+        job: The earliest job known to show it.
+        good_job: The last job before it that is known not to.
+        awaited_job: The job that its bisection waits for.
+        members: The affected results, each with its `check`, `case`, `mode`, `reason` and
+            `command`.
+        trail: The ids of the good and the bad job that it was found by, and of each that narrowed
+            it.
+        recheck_job: The last job queued to tell whether a slowdown is gone.
+        fixed_job: The job that showed it to be gone.
+        removed_job: The job that showed the suite to have none of its members, while that lasts.
     """
 
     __tablename__ = "regressions"

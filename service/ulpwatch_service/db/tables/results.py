@@ -41,11 +41,13 @@ class StoredResult(Base):
 
 
 class Series(Base):
-    """Attributes:
-    digest: A hash of the columns after it, which may be too long for an index.
-    case_name: Empty in a series that sums up a whole check.
-    part: The output of an error, or the direction of a time or a peak of memory.
-    settled_depth: Times from before this depth nominate no commit, as their steps were seen to.
+    """One figure of one case, mode and pool, along the commits.
+
+    Attributes:
+        digest: A hash of the columns after it, which may be too long for an index.
+        case_name: Empty in a series that sums up a whole check.
+        part: The output of an error, or the direction of a time or a peak of memory.
+        settled_depth: Earlier times are left out of the search for slow creep.
     """
 
     __tablename__ = "series"

@@ -23,7 +23,10 @@ def whole_good_job(regression: Regression) -> Job:
 
 
 def affected_keys(session: Session, regression: Regression) -> set[Key]:
-    """A broken build affects every result, and may be one that breaks only when all are run."""
+    """The results that a bisection's jobs must run.
+
+    For a broken build that is all of them, since it may break only when all are run.
+    """
     if regression.kind != "build":
         return keys_of(regression.members)
     summaries = list_summaries(session, whole_good_job(regression))
@@ -31,7 +34,7 @@ def affected_keys(session: Session, regression: Regression) -> set[Key]:
 
 
 def jobs_inside(session: Session, regression: Regression) -> list[Job]:
-    """Those that were to get all the affected results, newest first."""
+    """The jobs in a regression's range that cover all of its affected results, newest first."""
     query = select(Job).join(Job.run).join(Run.commit).where(Job.pool == regression.job.pool)
     query = query.where(Commit.project_id == regression.project_id, Commit.mainline.is_(True))
     query = query.where(Commit.depth > regression.last_good.depth)
@@ -44,7 +47,8 @@ def jobs_inside(session: Session, regression: Regression) -> list[Job]:
     ]
     if regression.kind != "speed":
         return jobs
-    # Times say something only beside both ends. A commit that does not build never will.
+    # A job's times count only if they were paired with both ends of the range. A commit that does
+    # not build counts too, so that it is stepped over.
     ends = regression.good_job, regression.job
     return [
         job
@@ -69,7 +73,7 @@ def division_by(session: Session, regression: Regression, job: Job) -> Division 
     elif job.environment_id in {end.environment_id for end in ends} - {None}:
         middle = replace(load_report(session, job, regression.checks), errors=tuple(job.errors))
     else:
-        return None  # Nothing ran, or an upgrade would be taken for the commit's doing.
+        return None  # Nothing ran, or it ran in another environment than either end.
     good, bad = (load_report(session, end, regression.checks) for end in ends)
     division = divide(regression.kind, regression.members, good, middle, bad)
     return division if division.before or division.after else None

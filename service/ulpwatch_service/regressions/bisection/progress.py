@@ -32,7 +32,8 @@ def advance_bisections(session: Session, job: Job) -> None:
     ]
     for regression in pending:  # The list grows as regressions are narrowed and split.
         pending += _step(session, regression)
-    # Two that share a range may yet part ways, so they are merged only once they are at rest.
+    # Two regressions with one range may have different culprits, so they are merged only once
+    # their bisections have ended.
     for regression in pending:
         if regression in session and regression.awaited_job is None:
             merge_duplicates(session, regression)

@@ -19,9 +19,10 @@ from ulpwatch_service.regressions.worsenings import (
     worsenings,
 )
 
-#: Each costs a build, so a range that holds this many is not searched further.
+#: Bisection gives up once it has had to step over this many commits, as each costs a build.
 MAX_STEPPED_OVER = 10
-#: A slowdown that this many commits leave on neither side is spread over the range.
+#: If a slowdown built up over several commits, a commit in the middle is measurably slower than
+#: neither end. After this many such commits, bisection stops and reports the range.
 MAX_UNDIVIDING = 2
 
 
@@ -59,7 +60,8 @@ def divide(
         keys &= {result.key for result in middle.results}
     compared = compare(Report(results=only(middle, keys).results), only(good, keys))
     sides = worsenings(compared), worsenings(compare(only(bad, keys), compared))
-    # A passing crash hides whether accuracy was lost, so only the regression's own kind decides.
+    # If the middle commit crashes, its accuracy is unknown. So a result counts as placed only if
+    # one side shows a worsening of the regression's own kind.
     decided = keys_of(member for side in sides for member in side.get(kind, ()))
     before, after = (
         {k: kept for k, found in side.items() if (kept := without(found, keys - decided))}
@@ -71,7 +73,7 @@ def divide(
 def divide_slowdown(
     members: list[Member], over_good: Iterable[Speed], over_bad: Iterable[Speed]
 ) -> Division:
-    """As `divide`, from the middle commit's times over those of each end."""
+    """Like `divide`, but from the middle commit's paired times against each end of the range."""
     before = _slower(members, over_good)
     after = _slower(members, (replace(s, paired=inverted(s.paired)) for s in over_bad))
     return Division(

@@ -13,8 +13,10 @@ Finding = Literal["good", "bad", "unclear", "queued", "running"]
 
 
 class BisectionStep(NamedTuple):
-    """Attributes:
-    step: Its turn in the bisection, from 1. The two ends of the first range have none.
+    """One commit that a bisection tried, or an end of its range, with what was found there.
+
+    Attributes:
+        step: Its turn in the bisection, from 1. The two ends of the first range have none.
     """
 
     job: Job
