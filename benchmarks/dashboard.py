@@ -5,7 +5,7 @@
 It fills a database with 2,000 series by so many commits, and starts `ulpwatch serve` on it, on
 loopback. Each request has ids of its own, none is sent ahead to warm anything up, and the server
 has no response cache. The peer of each route is itself, at a tenth of the history. Last come
-reports of 2,000 results, and their pages. It exits 1 if a target is missed.
+reports of 2,000 results, and their pages. It exits 1 if one of the limits below is passed.
 """
 
 import argparse

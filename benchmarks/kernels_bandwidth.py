@@ -3,7 +3,7 @@
     python benchmarks/kernels_bandwidth.py [--device D] [--gib G] [--batch B]
 
 A copy counts the bytes that it reads and writes. So does the forward: rows, indices, offsets and
-output. On a GPU it exits 1 if the usual shape, the first, is under the target.
+output. On a GPU it exits 1 if the usual shape, the first, is under `LEAST_SHARE`.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ import torch
 
 from ulpwatch_kernels import TableBatchedEmbedding
 
-TARGET = 0.8
+LEAST_SHARE = 0.8
 FEATURES, BAG, ROUNDS = 32, 20, 15
 SHAPES = [(128, torch.float32), (32, torch.float32), (256, torch.float32), (128, torch.float16)]
 
@@ -73,8 +73,11 @@ def main() -> int:
         forward, copy = bandwidths(width, dtype, table_bytes, batch, options.device)
         shares.append(forward / copy)
         print(f"| {width} | {dtype} | {forward / 1e9:.1f} | {copy / 1e9:.1f} | {shares[-1]:.0%} |")
-    print(f"\n{shares[0]:.0%} of copy bandwidth" + (f" (target {TARGET:.0%})" if gpu else ""))
-    return 1 if gpu and shares[0] < TARGET else 0
+    print(
+        f"\n{shares[0]:.0%} of copy bandwidth"
+        + (f" (it fails under {LEAST_SHARE:.0%})" if gpu else "")
+    )
+    return 1 if gpu and shares[0] < LEAST_SHARE else 0
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
     python benchmarks/kernels_embedding.py [-k TEXT] [--rounds N] [--device D] [--same-memory]
 
 Every contender gets the same tables and the same batches, and its output is compared with ours
-before anything is timed. On the CPU, with every shape run, it exits 1 if a target is missed.
+before anything is timed. On the CPU, with every shape run, it exits 1 if a speed-up is too low.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from ulpwatch_kernels import TableBatchedEmbedding
 
 BATCHES = 6  # Rotated, so that the cache is not what is measured.
 WARM_UP, PATIENCE = 2, 600  # Rounds, and seconds to wait for idle cores.
-FORWARD_TARGET, STEP_TARGET, FLOOR = 1.2, 1.5, 0.9
+LEAST_FORWARD, LEAST_STEP, FLOOR = 1.2, 1.5, 0.9
 
 
 @dataclass(frozen=True)
@@ -186,15 +186,15 @@ def measure(
 
 def verdicts(forward: dict[Shape, float], step: dict[Shape, float]) -> bool:
     met = True
-    for what, ratios, target in (("forward", forward, FORWARD_TARGET), ("step", step, STEP_TARGET)):
+    for what, ratios, least in (("forward", forward, LEAST_FORWARD), ("step", step, LEAST_STEP)):
         for label, value, wanted in (
-            ("usual shape, worse of uniform and Zipf", min(ratios[s] for s in USUAL), target),
-            ("geometric mean", statistics.geometric_mean(ratios.values()), target),
+            ("usual shape, worse of uniform and Zipf", min(ratios[s] for s in USUAL), least),
+            ("geometric mean", statistics.geometric_mean(ratios.values()), least),
             ("worst shape", min(ratios.values()), FLOOR),
         ):
             met &= value >= wanted
             outcome = "met" if value >= wanted else "MISSED"
-            print(f"{what}, {label}: {value:.2f}× (target {wanted}×, {outcome})")
+            print(f"{what}, {label}: {value:.2f}× (it fails under {wanted}×, {outcome})")
     return met
 
 
@@ -235,7 +235,9 @@ def main() -> int:
         )
     print()
     if len(step_ratios) < len(SHAPES):
-        print("The targets are judged only on the CPU, with FBGEMM installed and every shape run.")
+        print(
+            "The speed-ups are judged only on the CPU, with FBGEMM installed and every shape run."
+        )
         return 0
     return 0 if verdicts(forward_ratios, step_ratios) else 1
 

@@ -3,7 +3,8 @@
     python benchmarks/paired_timing.py [--runs N]
 
 The peer is what a tracker that only receives numbers can do: compare one run's median with the
-other's, taken at another moment. It exits 1 if a target is missed. `docs/timing.md` has the method.
+other's, taken at another moment. It exits 1 for over 1% of false alarms, or if it finds under 90%
+of the larger slowdowns. `docs/timing.md` has the method.
 """
 
 import argparse

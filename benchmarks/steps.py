@@ -4,7 +4,7 @@
     PYTHONPATH=service /tmp/peers/bin/python benchmarks/steps.py SERIES.jsonl [--seed N]
 
 Each line of the file is a JSON object whose `ms` is one kernel's times along the commits.
-It exits 1 if `find_steps` is under the target. `docs/timing.md` has the method.
+It exits 1 if the F1 of `find_steps` is under `LEAST_F1`. `docs/timing.md` has the method.
 """
 
 import argparse
@@ -20,7 +20,7 @@ import numpy as np
 
 from ulpwatch_service.analysis import find_steps
 
-TARGET = 0.93
+LEAST_F1 = 0.93
 SIZES = (1.03, 1.06, 1.10, 1.25)
 SHORTEST, LONGEST, MARGIN, TOLERANCE = 40, 160, 5, 3
 MAX_SPREAD = 0.10
@@ -120,7 +120,7 @@ def main() -> int:
     for name, detect in detectors.items():
         precision, recall, scores[name] = score(detect, trials)
         print(f"{name:12}{precision:10.3f}{recall:8.3f}{scores[name]:8.3f}", flush=True)
-    return 0 if scores["find_steps"] >= TARGET else 1
+    return 0 if scores["find_steps"] >= LEAST_F1 else 1
 
 
 if __name__ == "__main__":

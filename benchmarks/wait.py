@@ -3,7 +3,7 @@
     python benchmarks/wait.py
 
 A real server runs a clone of this repository's HEAD, which warms the caches, and then the change.
-Then the caches are deleted and it runs the change again. It exits 1 under the target.
+Then the caches are deleted and it runs the change again. It exits 1 under `LEAST_RATIO`.
 """
 
 import re
@@ -19,7 +19,7 @@ from pathlib import Path
 
 import httpx
 
-TARGET = 3.0
+LEAST_RATIO = 3.0
 REPOSITORY = Path(__file__).parents[1]
 CHANGED, OLD, NEW = "kernels/csrc/cpu/embedding.cpp", "PerTask = 4096", "PerTask = 4000"
 STAGES = ("Checking out and preparing", "Building", "Checking", "Measuring again")
@@ -78,8 +78,8 @@ def main() -> int:
     for name in (*STAGES[:3], *modes, STAGES[3], "Post to verdict"):
         print(f"| {name} | {cold[name]:.0f} | {warm[name]:.0f} |")
     ratio = cold["Post to verdict"] / warm["Post to verdict"]
-    print(f"\nWarm is {ratio:.2f}× as fast (target {TARGET:g}×).")
-    return 0 if ratio >= TARGET else 1
+    print(f"\nWarm is {ratio:.2f}× as fast (it fails under {LEAST_RATIO:g}×).")
+    return 0 if ratio >= LEAST_RATIO else 1
 
 
 if __name__ == "__main__":

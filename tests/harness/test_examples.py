@@ -1,7 +1,9 @@
+import re
+
 import pytest
 import torch
 
-from support.harness import EXAMPLES, ulpwatch
+from support.harness import EXAMPLES, REPOSITORY, ulpwatch
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +57,17 @@ def test_a_classifier_trains_on_executorch(ran):
     assert (result.status, len(result.outputs)) == ("pass", 10 * 5)
     assert result.outputs[-1].name == "state linear.bias (step 10)"
     assert max(output.rms for output in result.outputs) < 4
+
+
+def test_the_failures_that_the_docs_quote_are_what_it_prints(ran):
+    def without_numbers(line):  # The last digits of random inputs depend on the processor.
+        return re.sub(r"-?\d[\d.,e+]*", "N", " ".join(line.split()))
+
+    printed = set(map(without_numbers, ran.out.splitlines()))
+    for page in ("README.md", "docs/failures.md", "docs/getting-started.md"):
+        quoted = re.findall(r"(?s)```text\n(.*?)```", (REPOSITORY / page).read_text())
+        lines = [line for block in quoted for line in block.splitlines() if "|" not in line]
+        assert lines and set(map(without_numbers, lines)) - printed == set()
+    output = ran["row_sum[dtype=bfloat16]"].outputs[0]
+    assert (output.rms, output.plain.rms, output.budget) == pytest.approx((2.72, 0.29, 1.16), 0.05)
+    assert "no fake impl registered" in ran["scale", "compile"].reason
