@@ -104,7 +104,7 @@ def _run(
 
 
 def read_output(path: Path) -> bytes:
-    """Reads a file that the commit's code may have replaced with a link, a pipe or a huge one."""
+    """Reads a file that the commit's code may have made a link, a pipe or far too large."""
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):

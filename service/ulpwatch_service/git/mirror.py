@@ -71,7 +71,7 @@ class Mirror:
                 self._fetch(ref)
 
     def is_on_a_branch(self, sha: str) -> bool:
-        """Whether a branch or a tag contains the commit, which takes write access to bring about."""
+        """Whether a branch or a tag contains the commit. Putting it there takes write access."""
         return bool(
             self._git("for-each-ref", "--count=1", f"--contains={sha}", "refs/heads", "refs/tags")
         )
