@@ -15,6 +15,7 @@ PROBES = (
     "nan",
     "magnitude",
     "gradients",
+    "gradcheck",
     "layout",
     "opcheck",
     "stream",

@@ -86,7 +86,7 @@ def _run(
     output: Path,
     decode: Callable[[bytes], T],
 ) -> T:
-    """Runs the harness and reads its output file. The harness applies each config's `env` itself."""
+    """Runs the harness and reads its output file. The harness itself applies a config's `env`."""
     command = [str(build.venv.python), "-P", "-m", *arguments]
     settings = builder.setup.settings
     limits = ResourceLimits(settings.check_timeout, settings.memory_limit)

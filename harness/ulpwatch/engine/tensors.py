@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -39,6 +40,14 @@ def widen(tensor: Tensor) -> Tensor:
     if not is_inexact(tensor):
         return tensor
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def finite_rms(value: Tensor) -> float:
+    """The root mean square of the finite elements, computed so that it cannot overflow."""
+    value = widen(value.detach())
+    sizes = value.abs()[value.isfinite()]
+    top = float(sizes.max()) if sizes.numel() else 0.0
+    return top * math.sqrt(float((sizes / top).square().mean())) if top else 0.0
 
 
 def whole_storage(tensor: Tensor) -> Tensor:

@@ -11,7 +11,9 @@ from torch import Tensor
 
 from ulpwatch import rules
 from ulpwatch.engine.accuracy import measure
+from ulpwatch.engine.accuracy.conditioning import hidden_errors
 from ulpwatch.engine.accuracy.detail import detail, element_index, element_text, worst_draw
+from ulpwatch.engine.accuracy.kinks import wrong_on_kinks
 from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.calls.observe import Observation, Plain, ValueKey, starting_value
 from ulpwatch.engine.cases.sample import Sample
@@ -155,13 +157,9 @@ def _judge(
     name, draws = str(key), [errors for errors, _ in pooled]
     case, target = pooled[0][1].pair.case, draws[0].target
     dtype = dtype_name(target.dtype)
-    figures, plain = measure.figures(draws), _variant_figures(draws, "plain")
+    figures, plain = measure.figures(draws), variant_figures(draws, "plain")
     count = sum(int(draw.target.active.sum()) for draw in draws)
-    limits = rules.derive_limits(
-        dtype, plain, _variant_figures(draws, "rerounded"), _variant_figures(draws, "narrow_saves")
-    )
-    if case.budget is not None:
-        limits = rules.declared_limits(case.budget, limits)
+    limits = limits_for(draws, plain, case.budget)
     judged = figures
     if ordinary is not None:
         if name in ordinary.limits:
@@ -190,6 +188,8 @@ def _judge(
     problem, scores = _gross(draws, exact)
     if not problem and not exact:
         problem = rules.breach(judged, limits, strict=case.budget is not None)
+    if not problem and not exact:
+        problem, scores = _unmeasured(key, pooled, ordinary is None)
     if problem:
         worst = worst_draw(scores) or 0
         draw, sample = draws[worst], pooled[worst][1]
@@ -205,6 +205,29 @@ def _judge(
         )
 
 
+def limits_for(
+    draws: list[ElementErrors], plain: Figures | None, budget: float | None
+) -> rules.Limits:
+    """The limits of one output, from the errors of the honest ways to compute it."""
+    rerounded, narrow_saves = (variant_figures(draws, x) for x in ("rerounded", "narrow_saves"))
+    limits = rules.derive_limits(dtype_name(draws[0].target.dtype), plain, rerounded, narrow_saves)
+    return limits if budget is None else rules.declared_limits(budget, limits)
+
+
+def _unmeasured(
+    key: ValueKey, pooled: list[tuple[ElementErrors, Sample]], is_ordinary: bool
+) -> tuple[str | None, list[ElementErrors]]:
+    """Finds a fault in elements that the error measure gives too much room, as `_gross` does."""
+    for errors, sample in pooled if is_ordinary else ():
+        wrong, what = wrong_on_kinks(errors), "on a kink have a wrong gradient"
+        if wrong is None:
+            wrong, what = hidden_errors(errors, key, sample), "have lost half of their digits"
+        if wrong is not None:
+            scores = [replace(d, size=d.size * (wrong if d is errors else 0)) for d, _ in pooled]
+            return f"{int(wrong.sum()):,} of {wrong.numel():,} elements {what}", scores
+    return None, []
+
+
 def _gross(draws: list[ElementErrors], exact: bool) -> tuple[str | None, list[ElementErrors]]:
     """Finds a fault that no budget excuses. It also returns the errors that locate that fault."""
     total = sum(draw.size.numel() for draw in draws)
@@ -218,7 +241,8 @@ def _gross(draws: list[ElementErrors], exact: bool) -> tuple[str | None, list[El
     return None, draws
 
 
-def _variant_figures(draws: list[ElementErrors], name: str) -> Figures | None:
+def variant_figures(draws: list[ElementErrors], name: str) -> Figures | None:
+    """The figures of one of a target's honest variants, such as `plain`."""
     found = [
         measure.errors(value, draw.target).forgiving_non_finite()
         for draw in draws

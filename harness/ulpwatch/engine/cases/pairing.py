@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import random
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +16,7 @@ from ulpwatch.suite import Case
 
 #: Starts the name of a reference's tensor that the op has no match for.
 UNPAIRED = "reference."
+_OBJECT_DEPTH = 3
 
 
 class OpPair:
@@ -55,7 +58,7 @@ def signature(case: Case) -> str:
         part
         for function in (case.op, case.reference)
         for name, value in [("", _code(function)), *captures(function)]
-        for part in (name, *_built_in(value))
+        for part in (name, *built_in(value))
     )
 
 
@@ -65,19 +68,36 @@ def _code(function: Any) -> str:
     return f"{getattr(function, '__name__', type(function).__name__)}:{line}"
 
 
-def _built_in(value: Any) -> Iterator[Any]:
+def built_in(value: Any, depth: int = _OBJECT_DEPTH) -> Iterator[Any]:
+    """The numbers, texts and tensors inside a value. Of a module's tensors, only their forms."""
     if isinstance(value, nn.Module):
         for name, tensor in (*value.named_parameters(), *value.named_buffers()):
             yield f"{name}{tuple(tensor.shape)}{tensor.dtype}"
         for part in value.modules():
             for name, attribute in vars(part).items():
                 if not name.startswith("_") and not isinstance(attribute, nn.Module | Tensor):
-                    yield from _built_in(attribute)
+                    yield from built_in(attribute, depth)
     elif isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _built_in(item)
+            yield from built_in(item, depth)
+    elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+        yield repr(value.getstate())
+    elif isinstance(value, torch.Generator):
+        yield value.get_state()
     else:
         yield value
+        for attribute in _attributes(value) if depth else ():
+            yield from built_in(attribute, depth - 1)
+
+
+def _attributes(value: Any) -> list[Any]:
+    """What an ordinary object, such as a config, holds."""
+    if isinstance(value, Tensor | type | types.ModuleType | types.FunctionType):
+        return []
+    if type(value).__module__.partition(".")[0] in ("torch", "triton", "logging"):
+        return []  # Their objects hold caches, which are no part of the case.
+    slots = getattr(type(value), "__slots__", ())
+    return [*getattr(value, "__dict__", {}).values(), *(getattr(value, x, None) for x in slots)]
 
 
 def _pair(op: dict[str, Slot], reference: dict[str, Slot]) -> dict[str, Slot]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import inspect
 import random
@@ -35,6 +36,13 @@ def seed_everything(seed: int) -> None:
         numpy_random.seed(seed)
 
 
+def is_generator(value: Any) -> bool:
+    """Whether it is a random number generator of Python's, torch's or NumPy's."""
+    if isinstance(value, random.Random | torch.Generator):
+        return not isinstance(value, random.SystemRandom)
+    return type(value).__module__.startswith("numpy.random")
+
+
 def random_upstream(sample: Sample, name: str, shape: torch.Size, dtype: torch.dtype) -> Tensor:
     """A random gradient for an output, since a sum or a mean hides one sent to the wrong place."""
     generator = torch.Generator().manual_seed(derive_seed(sample.seed, name))
@@ -66,8 +74,14 @@ class Sample:
     upstream: Upstream = random_upstream
 
     def arguments(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        args, kwargs = pytree.tree_unflatten(leaves, self.structure)
+        args, kwargs = pytree.tree_unflatten(self.with_fresh_generators(leaves), self.structure)
         return args, kwargs
+
+    def with_fresh_generators(self, leaves: Sequence[Any]) -> list[Any]:
+        """Copies each random number generator, so that the op and the reference draw alike."""
+        if self.pair.case.random:
+            return list(leaves)
+        return [copy.deepcopy(leaf) if is_generator(leaf) else leaf for leaf in leaves]
 
     def tensors(self) -> dict[int, Tensor]:
         """Each distinct tensor among the leaves, by its first position."""

@@ -81,8 +81,8 @@ def captures(function: Any, depth: int = _SEARCH_DEPTH) -> Iterator[tuple[str, A
     if isinstance(function, functools.partial):
         found = {"": function.func, **{f"arg{i}": x for i, x in enumerate(function.args)}}
         found |= function.keywords
-    elif isinstance(function, types.MethodType) and isinstance(function.__self__, nn.Module):
-        found = {"": function.__self__}
+    elif isinstance(function, types.MethodType):
+        yield "", function.__self__
     elif isinstance(function, types.FunctionType):
         found = {f"default{i}": x for i, x in enumerate(function.__defaults__ or ())}
         found |= function.__kwdefaults__ or {}
@@ -95,6 +95,8 @@ def captures(function: Any, depth: int = _SEARCH_DEPTH) -> Iterator[tuple[str, A
                     found[name] = cell.cell_contents
                 except ValueError:
                     continue
+    else:  # An object that can be called.
+        yield "", function
     for name, value in found.items():
         if isinstance(value, nn.Module) or not callable(value):
             yield name, value

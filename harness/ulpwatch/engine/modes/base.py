@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from ulpwatch.engine.calls.program import Program, eager_program
+from ulpwatch.engine.cases.pairing import built_in
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault, summary
 from ulpwatch.engine.tensors import copy_leaves, digest
@@ -61,7 +62,7 @@ def load_mode(name: str) -> Mode:
 def form(sample: Sample) -> Hashable:
     """Everything about a sample's arguments but their sizes and their tensors' values."""
     leaves = tuple(
-        (x.dtype, x.dim(), x.requires_grad) if isinstance(x, Tensor) else digest([x])
+        (x.dtype, x.dim(), x.requires_grad) if isinstance(x, Tensor) else digest(built_in(x))
         for x in sample.leaves
     )
     return sample.pair, repr(sample.structure), leaves

@@ -47,7 +47,9 @@ def flat_call(sample: Sample) -> Callable[[Sequence[Tensor]], tuple[Any, ...]]:
     """
     order = {id(tensor): n for n, tensor in enumerate(sample.tensors().values())}
     places = [order.get(id(leaf)) for leaf in sample.leaves]
-    constants = [None if isinstance(leaf, Tensor) else leaf for leaf in sample.leaves]
+    constants = sample.with_fresh_generators(
+        [None if isinstance(leaf, Tensor) else leaf for leaf in sample.leaves]
+    )
     op, structure = sample.pair.case.op, sample.structure
 
     def call(tensors: Sequence[Tensor]) -> tuple[Any, ...]:

@@ -7,7 +7,9 @@ peak error, and a commit that makes that far worse has regressed.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from ulpwatch.engine.accuracy import measure
@@ -16,7 +18,7 @@ from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.probes.context import ProbeContext, status_of
 from ulpwatch.engine.probes.guarding import movable
 from ulpwatch.engine.reference.evaluate import holds_integers
-from ulpwatch.engine.tensors import is_inexact, widen
+from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
 from ulpwatch.report import INFINITE_ERROR, ProbeStatus
 
 _MAX_INPUTS = 2
@@ -33,7 +35,8 @@ def _holds_data(tensor: Tensor) -> bool:
     return not holds_integers(tensor) and not bool(widen(tensor).isnan().all())
 
 
-def _variants(sample: Sample) -> Iterator[tuple[str, Sample]]:
+def _variants(sample: Sample) -> Iterator[tuple[str, Sample, float]]:
+    """Each has a name, and comes with how many times larger its input has become."""
     floats = [i for i, x in movable(sample).items() if x.is_floating_point()]
     floats = [i for i in floats if _holds_data(sample.leaves[i])]
     for n, i in enumerate(floats[:_MAX_INPUTS]):
@@ -47,10 +50,10 @@ def _variants(sample: Sample) -> Iterator[tuple[str, Sample]]:
         for what, values in changes.items():
             rounded = values.to(tensor.dtype)
             if bool((widen(rounded).isfinite() == wide.isfinite()).all()):
-                yield what, sample.changing({i: rounded})
+                yield what, sample.changing({i: rounded}), finite_rms(values) / finite_rms(wide)
 
 
-def _record(context: ProbeContext, what: str, sample: Sample) -> bool:
+def _record(context: ProbeContext, what: str, sample: Sample, growth: float) -> bool:
     if (seen := context.attempt(f"with {what}", sample)) is None:
         return False
     expected = context.expect(sample, seen)
@@ -60,6 +63,12 @@ def _record(context: ProbeContext, what: str, sample: Sample) -> bool:
     for key, got, problem in match(seen, expected.seen, sample, expected.targets):
         if not problem and is_inexact(got):
             target = expected.targets[key]
+            ordinary = context.seen(context.sample).values.get(key)
+            if key.role == "gradient" and growth > 1 and isinstance(ordinary, Tensor):
+                # A backward that saves a large value and subtracts it again, as fused attention
+                # does with its log-sum-exp, is left with that value's rounding error.
+                noise = torch.finfo(torch.float32).eps * growth * finite_rms(ordinary)
+                target = replace(target, loose_unit=target.loose_unit + noise)
             ours = measure.peak(measure.errors(got, target))
             # Where plain PyTorch goes wrong too, the input is beyond what anyone would ask for.
             plain = target.plain

@@ -22,14 +22,18 @@ Through = Mapping[str, torch.dtype] | None
 
 
 def in_fp64(
-    sample: Sample, steps: int = 1, through: Through = None, convert: Convert = widen
+    sample: Sample,
+    steps: int = 1,
+    through: Through = None,
+    convert: Convert = widen,
+    within: AbstractContextManager[Any] | None = None,
 ) -> tuple[Observation, int]:
-    """The reference's answer, and the work that it took."""
+    """The reference's answer, and the work that it took. Its ops run `within` a context."""
     mode = Fp64()
 
     @contextmanager
     def context() -> Iterator[None]:
-        with _default_device(sample), mode.entered():
+        with _default_device(sample), within or nullcontext(), mode.entered():
             yield
 
     pair = sample.pair
@@ -40,11 +44,13 @@ def in_fp64(
         raise Fault("reference", f"the reference raised in fp64: {summary(error)}") from error
 
 
-def plain_program(sample: Sample) -> Program:
-    pair = sample.pair
-    return Program(
-        pair.case.reference, pair.reference_state, context=lambda: _default_device(sample)
-    )
+def plain_program(sample: Sample, within: AbstractContextManager[Any] | None = None) -> Program:
+    @contextmanager
+    def context() -> Iterator[None]:
+        with _default_device(sample), within or nullcontext():
+            yield
+
+    return Program(sample.pair.case.reference, sample.pair.reference_state, context=context)
 
 
 def at_working_precision(sample: Sample, steps: int, through: Through) -> Observation | None:

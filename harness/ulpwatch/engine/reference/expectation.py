@@ -12,7 +12,7 @@ from torch import Tensor
 from ulpwatch.engine.calls.observe import Observation, ValueKey, starting_value
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.reference import evaluate
-from ulpwatch.engine.tensors import is_inexact, widen
+from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
 
 #: An element that moves by this share of its tensor's size sits on a jump, such as a tie.
 _JUMP = 1e-3
@@ -35,6 +35,8 @@ class Target:
         rerounded: What a kernel would give that rounded its inputs once more, and was else exact.
         narrow_saves: A gradient from a backward that was exact, but had its saved tensors rounded.
         ill_conditioned: Whether most elements get so much room that little is checked.
+        jumps: Where the value jumps when the inputs move by a rounding error, as on a tie.
+        sides: A gradient's lower and higher value beside a kink. Both are NaN away from one.
     """
 
     value: Tensor
@@ -46,6 +48,8 @@ class Target:
     rerounded: Tensor | None = None
     narrow_saves: Tensor | None = None
     ill_conditioned: bool = False
+    jumps: Tensor | None = None
+    sides: tuple[Tensor, Tensor] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,16 @@ class Expectation:
 
 @dataclass
 class _Sensitivity:
-    """How a tensor moves when the inputs do."""
+    """How a tensor moves when the inputs do.
+
+    Attributes:
+        moves: The lowest move, the highest and their sum. They are kept for real gradients only.
+    """
 
     squares: Tensor
     count: Tensor
     first: Tensor | None = None
+    moves: tuple[Tensor, Tensor, Tensor] | None = None
 
     @property
     def spread(self) -> Tensor:
@@ -88,7 +97,7 @@ def expect(sample: Sample, like: Observation) -> Expectation:
         # Whole numbers were probably masks, labels or positions, and moving them hides everything.
         sensitivities = _sensitivities(sample, like, values, eps, spare_integers=True)
 
-    largest = max((_rms(x) for x in values.values() if is_inexact(x)), default=0.0)
+    largest = max((finite_rms(x) for x in values.values() if is_inexact(x)), default=0.0)
     targets = {}
     for key, value in values.items():
         working = plain.values.get(key) if plain else None
@@ -163,19 +172,16 @@ def _sensitivities(
             sensitivity.count += finite
             if sensitivity.first is None:
                 sensitivity.first = delta
+            if key.role == "gradient" and delta.is_floating_point():
+                low, high, total = sensitivity.moves or (delta, delta, torch.zeros_like(delta))
+                sensitivity.moves = low.minimum(delta), high.maximum(delta), total + delta
     return sensitivities
-
-
-def _rms(value: Tensor) -> float:
-    sizes = value.abs()[value.isfinite()]
-    top = float(sizes.max()) if sizes.numel() else 0.0
-    return top * math.sqrt(float((sizes / top).square().mean())) if top else 0.0
 
 
 def _jumps(value: Tensor, spread: Tensor) -> Tensor:
     if not is_inexact(value):
         return spread > 0
-    return spread > _JUMP * (value.abs() + _rms(value))
+    return spread > _JUMP * (value.abs() + finite_rms(value))
 
 
 def _float_target(
@@ -188,7 +194,7 @@ def _float_target(
     eps: float,
     largest: float,
 ) -> Target:
-    spread, size, scale = sensitivity.spread, value.abs(), _rms(value)
+    spread, size, scale = sensitivity.spread, value.abs(), finite_rms(value)
     dtype_eps = torch.finfo(dtype).eps
     undetermined = spread >= 0.01 * size
     if scale <= _NOISE * largest and bool((undetermined | ~value.isfinite()).all()):
@@ -219,4 +225,21 @@ def _float_target(
         plain=plain,
         rerounded=rerounded,
         ill_conditioned=bool(jumps.sum() > 0.5 * value.numel()),
+        jumps=jumps,
+        sides=_sides(value, sensitivity, jumps),
     )
+
+
+def _sides(value: Tensor, sensitivity: _Sensitivity, jumps: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The two values that each jumping element takes, if nearly all of them take only two."""
+    if sensitivity.moves is None or not bool(jumps.any()):
+        return None
+    low, high, total = sensitivity.moves
+    mean, gap = total / sensitivity.count.clamp(min=1), high - low
+    # The variance reaches this bound only if every move is the lowest or the highest.
+    bound, variance = (mean - low) * (high - mean), sensitivity.spread.square() - mean.square()
+    moved = jumps & (gap > sensitivity.spread / 2)
+    two_valued = moved & (bound - variance <= 1e-6 * gap.square())
+    if not bool(two_valued.any()) or two_valued.sum() < 0.9 * moved.sum():
+        return None
+    return (value + low).where(two_valued, math.nan), (value + high).where(two_valued, math.nan)
