@@ -13,7 +13,8 @@ from functools import partial
 from pathlib import Path
 
 from ulpwatch import codec
-from ulpwatch.names import MODES
+from ulpwatch.derived import input_name, parse_input
+from ulpwatch.names import DEPTHS, MODES
 from ulpwatch.output import junit, terminal
 from ulpwatch.project.config import ConfigError
 from ulpwatch.project.discovery import Checkout, find_checkout, find_rival
@@ -67,6 +68,13 @@ def _count(text: str) -> int:
     raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
 
 
+def _input(text: str) -> str:
+    try:
+        return input_name(parse_input(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="ulpwatch")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -101,6 +109,13 @@ def _parser() -> argparse.ArgumentParser:
         if name == "check":
             add("--with-benchmarks", action="store_true", help="run the benchmarks too")
             add("-j", "--jobs", type=_count, metavar="N", help="how many checks run at once")
+            add("--explore", choices=DEPTHS, help="how many derived inputs (default: the config's)")
+            add(
+                "--input",
+                type=_input,
+                metavar="NAME",
+                help="fail unless right on this derived input",
+            )
     commands.add_parser("init", help="write a config and a first suite")
     return parser
 
@@ -154,7 +169,10 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     )
     limit = arguments.memory_limit and int(arguments.memory_limit * 2**30)
     options = Options(arguments.device, arguments.seed, arguments.timeout, limit, arguments.verbose)
-    options = replace(options, jobs=getattr(arguments, "jobs", None))
+    if arguments.command == "check":
+        options = replace(
+            options, jobs=arguments.jobs, explore=arguments.explore, input=arguments.input
+        )
     rival = _find_rival(arguments) if arguments.against else None
     show_progress = partial(_show_progress, arguments.progress_file)
     report = run_session(checkout, selection, options, show_progress)

@@ -1,4 +1,4 @@
-"""The names of the modes and the probes. Each is the module of that name in its engine folder."""
+"""The names of the modes, probes and derivations. Each is a module in its engine folder."""
 
 import difflib
 from collections.abc import Iterable
@@ -20,6 +20,25 @@ PROBES = (
     "opcheck",
     "stream",
 )
+
+#: The kinds of derived input. When one input combines several, they are applied in this order.
+DERIVATIONS = (
+    "parameter",
+    "option",
+    "size",
+    "optional",
+    "value",
+    "integer",
+    "rank",
+    "dtype",
+    "loss_scale",
+    "stride",
+    "autotune",
+    "steps",
+    "alias",
+)
+#: How many derived inputs are tried: the values of `explore`.
+DEPTHS = ("off", "quick", "deep")
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ from typing import Any
 import pytest
 
 from ulpwatch.names import MODES
-from ulpwatch.output import terminal
+from ulpwatch.output import findings, terminal
 from ulpwatch.project.config import ConfigError, MissingConfigError
 from ulpwatch.project.discovery import Checkout, find_checkout
 from ulpwatch.report import FAILING, CaseInfo, Result
@@ -127,6 +127,9 @@ class CaseItem(pytest.Item):
             pytest.skip(result.reason)
         if result.reason:
             self.warn(pytest.PytestWarning(result.reason))
+        for finding in result.findings:
+            if not finding.dismissed:
+                self.warn(pytest.PytestWarning(findings.describe(result, finding)))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

@@ -23,7 +23,9 @@ Status = Literal["pass", "fail", "crash", "timeout", "known", "unsupported"]
 Change = Literal["same", "changed", "improved", "regressed", "fixed", "new", "removed"]
 ProbeStatus = Literal["pass", "fail", "partly refused", "refused", "skipped"]
 Pace = Literal["slower", "faster", "same", "inconclusive"]
-CauseKind = Literal["accuracy", "gradient", "stress", "speed", "memory"]
+CauseKind = Literal["input", "accuracy", "gradient", "stress", "speed", "memory"]
+#: What an op did with a derived input. A `doubtful` error lies between `right` and `wrong`.
+InputOutcome = Literal["right", "doubtful", "wrong", "refused"]
 ErrorCode = Literal["empty_suite", "no_such_case"]
 Param = str | int | float | bool | None
 #: A result's case and mode.
@@ -155,6 +157,40 @@ class Timing:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Finding:
+    """Derived inputs on which the op is wrong, apparently for one cause.
+
+    Attributes:
+        id: What the config's `dismissed` table calls it. The cases of one check share it.
+        summary: Its boundary in words, such as "wrong when x has a row of zeros".
+        input: The name of the smallest input that shows it. It is empty if the fault shows only
+            after other inputs have run.
+        arguments: That input's shapes and dtypes, as text.
+        reason: What is wrong on that input.
+        inputs: What is wrong on each of the inputs, by name.
+        command: A shell command that shows it.
+        snippet: A check that holds the op to it, to paste into the suite.
+        on_baseline: Whether the baseline has it too.
+        dismissed: The config's reason for dismissing it, if there is one.
+    """
+
+    id: str
+    summary: str
+    input: str = ""
+    arguments: str = ""
+    reason: str = ""
+    inputs: dict[str, str] = field(default_factory=dict)
+    command: str = ""
+    snippet: str = ""
+    on_baseline: bool = False
+    dismissed: str = ""
+
+    @property
+    def is_new(self) -> bool:
+        return not self.on_baseline and not self.dismissed
+
+
+@dataclass(frozen=True, kw_only=True)
 class CaseInfo:
     """A case as the suites declare it, before it has run in any mode.
 
@@ -186,6 +222,8 @@ class CaseRun(CaseInfo):
         flaky: It was wrong on one try, but a retry differed, here or on the baseline.
         timings: A benchmark's timings, under "forward" and "backward".
         stress: The `peak` error on inputs of unusual magnitude. Only a rise in it is judged.
+        derived: What the op did with each derived input that was tried, by the input's name.
+        findings: The derived inputs on which it is wrong, grouped by cause. They fail nothing.
         inputs: A hash of the case's inputs.
         declared_budget: The budget that the case states, if it does.
         traceback: The end of the traceback or crash dump, if there was one.
@@ -203,6 +241,8 @@ class CaseRun(CaseInfo):
     compile_seconds: float | None = None
     probes: dict[str, ProbeStatus] = field(default_factory=dict)
     stress: dict[str, float] = field(default_factory=dict)
+    derived: dict[str, InputOutcome] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
     inputs: str = ""
     declared_budget: float | None = None
     traceback: str = ""
@@ -216,6 +256,10 @@ class CaseRun(CaseInfo):
     @property
     def command(self) -> str:
         """A shell command that reruns exactly this result from the repository's root."""
+        return self.command_with("")
+
+    def command_with(self, derived_input: str) -> str:
+        """The command that holds the op to a derived input too, if one is named."""
         words = ["ulpwatch", "bench" if self.kind == "benchmark" else "check"]
         if self.suite:
             words.append(f"./{self.suite}" if self.suite.startswith("-") else self.suite)
@@ -224,6 +268,8 @@ class CaseRun(CaseInfo):
             words += ["--device", self.device]
         if self.seed:
             words += ["--seed", str(self.seed)]
+        if derived_input:
+            words += ["--input", derived_input]
         return shlex.join(words)
 
 
@@ -253,7 +299,7 @@ class Cause:
     """One way in which a result regressed although it still passes.
 
     Attributes:
-        part: What got worse: an output, a stress input, or a benchmark's direction.
+        part: What got worse: an output, a derived or stress input, or a benchmark's direction.
     """
 
     kind: CauseKind
@@ -267,12 +313,14 @@ class Result(CaseRun):
     Attributes:
         change: How it compares with the baseline's result, or None without a baseline.
         causes: Why it regressed although it passes, with the first cause of each kind.
+        broken: What would be findings, but for inputs that were right on the baseline.
         losses: How a benchmark regressed: a sentence under "speed", "memory" or both.
         measured: The measurement's own remarks, if it has been compared.
     """
 
     change: Change | None = None
     causes: tuple[Cause, ...] = ()
+    broken: tuple[Finding, ...] = ()
     losses: dict[str, str] = field(default_factory=dict)
     measured: Remarks | None = None
 
@@ -294,7 +342,18 @@ class Result(CaseRun):
             replace(output, accepted=None) if output.accepted else output for output in self.outputs
         )
         values["timings"] = {name: replace(t, paired=None) for name, t in self.timings.items()}
+        findings = sorted((*self.findings, *self.broken), key=lambda finding: finding.id)
+        values["findings"] = tuple(replace(finding, on_baseline=False) for finding in findings)
         return Measurement(**values)
+
+    @property
+    def broken_input(self) -> str | None:
+        """The derived input that it regressed on, if it did on one."""
+        return next((cause.part for cause in self.causes if cause.kind == "input"), None)
+
+    @property
+    def command(self) -> str:
+        return self.command_with(self.broken_input or "")
 
     @property
     def newly_wrong(self) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypeVar
 
+from ulpwatch.derived import parse_input
 from ulpwatch.report import Kind
 
 _Function = TypeVar("_Function", bound=Callable[..., "Case"])
@@ -46,6 +47,9 @@ class Case:
         device: The type of device that the case needs, such as "cuda".
         capability: The lowest CUDA compute capability that the case needs, such as (9, 0).
         skip_probes: The names of probes to leave out.
+        legal: Takes the case's arguments, and says whether the op accepts them. A derived input
+            that it rejects is not tried.
+        derived_input: The name of a derived input on which the op must be right too. `at` sets it.
         cuda_graph: The op claims that a CUDA graph can capture it.
         bytes: What a benchmark reads and writes in forward, or a mapping from direction to that.
         flops: A benchmark's floating-point operations, in the same form.
@@ -70,6 +74,8 @@ class Case:
     cuda_graph: bool = False
     bytes: int | Mapping[str, int] | None = None
     flops: int | Mapping[str, int] | None = None
+    legal: Callable[..., object] | None = None
+    derived_input: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("op", "reference"):
@@ -92,6 +98,14 @@ class Case:
         reasons = list(known.values()) if isinstance(known, Mapping) else [known]
         if known is not None and not all(isinstance(r, str) and r.strip() for r in reasons):
             raise ValueError("Case: known_failure needs a reason in words")
+        if self.legal is not None and not callable(self.legal):
+            raise TypeError(f"Case: legal must be callable, not a {type(self.legal).__name__}")
+        if self.derived_input is not None:
+            parse_input(self.derived_input)
+
+    def at(self, derived_input: str, mode: str = "eager") -> Case:
+        """This case in one mode, failing unless the op is right on that derived input too."""
+        return replace(self, derived_input=derived_input, modes=(mode,))
 
 
 @dataclass(frozen=True)

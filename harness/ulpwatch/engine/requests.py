@@ -11,13 +11,16 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from ulpwatch import codec
+from ulpwatch.derived import Plan, Trial
 from ulpwatch.engine import environment
 from ulpwatch.engine.bench.run import run_benchmark
 from ulpwatch.engine.bench.workload import Stopwatch, Workload
 from ulpwatch.engine.cases.collect import Collection, collect, loaded_modules
 from ulpwatch.engine.check import run_check, with_faults
+from ulpwatch.engine.derive.explorer import Explorer
 from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
@@ -43,6 +46,7 @@ class RequestHandler:
         self.seed = 0
         self.settings: list[Any] = []
         self.draws: Draws | None = None
+        self.explorer: Explorer | None = None
         self.stopwatch: Stopwatch | None = None
         self.padding: list[bytearray] = []
         self.preloaded = set(sys.modules)
@@ -53,6 +57,8 @@ class RequestHandler:
             "describe": self.describe,
             "plan": self.plan,
             "run": self.run,
+            "derive": self.derive,
+            "attempt": self.attempt,
             "ready": self.ready,
             "turn": self.turn,
         }
@@ -98,9 +104,14 @@ class RequestHandler:
         except Fault:
             return {}
         known = built.known_failure
+        leaves = pytree.tree_leaves((tuple(built.args), dict(built.kwargs)))
+        tensors = [id(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
         return {
             "modes": list(built.modes or ()),
             "known": known if isinstance(known, str | None) else dict(known),
+            "random": built.random,
+            "input": built.derived_input,
+            "repeats_a_tensor": len(tensors) > len(set(tensors)),
         }
 
     def run(self, case: str, mode: str) -> dict[str, Any]:
@@ -125,6 +136,24 @@ class RequestHandler:
             measured = replace(with_faults(measured, {"harness": reason}), traceback=trace(error))
         modules = {k: path for k, path in loaded_modules().items() if k not in self.preloaded}
         return {"measurement": codec.to_data(measured), "modules": modules}
+
+    def derive(self, measured: Any, depth: str) -> dict[str, Any]:
+        """Plans a case's derived inputs, and makes it the one that `attempt` tries them on."""
+        self.explorer, ordinary = None, codec.from_data(Measurement, measured)
+        try:
+            self.explorer = Explorer(self._draws(ordinary.case), ordinary, self.stage)
+            plan = self.explorer.derivations.plan(depth)
+        except Exception as error:
+            plan = Plan(error=summary(error))
+        return {"plan": codec.to_data(plan)}
+
+    def attempt(self, name: str) -> dict[str, Any]:
+        assert self.explorer is not None
+        try:
+            trial = self.explorer.attempt(name, lambda t: self._send(so_far=codec.to_data(t)))
+        except Exception as error:
+            trial = Trial("error", summary(error))
+        return {"trial": codec.to_data(trial)}
 
     def ready(self, case: str, mode: str) -> dict[str, Any]:
         """Makes a benchmark the one that `turn` times."""
@@ -160,7 +189,7 @@ class RequestHandler:
 
     def _draws(self, case: str) -> Draws:
         if self.draws is None or self.draws.spec.name != case:
-            self.draws = None
+            self.draws = self.explorer = None
             for (read, write), value in zip(_SETTINGS, self.settings, strict=True):
                 if read() != value:
                     write(value)

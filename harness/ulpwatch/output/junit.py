@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
+from ulpwatch.output.findings import describe
 from ulpwatch.output.terminal import explain
 from ulpwatch.output.text import printable
 from ulpwatch.report import FAILING, Report
@@ -15,7 +16,7 @@ def render(report: Report) -> str:
 
     def add(
         group: str, name: str, seconds: float, tag: str | None, message: str, text: str
-    ) -> None:
+    ) -> ElementTree.Element:
         case = ElementTree.SubElement(
             suite,
             "testcase",
@@ -25,6 +26,7 @@ def render(report: Report) -> str:
         )
         if tag is not None:
             ElementTree.SubElement(case, tag, message=printable(message)).text = printable(text)
+        return case
 
     for result in report.results:
         tag, text = None, ""
@@ -33,7 +35,9 @@ def render(report: Report) -> str:
         elif result.status != "pass":
             tag = "skipped"
         name = f"{result.case} {result.mode}"
-        add(result.suite, name, result.seconds, tag, result.reason, text)
+        case = add(result.suite, name, result.seconds, tag, result.reason, text)
+        if shown := [describe(result, one) for one in result.findings if not one.dismissed]:
+            ElementTree.SubElement(case, "system-out").text = "\n\n".join(shown)
     for error in report.errors:
         add("ulpwatch", "collection", 0, "error", error.partition("\n")[0], error)
     suite.set("tests", str(len(suite)))

@@ -6,6 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ulpwatch.output import findings
 from ulpwatch.output.text import duration, printable
 from ulpwatch.report import (
     FAILING,
@@ -39,6 +40,7 @@ def render(report: Report, *, colour: bool = False) -> str:
         ),
         _grid(["benchmark", "mode", "status", "change", *_TIMING_HEADER], benchmarks, colour),
         "\n".join(_remarks(report)),
+        *findings.render(report.results),
         *(explain(r) for r in report.results if r.status in FAILING or r.change == "regressed"),
         *(f"error: {error.strip()}" for error in map(printable, report.errors)),
         _totals(report),
@@ -53,6 +55,10 @@ def explain(result: Result) -> str:
     for output in [o for o in result.outputs if result.blames(o.name)][:2]:
         if output.detail is not None:
             lines += _detail(output, output.detail)
+    for number, broken in enumerate(result.broken):
+        lines += (
+            [f"also {broken.summary}: {broken.command}"] if number else findings.how_to_keep(broken)
+        )
     lines += result.traceback.splitlines()[-20:]
     lines.append(f"rerun: {result.command}")
     body = textwrap.indent("\n".join(lines), "  ")
@@ -150,4 +156,12 @@ def _totals(report: Report) -> str:
     environment = report.environment
     where = f"{environment.get('device')} ({environment.get('device_name')})"
     totals = ", ".join(f"{count} {word}" for word, count in counts.items())
-    return f"{totals} on {where}, torch {environment.get('torch')}"
+    text = f"{totals} on {where}, torch {environment.get('torch')}"
+    if tried := sum(len(result.derived) for result in report.results):
+        found = [finding for _, finding, _ in findings.by_id(report.results)]
+        dismissed = sum(bool(finding.dismissed) for finding in found)
+        left = len(found) - dismissed
+        text += f"\n{tried:,} derived input{'s' * (tried != 1)} tried"
+        text += f", {left} finding{'s' * (left != 1)}" if left else ""
+        text += f", {dismissed} dismissed" if dismissed else ""
+    return text

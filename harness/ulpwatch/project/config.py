@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ulpwatch.names import MODES, unknown_name
+from ulpwatch.names import DEPTHS, MODES, unknown_name
 
 DEFAULT_MODES = ("eager", "compile", "export")
 DEFAULT_TIMEOUT = 300.0
@@ -37,6 +37,8 @@ class Config:
         submodules: Whether a checkout includes git submodules.
         timeout: Seconds that one stage of a result may take: a call, a compile or a probe.
         jobs: How many checks may run at once.
+        explore: How many derived inputs each case is tried on: off, quick or deep.
+        dismissed: The findings that are not worth showing, by id, each with the reason.
     """
 
     suites: tuple[str, ...]
@@ -47,6 +49,8 @@ class Config:
     submodules: bool = False
     timeout: float = DEFAULT_TIMEOUT
     jobs: int = 1
+    explore: str = "quick"
+    dismissed: dict[str, str] = field(default_factory=dict)
 
 
 def load_config(root: Path) -> Config:
@@ -156,6 +160,28 @@ def _count(key: str, value: Any) -> int:
     return value
 
 
+def _depth(key: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f'{key} must be "off", "quick" or "deep", not {value!r}')
+    if value not in DEPTHS:
+        raise ValueError(unknown_name(f"value for {key}", value, DEPTHS))
+    return value
+
+
+def _reasons(key: str, value: Any) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise ValueError(f"{key} must be a table from each finding's id to a reason, not {value!r}")
+    for id, reason in value.items():
+        if ": " not in id:
+            raise ValueError(
+                f"{key}: {id!r} is not a finding's id, such as 'softmax: size x[1]'; "
+                "other keys must stand above this table"
+            )
+        if not isinstance(reason, str) or not reason.strip():
+            raise ValueError(f"{key}: {id!r} needs a reason in words")
+    return {id.strip(): reason.strip() for id, reason in value.items()}
+
+
 _PARSERS: dict[str, Any] = {
     "suites": _patterns,
     "build": _strings,
@@ -165,4 +191,6 @@ _PARSERS: dict[str, Any] = {
     "submodules": _flag,
     "timeout": _seconds,
     "jobs": _count,
+    "explore": _depth,
+    "dismissed": _reasons,
 }

@@ -13,6 +13,7 @@ from ulpwatch import codec
 from ulpwatch.names import INDUCTOR_MODES
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.report import BROKEN_PROMISE, FAILING, CaseInfo, Measurement
+from ulpwatch.runner.explore.run import explore, hold_to
 from ulpwatch.runner.process import EngineLost, EngineProcess, default_memory_limit
 
 #: Faults that are not retried: a second try could pass by luck, and no earlier case causes them.
@@ -28,6 +29,8 @@ class Options:
         memory_limit: Bytes that the engines may hold.
         verbose: Whether what the engine prints is shown at once, and not only with a failure.
         jobs: How many checks may run at once, in place of the config's.
+        explore: How many derived inputs to try, in place of the config's.
+        input: The name of the one derived input to try, on which each case must be right.
     """
 
     device: str = "auto"
@@ -36,6 +39,8 @@ class Options:
     memory_limit: int | None = None
     verbose: bool = False
     jobs: int | None = None
+    explore: str | None = None
+    input: str | None = None
 
 
 class Supervisor:
@@ -127,9 +132,10 @@ class Supervisor:
             if measured.status not in FAILING:
                 note = f"passed alone, but not after the cases before it: {first.reason}"
                 measured = replace(measured, flaky=True, notes=(*measured.notes, note))
-        measured = _apply_known_failure(
-            measured, known.get(mode) if isinstance(known, dict) else known
-        )
+        known = known.get(mode) if isinstance(known, dict) else known
+        if measured.status == "pass" and case.kind == "check":
+            measured = self._with_derived_inputs(measured, self._plan(case), known is not None)
+        measured = _apply_known_failure(measured, known)
         return replace(measured, seconds=round(time.monotonic() - started, 3))
 
     def restart(self, modes: Iterable[str] = ()) -> None:
@@ -144,6 +150,22 @@ class Supervisor:
             self._load()
         self._engine.take_output()
         return self._engine.ask(do, **arguments)
+
+    def _with_derived_inputs(
+        self, measured: Measurement, plan: dict[str, Any], is_known: bool
+    ) -> Measurement:
+        config = self.checkout.config
+        depth = self.options.explore or config.explore
+        # Outside eager mode, the only derived input is for a tensor that is passed twice.
+        has_inputs = measured.mode == "eager" or plan.get("repeats_a_tensor")
+        if name := self.options.input or plan.get("input"):
+            measured = hold_to(self, measured, name)
+        elif depth != "off" and has_inputs and not is_known and not plan.get("random"):
+            measured = explore(self, measured, depth, config.dismissed)
+        if self._aborted:  # What followed was no crash of the op's.
+            raise CancelledError
+        self._has_run = True
+        return measured
 
     def _expect(self, modes: Iterable[str]) -> None:
         self._engine.will_compile |= not INDUCTOR_MODES.isdisjoint(modes)

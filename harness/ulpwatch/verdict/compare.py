@@ -22,6 +22,7 @@ from ulpwatch.report import (
 )
 from ulpwatch.rules import stress_worsened, ulps, worsening
 from ulpwatch.verdict.costs import compare_costs
+from ulpwatch.verdict.inputs import compare_inputs, mark_old_findings
 
 #: How much of a probe ran, from nothing to all of it.
 _REACH = {"pass": 2, "fail": 2, "partly refused": 1, "refused": 0, "skipped": 0}
@@ -115,7 +116,8 @@ def compare_result(
     if old is None:
         return Result.of(new, change="new", timings=timings)
     notes = (*new.notes, *_relaxations(new, old))
-    result = Result.of(new, change=_status_change(new, old), notes=notes, timings=timings)
+    change, findings = _status_change(new, old), mark_old_findings(new, old)
+    result = Result.of(new, change=change, notes=notes, timings=timings, findings=findings)
     return _compare_figures(result, old) if new.status == old.status == "pass" else result
 
 
@@ -197,7 +199,9 @@ def _compare_figures(new: Result, old: Result) -> Result:
     if changed := _new_baseline_cause(new, old):
         note = f"the case's {changed} changed, so its figures start a new baseline"
         return replace(new, change="new", notes=(*new.notes, note))
-    worse, better = compare_costs(new, old)
+    new, worse = compare_inputs(new, old)
+    costs, better = compare_costs(new, old)
+    worse |= costs
     # An output's accepted level is its error when a change was last reported. Comparing with it,
     # and not only with the baseline, catches an error that creeps up in small steps.
     levels = {}

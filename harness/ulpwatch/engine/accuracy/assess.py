@@ -89,7 +89,7 @@ def match(
     structure, shape or dtype with a sentence that describes it.
     """
     ours, theirs = (
-        [key.source for key in side.values if key.role == "output" and key.step == 1]
+        [key.source for key in side.values if key.role == "output" and key.step == side.steps]
         for side in (seen, right)
     )
     if sorted(ours) != sorted(theirs):

@@ -154,6 +154,8 @@ class _Run:
             parameters = list(self.program.state.trainable().values())
             optimizer = make_optimizer(parameters) if make_optimizer and parameters else None
             for step in range(1, steps + 1):
+                if self.sample.last_step_only:
+                    seen.values.clear()
                 for tensor in (*parameters, *(leaves[i] for i in self.sample.tensors())):
                     tensor.grad = None
                 self._forward_and_backward(seen, step, _inner(leaves) if in_graph else leaves)

@@ -63,6 +63,7 @@ class Sample:
         names: A name for each leaf.
         label: The values of the `Dynamic` parameters, as text.
         upstream: Makes the gradient for an output, or None to send none.
+        last_step_only: Whether the values of earlier steps are dropped, as in a long run.
     """
 
     pair: OpPair
@@ -72,6 +73,7 @@ class Sample:
     seed: int
     label: str = ""
     upstream: Upstream = random_upstream
+    last_step_only: bool = False
 
     def arguments(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         args, kwargs = pytree.tree_unflatten(self.with_fresh_generators(leaves), self.structure)
@@ -119,16 +121,16 @@ def _argument_names(case: Case) -> list[str]:
     """The reference's names come first, as they change less often than the op's."""
     names: list[str] = []
     for function in (case.reference, case.op):
-        found = _parameter_names(function)
+        found = parameter_names(function)
         names += [name for name in found[len(names) :] if name not in names]
     names += [f"args[{i}]" for i in range(len(names), len(case.args))]
     return [f"args[{i}]" if name == "output" else name for i, name in enumerate(names)]
 
 
-def _parameter_names(function: Any) -> list[str]:
+def parameter_names(function: Any) -> list[str]:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
-        return [name for name in _parameter_names(owner.forward) if name != "ctx"]
+        return [name for name in parameter_names(owner.forward) if name != "ctx"]
     if isinstance(function, torch.nn.Module):
         function = function.forward
     elif hasattr(function, "_opoverload"):  # What `torch.library.custom_op` returns.

@@ -33,6 +33,8 @@ class Mode:
         max_programs: How many programs to make beyond those that the `Dynamic` values call for.
         explain: Describes an exception from preparing or running a program.
         blame: Names the layer that a wrong value comes from, given a test of a program.
+        prepare_from: Makes a program for the second sample by tracing the first, whose leaves
+            lie at the same positions. Only the modes whose programs keep no guards have it.
         trains: The steps that a module is trained for when its case asks for no number.
         probes: Whether the probes run.
         timed: Whether a benchmark can time forward and backward apart.
@@ -43,6 +45,7 @@ class Mode:
     max_programs: int = 2
     explain: Callable[[Exception, Sequence[Sample]], str] = _raised
     blame: Callable[[Sequence[Sample], Callable[[Program], bool]], str] | None = None
+    prepare_from: Callable[[Sample, Sample], Program] | None = None
     trains: int = 1
     probes: bool = False
     timed: bool = True

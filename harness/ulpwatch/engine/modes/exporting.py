@@ -26,6 +26,7 @@ def export_mode(*, strict: bool) -> Mode:
         group=form,
         max_programs=4,
         explain=_explain,
+        prepare_from=lambda example, sample: _Exported([sample], strict=strict, example=example),
     )
 
 
@@ -74,7 +75,9 @@ class Wrapper(nn.Module):
 class _Exported(Program):
     """An op that has been exported, saved and loaded again."""
 
-    def __init__(self, samples: Sequence[Sample], *, strict: bool) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], *, strict: bool, example: Sample | None = None
+    ) -> None:
         sample, dims = sample_to_trace(samples)
         pair, outputs = sample.pair, eager_outputs(sample)
         self.names, self.places = list(outputs), list(sample.tensors())
@@ -82,7 +85,7 @@ class _Exported(Program):
         with pair.state.holding(pair.initial):
             exported = torch.export.export(
                 Wrapper(flat_call(sample), pair.state.module),
-                (tuple(copy_leaves(list(sample.tensors().values()))),),
+                (tuple(copy_leaves([(example or sample).leaves[i] for i in self.places])),),
                 dynamic_shapes=(shapes,) if any(shapes) else None,
                 strict=strict,
             )

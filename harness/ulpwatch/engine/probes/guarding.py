@@ -8,12 +8,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.tensors import is_inexact, is_plain, same_bits, whole_storage
 
 #: Elements on either side of a tensor. It is a multiple of any vector's width, to keep alignment.
 MARGIN = 256
+
+_UNWRITTEN = {
+    "empty",
+    "empty_like",
+    "empty_strided",
+    "empty_permuted",
+    "new_empty",
+    "new_empty_strided",
+}
+_FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "clone"}
+_GUARD_BYTE = 0xA5
 
 
 def poison(size: int, like: Tensor) -> Tensor:
@@ -53,3 +66,51 @@ def movable(sample: Sample) -> dict[int, Tensor]:
     return {
         i: x for i, x in tensors.items() if addresses.count(x.untyped_storage().data_ptr()) == 1
     }
+
+
+class GuardedAllocations(TorchDispatchMode):
+    """Fills fresh tensors with NaN and puts a guard behind them, inside custom ops too."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
+        self.guarded: list[tuple[Tensor, torch.Size, Tensor]] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func.namespace != "aten":
+            tensors = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+            if tensors and all(map(is_plain, tensors)):
+                key = "CUDA" if any(x.is_cuda for x in tensors) else "CPU"
+                keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+                with self:  # A plain call would leave this mode until the op returns.
+                    return func.redispatch(keys, *args, **kwargs)
+        made = func(*args, **kwargs)
+        name = func.overloadpacket.__name__
+        if name in _UNWRITTEN | _FILLED and is_plain(made) and made.numel() and not made.is_meta:
+            return self._guard(made, unwritten=name in _UNWRITTEN)
+        return made
+
+    def _guard(self, made: Tensor, *, unwritten: bool) -> Tensor:
+        size = made.untyped_storage().nbytes()
+        memory = torch.full(
+            (size + MARGIN * made.element_size(),),
+            _GUARD_BYTE,
+            dtype=torch.uint8,
+            device=made.device,
+        )
+        tensor = made.new_empty(0).set_(memory.untyped_storage(), 0, made.shape, made.stride())
+        if not unwritten:
+            tensor.copy_(made)
+        elif is_inexact(tensor):
+            tensor.fill_(math.nan)
+        elif tensor.dtype == torch.bool:
+            tensor.fill_(True)
+        self.guarded.append((tensor, made.shape, memory[size:]))
+        return tensor
+
+    def overrun(self) -> torch.Size | None:
+        """The shape of a tensor whose guard was written to. One that was resized is let off."""
+        for tensor, shape, guard in self.guarded:
+            if tensor.shape == shape and bool((guard != _GUARD_BYTE).any()):
+                return shape
+        return None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -99,14 +100,18 @@ class Draws:
             self._expected[key] = expect(sample, like)
         return self._expected[key]
 
+    def with_parameters(self, changed: Mapping[str, Any]) -> Case:
+        """The case that the check's function gives for other parameters. It raises a `Fault`."""
+        return self._build(0, changed)
+
     def _seed(self, draw: int) -> int:
         return derive_seed(self.spec.name, self.seed, draw)
 
-    def _build(self, draw: int) -> Case:
+    def _build(self, draw: int, changed: Mapping[str, Any] | None = None) -> Case:
         seed_everything(self._seed(draw))
         try:
             with _filling_empty_tensors():
-                values = self.spec.values | self.spec.chosen(draw)
+                values = self.spec.values | self.spec.chosen(draw) | dict(changed or {})
                 case = self.spec.declaration.build(**values)
         except Exception as error:
             raise Fault("suite", f"{self.spec.check}() raised {summary(error)}") from error

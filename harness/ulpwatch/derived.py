@@ -1,0 +1,109 @@
+"""The names of derived inputs, and what the engine tells the supervisor about them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ulpwatch.names import DERIVATIONS, unknown_name
+from ulpwatch.report import InputOutcome, Output
+
+#: In these stages the op itself is running, so a crash or a hang is the op's.
+OP_STAGES = ("forward", "backward")
+
+Symptom = Literal["", "values", "nan", "form", "overrun", "crash", "timeout"]
+
+
+class Variation(NamedTuple):
+    """One way in which a derived input differs from its case, such as `size x[1]=33`."""
+
+    kind: str
+    target: str
+    value: str
+
+    @property
+    def family(self) -> str:
+        """What it has in common with the same change to another value."""
+        return f"{self.kind} {self.target}"
+
+    def to(self, value: int) -> Variation:
+        return self._replace(value=str(value))
+
+    def __str__(self) -> str:
+        return f"{self.family}={self.value}"
+
+
+def input_name(variations: Iterable[Variation]) -> str:
+    """A derived input's identity along the commits."""
+    return " & ".join(map(str, sorted(variations, key=lambda v: (DERIVATIONS.index(v.kind), v))))
+
+
+def parse_input(name: str) -> tuple[Variation, ...]:
+    """Raises ValueError for what is no derived input's name."""
+    variations = []
+    for part in name.split(" & "):
+        kind, _, rest = part.strip().partition(" ")
+        target, equals, value = rest.partition("=")
+        if not (target.strip() and equals):
+            raise ValueError(f"{name!r} is not the name of a derived input, such as 'size x[1]=33'")
+        if kind not in DERIVATIONS:
+            raise ValueError(unknown_name("kind of derived input", kind, DERIVATIONS))
+        variations.append(Variation(kind, target.strip(), value.strip()))
+    return tuple(variations)
+
+
+@dataclass(frozen=True)
+class Range:
+    """A size or a count that can take any whole multiple of `step`.
+
+    Attributes:
+        words: What it is, such as "the last dimension of x".
+        ordinary: Its value in the case.
+    """
+
+    words: str
+    ordinary: int
+    step: int = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The derived inputs of one case in one mode.
+
+    Attributes:
+        inputs: Their names, in the order in which to try them.
+        ranges: The families of variations that take a number.
+        words: A clause for each other variation, such as "x has a row of zeros".
+        guesses: The variations of which at most one in each family is likely to be legal.
+        error: Why there is no plan, if the harness failed to make one.
+    """
+
+    inputs: tuple[str, ...] = ()
+    ranges: dict[str, Range] = field(default_factory=dict)
+    words: dict[str, str] = field(default_factory=dict)
+    guesses: tuple[str, ...] = ()
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What the op did with one derived input.
+
+    Attributes:
+        outcome: It is `untried` if the input is illegal or too large, and `error` if the harness
+            failed to build or judge it.
+        reason: One sentence, unless it is right.
+        sizes: The value of each range that is not at its ordinary one.
+        arguments: The shapes and dtypes of the tensors, as text.
+        snippet: A check that holds the op to this input.
+        output: The figures of the tensor that is wrong.
+    """
+
+    outcome: InputOutcome | Literal["untried", "error"]
+    reason: str = ""
+    symptom: Symptom = ""
+    sizes: dict[str, int] = field(default_factory=dict)
+    arguments: str = ""
+    snippet: str = ""
+    output: Output | None = None

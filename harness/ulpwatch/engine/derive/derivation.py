@@ -1,0 +1,88 @@
+"""What a derivation is.
+
+A kind of derivation is a module in `kinds/` with a function `derive(source)`. That yields a
+`Derivation` for each fixed change to the case, and a `Scale` for each number that can vary.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ulpwatch.derived import Range
+from ulpwatch.engine.cases.sample import Sample
+
+
+class NotDerivable(Exception):
+    """The input would be illegal, too large or pointless, so it is not tried."""
+
+
+@dataclass(frozen=True)
+class DerivedInput:
+    """A sample, and how the op is to be called on it.
+
+    Attributes:
+        parameters: What the check's function was called with, in place of the case's own values.
+        holds_nan: Whether a NaN was planted. Gradients are then not judged.
+        keeps_scale: Whether errors that would be negligible in the ordinary outputs are so here.
+        retyped: Whether dtypes were changed, so that the op may return others than the reference.
+        lay_out: Changes where the op's own copies of the arguments lie in memory.
+        config: A Triton kernel's name, and the autotuner configuration to run it in.
+        traced_on: The sample that the program is made from, if not the one that it runs on.
+    """
+
+    sample: Sample
+    steps: int
+    parameters: dict[str, Any] = field(default_factory=dict)
+    holds_nan: bool = False
+    keeps_scale: bool = False
+    retyped: bool = False
+    lay_out: Callable[[Sequence[Any]], Sequence[Any]] = list
+    config: tuple[str, str] | None = None
+    traced_on: Sample | None = None
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """One fixed change to a case.
+
+    Attributes:
+        words: The change as a clause, such as "x has a row of zeros".
+        apply: Makes the change, or raises `NotDerivable`. Another may have been made first.
+        deep: Whether only a deep exploration tries it.
+        pairs: Whether a quick exploration also tries it together with other changes.
+        guess: Whether at most one of the changes to its target is likely to be legal.
+    """
+
+    target: str
+    value: str
+    words: str
+    apply: Callable[[DerivedInput], DerivedInput]
+    deep: bool = False
+    pairs: bool = False
+    guess: bool = False
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A size or a count of a case that can vary.
+
+    Attributes:
+        apply: Sets it. It is also given the targets that are set too, which it must leave alone.
+        read: Its value in a sample, if that can be told.
+        innermost: Whether it is a tensor's last dimension, where faults show at small values.
+    """
+
+    target: str
+    range: Range
+    apply: Callable[[DerivedInput, int, Collection[str]], DerivedInput]
+    read: Callable[[Sample], int | None] = lambda sample: None
+    innermost: bool = False
+
+
+def editing(
+    change: Callable[[Sample], Sample], **options: Any
+) -> Callable[[DerivedInput], DerivedInput]:
+    """The `apply` of a derivation that changes the sample, and sets any `options` of the input."""
+    return lambda derived: replace(derived, sample=change(derived.sample), **options)

@@ -1,0 +1,21 @@
+"""Each configuration of an autotuned Triton kernel, whether or not the autotuner would pick it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from ulpwatch.engine.derive.derivation import Derivation
+from ulpwatch.engine.derive.source import Source
+
+#: Each configuration costs a compile.
+_QUICK_CONFIGS = 8
+
+
+def derive(source: Source) -> Iterator[Derivation]:
+    for kernel, configs in source.kernels.items():
+        for number, config in enumerate(configs if len(configs) > 1 else ()):
+            words = f"{kernel} runs with {config}"
+            apply = partial(replace, config=(kernel, config))
+            yield Derivation(kernel, config, words, apply, number >= _QUICK_CONFIGS, pairs=True)

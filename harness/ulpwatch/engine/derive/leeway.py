@@ -1,0 +1,83 @@
+"""Finds the elements for which a derived input leaves more than one answer right.
+
+Special values put an op on ties and singularities, which the ordinary perturbations cannot leave:
+a zero times anything stays zero, and a NaN stays NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ulpwatch.engine.calls.observe import Observation, ValueKey
+from ulpwatch.engine.derive.source import Source
+from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.reference import evaluate
+from ulpwatch.engine.reference.expectation import Expectation, Target
+from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
+
+_JUMP = 1e-3
+
+
+def unspecified(target: Target) -> Tensor:
+    """Where the reference gives NaN, or where plain PyTorch overflows on the way."""
+    if not is_inexact(target.value):
+        return torch.zeros_like(target.active)
+    found = target.value.isnan()
+    if target.plain is not None:
+        found |= ~widen(target.plain).isfinite() & (widen(target.plain) != target.value)
+    return found
+
+
+class Ties:
+    """The answers of the reference beside one derived input, which are computed when needed."""
+
+    def __init__(self, source: Source, expected: Expectation, like: Observation) -> None:
+        self.source, self.expected, self.like = source, expected, like
+        self._beside: dict[bool, list[Observation]] = {}
+
+    def around(self, key: ValueKey) -> Tensor:
+        """The rows of a value in which something jumps when the inputs barely move."""
+        target = self.expected.targets[key]
+        value, is_index = target.value, target.dtype in (torch.int32, torch.int64)
+        jumps = target.unit > 0 if target.jumps is None else target.jumps.clone()
+        # An op may choose its indices after rounding to the working precision.
+        if is_index not in self._beside:
+            self._beside[is_index] = list(self._answers(coarse=is_index))
+        for seen in self._beside[is_index]:
+            other = seen.values.get(key)
+            if not isinstance(other, Tensor) or other.shape != value.shape:
+                return torch.ones_like(jumps)
+            if is_inexact(value):
+                moved = (widen(other) - value).abs()
+                jumps |= moved > _JUMP * (value.abs().nan_to_num(0, 0) + finite_rms(value))
+            else:
+                jumps |= other != value
+        if target.dtype.itemsize == 1 or not value.dim():  # A quantiser rounds each element alone.
+            return jumps
+        # A few perturbations do not visit every way to break a tie.
+        return (jumps.any(-1, keepdim=True) | (jumps.sum() > 0.1 * jumps.numel())).expand_as(jumps)
+
+    def _answers(self, *, coarse: bool) -> Iterator[Observation]:
+        sample, source = self.expected.sample, self.source
+        if sample.names[: len(source.sample.names)] != source.sample.names:
+            return
+        for draw, sign in [(0, 1), (0, -1), (1, 1)]:
+            changes = {}
+            for i in (i for i in source.data if is_inexact(sample.leaves[i])):
+                tensor, size = sample.leaves[i], finite_rms(source.tensors[i])
+                eps = torch.finfo(tensor.dtype if coarse else torch.float32).eps
+                noise = source.uniform(tensor, -1, 1, "ties", i, draw).double() * sign
+                wide = widen(tensor.detach())
+                moved = wide + noise * eps * (
+                    wide.abs().nan_to_num(0, 0) + (finite_rms(wide) or size)
+                )
+                changes[i] = moved.where(~wide.isnan(), noise * size)
+            try:
+                yield evaluate.in_fp64(
+                    sample.changing(changes), self.like.steps, self.like.through
+                )[0]
+            except Fault:
+                continue

@@ -1,0 +1,65 @@
+"""Groups the wrong inputs of a case by their likely cause."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from ulpwatch.derived import Plan, Variation, parse_input
+from ulpwatch.runner.explore.trials import Trials
+
+Input = tuple[Variation, ...]
+
+
+def group_by_cause(trials: Trials, wrong: Sequence[str]) -> list[list[Input]]:
+    """The first input of each group is the one to shrink and to name it after."""
+    groups: dict[Hashable, list[Input]] = {}
+    for name in wrong:
+        variations = parse_input(name)
+        if _is_bad_guess(trials, variations):
+            continue
+        root = _root(trials, variations)
+        group = groups.setdefault(_cause(trials, root), [root])
+        if variations not in group:
+            group.append(variations)
+    return list(groups.values())
+
+
+def is_sized(plan: Plan, variation: Variation) -> bool:
+    """Whether it is a number in a range. Zero is apart, as an empty tensor takes its own path."""
+    return variation.family in plan.ranges and variation.value != "0"
+
+
+def _is_bad_guess(trials: Trials, variations: Input) -> bool:
+    """Whether it gives an optional argument one shape, and the op is right with another."""
+    if len(variations) > 1 or str(variations[0]) not in trials.plan.guesses:
+        return False
+    others = (name for name in trials.plan.guesses if name.startswith(f"{variations[0].family}="))
+    return any(name in trials.done and trials.done[name].outcome == "right" for name in others)
+
+
+def _root(trials: Trials, variations: Input) -> Input:
+    """A size that the input has as a side effect and that is wrong alone, or else the input."""
+    named = {variation.family for variation in variations}
+    for family, size in trials(variations).sizes.items():
+        if family not in named and _has_a_fault(trials, family):
+            alone = parse_input(f"{family}={size}")
+            # Each of two overlapping groups of dimensions could otherwise be the other's root.
+            if trials(alone).outcome == "wrong" and named.isdisjoint(trials(alone).sizes):
+                return alone
+    return variations
+
+
+def _has_a_fault(trials: Trials, family: str) -> bool:
+    return any(
+        trial.outcome == "wrong" and name.startswith(f"{family}=") and " & " not in name
+        for name, trial in trials.done.items()
+    )
+
+
+def _cause(trials: Trials, variations: Input) -> Hashable:
+    first, symptom = variations[0], trials(variations).symptom
+    if len(variations) > 1:
+        return "together", symptom
+    if is_sized(trials.plan, first):
+        return first.family
+    return first.kind, first.target if first.kind in ("option", "parameter") else "", symptom

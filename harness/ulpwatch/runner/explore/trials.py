@@ -1,0 +1,90 @@
+"""Tries derived inputs in an engine, which it replaces when one of them takes it down."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from ulpwatch import codec
+from ulpwatch.derived import OP_STAGES, Plan, Trial, Variation, input_name
+from ulpwatch.report import Measurement
+from ulpwatch.runner.process import EngineLost
+
+#: A crash costs a new process. After this many, a family of inputs is left, and then the case.
+_CRASHES_IN_A_FAMILY, _CRASHES_IN_ALL = 4, 12
+
+
+class Engine(Protocol):
+    """What is needed of the supervisor."""
+
+    def ask(self, do: str, **arguments: Any) -> Any: ...
+    def restart(self) -> None: ...
+
+
+class Trials:
+    """The derived inputs of one case in one mode. Each is run once, however often it is asked for.
+
+    Attributes:
+        done: What each one gave, by name.
+        skipped: How many were left out after crashes or a hang.
+    """
+
+    def __init__(self, engine: Engine, measured: Measurement, depth: str) -> None:
+        self._engine, self._request = engine, {"measured": codec.to_data(measured), "depth": depth}
+        self._ready = self._hung = False
+        self._crashes: Counter[str] = Counter()
+        self.done: dict[str, Trial] = {}
+        self.skipped = 0
+        self.plan = self._prepare()
+
+    def __call__(self, variations: Sequence[Variation]) -> Trial:
+        if (name := input_name(variations)) not in self.done:
+            spent = any(self._crashes[v.family] >= _CRASHES_IN_A_FAMILY for v in variations)
+            if spent or self._hung or self._crashes[""] >= _CRASHES_IN_ALL:
+                self.skipped += 1
+                return Trial("untried")
+            self.done[name] = trial = self._run(name)
+            if trial.symptom == "crash":
+                self._crashes.update(["", *(v.family for v in variations)])
+        return self.done[name]
+
+    def alone(self, variations: Sequence[Variation]) -> Trial:
+        """Tries an input again in a fresh process, as the command that shows it will."""
+        if self._hung:
+            return self(variations)
+        self.replace_engine()
+        return self._run(input_name(variations))
+
+    def replace_engine(self) -> None:
+        self._engine.restart()
+        self._ready = False
+
+    def _prepare(self) -> Plan:
+        try:
+            plan = codec.from_data(Plan, self._engine.ask("derive", **self._request)["plan"])
+        except EngineLost as lost:
+            plan = Plan(error=f"it {lost}")
+        self._ready = not plan.error
+        return plan
+
+    def _run(self, name: str) -> Trial:
+        if not self._ready and (error := self._prepare().error):
+            return Trial("error", error)
+        try:
+            trial = codec.from_data(Trial, self._engine.ask("attempt", name=name)["trial"])
+        except EngineLost as lost:
+            self._ready, self._hung = False, lost.status == "timeout"
+            if lost.stage not in OP_STAGES:
+                self._crashes[""] += 1
+                return Trial("untried", f"the reference {lost}")
+            return replace(
+                codec.from_data(Trial, lost.so_far),
+                outcome="wrong",
+                reason=f"it {lost} in {lost.stage}",
+                symptom="timeout" if self._hung else "crash",
+            )
+        if trial.symptom in ("crash", "overrun"):  # The heap or the device may be corrupt.
+            self.replace_engine()
+        return trial
