@@ -95,6 +95,7 @@ class Trial:
             failed to build or judge it.
         reason: One sentence, unless it is right.
         sizes: The value of each range that is not at its ordinary one.
+        implied: The fixed variations that hold for it as a side effect, such as empty segments.
         arguments: The shapes and dtypes of the tensors, as text.
         snippet: A check that holds the op to this input.
         output: The figures of the tensor that is wrong.
@@ -104,6 +105,7 @@ class Trial:
     reason: str = ""
     symptom: Symptom = ""
     sizes: dict[str, int] = field(default_factory=dict)
+    implied: tuple[str, ...] = ()
     arguments: str = ""
     snippet: str = ""
     output: Output | None = None

@@ -33,6 +33,9 @@ MARKS: tuple[Mark, ...] = (
     *OUTCOMES[6:],
 )
 
+#: What a finding is to a reviewer. The order is most notable first.
+FindingState = Literal["new", "old", "dismissed"]
+
 
 class ResultSummary(NamedTuple):
     """As much of a result as it takes to count, filter and find it."""
@@ -79,6 +82,15 @@ def mark_of(result: Result) -> Mark:
     if (outcome, change) == ("passed", "same") and paces - {"same"}:
         return "unjudged"
     return change if outcome == "passed" and change in ("changed", "new", "same") else outcome
+
+
+def finding_state(result: Result) -> FindingState | None:
+    """That of its most notable finding, if it has any."""
+    if any(finding.is_new for finding in result.findings):
+        return "new"
+    if result.findings:
+        return "dismissed" if all(finding.dismissed for finding in result.findings) else "old"
+    return None
 
 
 def summary_of(result: Result) -> ResultSummary:

@@ -42,6 +42,10 @@ def test_a_config_as_people_save_it(tmp_path, name, raw):
         ("suites = 'a.py'\nenv = {A = true}", "A must be a string or an integer"),
         ("suites = 'a.py'\njobs = 0", "jobs must be a whole number, 1 or more, not 0"),
         ("suites = 'a.py'\njobs = true", "jobs must be a whole number, 1 or more, not True"),
+        ("suites = 'a.py'\nexplore = 'Deep'", "did you mean 'deep'?"),
+        ("suites = 'a.py'\nexplore = false", 'explore must be "off", "quick" or "deep"'),
+        ("suites = 'a.py'\n[dismissed]\n'op: size x[0]' = ' '", "needs a reason in words"),
+        ("suites = 'a.py'\n[dismissed]\njobs = 2", "other keys must stand above this table"),
         ("suites = 'a.py'\ntimeout = nan", "timeout must be a positive number"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ulpwatch.report import Detail, Figures, Output, Report, Result, Timing
+from ulpwatch.report import Detail, Figures, Finding, Output, Report, Result, Timing
 from ulpwatch.verdict.rematch_records import Answer
 
 ENVIRONMENT = {"device": "cpu", "device_name": "Test CPU", "torch": "2.13.0"}
@@ -35,6 +35,23 @@ def crashed(check="norm", **fields):
 def timed(check="speed", seconds=1e-3, mib=None, **fields):
     timings = {"forward": Timing((seconds,), seconds, mib and int(mib * 2**20))}
     return measured(check, kind="benchmark", timings=timings, **fields)
+
+
+def explored(outcome="right", check="norm", dismissed="", **fields):
+    """It passes on its own input. `outcome` is what it did with a width of 33."""
+    name = "size x[1]=33"
+    finding = Finding(
+        id=f"{check}: size x[1]",
+        summary="wrong when the last dimension of x is not a multiple of 32",
+        input=name,
+        arguments="x: bfloat16[1, 33]",
+        reason="output: element [0, 32] is 0",
+        inputs={name: "output: element [0, 32] is 0"},
+        snippet=f'@check\ndef {check}_at_33():\n    return {check}().at("{name}")',
+        dismissed=dismissed,
+    )
+    derived = {name: outcome, "size x[1]=256": "right"}
+    return measured(check, derived=derived, findings=(finding,) * (outcome == "wrong"), **fields)
 
 
 def report(*results, **environment):

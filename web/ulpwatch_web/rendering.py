@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from sqlalchemy.exc import OperationalError
 
+from ulpwatch.output.findings import dismissal
 from ulpwatch.output.text import duration, number
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import identify
@@ -76,7 +77,7 @@ def _environment() -> Environment:
     )
     environment.globals.update(asset=asset_url, history_url=history_url, OUTCOMES=OUTCOMES)
     environment.globals.update(
-        MARKS=MARKS, FIGURE_FORMATS=formats.FIGURE_FORMATS, PAGE_SIZE=PAGE_SIZE
+        MARKS=MARKS, FIGURE_FORMATS=formats.FIGURE_FORMATS, PAGE_SIZE=PAGE_SIZE, dismissal=dismissal
     )
     environment.filters.update(number=number, duration=duration, size=formats.size)
     environment.filters.update(breakable=_breakable, pairs=_pairs, brief=formats.brief)

@@ -37,6 +37,7 @@ def compare_inputs(new: Result, old: Result) -> tuple[Result, dict[Cause, str]]:
     ]
     wrong = [name for name, outcome in now.items() if outcome == "wrong"]
     broken = [one for one in new.findings if not set(wrong).isdisjoint(one.inputs)]
+    broken.sort(key=lambda one: -len(one.inputs))  # The widest is likeliest to be the cause.
     findings = tuple(one for one in new.findings if one not in broken)
     new = replace(new, notes=tuple(notes), findings=findings, broken=tuple(broken))
     if not broken:

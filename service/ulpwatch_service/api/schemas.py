@@ -201,3 +201,6 @@ class Result(BaseModel):
     pool: str
     outputs: list[dict[str, Any]]
     timings: dict[str, dict[str, Any]]
+    findings: list[dict[str, Any]] = Field(
+        description="Derived inputs that are wrong and that no baseline got right, by cause."
+    )

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from sqlalchemy.orm import Session
 
+from ulpwatch.output.findings import by_id
 from ulpwatch.output.text import duration
 from ulpwatch.report import Result
 from ulpwatch.rules import ulps
@@ -15,12 +16,12 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.github.commit_status import CommitStatus
 from ulpwatch_service.outcomes import Outcome
 from ulpwatch_service.results.before_after import figure_changes
-from ulpwatch_service.results.store import find_results, list_results
+from ulpwatch_service.results.store import find_results, list_results, results_with_findings
 from ulpwatch_service.runs.links import history_url
 
 #: GitHub takes 65,535 bytes in a summary and 65,536 characters in a comment.
 MAX_BYTES = 60_000
-_SHOWN_WRONG, _SHOWN_OTHERS = 15, 25
+_SHOWN_WRONG, _SHOWN_FINDINGS, _SHOWN_OTHERS = 15, 10, 25
 _SIGNS = {"success": "✅", "failure": "❌", "error": "⚠️", "cancelled": "⏹️"}
 _OTHERS: dict[Outcome, str] = {
     "flaky": "flaky",
@@ -47,6 +48,7 @@ def render(session: Session, status: CommitStatus, site: str, notice: str = "") 
         blocks.append(fenced(f"/ulpwatch approve {status.sha}"))
     if run and run.status == "finished":
         blocks += [block for job in run.jobs for block in _wrong(session, job, site)]
+        blocks += [block for job in run.jobs for block in _new_findings(session, job)]
         blocks += [block for job in run.jobs for block in _others(session, job)]
         if status.state == "failure" and all(job.complete for job in run.jobs):
             blocks.append(f"If this is meant, comment `/ulpwatch accept {status.sha} reason`.")
@@ -100,6 +102,21 @@ def _wrong(session: Session, job: Job, site: str) -> Iterator[str]:
         yield f"And {more} more, on the run's page."
 
 
+def _new_findings(session: Session, job: Job) -> Iterator[str]:
+    instances = by_id(results_with_findings(session, job, "new"))
+    if not (found := [instance for instance in instances if instance[1].is_new]):
+        return
+    yield f"#### New findings{_pool(job)}"
+    yield "These are wrong on inputs that ulpwatch derived from the cases. They fail nothing."
+    for result, finding, _ in found[:_SHOWN_FINDINGS]:
+        yield (
+            f"{_name(result)}: {code(finding.summary)}\n\n{code(finding.reason)}\n\n"
+            f"{fenced(result.command_with(finding.input))}"
+        )
+    if found[_SHOWN_FINDINGS:]:
+        yield "The run's page has more."
+
+
 def _others(session: Session, job: Job) -> Iterator[str]:
     for outcome, words in _OTHERS.items():
         if results := _results(session, job, outcome, _SHOWN_OTHERS):
@@ -126,6 +143,8 @@ def _before_and_after(old: Result | None, new: Result) -> str:
     """The figure that the reason is about, before and after."""
     if old is None or old.change == "removed":
         return f"new → {new.status}"
+    if new.broken_input is not None:
+        return "right → wrong on a derived input"
     for change in figure_changes(old, new):
         if change.blamed and change.before is not None:
             before, after = change.before, change.after

@@ -9,7 +9,7 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.regressions.records import UNRESOLVED, change_state, of_pool
 from ulpwatch_service.regressions.worsenings import keys_of, only
-from ulpwatch_service.results.store import load_report
+from ulpwatch_service.results.store import find_results, load_report
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import answer_against, queue_timing
 
@@ -29,13 +29,30 @@ def notice_fixes(session: Session, job: Job) -> None:
         proof = None
         if regression.kind == "speed":
             proof = _recheck(session, regression, newest)
-        elif all(result.status == "pass" and not result.newly_wrong for result in present):
+        elif _are_right_again(session, regression, present):
             proof = newest
         if proof:
             change_state(
                 session, regression, "fixed", None, f"It is gone at {proof.run.commit.short}."
             )
             regression.fixed_job = proof
+
+
+def _are_right_again(session: Session, regression: Regression, present: list[Result]) -> bool:
+    if not all(result.status == "pass" and not result.newly_wrong for result in present):
+        return False
+    if regression.kind != "failure":
+        return True
+    keys = [result.key for result in present]
+    good, bad = (find_results(session, j, keys) for j in (regression.good_job, regression.job))
+    for now in (result for result in present if result.key in good and result.key in bad):
+        before, then = good[now.key].derived, bad[now.key].derived
+        broken = [name for name in before if (before[name], then.get(name)) == ("right", "wrong")]
+        outcomes = {now.derived.get(name) for name in broken}
+        # Refusing an input mends it, and so does ruling it out with `legal`. Not looking does not.
+        if "wrong" in outcomes or (broken and not now.derived):
+            return False
+    return True
 
 
 def _recheck(session: Session, regression: Regression, newest: Job) -> Job | None:

@@ -16,7 +16,8 @@ def worsenings(report: Report) -> Worsenings:
     found: Worsenings = {"build": []} if report.errors else {}
     for r in report.results:
         if r.newly_wrong:
-            reasons = r.losses or {"accuracy" if r.status == "pass" else "failure": r.reason}
+            is_wrong = r.status != "pass" or r.broken_input is not None
+            reasons = r.losses or {"failure" if is_wrong else "accuracy": r.reason}
             for kind in (kind for kind in get_args(RegressionKind) if kind in reasons):
                 member = {"check": r.check, "case": r.case, "mode": r.mode}
                 member |= {"reason": reasons[kind], "command": r.command}

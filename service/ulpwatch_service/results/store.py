@@ -7,14 +7,25 @@ from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_json
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Detail, Key, Report, Result
 from ulpwatch_service.db.bulk import insert_many
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.results import StoredResult
-from ulpwatch_service.outcomes import Outcome, ResultSummary, summary_of, tally, worst_first
+from ulpwatch_service.outcomes import (
+    FindingState,
+    Outcome,
+    ResultSummary,
+    finding_state,
+    summary_of,
+    tally,
+    worst_first,
+)
+
+#: A page or a comment shows no more than these, and unpacking them all could take seconds.
+_MAX_WITH_FINDINGS = 100
 
 _SUMMARY = select(
     StoredResult.check_name,
@@ -32,6 +43,7 @@ def store_results(session: Session, job: Job, report: Report) -> None:
     rows = [
         dict(zip(_SUMMARY.selected_columns.keys(), summary, strict=True))
         | {"job_id": job.id, "position": at, "gist": _fingerprint(result)}
+        | {"findings": finding_state(result)}
         | {"data": result, "details": [output.detail for output in result.outputs]}
         for at, (summary, result) in enumerate(zip(summaries, ordered, strict=True))
     ]
@@ -48,6 +60,17 @@ def list_results(
         query = query.where(StoredResult.outcome == outcome)
     query = query.order_by(StoredResult.job_id, StoredResult.position)
     return list(session.scalars(query.offset(offset).limit(limit)))
+
+
+def results_with_findings(session: Session, job: Job, state: FindingState) -> list[Result]:
+    """The results whose most notable finding is in this state, the first of each check first."""
+    place = func.row_number().over(
+        partition_by=StoredResult.check_name, order_by=StoredResult.position
+    )
+    query = select(StoredResult.data).filter_by(job_id=job.id, findings=state)
+    return list(
+        session.scalars(query.order_by(place, StoredResult.position).limit(_MAX_WITH_FINDINGS))
+    )
 
 
 def with_details(result: Result, details: Sequence[Detail | None]) -> Result:

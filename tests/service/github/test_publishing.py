@@ -5,7 +5,7 @@ import pytest
 from support.deliveries import comment, merge_group, pull, push
 from support.github import TOKEN, Refused
 from support.machine import Machine
-from support.reports import BROKEN_BUILD, failed, measured, report
+from support.reports import BROKEN_BUILD, explored, failed, measured, report
 from ulpwatch_service.runs.announcements import announce
 
 BEFORE = (measured("worse"), failed("old"), measured("better", 2.0), measured("gone"))
@@ -43,6 +43,16 @@ def test_the_check_follows_the_run_and_the_one_comment_follows_the_head(linked):
     linked.answer(report(*BEFORE))
     assert "Nothing is newly wrong" in hub.comment_on(7)
     assert hub.check_of(newer)["conclusion"] == "success"
+
+
+def test_the_comment_has_broken_inputs_and_only_the_new_findings(linked):
+    before = (explored("right", "broken"), explored("wrong", "old"), measured("fresh"))
+    open_pull(linked, *before)
+    after = [explored("wrong", name) for name in ("broken", "old", "fresh")]
+    linked.answer(report(*after, explored("wrong", "silenced", dismissed="it is padded")))
+    wrong, findings = linked.hub.comment_on(7).split("New findings")
+    assert "`broken` in `eager`: **right → wrong on a derived input**" in wrong
+    assert re.findall(r"--case (\w+) .* --input 'size x\[1\]=33'", findings) == ["fresh"]
 
 
 def test_a_slowdown_is_shown_by_its_paired_times(linked):

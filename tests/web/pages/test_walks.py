@@ -34,6 +34,7 @@ def test_one_click_leads_from_the_front_page_to_the_culprit_and_its_command(site
     page.goto(site.url)
     page.get_by_role("link", name="lost accuracy in norm").click()
     expect(page.locator("#culprit")).to_contain_text(f"{culprit['commit'][:8]} Accumulate in bf16")
+    page.wait_for_load_state()  # The button does nothing until the page's script has run.
     page.get_by_role("button", name="Copy").click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     assert page.evaluate("navigator.clipboard.readText()") == detailed("norm").command

@@ -119,7 +119,7 @@ def _errors(
     session: Session, regression: Regression, row: Row, wanted: str
 ) -> dict[str, object] | None:
     """The histogram and the maps of one output: by default, that of the row's first figure."""
-    if regression.kind not in ("accuracy", "failure"):
+    if regression.kind not in ("accuracy", "failure") or row.new.broken_input is not None:
         return None
     old, new = (
         find_details(session, j, row.new.key) for j in (regression.good_job, regression.job)

@@ -62,12 +62,16 @@ class Observation:
 def first_difference(a: Observation, b: Observation) -> ValueKey | None:
     """A value that is not the same in both, to the bit."""
     for key in a.values | b.values:
-        if key not in a.values or key not in b.values or not _same(a.values[key], b.values[key]):
+        if (
+            key not in a.values
+            or key not in b.values
+            or not same_value(a.values[key], b.values[key])
+        ):
             return key
     return None
 
 
-def _same(x: Any, y: Any) -> bool:
+def same_value(x: Any, y: Any) -> bool:
     if isinstance(x, Tensor) and isinstance(y, Tensor):
         return same_bits(x, y)
     return x == y if isinstance(x, Plain) and isinstance(y, Plain) else type(x) is type(y)

@@ -42,7 +42,7 @@ def alternatives(value: Any) -> list[Any]:
     elif isinstance(value, int):
         others = [value // 2, value * 2, value * 16, value + 1, 1] if value > 0 else [-1, 0]
     elif isinstance(value, float):
-        others = [float(f"{value * 0.37:.3g}"), float(f"{value * 30:.3g}"), 1.0] if value else [0.1]
+        others = [*(float(f"{value * x:.3g}") for x in (0.37, 30, 0.01)), 1.0] if value else [0.1]
     elif value in FLOATS if isinstance(value, torch.dtype) else False:
         others = list(FLOATS)
     return [other for other in dict.fromkeys(others) if other != value]

@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from torch import Tensor
 
+from ulpwatch.engine.calls.observe import same_value
 from ulpwatch.engine.cases.pairing import built_in
 from ulpwatch.engine.cases.state import HeldTensors, captures
 from ulpwatch.engine.derive.derivation import NotDerivable
@@ -35,7 +36,11 @@ def find_axes(source: Source) -> list[Axis]:
                 by_size.setdefault(size - extra, []).append(found)
     axes: list[Axis] = []
     for dims in by_size.values():
-        found_here = _groups(source, dims) or _with_factors(source, dims, by_size)
+        found_here = (
+            _groups(source, dims)
+            or _with_factors(source, dims, by_size)
+            or _shrinking(source, dims)
+        )
         axes += [a for a in found_here if all(set(a.dims) != set(b.dims) for b in axes)]
     axes.sort(key=lambda axis: (-len(axis.dims), axis.dims))
     return [_with_step(source, axis) for axis in axes[:MAX_AXES]]
@@ -60,10 +65,11 @@ def _frozen_sizes(source: Source) -> set[int]:
 
 def _groups(source: Source, dims: Sequence[Dim]) -> list[Axis]:
     """Among dimensions of one size: those at one place in their tensors, and the least groups."""
-    places: dict[int, list[Dim]] = {}
+    places: dict[int, tuple[Dim, ...]] = {}
     for dim in dims:
-        places.setdefault(source.tensors[dim.position].dim() - dim.dim, []).append(dim)
-    aligned = [axis for group in places.values() if (axis := _tried(source, group))]
+        for place in (dim.dim - source.tensors[dim.position].dim(), dim.dim):
+            places[place] = (*places.get(place, ()), dim)
+    aligned = [axis for group in dict.fromkeys(places.values()) if (axis := _tried(source, group))]
     least: list[Axis] = []
     for group in itertools.islice(_small_groups(dims, least), _MAX_GROUPS):
         known = next((axis for axis in aligned if axis.dims == group), None)
@@ -95,23 +101,25 @@ def _with_factors(source: Source, dims: Sequence[Dim], by_size: dict[int, list[D
     return []
 
 
+def _shrinking(source: Source, dims: Sequence[Dim]) -> list[Axis]:
+    """A size that is at its limit, as the rotated part of a head is when it fills the head."""
+    half = dims[0].size // 2
+    groups = dict.fromkeys([tuple(dims), *((dim,) for dim in dims[:4])]) if half > 1 else ()
+    return [Axis(group) for group in groups if _accepts(source, Axis(group), half)][:1]
+
+
 def _tried(source: Source, dims: Sequence[Dim]) -> Axis | None:
-    """An axis of these dimensions, if the reference accepts half or twice their size."""
+    """An axis of these dimensions, if the reference accepts twice their size."""
     sample, size = source.sample, dims[0].size
     step = size // math.gcd(*(dim.size for dim in dims))
     numbers = positions_of(sample, size) if size > 2 else []
     ignored = [i for i in numbers if source.ignores(with_leaves(sample, {i: size + 1}))]
     for following in dict.fromkeys([tuple(ignored), tuple(numbers)]):
-        axis = Axis(tuple(dims), following, step=step)
-        if indices_into(sample, source, size) and _accepts(
-            source, stretching := replace(axis, stretches=True), 2 * size
-        ):
-            return stretching
-        if _accepts(source, axis, 2 * size):
-            return axis
-    half = size // 2 // step * step
-    axis = Axis(tuple(dims), tuple(ignored), step=step)
-    return axis if half > 1 and _accepts(source, axis, half) else None
+        for stretches in (True, False) if indices_into(sample, source, size) else (False,):
+            axis = Axis(tuple(dims), following, stretches, step)
+            if _accepts(source, axis, 2 * size):
+                return axis
+    return None
 
 
 def _with_step(source: Source, axis: Axis) -> Axis:
@@ -127,4 +135,9 @@ def _accepts(source: Source, axis: Axis, size: int, *, ask_case: bool = False) -
         sample = resized(source, source.sample, axis, size)
     except NotDerivable:
         return False
-    return (not ask_case or source.is_legal(sample)) and source.forward(sample) is not None
+    if (ask_case and not source.is_legal(sample)) or (seen := source.forward(sample)) is None:
+        return False
+    # A reference that only leaves the further slices unread has not accepted them.
+    outputs = {key: x for key, x in source.ordinary.values.items() if key.role == "output"}
+    unread = outputs and all(same_value(x, seen.values.get(key)) for key, x in outputs.items())
+    return not (unread and size == 2 * axis.size and source.steps == 1 and not source.changed)

@@ -19,7 +19,7 @@ class Distance:
     """How far a tensor lies from plain PyTorch's, in epsilons of its dtype.
 
     Attributes:
-        worst: The largest difference, relative to the element and its row.
+        worst: The largest difference, relative to the element, its row and the tensor.
         typical: The mean difference, relative to the element alone.
     """
 
@@ -70,7 +70,7 @@ def _distance(got: Tensor, plain: Tensor) -> Distance:
         gap = gap.masked_fill((a == b) | b.isnan(), 0).nan_to_num(torch.inf, torch.inf)
         size = size.nan_to_num(0, 0)
     size += info.tiny
-    row = size.mean(-1, keepdim=True) if size.dim() and size.shape[-1] >= 8 else size.mean()
-    worst = float((gap / (size + row)).max()) / info.eps
+    row = size.mean(-1, keepdim=True) if size.dim() and size.shape[-1] >= 8 else 0
+    worst = float((gap / (size + row + size.mean())).max()) / info.eps
     cap = 2 * rules.floors_for(dtype_name(got.dtype)).peak * info.eps
     return Distance(worst, float(gap.div_(size).clamp_(max=cap).mean()) / info.eps)

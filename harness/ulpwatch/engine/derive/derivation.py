@@ -53,6 +53,7 @@ class Derivation:
         deep: Whether only a deep exploration tries it.
         pairs: Whether a quick exploration also tries it together with other changes.
         guess: Whether at most one of the changes to its target is likely to be legal.
+        holds: Whether a sample has what this change gives, as one of another size may by chance.
     """
 
     target: str
@@ -62,6 +63,7 @@ class Derivation:
     deep: bool = False
     pairs: bool = False
     guess: bool = False
+    holds: Callable[[Sample], bool] = lambda sample: False
 
 
 @dataclass(frozen=True)

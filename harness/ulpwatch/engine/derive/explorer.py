@@ -27,7 +27,7 @@ from ulpwatch.engine.probes.guarding import GuardedAllocations, movable, relaid,
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.report import Measurement
 
-#: Tensors up to this size get poison behind them. A tail shows as well on them as on larger ones.
+#: Memory is guarded for tensors up to this size. A tail shows on them as well as on larger ones.
 _GUARDED_ELEMENTS = 2**17
 #: These are slips in the op's own code, and no way to refuse an input.
 _UNCLEAN = (ArithmeticError, NameError, torch.AcceleratorError)
@@ -65,6 +65,7 @@ class Explorer:
             self.source.answer(sample, derived.steps, through)
             described: dict[str, Any] = {
                 "sizes": self.derivations.sizes(sample),
+                "implied": self.derivations.implied(sample),
                 "arguments": describe_arguments(sample),
                 "snippet": write_check(self.spec, self.mode_name, variations, derived),
             }
@@ -96,10 +97,11 @@ class Explorer:
 
     def _call(self, derived: DerivedInput) -> Observation:
         sample, allocations = derived.sample, GuardedAllocations()
-        small = {i: x for i, x in movable(sample).items() if x.numel() <= _GUARDED_ELEMENTS}
-        padded = {i: relaid(x, x.stride()) for i, x in small.items()} if self.guarded else {}
+        tensors = movable(sample)
+        guarded = self.guarded and all(x.numel() <= _GUARDED_ELEMENTS for x in tensors.values())
+        padded = {i: relaid(x, x.stride()) for i, x in tensors.items()} if guarded else {}
         self.stage(OP_STAGES[0])
-        program: Program = _LaidOut(derived, allocations if self.guarded else nullcontext())
+        program: Program = _LaidOut(derived, allocations if guarded else nullcontext())
         if derived.traced_on is not None and self.mode.prepare_from is not None:
             program = self.mode.prepare_from(derived.traced_on, sample)
         with tuning.pinned(derived.config):

@@ -62,7 +62,7 @@ class Ties:
 
     def _answers(self, *, coarse: bool) -> Iterator[Observation]:
         sample, source = self.expected.sample, self.source
-        if sample.names[: len(source.sample.names)] != source.sample.names:
+        if not source.has_arguments_of(sample):
             return
         for draw, sign in [(0, 1), (0, -1), (1, 1)]:
             changes = {}

@@ -86,8 +86,7 @@ class Derivations:
         derived = DerivedInput(self.source.sample, self.source.steps)
         targets = [variation.target for variation in variations if variation.kind == "size"]
         for variation in sorted(variations, key=self._order):
-            rebuilt = derived.sample.names[: len(self.source.sample.names)]
-            if variation.kind != "parameter" and rebuilt != self.source.sample.names:
+            if variation.kind != "parameter" and not self.source.has_arguments_of(derived.sample):
                 raise NotDerivable("with those parameters the case has other arguments")
             if scale := self._scale(variation):
                 derived = scale.apply(derived, int(variation.value), targets)
@@ -101,10 +100,19 @@ class Derivations:
 
     def sizes(self, sample: Sample) -> dict[str, int]:
         """The value of each range that is not at its ordinary one."""
-        if sample.names[: len(self.source.sample.names)] != self.source.sample.names:
+        if not self.source.has_arguments_of(sample):
             return {}
         found = {key.family: (s.read(sample), s.range.ordinary) for key, s in self.scales.items()}
         return {family: n for family, (n, usual) in found.items() if n is not None and n != usual}
+
+    def implied(self, sample: Sample) -> tuple[str, ...]:
+        """The fixed changes that hold for a sample and not for the ordinary one."""
+        return tuple(
+            str(key)
+            for key, one in self.fixed.items()
+            if self.source.has_arguments_of(sample)
+            if one.holds(sample) and not one.holds(self.source.sample)
+        )
 
     def _scale(self, variation: Variation) -> Scale | None:
         return (

@@ -14,11 +14,11 @@ from ulpwatch.engine.derive.derivation import NotDerivable
 from ulpwatch.engine.derive.source import Source, positions_of, with_leaves
 from ulpwatch.engine.derive.structure import is_index
 
-#: Room is made for a large size by shrinking the other axes: the outer ones while a tensor has
-#: more elements than the first limit, and the innermost ones while it has more than the second.
-_OUTER_LIMIT, _INNER_LIMIT = 2**16, 600_000
-_OUTER_FLOOR, _INNER_FLOOR = 2, 16
-MAX_ELEMENTS = 2**23
+#: Room is made for a large size by halving the other axes, in these turns. Each has the bulk to
+#: get under, whether it takes the innermost axes or the outer ones, and the least size for those.
+_TURNS = ((2**16, False, 2), (600_000, True, 16), (600_000, False, 1))
+#: Past this bulk an input is not tried, unless the case itself is nearly as large.
+MAX_BULK = 1_700_000
 
 
 class Dim(NamedTuple):
@@ -78,7 +78,7 @@ def resized(source: Source, sample: Sample, axis: Axis, size: int) -> Sample:
         raise NotDerivable("another change has split this dimension's group")
     if any(size * dim.size % axis.size for dim in axis.dims):
         raise NotDerivable("a dimension that goes with it would not be whole")
-    if _largest(sample, {axis: size}) > max(MAX_ELEMENTS, 2 * _largest(source.sample, {})):
+    if _bulk(sample, {axis: size}) > max(MAX_BULK, 2 * _bulk(source.sample, {})):
         raise NotDerivable("its tensors would be too large")
     tensors: dict[int, Tensor] = {}
     for i in indices_into(sample, source, old):
@@ -133,17 +133,16 @@ def with_room(
     for other in others:
         if other.read(sample) and not any(other.overlaps(taken) for taken in (axis, *free)):
             free.append(other)
-    ordinary = _largest(source.sample, {})
-    for limit, innermost in [(_OUTER_LIMIT, False), (_INNER_LIMIT, True)]:
-        floor = _INNER_FLOOR if innermost else _OUTER_FLOOR
+    ordinary = _bulk(source.sample, {})
+    for limit, innermost, floor in _TURNS:
         chosen = [other for other in free if other.innermost == innermost]
-        while _largest(sample, sizes) > max(limit, 2 * ordinary):
+        while _bulk(sample, sizes) > max(limit, 2 * ordinary):
             now = {other: sizes.get(other) or other.read(sample) or 0 for other in chosen}
             halved = {other: n // 2 // other.step * other.step for other, n in now.items()}
             useful = [
                 other
                 for other, n in halved.items()
-                if n >= floor and _largest(sample, sizes | {other: n}) < _largest(sample, sizes)
+                if n >= floor and _bulk(sample, sizes | {other: n}) < _bulk(sample, sizes)
             ]
             if not useful:
                 break
@@ -155,8 +154,8 @@ def with_room(
     return sample
 
 
-def _largest(sample: Sample, sizes: dict[Axis, int]) -> int:
-    """The elements of all the tensors, divided among two, if the axes had these sizes."""
+def _bulk(sample: Sample, sizes: dict[Axis, int]) -> int:
+    """Half the elements of all the tensors, if the axes had these sizes."""
     shapes: dict[int, Sequence[int]] = {
         i: list(x.shape) for i, x in sample.tensors().items() if not x.is_nested
     }

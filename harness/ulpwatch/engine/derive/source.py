@@ -120,6 +120,10 @@ class Source:
             return self.answer(sample, 1, {})
         return None
 
+    def has_arguments_of(self, sample: Sample) -> bool:
+        """Whether positions mean in a sample what they mean here. It may have further keywords."""
+        return sample.names[: len(self.sample.names)] == self.sample.names
+
     def is_legal(self, sample: Sample) -> bool:
         """What the case's own `legal` says."""
         if (legal := sample.pair.case.legal) is None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 
+from ulpwatch.derived import Range
+
 #: Tries a size, and says whether it is wrong. None if that cannot be told.
 IsWrong = Callable[[int], bool | None]
 
@@ -13,26 +15,27 @@ _LISTED = 6
 
 
 def find_boundary(
-    known: Mapping[int, bool], step: int, is_wrong: IsWrong
+    known: Mapping[int, bool], sizes_of: Range, is_wrong: IsWrong
 ) -> tuple[str, int] | None:
     """A phrase such as "is above 1,024", and the smallest size that is wrong. None with no pattern.
 
-    `known` says of some positive multiples of `step` whether they are wrong. It has both kinds.
+    `known` says of some positive sizes in the range whether they are wrong. It has both kinds.
     """
+    step, ordinary = sizes_of.step, sizes_of.ordinary
     sizes = _Sizes(dict(known), step, is_wrong)
     if max(sizes.right) < min(sizes.wrong):
         below, above = sizes.edge(max(sizes.right), min(sizes.wrong))
         return f"is above {below:,}" if above - below == step else f"is {above:,} or more", above
+    if len(sizes.wrong) < 2:
+        return None
+    if tile := sizes.tile(ordinary):
+        words = "odd" if tile == 2 else f"not a multiple of {tile:,}"
+        if spared := [n for n in sizes.right if n % tile and n < min(sizes.wrong)]:
+            words = f"{sizes.edge(max(spared), min(sizes.wrong), tile)[1]:,} or more and {words}"
+        return f"is {words}", min(sizes.wrong)
     if max(sizes.wrong) < min(sizes.right):
         below, above = sizes.edge(max(sizes.wrong), min(sizes.right))
-        if len(sizes.wrong) > 1:
-            words = f"is below {above:,}" if above - below == step else f"is {below:,} or less"
-            return words, min(sizes.wrong)
-    if len(sizes.wrong) > 1 and (tile := sizes.tile()):
-        words = "is odd" if tile == 2 else f"is not a multiple of {tile:,}"
-        if spared := [n for n in sizes.right if n % tile]:
-            below, above = sizes.edge(max(spared), min(sizes.wrong), tile)
-            words = f"is {above:,} or more and {words.removeprefix('is ')}"
+        words = f"is below {above:,}" if above - below == step else f"is {below:,} or less"
         return words, min(sizes.wrong)
     return None
 
@@ -74,16 +77,23 @@ class _Sizes:
             low, high = (middle, high) if wrong == self.known[low] else (low, middle)
         return low, high
 
-    def tile(self) -> int | None:
-        """The least number whose multiples are right while, past the first fault, no other is."""
-        later = [n for n in self.right if n > min(self.wrong)]
-        tile = math.gcd(*later)
+    def tile(self, ordinary: int) -> int | None:
+        """The least number whose multiples are right while, past the first fault, few others are.
+
+        A few may be, since a lost tail is a small part of a long sum.
+        """
+        first = min(self.wrong)
+        later = [n for n in self.right if n > first]
+        base = tile = ordinary if ordinary > first else math.gcd(*later)
         for prime in (2, 3, 5, 7):
-            while (
-                tile % (prime * self.step) == 0 and self.attempt(later[0] + tile // prime) is False
-            ):
+            while tile % (prime * self.step) == 0 and self.attempt(base + tile // prime) is False:
                 tile //= prime
-        return tile if tile > self.step and all(n % tile for n in self.wrong) else None
+        multiples = [n for n in self.right if n % tile == 0]
+        spared = [n for n in self.right if n % tile and n > first]
+        if len(multiples) < 2 or any(n % tile == 0 for n in self.wrong):
+            return None
+        between = any(n > multiples[0] for n in self.wrong)  # Or small sizes are simply wrong.
+        return tile if between and 3 * len(spared) <= len(self.wrong) else None
 
 
 def listed(sizes: Iterable[int]) -> str:

@@ -30,7 +30,13 @@ def is_sized(plan: Plan, variation: Variation) -> bool:
 
 
 def _is_bad_guess(trials: Trials, variations: Input) -> bool:
-    """Whether it gives an optional argument one shape, and the op is right with another."""
+    """Whether the input is probably outside the op's contract. It can still be a regression.
+
+    Many ops give some argument no gradient on purpose. And an op that is right with one shape for
+    an optional argument is not meant to take the others.
+    """
+    if variations[0].kind == "gradient":
+        return trials(variations).symptom == "form"
     if len(variations) > 1 or str(variations[0]) not in trials.plan.guesses:
         return False
     others = (name for name in trials.plan.guesses if name.startswith(f"{variations[0].family}="))
@@ -38,7 +44,10 @@ def _is_bad_guess(trials: Trials, variations: Input) -> bool:
 
 
 def _root(trials: Trials, variations: Input) -> Input:
-    """A size that the input has as a side effect and that is wrong alone, or else the input."""
+    """A change that the input has as a side effect and that is wrong alone, or else the input."""
+    for name in trials(variations).implied:
+        if name in trials.done and trials.done[name].outcome == "wrong":
+            return parse_input(name)
     named = {variation.family for variation in variations}
     for family, size in trials(variations).sizes.items():
         if family not in named and _has_a_fault(trials, family):

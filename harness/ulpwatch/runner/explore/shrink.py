@@ -86,7 +86,7 @@ def _boundary(trials: Trials, variation: Variation, others: Input) -> tuple[str,
         {"wrong": True, "right": False},
     ):
         known = {size: meaning[one] for size, one in outcomes.items() if one in meaning}
-        found = find_boundary(known, sizes.step, lambda n, of=meaning: of.get(outcome(n)))  # type: ignore[misc]
+        found = find_boundary(known, sizes, lambda n, of=meaning: of.get(outcome(n)))  # type: ignore[misc]
         if found and outcome(found[1]) == "wrong":
             return found
     wrong = [size for size, one in outcomes.items() if one == "wrong"]

@@ -11,7 +11,7 @@ from sqlalchemy.orm import (
 from ulpwatch.report import Detail, Result, Status
 from ulpwatch_service.db.columns import PackedAs
 from ulpwatch_service.db.tables.core import Base
-from ulpwatch_service.outcomes import Mark, Outcome
+from ulpwatch_service.outcomes import FindingState, Mark, Outcome
 
 Figure = Literal["error", "time", "bandwidth", "memory", "compile", "failure", "flaky"]
 
@@ -21,6 +21,7 @@ class StoredResult(Base):
 
     Attributes:
         position: Puts a job's results in order, worst first.
+        findings: Whether it has findings, and of what kind the most notable is.
         fingerprint: A hash of the measurement, which lets a comparison skip equal results.
         details: Those of its outputs. They are most of its size and seldom read, so lie apart.
     """
@@ -35,6 +36,7 @@ class StoredResult(Base):
     status: Mapped[Status]
     outcome: Mapped[Outcome]
     mark: Mapped[Mark] = mapped_column(Text)
+    findings: Mapped[FindingState | None] = mapped_column(Text)
     fingerprint: Mapped[str] = mapped_column("gist")
     data: Mapped[Result] = mapped_column(PackedAs(Result, {"outputs": {"__all__": {"detail"}}}))
     details: Mapped[list[Detail | None]] = mapped_column(PackedAs(list[Detail | None]))

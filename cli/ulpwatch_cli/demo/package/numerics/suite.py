@@ -22,7 +22,7 @@ def bags(count: int, rows: int) -> tuple[Tensor, Tensor]:
 
 @check(dtype=[torch.float32, torch.bfloat16], batch=Dynamic(96, 80))
 def embedding_bag(dtype: torch.dtype, batch: int) -> Case:
-    table = torch.randn(64, 48, dtype=dtype, requires_grad=True)
+    table = torch.randn(64, 128, dtype=dtype, requires_grad=True)
     return Case(demo_kernels.embedding_bag, plain_embedding_bag, (table, *bags(batch, 64)))
 
 

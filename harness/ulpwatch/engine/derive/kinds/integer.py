@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -32,7 +33,15 @@ def derive(source: Source) -> Iterator[Derivation]:
         name = source.sample.names[i]
         for value, words, change in variants:
             apply = editing(change, keeps_scale=True)
-            yield Derivation(name, value, f"{name} {words}", apply, number >= _QUICK_TENSORS)
+            one = Derivation(name, value, f"{name} {words}", apply, number >= _QUICK_TENSORS)
+            if value == "empty-some":
+                one = replace(one, holds=partial(_has_empty_segment, source, i))
+            yield one
+
+
+def _has_empty_segment(source: Source, i: int, sample: Sample) -> bool:
+    tensor, is_offsets = sample.leaves[i], source.structures[i].is_offsets
+    return is_index(tensor) and bool((segment_ends(tensor, is_offsets).diff() == 0).any())
 
 
 def _some(value: int) -> Rewrite:

@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +40,10 @@ def _one(rows: Tensor) -> Tensor:
     return rows[-1, -1]
 
 
+def _low_column(x: Tensor) -> Tensor:
+    return _fill(-128 * finite_rms(x), lambda rows: rows[:, 0])(x)
+
+
 def _tiny(x: Tensor) -> Tensor:
     return x * (2**-8 if x.dtype == torch.float16 else 2**-20)
 
@@ -56,12 +60,14 @@ _ANY: dict[str, tuple[str, Rewrite, float | None]] = {
 _SIGNED: dict[str, tuple[str, Rewrite, float | None]] = {
     "negative": ("is all negative", lambda x: -x.abs(), None),
     "far-negative": ("is far below zero", lambda x: x - 128 * finite_rms(x), None),
+    "low-column": ("has a column far below the rest", _low_column, None),
     "large": ("is large", lambda x: x * 100, None),
     "outlier": ("has an outlier", lambda x: _fill(1000 * finite_rms(x), _one)(x), None),
     "minus-inf-row": ("has a row of -inf", _fill(-math.inf, _first_row), -math.inf),
     "minus-inf-column": ("has a column of -inf", _fill(-math.inf, lambda x: x[:, 0]), -math.inf),
     "minus-inf-start": ("is -inf in its first half", _fill(-math.inf, _first_half), -math.inf),
 }
+_TOGETHER = ("zero-row", "low-column", "minus-inf-column", "minus-inf-row", "large")
 
 
 def derive(source: Source) -> Iterator[Derivation]:
@@ -101,7 +107,20 @@ def derive(source: Source) -> Iterator[Derivation]:
             if _can_stand_in(source.tensors[j], tensor):
                 apply = editing(partial(_equal, source, i, j), keeps_scale=True)
                 yield Derivation(names[i], names[j], f"{names[i]} equals {names[j]}", apply, deep)
+    if len(alike := _alike(source)) > 1:  # As when padding or a mask applies to all of them.
+        listed = " and ".join(names[i] for i in alike[:3])
+        for name in _TOGETHER:
+            words, rewrite, absorbed = (_ANY | _SIGNED)[name]
+            changes = [partial(change, i, rewrite, absorbed) for i in alike]
+            apply = editing(partial(reduce, lambda x, f: f(x), changes), keeps_scale=True)
+            yield Derivation("all", name, f"each of {listed} {words}", apply)
     yield from _constants(source)
+
+
+def _alike(source: Source) -> list[int]:
+    """The signed tensors that have the first one's shape."""
+    signed = [i for i in source.data if bool((source.tensors[i] < 0).any())]
+    return [i for i in signed if source.tensors[i].shape == source.tensors[signed[0]].shape]
 
 
 def _can_stand_in(other: Tensor, tensor: Tensor) -> bool:

@@ -1,0 +1,55 @@
+"""A commit breaks only widths that the suite does not have, and its page says which."""
+
+import shlex
+
+from playwright.sync_api import expect
+
+from support.api import wait_for
+from support.server import running_server, ulpwatch
+
+SUITE = """
+    import torch
+    from tiles import double
+    from ulpwatch import Case, check
+
+    @check()
+    def doubles():
+        return Case(double, lambda x: 2 * x, args=(torch.randn(8, 128),))
+"""
+KERNEL = """
+    def double(x):
+        y = x.new_zeros(x.shape)
+        end = {end}
+        y[..., :end] = x[..., :end] + x[..., :end]
+        return y
+"""
+PROJECT = {
+    "ulpwatch.toml": 'suites = ["suite.py"]\nbuild = []\nmodes = ["eager"]\n',
+    "suite.py": SUITE,
+    "tiles.py": KERNEL.format(end="x.shape[-1]"),
+}
+
+
+def test_it_fails_is_bisected_and_its_page_gives_the_boundary_and_the_command(repo, tmp_path, page):
+    good = repo.commit("Add double", PROJECT)
+    repo.commit("Change nothing")
+    culprit = repo.commit("Use tiles", {"tiles.py": KERNEL.format(end="x.shape[-1] // 32 * 32")})
+    head = repo.commit("Change nothing again")
+    with running_server(tmp_path / "data", ULPWATCH_DEVICE="cpu") as server:
+        server.register(repo)
+        first, last = server.post(good), server.post(head)
+        assert [server.finished(id)["verdict"] for id in (first, last)] == ["pass", "fail"]
+        wait_for(lambda: not server.regressions()[0]["bisecting"])
+        assert [regression["culprit"] for regression in server.regressions()] == [culprit]
+
+        page.goto(f"{server.url}/regressions/1")
+        expect(page.locator("#culprit")).to_contain_text(f"{culprit[:8]} Use tiles")
+        boundary = "wrong when the last dimension of x is not a multiple of 32"
+        expect(page.locator("main")).to_contain_text(boundary)
+        command = page.locator("#culprit .command code").first.inner_text()
+        page.wait_for_load_state("networkidle")
+        page.close()
+
+    for commit, status in [(culprit, 1), (good, 0)]:
+        repo.git("checkout", "--quiet", commit)
+        assert ulpwatch(*shlex.split(command)[1:], cwd=repo.path).returncode == status

@@ -1,0 +1,44 @@
+from dataclasses import replace
+
+import pytest
+
+from support.harness import SUITES, ulpwatch
+from ulpwatch.report import Report
+from ulpwatch.verdict.compare import compare
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    report = tmp_path_factory.mktemp("blind_spots") / "r.json"
+    return ulpwatch(SUITES, "check", "blind_spots.py", "--mode=eager", "--explore=off", to=report)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        (
+            ["kink[slope=0.0]", "kink[slope=1.0]", "kink[slope=-1.0]"],
+            "kink[slope=0.8]",
+            "on a kink",
+        ),
+        (["near_a_pole[careful=True]"], "near_a_pole[careful=False]", "digits"),
+        (["dropout[same_mask=True]"], "dropout[same_mask=False]", "gradcheck probe"),
+        (["closure[factor_at_37=2]"], "closure[factor_at_37=3]", "rows=37"),
+    ],
+)
+def test_the_fault_is_found_and_the_right_op_passes(ran, right, wrong, words):
+    assert [(ran[case].status, ran[case].reason) for case in right] == [("pass", "")] * len(right)
+    assert ran[wrong].status == "fail"
+    assert words in ran[wrong].reason
+
+
+def test_the_op_and_the_reference_each_get_a_generator_in_the_same_state(ran):
+    assert ran["generator_as_an_argument"].status == "pass"
+
+
+def test_moving_to_fused_attention_is_no_regression(ran):
+    plain, fused = (ran[f"attention[fused={flag}]"] for flag in (False, True))
+    fused = replace(fused, params=plain.params)
+    [result] = compare(Report(results=(fused,)), Report(results=(plain,))).results
+    assert result.stress
+    assert (result.change, result.reason) == ("changed", "")

@@ -1,0 +1,131 @@
+"""Derived inputs from end to end: what each kind finds, and what a user does with a finding."""
+
+import shutil
+
+import pytest
+
+from support.harness import SUITES
+
+CONFIG = 'suites = ["derived.py"]\nbuild = []\nmodes = ["eager"]\ntimeout = 30\n'
+FAULTS = {"FAULTS": "on"}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("derived")
+    shutil.copy(SUITES / "derived.py", folder)
+    (folder / "ulpwatch.toml").write_text(CONFIG)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def before(project):
+    return ulpwatch(project, "check", to=project / "before.json")
+
+
+@pytest.fixture(scope="module")
+def after(project, before):
+    flags = ("--baseline", before.path)
+    return ulpwatch(project, "check", *flags, to=project / "after.json", env=FAULTS)
+
+
+def test_right_ops_have_no_findings(before):
+    results = [result for result in before.report.results if result.mode == "eager"]
+    assert before.code == 0
+    assert all(result.derived for result in results)
+    assert [(r.case, r.findings, r.notes) for r in results if r.findings or r.notes] == []
+
+
+@pytest.mark.parametrize(
+    ("case", "summary"),
+    [
+        ("tail", "the last dimension of x is not a multiple of 32"),
+        ("long_grid", "the length of x is above 65,535"),
+        ("crash", "the length of x is 1"),
+        ("zero_row", "x has a row of zeros"),
+        ("ignore_index", "target holds -100"),
+        ("empty_segment", "offsets has empty segments"),
+        ("flag", "negate is True"),
+        ("optional_bias", "bias is a tensor with the shape of x"),
+        ("weight_of_ones", "w has other values"),
+        ("rank", "x has its first dimension split in two"),
+        ("narrow_dtype", "x is bfloat16"),
+        ("wide_offset", "an offset into x passes 2^31 elements"),
+        ("frozen_weight", "w requires a gradient"),
+        ("counter", "it runs 300 steps"),
+        ("two_changes", "negate is True and the first dimension of x is above 128"),
+        ("own_parameter[window=8]", "window is above 32"),
+    ],
+)
+def test_each_fault_is_one_regression_with_its_boundary(after, case, summary):
+    result = after[case]
+    assert (result.status, result.change) == ("pass", "regressed")
+    assert result.reason.startswith(f"wrong when {summary}")
+    assert (len(result.broken), result.findings) == (1, ())
+
+
+def test_an_input_is_shrunk_and_a_crash_is_named(after):
+    assert after["tail"].broken[0].arguments == "x: float32[1, 1]"
+    assert after["two_changes"].broken[0].arguments == "x: float32[129, 1]"
+    assert after["crash"].reason.endswith("it crashed with SIGSEGV in forward")
+
+
+def test_an_input_that_is_refused_or_ruled_out_is_no_regression(before, after):
+    assert (after["tail_refused"].change, after["tail_ruled_out"].change) == ("same", "same")
+    assert "the op now refuses" in after["tail_refused"].notes[0]
+    assert after["tail_ruled_out"].derived == before["tail_ruled_out"].derived
+    assert "size x[1]=33" in set(before["tail"].derived) - set(before["tail_ruled_out"].derived)
+
+
+def test_an_export_that_merges_two_arguments_is_a_finding(after):
+    [finding] = after["one_tensor_twice", "export"].findings
+    assert (finding.input, finding.on_baseline) == ("alias b=a", True)
+
+
+def test_a_hang_is_a_finding(project, tmp_path):
+    flags = ("--case=tail", "--timeout=10")
+    ran = ulpwatch(project, "check", *flags, to=tmp_path / "r.json", env={"FAULTS": "hang"})
+    [finding] = ran["tail"].findings
+    assert (ran.code, finding.reason) == (0, "it timed out after 10 s in forward")
+
+
+def test_an_autotuner_configuration_that_is_never_picked_is_tried(tmp_path):
+    env = {"TRITON_INTERPRET": "1"}
+    ran = ulpwatch(SUITES, "check", "autotuned.py", "--mode=eager", to=tmp_path / "r.json", env=env)
+    [finding] = ran["autotuned"].findings
+    assert finding.summary.startswith("wrong when double_kernel runs with BLOCK=64")
+
+
+def test_a_finding_is_shown_reproduced_kept_as_a_check_and_dismissed(project, tmp_path):
+    def run(*flags):
+        return ulpwatch(tmp_path, *flags, to=tmp_path / "r.json", env=FAULTS)
+
+    shutil.copytree(project, tmp_path, dirs_exist_ok=True)
+    ran = run("check", "--case=tail", "--junit=r.xml")
+    [finding] = ran["tail"].findings
+    junit = ElementTree.parse(tmp_path / "r.xml")
+    assert (ran.code, junit.find(".//failure")) == (0, None)
+    assert finding.command in ran.out and finding.command in junit.findtext(".//system-out")
+
+    assert run(*shlex.split(finding.command)[1:]).code == 1
+
+    with (tmp_path / "derived.py").open("a") as suite:
+        suite.write(f"\n\n{finding.snippet}\n")
+    line = ran.out.split("under [dismissed] in the config: ")[1].splitlines()[0]
+    (tmp_path / "ulpwatch.toml").write_text(f"{CONFIG}[dismissed]\n{line}\n")
+    ran = run("check", "--case=tail", "--case=tail_at_1_1")
+    assert ran["tail_at_1_1"].status == "fail"
+    assert [one.dismissed for one in ran["tail"].findings] == ["the reason"]
+    assert "FINDING" not in ran.out
+
+
+def test_the_flag_replaces_the_config_and_deep_tries_all_that_quick_does(project, before, tmp_path):
+    (tmp_path / "ulpwatch.toml").write_text(f'{CONFIG}explore = "off"\n')
+    shutil.copy(project / "derived.py", tmp_path)
+    off, deep = (
+        ulpwatch(tmp_path, "check", "--case=flag", *flags, to=tmp_path / "r.json")["flag"]
+        for flags in ((), ("--explore=deep",))
+    )
+    assert off.derived == {}
+    assert set(before["flag"].derived) < set(deep.derived)
+    assert off.inputs == deep.inputs
