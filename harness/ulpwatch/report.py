@@ -348,8 +348,8 @@ class Result(CaseRun):
 
     @property
     def broken_input(self) -> str | None:
-        """The derived input that it regressed on, if it did on one."""
-        return next((cause.part for cause in self.causes if cause.kind == "input"), None)
+        """The derived input that it regressed on, if that is what its reason is about."""
+        return next((cause.part for cause in self.causes[:1] if cause.kind == "input"), None)
 
     @property
     def command(self) -> str:

@@ -15,10 +15,11 @@ FAULTY, HARMLESS = (
 @pytest.fixture(scope="module")
 def sides(tmp_path_factory):
     folder = tmp_path_factory.mktemp("catalogue")
-    before = ulpwatch(CATALOGUE, "check", to=folder / "before.json")
+    command = ("check", "--explore=off")  # Each case has its trigger, which the verdict must see.
+    before = ulpwatch(CATALOGUE, *command, to=folder / "before.json")
     env = {"CATALOGUE_SIDE": "after"}
     after = ulpwatch(
-        CATALOGUE, "check", "--baseline", before.path, to=folder / "after.json", env=env
+        CATALOGUE, *command, "--baseline", before.path, to=folder / "after.json", env=env
     )
     return before.report, after.report
 

@@ -9,7 +9,8 @@ from support.harness import EXAMPLES, REPOSITORY, ulpwatch
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     report = tmp_path_factory.mktemp("examples") / "r.json"
-    return ulpwatch(EXAMPLES, "check", "--device", "cpu", to=report, env={"TRITON_INTERPRET": "1"})
+    flags = ("--device=cpu", "--explore=off")
+    return ulpwatch(EXAMPLES, "check", *flags, to=report, env={"TRITON_INTERPRET": "1"})
 
 
 def test_pytorchs_kernels_pass_but_for_two_real_losses(ran):

@@ -8,7 +8,8 @@ from kernels.child import run
 
 def test_the_suite_passes_in_every_mode(tmp_path):
     report = tmp_path / "report.json"
-    run([sys.executable, "-m", "ulpwatch", "check", "--device", "cpu", "--json", report])
+    flags = ["--device", "cpu", "--explore", "off", "--json", report]
+    run([sys.executable, "-m", "ulpwatch", "check", *flags])
     results = json.loads(report.read_text())["results"]
     assert [(r["check"], r["mode"], r["status"]) for r in results if r["status"] != "pass"] == []
     modes = {result["mode"] for result in results}

@@ -13,7 +13,7 @@ from support.services import free_port
 
 TOKEN = "planted-admin-token"
 SMALL_PROJECT = {
-    "ulpwatch.toml": 'suites = ["suite.py"]\nbuild = []\nmodes = ["eager"]\n',
+    "ulpwatch.toml": 'suites = ["suite.py"]\nbuild = []\nmodes = ["eager"]\nexplore = "off"\n',
     "suite.py": """
         import torch
         from ulpwatch import Case, check

@@ -1,6 +1,6 @@
 """A tiny package with a hand-written gradient, and a suite for it."""
 
-CONFIG = 'suites = ["numerics/*.py"]\nmodes = ["eager"]\n'
+CONFIG = 'suites = ["numerics/*.py"]\nmodes = ["eager"]\nexplore = "off"\n'
 
 SUITE = """
     import torch

@@ -56,9 +56,10 @@ def explain(result: Result) -> str:
         if output.detail is not None:
             lines += _detail(output, output.detail)
     for number, broken in enumerate(result.broken):
-        lines += (
-            [f"also {broken.summary}: {broken.command}"] if number else findings.how_to_keep(broken)
-        )
+        if number == 0 and result.broken_input is not None:
+            lines += findings.how_to_keep(broken)
+        else:
+            lines.append(f"also {broken.summary}: {broken.command}")
     lines += result.traceback.splitlines()[-20:]
     lines.append(f"rerun: {result.command}")
     body = textwrap.indent("\n".join(lines), "  ")

@@ -199,9 +199,8 @@ def _compare_figures(new: Result, old: Result) -> Result:
     if changed := _new_baseline_cause(new, old):
         note = f"the case's {changed} changed, so its figures start a new baseline"
         return replace(new, change="new", notes=(*new.notes, note))
-    new, worse = compare_inputs(new, old)
-    costs, better = compare_costs(new, old)
-    worse |= costs
+    new, broken = compare_inputs(new, old)
+    worse, better = compare_costs(new, old)
     # An output's accepted level is its error when a change was last reported. Comparing with it,
     # and not only with the baseline, catches an error that creeps up in small steps.
     levels = {}
@@ -221,6 +220,7 @@ def _compare_figures(new: Result, old: Result) -> Result:
             )
         else:
             levels[after.name] = level
+    worse |= broken  # A loss on the case's own input leads, as it likely explains these too.
     dtypes = {output.dtype for output in new.outputs}
     for name, peak in new.stress.items():
         if name in old.stress and stress_worsened(dtypes, old.stress[name], peak):

@@ -55,3 +55,9 @@ def test_a_dismissal_is_noted_once_and_never_hides_a_regression():
     assert "widths are padded" in judged(explored("wrong"), dismissed).notes[0]
     assert judged(dismissed, dismissed).notes == ()
     assert judged(explored("right"), dismissed).change == "regressed"
+
+
+def test_a_loss_on_the_cases_own_input_stays_the_reason():
+    result = judged(explored("right"), explored("wrong", rms=1.4))
+    assert [cause.kind for cause in result.causes] == ["accuracy", "input"]
+    assert result.reason.startswith("output: error rose") and "--input" not in result.command

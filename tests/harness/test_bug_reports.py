@@ -1,0 +1,41 @@
+"""Faults whose trigger is not in their case are found with the default settings."""
+
+from pathlib import Path
+
+import pytest
+
+from support.harness import ulpwatch
+
+REPORTS = Path(__file__).with_name("bug_reports")
+# The first needs a deep exploration. The second is right in every dtype that its case has.
+MISSED = {"fault_gradient_parked_in_bf16", "fault_step_sticks"}
+# These break a probe's rule on purpose, and so fail before any input is derived.
+FAIL_A_PROBE = {
+    "harmless_upstream_reused",
+    "harmless_padding_undefined",
+    "harmless_atomics_order",
+    "harmless_workspace",
+    "harmless_router_clears_nan",
+    "harmless_weights_dequantised_first",
+}
+
+
+@pytest.fixture(scope="module")
+def flagged(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bug_reports")
+    before = ulpwatch(REPORTS, "check", to=folder / "before.json")
+    flags, env = ("--baseline", before.path), {"CATALOGUE_SIDE": "after"}
+    after = ulpwatch(REPORTS, "check", *flags, to=folder / "after.json", env=env)
+    assert before.code == 0
+    return {result.check: result.newly_wrong for result in after.report.results}
+
+
+def test_the_faults_are_flagged(flagged):
+    faults = {name: found for name, found in flagged.items() if name.startswith("fault")}
+    assert len(faults) == 19
+    assert {name for name, found in faults.items() if not found} == MISSED
+
+
+def test_no_derived_input_flags_a_harmless_change(flagged):
+    harmless = {name for name, found in flagged.items() if found and name.startswith("harmless")}
+    assert harmless <= FAIL_A_PROBE
