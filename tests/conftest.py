@@ -5,7 +5,17 @@ import pytest
 from support.requirements import needing
 
 #: Files that take minutes. They start first, so that neither process is left to finish alone.
-SLOWEST = ("catalogue", "bug_reports", "exploration", "suite", "examples", "sanitized", "modes", "faults", "warm_caches")
+SLOWEST = (
+    "catalogue",
+    "bug_reports",
+    "exploration",
+    "suite",
+    "examples",
+    "sanitized",
+    "modes",
+    "faults",
+    "warm_caches",
+)
 
 
 def pytest_collection_modifyitems(items):

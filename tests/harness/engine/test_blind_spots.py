@@ -1,16 +1,14 @@
-from dataclasses import replace
-
 import pytest
 
 from support.harness import SUITES, ulpwatch
-from ulpwatch.report import Report
-from ulpwatch.verdict.compare import compare
+
+FLAGS = ("check", "blind_spots.py", "--mode=eager", "--explore=off")
 
 
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     report = tmp_path_factory.mktemp("blind_spots") / "r.json"
-    return ulpwatch(SUITES, "check", "blind_spots.py", "--mode=eager", "--explore=off", to=report)
+    return ulpwatch(SUITES, *FLAGS, to=report)
 
 
 @pytest.mark.parametrize(
@@ -36,9 +34,8 @@ def test_the_op_and_the_reference_each_get_a_generator_in_the_same_state(ran):
     assert ran["generator_as_an_argument"].status == "pass"
 
 
-def test_moving_to_fused_attention_is_no_regression(ran):
-    plain, fused = (ran[f"attention[fused={flag}]"] for flag in (False, True))
-    fused = replace(fused, params=plain.params)
-    [result] = compare(Report(results=(fused,)), Report(results=(plain,))).results
+def test_moving_to_fused_attention_is_no_regression(ran, tmp_path):
+    flags = (*FLAGS, "--case=attention", "--baseline", ran.path)
+    result = ulpwatch(SUITES, *flags, to=tmp_path / "r.json", env={"FUSED": "1"})["attention"]
     assert result.stress
     assert (result.change, result.reason) == ("changed", "")

@@ -1,5 +1,6 @@
 """Faults that an error measure alone lets through, each beside an op that is right."""
 
+import os
 import random
 from dataclasses import dataclass
 
@@ -22,14 +23,14 @@ class Magnitude(torch.autograd.Function):
 
 @check(slope=[0.0, 1.0, -1.0, 0.8])
 def kink(slope):
-    x = (torch.randn(3000) * (torch.rand(3000) < 0.2)).requires_grad_()
-    return Case(lambda x: Magnitude.apply(x, slope), torch.abs, (x,))
+    x = (1 + torch.randn(3000) * (torch.rand(3000) < 0.7)).requires_grad_()
+    return Case(lambda x: Magnitude.apply(x - 1, slope), lambda x: (x - 1).abs(), (x,))
 
 
 @check(careful=[True, False])
 def near_a_pole(careful):
     def op(x):
-        return x.erfinv() if careful else x.erfinv() * (1 + 3e-4 * (x > 1 - 1e-15).double())
+        return x.erfinv() if careful else x.erfinv() * (1 + 3e-4 * (x > 1 - 2e-14).double())
 
     return Case(op, torch.erfinv, (1 - torch.logspace(-3, -15.9, 256, dtype=torch.float64),))
 
@@ -81,11 +82,10 @@ def plain_attention(q, k, v):
     return scores.masked_fill(future, -torch.inf).softmax(-1) @ v
 
 
-@check(fused=[False, True])
-def attention(fused):
+@check()
+def attention():
     def fused_attention(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
-    torch.manual_seed(0)  # Both cases get the same inputs, so that they can be compared.
     qkv = tuple(torch.randn(2, 2, 32, 16, requires_grad=True) for _ in range(3))
-    return Case(fused_attention if fused else plain_attention, plain_attention, qkv)
+    return Case(fused_attention if os.getenv("FUSED") else plain_attention, plain_attention, qkv)

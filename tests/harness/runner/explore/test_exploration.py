@@ -1,10 +1,12 @@
 """Derived inputs from end to end: what each kind finds, and what a user does with a finding."""
 
+import shlex
 import shutil
+from xml.etree import ElementTree
 
 import pytest
 
-from support.harness import SUITES
+from support.harness import SUITES, ulpwatch
 
 CONFIG = 'suites = ["derived.py"]\nbuild = []\nmodes = ["eager"]\ntimeout = 30\n'
 FAULTS = {"FAULTS": "on"}
