@@ -41,7 +41,10 @@ class Meter(TorchDispatchMode):
         kwargs = kwargs or {}
         self._count(_OP_COST)
         if func.is_view:
-            return func(*args, **kwargs)
+            made = func(*args, **kwargs)
+            # An expanded view is free until it is returned, and then each element is compared.
+            self._count(max(0, sum(x.numel() for x in _tensors(made)) - args[0].numel()))
+            return made
         self.overwrites |= func.overloadpacket.__name__.rstrip("_") in _OVERWRITING
         tensors = _tensors(args)
         self._count(sum(x.numel() for x in tensors))
