@@ -16,7 +16,7 @@ def ran(tmp_path_factory):
     [
         (
             ["kink[slope=0.0]", "kink[slope=1.0]", "kink[slope=-1.0]"],
-            "kink[slope=0.8]",
+            "kink[slope=1.5]",
             "on a kink",
         ),
         (["near_a_pole[careful=True]"], "near_a_pole[careful=False]", "digits"),

@@ -21,7 +21,7 @@ class Magnitude(torch.autograd.Function):
         return grad * ctx.saved_tensors[0], None
 
 
-@check(slope=[0.0, 1.0, -1.0, 0.8])
+@check(slope=[0.0, 1.0, -1.0, 1.5])
 def kink(slope):
     x = (1 + torch.randn(3000) * (torch.rand(3000) < 0.7)).requires_grad_()
     return Case(lambda x: Magnitude.apply(x - 1, slope), lambda x: (x - 1).abs(), (x,))

@@ -141,6 +141,14 @@ def wide_offset():
 
 
 @check()
+def copies_its_storage():
+    def op(x):
+        return x.select_scatter(x[1], 0, 0)
+
+    return Case(op, op, (torch.randn(8, 64),))
+
+
+@check()
 def frozen_weight():
     def faulty(x, w):
         return x * (w.detach() * 2 - w)

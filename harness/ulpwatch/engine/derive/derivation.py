@@ -7,6 +7,7 @@ A kind of derivation is a module in `kinds/` with a function `derive(source)`. T
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,6 +29,7 @@ class DerivedInput:
         keeps_scale: Whether errors that would be negligible in the ordinary outputs are so here.
         retyped: Whether dtypes were changed, so that the op may return others than the reference.
         lay_out: Changes where the op's own copies of the arguments lie in memory.
+        within: Makes the context that the op runs in.
         config: A Triton kernel's name, and the autotuner configuration to run it in.
         traced_on: The sample that the program is made from, if not the one that it runs on.
     """
@@ -39,6 +41,7 @@ class DerivedInput:
     keeps_scale: bool = False
     retyped: bool = False
     lay_out: Callable[[Sequence[Any]], Sequence[Any]] = list
+    within: Callable[[], AbstractContextManager[None]] = nullcontext
     config: tuple[str, str] | None = None
     traced_on: Sample | None = None
 

@@ -104,7 +104,7 @@ class Explorer:
         program: Program = _LaidOut(derived, allocations if guarded else nullcontext())
         if derived.traced_on is not None and self.mode.prepare_from is not None:
             program = self.mode.prepare_from(derived.traced_on, sample)
-        with tuning.pinned(derived.config):
+        with tuning.pinned(derived.config), derived.within():
             seen = observe(
                 program,
                 sample.changing(padded),

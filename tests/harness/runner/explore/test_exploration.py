@@ -79,6 +79,10 @@ def test_an_input_that_is_refused_or_ruled_out_is_no_regression(before, after):
     assert "size x[1]=33" in set(before["tail"].derived) - set(before["tail_ruled_out"].derived)
 
 
+def test_an_op_may_not_copy_the_gigabytes_between_far_rows(before):
+    assert before["copies_its_storage"].derived["stride x=2^31"] == "refused"
+
+
 def test_an_export_that_merges_two_arguments_is_a_finding(after):
     [finding] = after["one_tensor_twice", "export"].findings
     assert (finding.input, finding.on_baseline) == ("alias b=a", True)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import mmap
+import resource
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -42,7 +45,24 @@ def _apply(position: int, derived: DerivedInput) -> DerivedInput:
         far = old.new_empty(0).set_(storage, 0, old.shape, strides).copy_(old)
         return [far if leaf is old else leaf for leaf in leaves]
 
+    if tensor.is_cpu:
+        # An op that keeps its input's strides may copy all the storage, and so touch gigabytes.
+        derived = replace(derived, within=partial(_growing_by_at_most, storage.nbytes() // 2))
     return replace(derived, lay_out=lay_out)
+
+
+@contextmanager
+def _growing_by_at_most(size: int) -> Iterator[None]:
+    """A larger allocation fails, so the op raises an error, which counts as refusing the input."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    limit = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE + size
+    resource.setrlimit(
+        resource.RLIMIT_AS, (limit if soft == resource.RLIM_INFINITY else min(soft, limit), hard)
+    )
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
 
 
 def _untouched(size: int, device: torch.device) -> torch.UntypedStorage:
