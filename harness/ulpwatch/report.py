@@ -256,7 +256,7 @@ class CaseRun(CaseInfo):
     @property
     def command(self) -> str:
         """A shell command that reruns exactly this result from the repository's root."""
-        return self.command_with("")
+        return self.command_with(next(iter(self.derived), "") if "input" in self.faults else "")
 
     def command_with(self, derived_input: str) -> str:
         """The command that holds the op to a derived input too, if one is named."""
@@ -353,7 +353,7 @@ class Result(CaseRun):
 
     @property
     def command(self) -> str:
-        return self.command_with(self.broken_input or "")
+        return self.command_with(self.broken_input) if self.broken_input else super().command
 
     @property
     def newly_wrong(self) -> bool:

@@ -46,7 +46,7 @@ def test_it_fails_is_bisected_and_its_page_gives_the_boundary_and_the_command(re
         expect(page.locator("#culprit")).to_contain_text(f"{culprit[:8]} Use tiles")
         boundary = "wrong when the last dimension of x is not a multiple of 32"
         expect(page.locator("main")).to_contain_text(boundary)
-        command = page.locator("#culprit .command code").first.inner_text()
+        command = page.locator("#summary .command code").first.inner_text()
         page.wait_for_load_state("networkidle")
         page.close()
 

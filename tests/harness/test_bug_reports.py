@@ -9,8 +9,8 @@ from support.harness import ulpwatch
 REPORTS = Path(__file__).with_name("bug_reports")
 # The first needs a deep exploration. The second is right in every dtype that its case has.
 MISSED = {"fault_gradient_parked_in_bf16", "fault_step_sticks"}
-# These break a probe's rule on purpose, and so fail before any input is derived.
-FAIL_A_PROBE = {
+# These break a probe's rule or lose accuracy on purpose, so they are flagged on their own input.
+FLAGGED_ANYWAY = {
     "harmless_upstream_reused",
     "harmless_padding_undefined",
     "harmless_atomics_order",
@@ -38,4 +38,4 @@ def test_the_faults_are_flagged(flagged):
 
 def test_no_derived_input_flags_a_harmless_change(flagged):
     harmless = {name for name, found in flagged.items() if found and name.startswith("harmless")}
-    assert harmless <= FAIL_A_PROBE
+    assert harmless <= FLAGGED_ANYWAY

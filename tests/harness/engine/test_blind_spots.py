@@ -34,8 +34,10 @@ def test_the_op_and_the_reference_each_get_a_generator_in_the_same_state(ran):
     assert ran["generator_as_an_argument"].status == "pass"
 
 
-def test_moving_to_fused_attention_is_no_regression(ran, tmp_path):
-    flags = (*FLAGS, "--case=attention", "--baseline", ran.path)
-    result = ulpwatch(SUITES, *flags, to=tmp_path / "r.json", env={"FUSED": "1"})["attention"]
-    assert result.stress
+def test_moving_to_fused_attention_is_no_regression(tmp_path):
+    flags = ("check", "blind_spots.py", "--mode=eager", "--case=attention")
+    plain = ulpwatch(SUITES, *flags, to=tmp_path / "plain.json")
+    flags += ("--baseline", plain.path)
+    result = ulpwatch(SUITES, *flags, to=tmp_path / "fused.json", env={"FUSED": "1"})["attention"]
+    assert result.stress and result.derived["value all=large"] == "right"
     assert (result.change, result.reason) == ("changed", "")

@@ -28,12 +28,14 @@ from ulpwatch.engine.derive.structure import has_no_repeats, is_index
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.reference.expectation import expect
 from ulpwatch.engine.tensors import dtype_name, finite_rms, is_inexact, widen
-from ulpwatch.report import Figures, InputOutcome, Output
+from ulpwatch.report import INFINITE_ERROR, Figures, InputOutcome, Output
 
 #: As multiples of an output's limits: up to the first it is right, and past the second wrong.
 _NARROW_BAND, _WIDE_BAND = (1.0, 3.0), (4.0, 16.0)
 #: The elements that it takes for one call's rms, or else its median error, to be judged.
 _FOR_RMS, _FOR_MEDIAN = 256, 16
+#: How many roundings apart two accumulators may end that add the same terms in different orders.
+_SUM_NOISE = 64
 
 
 class Judge:
@@ -89,7 +91,8 @@ class Judge:
         """Where the error is below one rounding of the value's ordinary size.
 
         That excuses special values. Otherwise it excuses only a gradient that has vanished while
-        another has not, as behind a saturated softmax.
+        another has not, as behind a saturated softmax. There a fused backward subtracts equal sums,
+        so its noise grows with the inputs.
         """
         ordinary = self.source.ordinary.values.get(replace(key, step=1))
         if not (isinstance(ordinary, Tensor) and is_inexact(ordinary) and is_inexact(errors.got)):
@@ -101,8 +104,21 @@ class Judge:
             ]
             largest = max((finite_rms(other.value) for other in others), default=0.0)
             size = min(size, largest) if key.role == "gradient" else 0.0
-        rounding = min(torch.finfo(errors.got.dtype).eps, 2**-7) * size
-        return (widen(errors.got) - errors.target.value).abs() <= rounding
+        eps = torch.finfo(errors.got.dtype).eps
+        share = min(eps, 2**-7)
+        if self.derived.keeps_scale and key.role == "gradient":
+            share = max(share, _SUM_NOISE * min(eps, 2**-23) * self._growth())
+        return (widen(errors.got) - errors.target.value).abs() <= share * size
+
+    def _growth(self) -> float:
+        """How much larger than usual a product of all the arguments is."""
+        sample, ordinary = self.derived.sample, self.source.tensors
+        if not self.source.has_arguments_of(sample):
+            return 1.0
+        return math.prod(
+            max(1.0, _largest(sample.leaves[i]) / (_largest(ordinary[i]) or math.inf))
+            for i in self.source.data
+        )
 
     def _repeats(self, key: ValueKey, got: Tensor) -> bool:
         """However top-k breaks its ties, it never picks one index twice."""
@@ -153,6 +169,12 @@ class Judge:
         return limits, _WIDE_BAND if floors is rules.WIDE else _NARROW_BAND
 
 
+def _largest(value: object) -> float:
+    if not (isinstance(value, Tensor) and value.numel()):
+        return 0.0
+    return float(widen(value.detach()).abs().nan_to_num(0, 0).max())
+
+
 def _excusing(errors: ElementErrors, excused: Tensor) -> ElementErrors:
     return replace(errors, size=errors.size.masked_fill(excused, 0))
 
@@ -164,6 +186,8 @@ def _trial(outcome: InputOutcome, key: ValueKey, errors: ElementErrors, problem:
     figures: Figures = measure.figures([errors])
     if lost := int(size.isinf().sum()):
         problem = f"{lost:,} of {size.numel():,} elements disagree about NaN or Inf"
+    elif figures.max >= INFINITE_ERROR:
+        problem = problem or "elements are off where the reference leaves no room for error"
     elif is_inexact(got):
         problem = problem or f"elements are off by up to {rules.ulps(figures.max)} ULP"
     else:

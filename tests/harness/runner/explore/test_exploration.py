@@ -113,7 +113,8 @@ def test_a_finding_is_shown_reproduced_kept_as_a_check_and_dismissed(project, tm
     assert (ran.code, junit.find(".//failure")) == (0, None)
     assert finding.command in ran.out and finding.command in junit.findtext(".//system-out")
 
-    assert run(*shlex.split(finding.command)[1:]).code == 1
+    shown = run(*shlex.split(finding.command)[1:])
+    assert (shown.code, shown["tail"].command) == (1, finding.command)
 
     with (tmp_path / "derived.py").open("a") as suite:
         suite.write(f"\n\n{finding.snippet}\n")
