@@ -62,7 +62,7 @@ def hold_to(engine: Engine, measured: Measurement, name: str) -> Measurement:
         reason=f"with {name}{arguments}, {cannot}{trial.reason}",
         faults=("input", *(output.name for output in outputs)),
         outputs=(*measured.outputs, *outputs),
-        derived={name: trial.outcome},
+        derived={name: trial.outcome} if trial.outcome in ("wrong", "refused") else {},
     )
 
 
