@@ -39,3 +39,13 @@ def test_the_faults_are_flagged(flagged):
 def test_no_derived_input_flags_a_harmless_change(flagged):
     harmless = {name for name, found in flagged.items() if found and name.startswith("harmless")}
     assert harmless <= FLAGGED_ANYWAY
+
+
+@pytest.mark.parametrize(("side", "outcome"), [("before", "right"), ("after", "wrong")])
+def test_fp16_gradients_that_underflow_are_judged_as_fp16(tmp_path, side, outcome):
+    """The case is in bf16, whose coarser precision would hide the loss."""
+    case = "fault_gradient_parked_in_bf16"
+    name = "size x[1]=65552 & dtype all=float16 & loss_scale upstream=1024"
+    flags = ("check", "values.py", "--case", case, "--input", name)
+    ran = ulpwatch(REPORTS, *flags, to=tmp_path / "r.json", env={"CATALOGUE_SIDE": side})
+    assert ran[case].derived == {name: outcome}

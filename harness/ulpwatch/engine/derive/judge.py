@@ -158,8 +158,10 @@ class Judge:
         if usual is not None and usual.dtype == dtype_name(dtype):
             limits = rules.widened(limits, rules.Limits(usual.budget or 0, 0, 0), usual)
         coarsest = dtype
-        if self.derived.retyped:  # The op may compute in any of the dtypes that it has seen.
-            tensors = (errors.got, *self.derived.sample.leaves, *self.source.sample.leaves)
+        if self.derived.retyped:
+            tensors = [errors.got, *self.derived.sample.leaves]
+            if errors.got.element_size() > 2:  # A narrow op may keep its usual precision in fp32.
+                tensors += self.source.sample.leaves
             dtypes = [x.dtype for x in tensors if is_inexact(x) and x.element_size() > 1]
             coarsest = max([dtype, *dtypes], key=lambda one: torch.finfo(one).eps)
         floors = rules.floors_for(dtype_name(coarsest))
