@@ -22,7 +22,7 @@ from ulpwatch.engine.accuracy.kinks import wrong_on_kinks
 from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.derive.derivation import DerivedInput, NotDerivable
-from ulpwatch.engine.derive.leeway import Ties, unspecified
+from ulpwatch.engine.derive.leeway import Ties, beyond_range, unspecified
 from ulpwatch.engine.derive.source import Source
 from ulpwatch.engine.derive.structure import has_no_repeats, is_index
 from ulpwatch.engine.errors import Fault
@@ -72,7 +72,8 @@ class Judge:
 
     def _value(self, key: ValueKey, got: Tensor) -> Trial:
         errors = measure.errors(got, self.expected.targets[key])
-        errors = _excusing(errors, unspecified(errors.target) | self._negligible(key, errors))
+        excused = unspecified(errors.target) | beyond_range(key, errors) | self._singular(key)
+        errors = _excusing(errors, excused | self._negligible(key, errors))
         if self._repeats(key, got):
             sentence = f"{key}: a row repeats an index, and none of the reference's rows does"
             return Trial("wrong", sentence, "values")
@@ -82,10 +83,19 @@ class Judge:
         if (outcome := self._outcome(key, errors)) != "right":
             excused = self.ties.around(key)
             if is_inexact(got) and not self.derived.holds_nan:  # No side of a tie is NaN.
-                excused = excused & errors.size.isfinite()
+                on_a_pole = errors.target.value.isinf() & ~widen(got).isnan()
+                excused = excused & (errors.size.isfinite() | on_a_pole)
             errors = _excusing(errors, excused)
             outcome = self._outcome(key, errors)
         return _trial(outcome, key, errors)
+
+    def _singular(self, key: ValueKey) -> Tensor | bool:
+        """Where a value of ordinary size is only fp64's noise, as for a singular matrix."""
+        ordinary = self.source.ordinary.values.get(replace(key, step=1))
+        if not (isinstance(ordinary, Tensor) and is_inexact(ordinary)):
+            return False
+        noise = widen(self.expected.seen.values[key]) - self.expected.targets[key].value
+        return noise.abs() > (finite_rms(ordinary) or math.inf)
 
     def _negligible(self, key: ValueKey, errors: ElementErrors) -> Tensor | bool:
         """Where the error is below one rounding of the value's ordinary size.

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.derive.source import Source
 from ulpwatch.engine.errors import Fault
@@ -19,6 +20,8 @@ from ulpwatch.engine.reference.expectation import Expectation, Target
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
 
 _JUMP = 1e-3
+#: In a dtype with a wide range, a sum may overflow on its way to a result this far below the top.
+_WIDE_RANGE, _HEADROOM = 1e38, 256
 
 
 def unspecified(target: Target) -> Tensor:
@@ -29,6 +32,18 @@ def unspecified(target: Target) -> Tensor:
     if target.plain is not None:
         found |= ~widen(target.plain).isfinite() & (widen(target.plain) != target.value)
     return found
+
+
+def beyond_range(key: ValueKey, errors: ElementErrors) -> Tensor | bool:
+    """Where the op gives no number, and the reference overflows or is on a gradient's pole.
+
+    An output that is exactly infinite, such as the logarithm of an empty sum, has to match.
+    """
+    if not is_inexact(errors.got):
+        return False
+    size, top = errors.target.value.abs(), torch.finfo(errors.got.dtype).max
+    beyond = size > (top / _HEADROOM if top > _WIDE_RANGE else top)
+    return beyond & (size.isfinite() | (key.role == "gradient")) & ~widen(errors.got).isfinite()
 
 
 class Ties:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.calls.observe import Observation, first_difference, observe
+from ulpwatch.engine.calls.observe import Observation, Plain, first_difference, observe
 from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.derive.derivation import NotDerivable
 from ulpwatch.engine.derive.meter import Meter, Uses
@@ -108,6 +108,8 @@ class Source:
             seen, random = self._evaluate(sample, steps, through, self.meter())
             if random and not self._random:
                 raise NotDerivable("it makes the reference draw random numbers")
+            if not all(isinstance(x, Tensor | Plain) for x in seen.values.values()):
+                raise NotDerivable("the reference's answer cannot be compared")
             self._last = key, seen
         return self._last[1]
 

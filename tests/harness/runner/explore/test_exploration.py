@@ -79,6 +79,14 @@ def test_an_input_that_is_refused_or_ruled_out_is_no_regression(before, after):
     assert "size x[1]=33" in set(before["tail"].derived) - set(before["tail_ruled_out"].derived)
 
 
+def test_an_input_with_no_single_right_answer_is_not_wrong(tmp_path):
+    ran = ulpwatch(SUITES, "check", "leeway.py", "--mode=eager", to=tmp_path / "r.json")
+    assert ran["overflows_on_the_way"].derived["value x=large"] == "right"
+    for finite in (False, True):
+        assert ran[f"singular[reference_is_finite={finite}]"].derived["value b=a"] == "right"
+    assert ran["not_implemented"].derived and not ran["not_implemented"].findings
+
+
 def test_an_op_may_not_copy_the_gigabytes_between_far_rows(before):
     assert before["copies_its_storage"].derived["stride x=2^31"] == "refused"
 
