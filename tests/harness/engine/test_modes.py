@@ -8,7 +8,7 @@ EXPORTS = ["export", "export_strict", "joint"]
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("modes")
-    return ulpwatch(folder, "check", SUITES / "traced.py", to=folder / "r.json")
+    return ulpwatch(folder, "check", SUITES / "traced.py", "--explore=off", to=folder / "r.json")
 
 
 def names(result):
