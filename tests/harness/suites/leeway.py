@@ -31,3 +31,10 @@ def singular(reference_is_finite):
 def not_implemented():
     divide = torch.Tensor.__rdiv__
     return Case(divide, divide, (torch.rand(8, 64) + 1, torch.randn(8, 64)))
+
+
+@check()
+def infinite_gradient():
+    """At zero the slope is infinite, which the op's backward turns into NaN."""
+    x = (torch.rand(8, 64) + 1).requires_grad_()
+    return Case(lambda x: x.sqrt() + 0 * x.sqrt(), torch.sqrt, (x,))

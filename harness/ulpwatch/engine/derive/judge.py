@@ -22,7 +22,7 @@ from ulpwatch.engine.accuracy.kinks import wrong_on_kinks
 from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.derive.derivation import DerivedInput, NotDerivable
-from ulpwatch.engine.derive.leeway import Ties, beyond_range, unspecified
+from ulpwatch.engine.derive.leeway import Ties, near_overflow, singularities, unspecified
 from ulpwatch.engine.derive.source import Source
 from ulpwatch.engine.derive.structure import has_no_repeats, is_index
 from ulpwatch.engine.errors import Fault
@@ -51,6 +51,7 @@ class Judge:
         except Fault as fault:
             raise NotDerivable(str(fault)) from None
         self.ties = Ties(source, self.expected, seen)
+        self.singular = singularities(source, self.expected)
 
     def trial(self) -> Trial:
         expected, found = self.expected, Trial("right")
@@ -71,8 +72,10 @@ class Judge:
         return found
 
     def _value(self, key: ValueKey, got: Tensor) -> Trial:
+        if self.singular and key.role == "gradient":  # A singular input has no gradients.
+            return Trial("right")
         errors = measure.errors(got, self.expected.targets[key])
-        excused = unspecified(errors.target) | beyond_range(key, errors) | self._singular(key)
+        excused = unspecified(errors.target) | near_overflow(errors) | self.singular.get(key, False)
         errors = _excusing(errors, excused | self._negligible(key, errors))
         if self._repeats(key, got):
             sentence = f"{key}: a row repeats an index, and none of the reference's rows does"
@@ -88,14 +91,6 @@ class Judge:
             errors = _excusing(errors, excused)
             outcome = self._outcome(key, errors)
         return _trial(outcome, key, errors)
-
-    def _singular(self, key: ValueKey) -> Tensor | bool:
-        """Where a value of ordinary size is only fp64's noise, as for a singular matrix."""
-        ordinary = self.source.ordinary.values.get(replace(key, step=1))
-        if not (isinstance(ordinary, Tensor) and is_inexact(ordinary)):
-            return False
-        noise = widen(self.expected.seen.values[key]) - self.expected.targets[key].value
-        return noise.abs() > (finite_rms(ordinary) or math.inf)
 
     def _negligible(self, key: ValueKey, errors: ElementErrors) -> Tensor | bool:
         """Where the error is below one rounding of the value's ordinary size.

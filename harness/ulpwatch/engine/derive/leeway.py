@@ -6,7 +6,9 @@ a zero times anything stays zero, and a NaN stays NaN.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -34,16 +36,32 @@ def unspecified(target: Target) -> Tensor:
     return found
 
 
-def beyond_range(key: ValueKey, errors: ElementErrors) -> Tensor | bool:
-    """Where the op gives no number, and the reference overflows or is on a gradient's pole.
+def near_overflow(errors: ElementErrors) -> Tensor | bool:
+    """Where the op gives no number, and the reference is so large that it may well overflow.
 
     An output that is exactly infinite, such as the logarithm of an empty sum, has to match.
     """
     if not is_inexact(errors.got):
         return False
     size, top = errors.target.value.abs(), torch.finfo(errors.got.dtype).max
-    beyond = size > (top / _HEADROOM if top > _WIDE_RANGE else top)
-    return beyond & (size.isfinite() | (key.role == "gradient")) & ~widen(errors.got).isfinite()
+    large = size > (top / _HEADROOM if top > _WIDE_RANGE else top)
+    return large & size.isfinite() & ~widen(errors.got).isfinite()
+
+
+def singularities(source: Source, expected: Expectation) -> dict[ValueKey, Tensor]:
+    """For each value that has any, the elements that a singular input leaves without meaning.
+
+    There a gradient is infinite, or a value of ordinary size is only fp64's noise.
+    """
+    found: dict[ValueKey, Tensor] = {}
+    for key, target in expected.targets.items():
+        ordinary = source.ordinary.values.get(replace(key, step=1))
+        if isinstance(ordinary, Tensor) and is_inexact(ordinary):
+            noise = (widen(expected.seen.values[key]) - target.value).abs()
+            lost = noise > (finite_rms(ordinary) or math.inf)
+            lost |= target.value.isinf() & (key.role == "gradient")
+            found |= {key: lost} if bool(lost.any()) else {}
+    return found
 
 
 class Ties:

@@ -84,6 +84,7 @@ def test_an_input_with_no_single_right_answer_is_not_wrong(tmp_path):
     assert ran["overflows_on_the_way"].derived["value x=large"] == "right"
     for finite in (False, True):
         assert ran[f"singular[reference_is_finite={finite}]"].derived["value b=a"] == "right"
+    assert ran["infinite_gradient"].derived["value x=zero-row"] == "right"
     assert ran["not_implemented"].derived and not ran["not_implemented"].findings
 
 
