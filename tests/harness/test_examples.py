@@ -39,9 +39,11 @@ def test_the_loss_in_logsumexp_is_real():
 
 def test_the_four_real_faults_are_found(ran):
     # FBGEMM's backward reads memory that it never wrote, so it gives a wrong gradient or crashes.
+    # That memory also sets the length of the gradient of `weights`, its argument 3.
     fbgemm = ran["fbgemm_permute_with_repeats"]
     assert fbgemm.status in ("fail", "crash")
-    assert "grad of weights" in fbgemm.reason or "in backward" in fbgemm.reason
+    symptoms = ("grad of weights", "in backward", "returned an invalid gradient at index 3")
+    assert any(symptom in fbgemm.reason for symptom in symptoms)
     assert ran["fused_sgd_in_bf16"].faults[0] == "output"
     for case in ("remainder_of_large_floats", "clamped_swiglu"):
         assert ran[case].status == "pass"

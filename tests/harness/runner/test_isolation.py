@@ -17,9 +17,7 @@ HOSTILE = SUITES / "hostile.py"
 def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("isolation")
     limits = ["--timeout", "15", "--memory-limit", "1.5"]
-    return ulpwatch(
-        folder, "check", HOSTILE, "--mode", "eager", "--explore=off", *limits, to=folder / "r.json"
-    )
+    return ulpwatch(folder, "check", HOSTILE, "--mode", "eager", *limits, to=folder / "r.json")
 
 
 def is_alive(pid):
