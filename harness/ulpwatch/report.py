@@ -10,13 +10,46 @@ import shlex
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar
 
+from ulpwatch.figures import HISTOGRAM_EDGES, INFINITE_ERROR, Approximation, Detail, Figures, Output
+
+__all__ = [
+    "BROKEN_PROMISE",
+    "FAILING",
+    "HISTOGRAM_EDGES",
+    "INFINITE_ERROR",
+    "MAX_CASES",
+    "SCHEMA",
+    "Approximation",
+    "CaseInfo",
+    "CaseRun",
+    "Cause",
+    "CauseKind",
+    "Change",
+    "Detail",
+    "ErrorCode",
+    "Figures",
+    "Finding",
+    "InputOutcome",
+    "Key",
+    "Kind",
+    "Measurement",
+    "Output",
+    "Pace",
+    "Paired",
+    "Param",
+    "ProbeStatus",
+    "Remarks",
+    "Report",
+    "Result",
+    "Status",
+    "Timing",
+    "amended",
+    "case_name",
+]
+
 SCHEMA = 1
 #: In one invocation, and so in one job.
 MAX_CASES = 20_000
-
-#: Stands for an infinite error, such as a NaN where the reference has a number. Every figure in a
-#: report is finite, because neither JSON nor the databases can hold anything else.
-INFINITE_ERROR = 1e30
 
 Kind = Literal["check", "benchmark"]
 Status = Literal["pass", "fail", "crash", "timeout", "known", "unsupported"]
@@ -50,77 +83,6 @@ def case_name(check: str, params: dict[str, Param]) -> str:
     if not params:
         return check
     return f"{check}[{','.join(f'{key}={params[key]}' for key in sorted(params))}]"
-
-
-@dataclass(frozen=True)
-class Figures:
-    """How far a tensor lies from the fp64 reference, in ULP widened by each element's conditioning.
-
-    Attributes:
-        rms: The root mean square, with errors clipped at their 99th percentile.
-        max: The largest error.
-        bias: The mean of the clipped errors, negative when they point toward zero.
-        peak: The largest error in a looser unit that cancellation cannot inflate.
-        rms_noise: The standard error of `rms` that comes from sampling.
-        bias_noise: The same for `bias`.
-    """
-
-    rms: float = 0.0
-    max: float = 0.0
-    bias: float = 0.0
-    peak: float = 0.0
-    rms_noise: float = 0.0
-    bias_noise: float = 0.0
-
-
-@dataclass(frozen=True)
-class Detail:
-    """Where an output's error lies, at a bounded size.
-
-    Attributes:
-        shape: The tensor's shape in the draw that holds the worst element.
-        index: The worst element.
-        value: What the op gave there, as text, since it may be NaN, complex or a large integer.
-        reference: What the reference gave there.
-        histogram: How many elements have an error up to each of `HISTOGRAM_EDGES`, then above.
-        map: The largest error in each of up to 8 by 8 blocks. Columns follow the last dimension.
-    """
-
-    shape: tuple[int, ...]
-    index: tuple[int, ...]
-    value: str
-    reference: str
-    histogram: tuple[int, ...]
-    map: tuple[tuple[float, ...], ...]
-
-
-HISTOGRAM_EDGES = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0, 256.0, 4096.0, 65536.0, 1e9)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Output(Figures):
-    """One output, gradient or piece of changed state, over all the draws of a case.
-
-    Attributes:
-        digest: A hash of the bits.
-        count: How many elements the figures rest on.
-        plain: The figures of the reference run at working precision, where it can be.
-        budget: The `rms` above which this output fails.
-        checksum: A projection of the reference's values, which shows whether the reference changed.
-        detached: The op's output carries no gradient, though the reference's does.
-        accepted: The level that earlier comparisons carried forward, so that small steps add up.
-    """
-
-    name: str
-    dtype: str = ""
-    digest: str = ""
-    count: int = 0
-    plain: Figures | None = None
-    budget: float | None = None
-    checksum: float = 0.0
-    detached: bool = False
-    accepted: Figures | None = None
-    detail: Detail | None = None
 
 
 @dataclass(frozen=True)
@@ -226,6 +188,7 @@ class CaseRun(CaseInfo):
         findings: The derived inputs on which it is wrong, grouped by cause. They fail nothing.
         inputs: A hash of the case's inputs.
         declared_budget: The budget that the case states, if it does.
+        declarations: What else the case declares of its op's contract, as in `approximate=0.02`.
         traceback: The end of the traceback or crash dump, if there was one.
         seconds: How long it took to run.
     """
@@ -245,6 +208,7 @@ class CaseRun(CaseInfo):
     findings: tuple[Finding, ...] = ()
     inputs: str = ""
     declared_budget: float | None = None
+    declarations: tuple[str, ...] = ()
     traceback: str = ""
     seconds: float = 0.0
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ulpwatch.report import INFINITE_ERROR, Figures
+from ulpwatch.report import INFINITE_ERROR, Figures, Output
 
 PLAIN_FACTOR = 4.0
 REROUNDED_FACTOR = 1.25
@@ -138,6 +138,12 @@ def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
             return f"the largest error rose from {ulps(old.max)} to {ulps(new.max)} ULP"
         return f"the peak error rose from {ulps(old.peak)} to {ulps(new.peak)} ULP"
     return None
+
+
+def is_garbage(output: Output) -> bool:
+    """Whether it has hardly a right digit, so that a change in its error means nothing."""
+    whole = 2.0**20 if floors_for(output.precision) is WIDE else 2.0**5
+    return output.rms > whole or output.max >= INFINITE_ERROR or output.budget == 0
 
 
 def stress_worsened(dtypes: Iterable[str], old: float, new: float) -> bool:

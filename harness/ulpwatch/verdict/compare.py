@@ -23,6 +23,7 @@ from ulpwatch.report import (
 from ulpwatch.rules import stress_worsened, ulps, worsening
 from ulpwatch.verdict.costs import compare_costs
 from ulpwatch.verdict.inputs import compare_inputs, mark_old_findings
+from ulpwatch.verdict.known_failures import new_failure
 
 #: How much of a probe ran, from nothing to all of it.
 _REACH = {"pass": 2, "fail": 2, "partly refused": 1, "refused": 0, "skipped": 0}
@@ -118,6 +119,10 @@ def compare_result(
     notes = (*new.notes, *_relaxations(new, old))
     change, findings = _status_change(new, old), mark_old_findings(new, old)
     result = Result.of(new, change=change, notes=notes, timings=timings, findings=findings)
+    if new.status == old.status == "known":
+        is_other_case = new.inputs and old.inputs and _new_baseline_cause(result, old)
+        if not is_other_case and (how := new_failure(new, old, _pairs(old, new))):
+            return replace(result, change="regressed", reason=how, notes=(new.reason, *notes))
     return _compare_figures(result, old) if new.status == old.status == "pass" else result
 
 
@@ -153,6 +158,7 @@ def _relaxations(new: Measurement, old: Result) -> list[str]:
                 f"the budget was widened from {ulps(min(earlier))} "
                 f"to {ulps(new.declared_budget)} ULP"
             )
+    notes += [f"newly declares {line}" for line in new.declarations if line not in old.declarations]
     notes += [
         f"the {name} probe is now {status}"
         for name, status in new.probes.items()
@@ -186,6 +192,8 @@ def _new_baseline_cause(new: Result, old: Result) -> str | None:
         close = math.isclose(before.checksum, after.checksum, rel_tol=1e-9, abs_tol=1e-300)
         if not close or before.dtype != after.dtype:
             return "reference"
+        if before.computes_in != after.computes_in:
+            return "inner precision"
     return None
 
 
@@ -208,12 +216,12 @@ def _compare_figures(new: Result, old: Result) -> Result:
         level, cause = before.accepted or Figures(*_FIGURES(before)), Cause("accuracy", after.name)
         if _FIGURES(after) == _FIGURES(before):  # The baseline was held to this level already.
             levels[after.name] = level
-        elif step := worsening(after.dtype, before, after):
+        elif step := worsening(after.precision, before, after):
             worse[cause] = f"{after.name}: {step}"
-        elif before.accepted and (creep := worsening(after.dtype, level, after)):
+        elif before.accepted and (creep := worsening(after.precision, level, after)):
             worse[cause] = f"{after.name}: over several commits, {creep}"
-        elif worsening(after.dtype, after, before) or (
-            before.accepted and worsening(after.dtype, after, level)
+        elif worsening(after.precision, after, before) or (
+            before.accepted and worsening(after.precision, after, level)
         ):
             better.append(
                 f"{after.name}: error fell from {ulps(level.rms)} to {ulps(after.rms)} ULP"
@@ -221,7 +229,7 @@ def _compare_figures(new: Result, old: Result) -> Result:
         else:
             levels[after.name] = level
     worse |= broken  # A loss on the case's own input leads, as it likely explains these too.
-    dtypes = {output.dtype for output in new.outputs}
+    dtypes = {output.precision for output in new.outputs}
     for name, peak in new.stress.items():
         if name in old.stress and stress_worsened(dtypes, old.stress[name], peak):
             rise = f"from {ulps(old.stress[name])} to {ulps(peak)} ULP"
