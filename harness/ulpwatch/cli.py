@@ -7,18 +7,18 @@ import json
 import math
 import os
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from ulpwatch import codec
 from ulpwatch.derived import input_name, parse_input
-from ulpwatch.names import DEPTHS, MODES
+from ulpwatch.names import DEPTHS, MODES, PYTEST
 from ulpwatch.output import junit, terminal
 from ulpwatch.project.config import ConfigError
 from ulpwatch.project.discovery import Checkout, find_checkout, find_rival
-from ulpwatch.project.scaffold import initialise
+from ulpwatch.project.scaffold import find_tests, initialise, offer
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import FAILING, Kind, Measurement, Report
 from ulpwatch.runner.rematch.run import run_rematch
@@ -92,7 +92,8 @@ def _parser() -> argparse.ArgumentParser:
         add(
             "--case", action="append", default=[], metavar="NAME", help="only this case; repeatable"
         )
-        add("--mode", action="append", default=[], choices=MODES, help="only this mode; repeatable")
+        modes = (*MODES, PYTEST) if name == "check" else MODES
+        add("--mode", action="append", default=[], choices=modes, help="only this mode; repeatable")
         add("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
         add("--json", type=Path, metavar="FILE", help="write the report here")
         add("--junit", type=Path, metavar="FILE", help="write JUnit XML here")
@@ -116,13 +117,16 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="NAME",
                 help="fail unless right on this derived input",
             )
-    commands.add_parser("init", help="write a config and a first suite")
+    commands.add_parser("init", help="write a config with your tests, and a first suite")
     return parser
 
 
 def _init() -> int:
-    for path in initialise(Path.cwd()):
+    tests = find_tests(Path.cwd())
+    for path in initialise(Path.cwd(), tests):
         print(f"wrote {path.relative_to(Path.cwd())}")
+    if tests:
+        print(offer(tests))
     print("Now run: ulpwatch check")
     return PASSED
 
@@ -174,7 +178,7 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
             options, jobs=arguments.jobs, explore=arguments.explore, input=arguments.input
         )
     rival = _find_rival(arguments) if arguments.against else None
-    show_progress = partial(_show_progress, arguments.progress_file)
+    show_progress = _Progress(arguments.progress_file).show
     report = run_session(checkout, selection, options, show_progress)
     if rival:
         baseline = run_session(rival, selection, options, show_progress)
@@ -213,7 +217,18 @@ def _read_baseline(path: Path) -> Report:
         raise _UsageError(f"cannot read the baseline {path}: {error}") from None
 
 
-def _show_progress(file: Path | None, result: Measurement, done: int, total: int) -> None:
-    if file:
-        file.write_text(json.dumps({"done": done, "total": total}))
-    print(terminal.progress_line(result, done, total), file=sys.stderr, flush=True)
+class _Progress:
+    """Shows each result as it comes. Of the tests that do not fail, it shows one a second."""
+
+    def __init__(self, file: Path | None) -> None:
+        self._file, self._shown_at = file, 0.0
+
+    def show(self, result: Measurement, done: int, total: int) -> None:
+        now = time.monotonic()
+        is_routine = result.node_id and result.status not in FAILING and done < total
+        if is_routine and now < self._shown_at + 1:
+            return
+        self._shown_at = now
+        if self._file:
+            self._file.write_text(json.dumps({"done": done, "total": total}))
+        print(terminal.progress_line(result, done, total), file=sys.stderr, flush=True)

@@ -75,9 +75,27 @@ class Detail:
 HISTOGRAM_EDGES = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0, 256.0, 4096.0, 65536.0, 1e9)
 
 
+@dataclass(frozen=True)
+class Side:
+    """One of the two things that an assertion of a pytest test compares.
+
+    Attributes:
+        rms: The root mean square of its values.
+        values: A few of them, which show whether the test's inputs changed.
+        fits: The narrowest floating-point type that holds them.
+    """
+
+    rms: float
+    values: tuple[float, ...]
+    fits: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Output(Figures):
     """One output, gradient or piece of changed state, over all the draws of a case.
+
+    For a pytest test it is one assertion. Its error is then the distance between the two `sides`,
+    and its `budget` is the test's own tolerance.
 
     Attributes:
         digest: A hash of the bits.
@@ -88,6 +106,7 @@ class Output(Figures):
         detached: The op's output carries no gradient, though the reference's does.
         accepted: The level that earlier comparisons carried forward, so that small steps add up.
         computes_in: The narrower type whose ULP the figures are in, if the case declares one.
+        unit: For an assertion, the size of one ULP in the values' own units.
     """
 
     name: str
@@ -101,6 +120,8 @@ class Output(Figures):
     accepted: Figures | None = None
     detail: Detail | None = None
     computes_in: str = ""
+    unit: float = 0.0
+    sides: tuple[Side, ...] = ()
 
     @property
     def precision(self) -> str:

@@ -1,9 +1,12 @@
 """The names of the modes, probes and derivations. Each is a module in its engine folder."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 MODES = ("eager", "compile", "export", "export_strict", "joint", "executorch", "aoti")
+#: Stands for the mode in the result of a project's own pytest test.
+PYTEST = "pytest"
 #: For these, Inductor's slow start-up is done once, ahead of the engines. It only saves time.
 INDUCTOR_MODES = frozenset({"compile", "aoti"})
 
@@ -41,6 +44,15 @@ DERIVATIONS = (
 )
 #: How many derived inputs are tried: the values of `explore`.
 DEPTHS = ("off", "quick", "deep")
+
+
+def file_of_test(node_id: str) -> str:
+    return node_id.partition("::")[0]
+
+
+def is_test(name: str) -> bool:
+    """Whether a case or a check is a pytest test or a file of them, and not from a suite."""
+    return bool(re.match(r"[^\[]*(/|\.\w+::|\.py$)", name))
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> str:

@@ -10,7 +10,15 @@ import shlex
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar
 
-from ulpwatch.figures import HISTOGRAM_EDGES, INFINITE_ERROR, Approximation, Detail, Figures, Output
+from ulpwatch.figures import (
+    HISTOGRAM_EDGES,
+    INFINITE_ERROR,
+    Approximation,
+    Detail,
+    Figures,
+    Output,
+    Side,
+)
 
 __all__ = [
     "BROKEN_PROMISE",
@@ -41,6 +49,7 @@ __all__ = [
     "Remarks",
     "Report",
     "Result",
+    "Side",
     "Status",
     "Timing",
     "amended",
@@ -159,6 +168,7 @@ class CaseInfo:
     Attributes:
         suite: The suite's path, from the repository's root.
         device: The type of device that runs it, such as "cpu" or "cuda".
+        node_id: That of a pytest test, which is then the case's name. Its check is its file.
     """
 
     check: str
@@ -167,10 +177,11 @@ class CaseInfo:
     suite: str = ""
     device: str = ""
     seed: int = 0
+    node_id: str = ""
 
     @property
     def case(self) -> str:
-        return case_name(self.check, self.params)
+        return self.node_id or case_name(self.check, self.params)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,7 +197,7 @@ class CaseRun(CaseInfo):
         stress: The `peak` error on inputs of unusual magnitude. Only a rise in it is judged.
         derived: What the op did with each derived input that was tried, by the input's name.
         findings: The derived inputs on which it is wrong, grouped by cause. They fail nothing.
-        inputs: A hash of the case's inputs.
+        inputs: A hash of the case's inputs, or of a pytest test's own code.
         declared_budget: The budget that the case states, if it does.
         declarations: What else the case declares of its op's contract, as in `approximate=0.02`.
         traceback: The end of the traceback or crash dump, if there was one.
@@ -218,6 +229,11 @@ class CaseRun(CaseInfo):
         return self.case, self.mode
 
     @property
+    def is_unrecorded(self) -> bool:
+        """Whether it is a pytest test that passed, and recorded neither an error nor a time."""
+        return bool(self.node_id) and self.status == "pass" and not (self.outputs or self.timings)
+
+    @property
     def command(self) -> str:
         """A shell command that reruns exactly this result from the repository's root."""
         return self.command_with(next(iter(self.derived), "") if "input" in self.faults else "")
@@ -225,9 +241,10 @@ class CaseRun(CaseInfo):
     def command_with(self, derived_input: str) -> str:
         """The command that holds the op to a derived input too, if one is named."""
         words = ["ulpwatch", "bench" if self.kind == "benchmark" else "check"]
-        if self.suite:
+        if self.suite and not self.node_id:
             words.append(f"./{self.suite}" if self.suite.startswith("-") else self.suite)
-        words += ["--case", self.case, "--mode", self.mode]
+        words += [f"--case={self.case}"] if self.case.startswith("-") else ["--case", self.case]
+        words += ["--mode", self.mode]
         if self.device:
             words += ["--device", self.device]
         if self.seed:

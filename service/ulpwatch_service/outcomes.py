@@ -20,8 +20,9 @@ Outcome = Literal[
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 #: The sign in a table's cell. It is the outcome, except that a pass says whether its bits changed.
-#: A benchmark is `unjudged` unless paired timing found it to be the same.
-Mark = Outcome | Literal["changed", "unjudged", "new", "same"]
+#: A benchmark is `unjudged` unless paired timing found it to be the same. A pytest test that
+#: recorded neither an error nor a time is `unrecorded`.
+Mark = Outcome | Literal["changed", "unjudged", "new", "same", "unrecorded"]
 #: What most deserves a look comes first.
 MARKS: tuple[Mark, ...] = (
     *OUTCOMES[:5],
@@ -30,7 +31,9 @@ MARKS: tuple[Mark, ...] = (
     "new",
     "known",
     "same",
-    *OUTCOMES[6:],
+    "passed",
+    "unrecorded",
+    "unsupported",
 )
 
 #: What a finding is to a reviewer. The order is most notable first.
@@ -78,6 +81,8 @@ def outcome_of(result: Result) -> Outcome:
 
 def mark_of(result: Result) -> Mark:
     outcome, change = outcome_of(result), result.change
+    if outcome == "passed" and result.is_unrecorded:
+        return "unrecorded"
     paces = {timing.paired and timing.paired.pace for timing in result.timings.values()}
     if (outcome, change) == ("passed", "same") and paces - {"same"}:
         return "unjudged"

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ulpwatch.report import Detail, Figures, Finding, Output, Report, Result, Timing
+from ulpwatch.report import Detail, Figures, Finding, Output, Report, Result, Side, Timing
 from ulpwatch.verdict.rematch_records import Answer
 
 ENVIRONMENT = {"device": "cpu", "device_name": "Test CPU", "torch": "2.13.0"}
@@ -61,3 +61,14 @@ def report(*results, **environment):
 def retried(ours=(), theirs=()):
     """A rematch's answer, in which the retries gave these results."""
     return Answer(*(tuple(result.measurement for result in side) for side in (ours, theirs)))
+
+
+def recorded(name="test_norm", error=1e-7, file="tests/test_ops.py", **fields):
+    """A pytest test with one assertion on values near 1, or with none if `error` is None."""
+    unit, side = 2.0**-23, Side(1.0, (1.0,), "float32")
+    figures = {"rms": (error or 0) / unit, "budget": 1e-2 / unit, "unit": unit, "count": 8000}
+    output = Output(
+        name="close(a, b)", dtype="float32", digest=str(error), sides=(side,) * 2, **figures
+    )
+    fields = {"outputs": () if error is None else (output,), "suite": file} | fields
+    return measured(file, mode="pytest", node_id=f"{file}::{name}", **fields)

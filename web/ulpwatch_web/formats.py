@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ulpwatch.names import MODES
+from ulpwatch.names import MODES, is_test
 from ulpwatch.output.text import duration, number
 from ulpwatch.report import INFINITE_ERROR
 from ulpwatch_service.history.queries import Shown
@@ -23,6 +23,13 @@ def size(count: int) -> str:
         if count >= scale:
             return f"{number(count / scale)} {unit}"
     return f"{count} B"
+
+
+def heading(check: str) -> str:
+    """A check's name over a narrow column. That of a file of tests is shortened to its own part."""
+    if not is_test(check):
+        return check
+    return check.rpartition("/")[2].removesuffix(".py").removeprefix("test_")
 
 
 def mode_rank(mode: str) -> tuple[int, str]:

@@ -81,12 +81,13 @@ def _environment() -> Environment:
     )
     environment.filters.update(number=number, duration=duration, size=formats.size)
     environment.filters.update(breakable=_breakable, pairs=_pairs, brief=formats.brief)
+    environment.filters.update(heading=formats.heading)
     return environment
 
 
 def _breakable(text: str) -> Markup:
     """Lets a case's long name wrap before and between its parameters."""
-    return Markup("<wbr>").join(re.split(r"(?<=,)|(?=\[)", text))
+    return Markup("<wbr>").join(re.split(r"(?<=,)|(?<=::)|(?=\[)", text))
 
 
 def _pairs(values: Iterable[object], text: str = "{}") -> list[tuple[object, str]]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ulpwatch.codec import clean_text
+from ulpwatch.names import PYTEST
 from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
@@ -36,7 +37,8 @@ def measure(
                     return reusable
                 log.write(f"The results of {reusable.sha[:8]} are not reused: {why}\n")
             build = builder.build(source, config)
-        flags = selection_flags(assignment.selection, build.config.modes)
+        modes = (*build.config.modes, *([PYTEST] if build.config.pytest else []))
+        flags = selection_flags(assignment.selection, modes)
         what = "affected cases" if assignment.selection else "checks and benchmarks"
         scratch = build.confinement.scratch
         log.step("Checking", f"Running the {what}", lambda _: harness_progress(scratch))

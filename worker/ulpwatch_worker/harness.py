@@ -27,13 +27,15 @@ PROGRESS_FILE = "progress.json"
 _CASE_SHARE_OF_MEMORY = 0.8
 
 # Naming more could overflow a command line, and running them all only takes longer.
-_MAX_NAMED_CASES = 2000
+_MAX_NAMED_CASES, _MAX_NAMED_BYTES = 2000, 2**19
 
 
 def selection_flags(selection: Collection[Key], modes: Sequence[str]) -> list[str]:
     """The flags that get these results, and none that a whole run of the commit would not."""
     cases, wanted = {case for case, _ in selection}, {mode for _, mode in selection}
-    flags = [f"--case={case}" for case in sorted(cases)] if len(cases) <= _MAX_NAMED_CASES else []
+    flags = [f"--case={case}" for case in sorted(cases)]
+    if len(flags) > _MAX_NAMED_CASES or len("".join(flags).encode()) > _MAX_NAMED_BYTES:
+        flags = []
     if wanted <= set(modes):  # `--mode` would force one that this commit's config leaves out.
         flags += [f"--mode={mode}" for mode in sorted(wanted)]
     return flags

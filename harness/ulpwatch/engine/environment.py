@@ -57,6 +57,15 @@ def describe(device: torch.device) -> dict[str, str]:
     return {key: value for key, value in found.items() if value}
 
 
+def start_vector_maths() -> None:
+    """Spends the first threaded call into MKL's vector maths.
+
+    That call races with MKL's start-up, and now and then comes out at a lower accuracy.
+    """
+    for dtype in (torch.float32, torch.float64):
+        torch.ones(1 << 17, dtype=dtype).sqrt()
+
+
 def forget_compiled_graphs() -> None:
     """Makes Inductor's graph caches start empty. Those keyed on generated source stay warm.
 

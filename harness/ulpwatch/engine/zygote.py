@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import faulthandler
 import gc
+import importlib
 import os
 import resource
 import signal
@@ -33,12 +34,14 @@ def main(descriptor: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _preload()
     while (message := socket.recv_fds(control, 1, 1))[1]:
+        if message[0] != b"t":
+            _start_dynamo()
         if message[0] == b"c":
             _start_inductor()
         with socket.socket(fileno=message[1][0]) as connection:
             if (engine := os.fork()) == 0:
                 control.close()
-                _be_engine(connection)
+                _be_engine(connection, runs_pytest=message[0] == b"t")
         with suppress(OSError):  # The engine does the same, and either may come first.
             os.setpgid(engine, engine)
         control.sendall(f"{engine}\n".encode())
@@ -50,11 +53,16 @@ def main(descriptor: int) -> None:
 
 
 def _preload() -> None:
+    importlib.import_module("torch")
+    gc.freeze()  # Otherwise garbage collection in a forked engine copies all of torch's pages.
+
+
+def _start_dynamo() -> None:
     import torch
 
-    if not torch.backends.cuda.is_built():  # In a CUDA build, these may ask after the GPU.
+    if not torch.backends.cuda.is_built():  # In a CUDA build, it may ask after the GPU.
         import torch._dynamo
-    gc.freeze()  # Otherwise garbage collection in a forked engine copies all of torch's pages.
+    gc.freeze()
 
 
 def _start_inductor() -> None:
@@ -69,7 +77,7 @@ def _start_inductor() -> None:
         gc.freeze()
 
 
-def _be_engine(connection: socket.socket) -> None:
+def _be_engine(connection: socket.socket, runs_pytest: bool) -> None:
     try:
         os.setpgid(0, 0)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -77,11 +85,16 @@ def _be_engine(connection: socket.socket) -> None:
         connection.set_inheritable(False)
         faulthandler.enable(all_threads=False)
         faulthandler.register(signal.SIGUSR1, all_threads=False)
-        from ulpwatch.engine.requests import RequestHandler
+        if runs_pytest:
+            from ulpwatch.engine.recording.requests import PytestHandler
 
-        # A cached suite is told from an edited one by size and whole seconds, which is too coarse.
-        sys.dont_write_bytecode = True
-        RequestHandler(connection).serve()
+            PytestHandler(connection).serve()
+        else:
+            from ulpwatch.engine.requests import RequestHandler
+
+            # A cached suite is told from an edited one by size and whole seconds: too coarse.
+            sys.dont_write_bytecode = True
+            RequestHandler(connection).serve()
     except SystemExit as exit_:
         os._exit(exit_.code if isinstance(exit_.code, int) else 1)
     except BaseException:

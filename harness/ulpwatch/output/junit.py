@@ -34,7 +34,7 @@ def render(report: Report) -> str:
             tag, text = "failure", explain(result)
         elif result.status != "pass":
             tag = "skipped"
-        name = f"{result.case} {result.mode}"
+        name = result.node_id.partition("::")[2] or f"{result.case} {result.mode}"
         case = add(result.suite, name, result.seconds, tag, result.reason, text)
         if shown := [describe(result, one) for one in result.findings if not one.dismissed]:
             ElementTree.SubElement(case, "system-out").text = "\n\n".join(shown)

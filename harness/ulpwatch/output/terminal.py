@@ -6,7 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ulpwatch.output import findings
+from ulpwatch.output import findings, tests
 from ulpwatch.output.text import duration, printable
 from ulpwatch.report import (
     FAILING,
@@ -32,16 +32,22 @@ def progress_line(result: Measurement, done: int, total: int) -> str:
 
 
 def render(report: Report, *, colour: bool = False) -> str:
-    checks = [_check_row(r) for r in report.results if r.kind == "check"]
+    checks = [_check_row(r) for r in report.results if r.kind == "check" and not r.node_id]
+    own = [result for result in report.results if result.node_id]
+    wrong = [r for r in report.results if r.status in FAILING or r.change == "regressed"]
+    unexplained = {r.key for r in [r for r in wrong if r.node_id][tests.MOST_LISTED :]}
     benchmarks = [row for r in report.results if r.kind == "benchmark" for row in _timing_rows(r)]
     blocks = [
         _grid(
             ["check", "mode", "status", "change", "rms", "plain", "budget", "of"], checks, colour
         ),
         _grid(["benchmark", "mode", "status", "change", *_TIMING_HEADER], benchmarks, colour),
+        _grid(*tests.table(own), colour),
         "\n".join(_remarks(report)),
         *findings.render(report.results),
-        *(explain(r) for r in report.results if r.status in FAILING or r.change == "regressed"),
+        *(explain(result) for result in wrong if result.key not in unexplained),
+        f"{len(unexplained)} more tests are wrong; --json and --junit list them"
+        * bool(unexplained),
         *(f"error: {error.strip()}" for error in map(printable, report.errors)),
         _totals(report),
     ]
@@ -165,4 +171,6 @@ def _totals(report: Report) -> str:
         text += f"\n{tried:,} derived input{'s' * (tried != 1)} tried"
         text += f", {left} finding{'s' * (left != 1)}" if left else ""
         text += f", {dismissed} dismissed" if dismissed else ""
+    if own := [r for r in report.results if r.node_id and r.status == "pass"]:
+        text += f"\n{tests.coverage(own)}"
     return text

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import shlex
 import tomllib
 from dataclasses import dataclass, field, fields
 from pathlib import Path, PurePosixPath
@@ -39,9 +40,10 @@ class Config:
         jobs: How many checks may run at once.
         explore: How many derived inputs each case is tried on: off, quick or deep.
         dismissed: The findings that are not worth showing, by id, each with the reason.
+        pytest: Paths and arguments for pytest, whose tests are then run and recorded.
     """
 
-    suites: tuple[str, ...]
+    suites: tuple[str, ...] = ()
     build: tuple[str, ...] = ("pip install --no-build-isolation .",)
     env: dict[str, str] = field(default_factory=dict)
     modes: tuple[str, ...] = DEFAULT_MODES
@@ -51,6 +53,7 @@ class Config:
     jobs: int = 1
     explore: str = "quick"
     dismissed: dict[str, str] = field(default_factory=dict)
+    pytest: tuple[str, ...] = ()
 
 
 def load_config(root: Path) -> Config:
@@ -95,8 +98,10 @@ def _parse(table: Any, source: str) -> Config:
         for key in table:
             if key not in known:
                 raise ValueError(unknown_name("key", key, known))
-        if "suites" not in table:
-            raise ValueError('it needs suites, as in suites = ["numerics/*.py"]')
+        if "suites" not in table and "pytest" not in table:
+            raise ValueError(
+                'it needs suites or tests, as in suites = ["numerics/*.py"] or pytest = ["tests/"]'
+            )
         return Config(**{key: _PARSERS[key](key, value) for key, value in table.items()})
     except ValueError as error:
         raise ConfigError(f"{source}: {error}") from None
@@ -119,6 +124,19 @@ def _patterns(key: str, value: Any) -> tuple[str, ...]:
         if pattern.startswith("/") or ".." in PurePosixPath(pattern).parts:
             raise ValueError(f"{key}: {pattern!r} must lie inside the repository")
     return patterns
+
+
+def _arguments(key: str, value: Any) -> tuple[str, ...]:
+    """One string is split as a shell would split it."""
+    arguments = _strings(key, value)
+    if isinstance(value, str):
+        try:
+            arguments = tuple(shlex.split(value))
+        except ValueError as error:
+            raise ValueError(f"{key} cannot be split into arguments: {error}") from None
+    if not arguments:
+        raise ValueError(f'{key} is empty; name the tests, as in {key} = ["tests/"]')
+    return tuple(argument.strip() for argument in arguments)
 
 
 def _modes(key: str, value: Any) -> tuple[str, ...]:
@@ -193,4 +211,5 @@ _PARSERS: dict[str, Any] = {
     "jobs": _count,
     "explore": _depth,
     "dismissed": _reasons,
+    "pytest": _arguments,
 }

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+from ulpwatch.names import PYTEST, is_test
 from ulpwatch.report import CaseInfo, ErrorCode, Kind, Report
 
 
@@ -24,12 +26,28 @@ class Selection:
     modes: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
 
-    def takes(self, case: CaseInfo) -> bool:
+    @property
+    def takes_suites(self) -> bool:
+        return self.modes != (PYTEST,) and not (self.cases and all(map(is_test, self.cases)))
+
+    @property
+    def takes_tests(self) -> bool:
         return (
-            case.kind in self.kinds
-            and self.keyword.lower() in case.case.lower()
-            and (not self.cases or case.case in self.cases)
+            "check" in self.kinds
+            and not self.suites
+            and PYTEST in (self.modes or (PYTEST,))
+            and (not self.cases or any(map(is_test, self.cases)))
         )
+
+    def takes(self, case: CaseInfo) -> bool:
+        return case.kind in self.kinds and self.takes_name(case.case)
+
+    def takes_name(self, case: str) -> bool:
+        return self.keyword.lower() in case.lower() and (not self.cases or case in self._named)
+
+    @cached_property
+    def _named(self) -> frozenset[str]:
+        return frozenset(self.cases)
 
     def narrow(self, baseline: Report, report: Report) -> Report:
         """The baseline without what was left out on purpose, which is not `removed`."""
@@ -40,17 +58,21 @@ class Selection:
             result
             for result in baseline.results
             if self.takes(result)
+            and (self.takes_tests or not result.node_id)
             and (not self.modes or result.mode in self.modes)
             and (not by_suite or result.suite in self.suites or result.key in ran)
         ]
         return replace(baseline, results=tuple(kept))
 
-    def why_empty(self, cases: list[CaseInfo]) -> tuple[ErrorCode, str]:
+    def why_empty(self, cases: list[CaseInfo], has_tests: bool = False) -> tuple[ErrorCode, str]:
         """Why it selects nothing to run, as a code and as a sentence."""
         wanted = " or ".join(f"{kind}s" for kind in self.kinds)
-        if not any(case.kind in self.kinds for case in cases):
-            return "empty_suite", f"the suite is empty: it holds no {wanted}"
-        if not any(map(self.takes, cases)):
+        looked_at_tests = has_tests and "check" in self.kinds and not self.suites
+        has_cases = any(case.kind in self.kinds for case in cases)
+        if self.takes_suites and not has_cases and not looked_at_tests:
+            hint = "; `ulpwatch check` runs the pytest tests, and `-k TEXT` some of them"
+            return "empty_suite", f"the suite is empty: it holds no {wanted}{hint * has_tests}"
+        if (self.cases or self.keyword) and not any(map(self.takes, cases)):
             asked = " ".join([*self.cases, self.keyword]).strip()
             return "no_such_case", f"no case matches {asked!r}"
         return "no_such_case", f"none of these cases runs in {', '.join(self.modes)}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -11,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from ulpwatch.report import Status
 OUTPUT_LIMIT = 4000
 _PACKAGE = Path(__file__).parents[1]
 _POLL_SECONDS = 0.05
+_GATHER_SECONDS = 0.02
+_IN_PYTEST = re.compile(r'  File ".*/(_pytest|pluggy)/')
 #: Importing torch from a cold disk may take longer than a short limit meant for kernels.
 _START_SECONDS = 300.0
 
@@ -63,6 +66,7 @@ class EngineProcess:
 
     Attributes:
         will_compile: Whether that process should do Inductor's start-up too, once for all engines.
+        runs_pytest: Whether its engines run the project's pytest tests, and not its suites.
     """
 
     def __init__(
@@ -77,7 +81,7 @@ class EngineProcess:
     ) -> None:
         """`import_path` holds the folders that go before Python's own, and those that go after."""
         self.timeout, self.memory_limit = timeout, memory_limit
-        self.will_compile = False
+        self.will_compile = self.runs_pytest = False
         self._output = None if verbose else tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         self._connection: socket.socket | None = None
@@ -108,8 +112,9 @@ class EngineProcess:
         """Replaces any running engine with a fresh one."""
         self.stop()
         ours, theirs = socket.socketpair()
+        purpose = b"t" if self.runs_pytest else b"c" if self.will_compile else b"."
         with theirs, suppress(OSError):
-            socket.send_fds(self._control, [b"c" if self.will_compile else b"."], [theirs.fileno()])
+            socket.send_fds(self._control, [purpose], [theirs.fileno()])
         if (pid := self._read_status()) is None:
             ours.close()
             raise EngineLost("crash", "torch does not import", "", None)
@@ -136,8 +141,10 @@ class EngineProcess:
         if self._output is not None:
             self._output.close()
 
-    def ask(self, do: str, **arguments: Any) -> Any:
-        """Sends a request and waits for its answer. Each new stage starts the time limit anew."""
+    def ask(
+        self, do: str, on_event: Callable[[Any], None] | None = None, /, **arguments: Any
+    ) -> Any:
+        """Sends a request and waits for its answer. Each stage or event restarts the time limit."""
         assert self._connection is not None
         with suppress(OSError):
             self._connection.sendall(json.dumps({"do": do, **arguments}).encode() + b"\n")
@@ -150,26 +157,34 @@ class EngineProcess:
                 self._received, message = rest, json.loads(line)
                 if "answer" in message:
                     return message["answer"]
+                if on_event and "event" in message:
+                    on_event(message["event"])
                 stage, so_far = message.get("stage", stage), message.get("so_far", so_far)
                 deadline = time.monotonic() + limit
-            elif ending := self._wait(deadline, limit):
+            elif ending := self._wait(deadline, limit, gather=on_event is not None):
                 raise EngineLost(*ending, stage, so_far)
 
     def take_output(self) -> str:
         """The end of what the engine printed since this was last called."""
         if self._output is None:
             return ""
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - OUTPUT_LIMIT))
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 8 * OUTPUT_LIMIT))
         text = self._output.read().decode(errors="replace")
         self._output.truncate(0)
         # A crash dump lists the newest call first, and the harness's own calls say nothing.
         lines = text.partition("\nExtension modules:")[0].splitlines()
         ours = (f'  File "{_PACKAGE}', '  File "<string>"')
-        return "\n".join(line for line in lines if not line.startswith(ours)).strip()
+        kept = (one for one in lines if not one.startswith(ours) and not _IN_PYTEST.match(one))
+        return "\n".join(kept).strip()[-OUTPUT_LIMIT:]
 
-    def _wait(self, deadline: float, limit: float) -> tuple[Status, str] | None:
-        """Waits a moment for more of a message. Says how the engine ended, if it did."""
+    def _wait(self, deadline: float, limit: float, gather: bool) -> tuple[Status, str] | None:
+        """Waits a moment for more of a message. Says how the engine ended, if it did.
+
+        `gather` lets events pile up first, as waking for each would slow a run of quick tests.
+        """
         assert self._connection is not None
+        if gather:
+            time.sleep(_GATHER_SECONDS)
         ready = select.select([self._connection, self._control], [], [], _POLL_SECONDS)[0]
         if self._connection in ready:
             with suppress(OSError):

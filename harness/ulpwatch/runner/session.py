@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import count
 
+from ulpwatch.names import PYTEST
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import CaseInfo, Measurement, Report, Result
 from ulpwatch.runner.parallel import run_in_parallel
+from ulpwatch.runner.pytest_run import run_tests
 from ulpwatch.runner.supervisor import Options, Supervisor
 
 #: Is given each result, how many are done, and how many there seem to be.
@@ -18,6 +22,37 @@ OnResult = Callable[[Measurement, int, int], None]
 def run_session(
     checkout: Checkout, selection: Selection, options: Options, on_result: OnResult | None = None
 ) -> Report:
+    """Runs the suites, and then the project's own pytest tests."""
+    report, has_tests = Report(), bool(checkout.config.pytest)
+    cases: list[CaseInfo] = []
+    if checkout.suites and selection.takes_suites:
+        modes = tuple(mode for mode in selection.modes if mode != PYTEST)
+        report, cases = _run_suites(checkout, replace(selection, modes=modes), options, on_result)
+    if has_tests and selection.takes_tests:
+        before = len(report.results)
+        done = count(before + 1)
+
+        def on_test(test: Measurement, total: int) -> None:
+            if on_result is not None:
+                on_result(test, next(done), before + total)
+
+        tests = run_tests(checkout, selection, options, on_test)
+        report = Report(
+            environment=report.environment or tests.environment,
+            results=report.results + tests.results,
+            errors=tuple(dict.fromkeys(report.errors + tests.errors)),
+            modules=report.modules | tests.modules,
+        )
+    if not report.results and not report.errors:
+        code, sentence = selection.why_empty(cases, has_tests)
+        return replace(report, errors=(sentence,), error_code=code)
+    return report
+
+
+def _run_suites(
+    checkout: Checkout, selection: Selection, options: Options, on_result: OnResult | None
+) -> tuple[Report, list[CaseInfo]]:
+    """It also gives all the cases that the suites declare."""
     with Supervisor(checkout, options) as supervisor:
         supervisor.collect()
         cases = [case for case in supervisor.cases if selection.takes(case)]
@@ -28,17 +63,13 @@ def run_session(
         run_in_parallel(supervisor, checks, collector.run_case)
         for case in benchmarks:  # Nothing else may run while they are timed.
             collector.run_case(supervisor, case)
-        results, errors, code = collector.results(), supervisor.errors, None
-        if not results and not errors:
-            code, sentence = selection.why_empty(supervisor.cases)
-            errors.append(sentence)
-        return Report(
+        report = Report(
             environment=supervisor.environment,
-            results=results,
-            errors=tuple(errors),
-            error_code=code,
+            results=collector.results(),
+            errors=tuple(supervisor.errors),
             modules=supervisor.modules,
         )
+        return report, supervisor.cases
 
 
 class _ResultCollector:

@@ -21,6 +21,7 @@ from ulpwatch.report import (
     Result,
 )
 from ulpwatch.rules import stress_worsened, ulps, worsening
+from ulpwatch.verdict.assertions import compare_assertions, skipped_with, was_skipped_on_purpose
 from ulpwatch.verdict.costs import compare_costs
 from ulpwatch.verdict.inputs import compare_inputs, mark_old_findings
 from ulpwatch.verdict.known_failures import new_failure
@@ -57,14 +58,16 @@ def with_removed(report: Report, results: Sequence[Result], before: Mapping[Key,
     if report.errors:  # A missing case may only have failed to import.
         return replace(report, results=tuple(results))
     present = {result.key for result in results}
-    removed = (_removed(old) for key, old in before.items() if key not in present)
+    skipped = {r.case: r.reason for r in results if r.node_id == r.check}
+    removed = (_missing(old, skipped) for key, old in before.items() if key not in present)
     return replace(report, results=(*results, *removed))
 
 
-def judge(report: Report, left_out: int = 0) -> Judgement:
+def judge(report: Report, left_out: int = 0, unrecorded: int = 0) -> Judgement:
     """The verdict on a compared report. Only what is newly wrong counts against it.
 
-    `left_out` counts further results, which passed unchanged.
+    `left_out` counts further results, which passed unchanged, and `unrecorded` the pytest tests
+    among those that recorded nothing.
     """
     if report.errors:
         return Judgement(False, report.errors[0].partition("\n")[0])
@@ -83,6 +86,7 @@ def judge(report: Report, left_out: int = 0) -> Judgement:
     remarks = {
         "failed as on the baseline": sum(result.status in FAILING for result in present),
         "differed on a retry": sum(result.flaky for result in present),
+        "recorded no error": unrecorded + sum(result.is_unrecorded for result in present),
         "had an inconclusive timing": sum(
             any(t.paired and t.paired.pace == "inconclusive" for t in result.timings.values())
             for result in present
@@ -90,6 +94,14 @@ def judge(report: Report, left_out: int = 0) -> Judgement:
     }
     more = "".join(f", and {count} {what}" for what, count in remarks.items() if count)
     return Judgement(True, f"{passed} of {total} results passed{more}")
+
+
+def _missing(old: Result, skipped: Mapping[str, str]) -> Result:
+    """A test whose whole file now skips itself has not been removed. It is skipped."""
+    removed = _removed(old)
+    if old.node_id and (why := skipped_with(old.node_id, skipped)):
+        return compare_result(replace(removed.measurement, reason=why, seed=old.seed), old)
+    return removed
 
 
 def _removed(old: Result) -> Result:
@@ -100,6 +112,7 @@ def _removed(old: Result) -> Result:
         kind=old.kind,
         suite=old.suite,
         device=old.device,
+        node_id=old.node_id,
         status="unsupported",
         change="removed",
         reason="the baseline ran this, and this commit does not",
@@ -119,6 +132,8 @@ def compare_result(
     notes = (*new.notes, *_relaxations(new, old))
     change, findings = _status_change(new, old), mark_old_findings(new, old)
     result = Result.of(new, change=change, notes=notes, timings=timings, findings=findings)
+    if new.node_id:
+        return _compare_tests(result, old) if new.status == old.status == "pass" else result
     if new.status == old.status == "known":
         is_other_case = new.inputs and old.inputs and _new_baseline_cause(result, old)
         if not is_other_case and (how := new_failure(new, old, _pairs(old, new))):
@@ -131,7 +146,7 @@ def _status_change(new: Measurement, old: Result) -> Change:
     if new.status == "pass" and old.status != "pass":
         return "new" if old.status == "unsupported" else "fixed"
     if new.status == "unsupported" and old.status == "pass":
-        return "regressed"
+        return "changed" if was_skipped_on_purpose(new, old) else "regressed"
     if new.status in FAILING:
         if old.status == "unsupported":
             return "new"
@@ -151,6 +166,8 @@ def _relaxations(new: Measurement, old: Result) -> list[str]:
     notes = []
     if new.status == "known" and old.status != "known":
         notes.append("newly marked as a known failure")
+    if new.node_id and new.status == "unsupported" and old.status == "pass":
+        notes.append("newly skipped")
     if new.declared_budget is not None:
         earlier = [output.budget for output in old.outputs if output.budget is not None]
         if earlier and new.declared_budget > min(earlier):
@@ -235,6 +252,13 @@ def _compare_figures(new: Result, old: Result) -> Result:
             rise = f"from {ulps(old.stress[name])} to {ulps(peak)} ULP"
             worse[Cause("stress", name)] = f"with {name}, the peak error rose {rise}"
     new = replace(new, outputs=tuple(replace(o, accepted=levels.get(o.name)) for o in new.outputs))
+    if worse:
+        return _regressed(new, worse)
+    return replace(new, change="improved", reason=better[0]) if better else new
+
+
+def _compare_tests(new: Result, old: Result) -> Result:
+    new, worse, better = compare_assertions(new, old)
     if worse:
         return _regressed(new, worse)
     return replace(new, change="improved", reason=better[0]) if better else new

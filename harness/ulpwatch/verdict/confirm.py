@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ulpwatch.report import Key, Measurement, Report, Result
+from ulpwatch.verdict.assertions import is_repeated_by
 from ulpwatch.verdict.compare import compare, compare_result, results_by_key, with_removed
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
 
@@ -33,7 +34,7 @@ def plan(report: Report, baseline: Report | None, once_flaky: Collection[Key] = 
     timed = [
         result.key
         for result in results
-        if result.timings and result.status == "pass"
+        if result.timings and result.status == "pass" and result.kind == "benchmark"
         if result.change not in (None, "new", "fixed")
     ]
     return Request(tuple(retries), tuple(timed))
@@ -42,12 +43,10 @@ def plan(report: Report, baseline: Report | None, once_flaky: Collection[Key] = 
 def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
     """As `compare`, but with the paired times, and without blame for what is flaky."""
     before = results_by_key(baseline) if baseline else {}
-    results = []
+    results, tries = [], (_by_key(answer.ours), _by_key(answer.theirs))
     for first in report.measurements:
         key = first.key
-        ours, theirs = (
-            [m for m in tries if m.key == key] for tries in (answer.ours, answer.theirs)
-        )
+        ours, theirs = (side.get(key, ()) for side in tries)
         new, old, flaky = _choose_tries(first, before.get(key), ours, theirs)
         speeds = answer.speeds if new.timings else ()
         result = compare_result(new, old, {s.direction: s.paired for s in speeds if s.key == key})
@@ -57,6 +56,13 @@ def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
             result = replace(result, flaky=True, notes=(*result.notes, f"flaky; {flaky}"))
         results.append(result)
     return with_removed(report, results, before)
+
+
+def _by_key(tries: Sequence[Measurement]) -> dict[Key, list[Measurement]]:
+    found: dict[Key, list[Measurement]] = {}
+    for one in tries:
+        found.setdefault(one.key, []).append(one)
+    return found
 
 
 def _choose_tries(
@@ -70,6 +76,8 @@ def _choose_tries(
         return first, old, ""
     # Two calls that gave different bits are proof of a race, however many later ones agree.
     for retry in () if "repeat" in first.faults else ours:
+        if first.node_id and not is_repeated_by(compared, retry):
+            continue
         if retry.status != "unsupported" and not compare_result(retry, old).newly_wrong:
             # The good try is kept, so that a later commit that breaks it for good is still blamed.
             return retry, old, f"a retry did not repeat this: {compared.reason}"

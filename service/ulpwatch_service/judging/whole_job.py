@@ -49,7 +49,7 @@ def judge_whole_job(
     finish_job(job, "pass" if judgement.passed else "fail", judgement.reason + _caveat(job, answer))
     if job.run.commit.mainline:
         open_regressions(session, job, worsenings(report))
-        timed = [result for result in report.results if result.timings]
+        timed = [result for result in report.results if result.timings and not result.node_id]
         settle_times(
             session, job, {r.key for r in timed if r.change == "new" or "speed" in r.losses}
         )

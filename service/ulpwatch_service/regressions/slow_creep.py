@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from ulpwatch.names import PYTEST
 from ulpwatch.report import Key
 from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.analysis import find_steps
@@ -78,6 +79,7 @@ def _search(session: Session, project_id: int, pool: str) -> tuple[int, int, set
     alike = [job for job in reversed(recent) if job.environment_id == recent[0].environment_id]
     jobs = {job.run.commit.depth: job.id for job in alike}
     times = select(Series).filter_by(project_id=project_id, pool=pool, figure="time")
+    times = times.where(Series.mode != PYTEST)  # A test's own timing cannot be paired.
     points = select(SeriesPoint.series_id, SeriesPoint.job_id, SeriesPoint.value).where(
         SeriesPoint.series_id.in_(times.with_only_columns(Series.id)),
         SeriesPoint.job_id.in_(jobs.values()),

@@ -64,9 +64,9 @@ def compare_commits(
     speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
     before, after = list_fingerprints(session, old), list_fingerprints(session, new)
     equal = {
-        key: ResultSummary(check, *key, "pass", "passed", "same")
-        for key, (check, fingerprint) in after.items()
-        if fingerprint and before.get(key) == (check, fingerprint)
+        key: ResultSummary(check, *key, "pass", "passed", "unrecorded" if unrecorded else "same")
+        for key, (check, fingerprint, unrecorded) in after.items()
+        if fingerprint and before.get(key, ())[:2] == (check, fingerprint)
     }
     baseline = _stored(session, old, before.keys() - equal)
     report = conclude(_stored(session, new, after.keys() - equal), baseline, speeds)
@@ -75,7 +75,10 @@ def compare_commits(
     summaries.sort(key=lambda summary: rank(summary.outcome, summary.key in noted, summary.mark))
     change = describe_change(old.environment, new.environment)
     compared, olds = ({one.key: one for one in side.results} for side in (report, baseline))
-    return Comparison(old, new, judge(report, len(equal)), change, summaries, compared, olds)
+    unrecorded = sum(summary.mark == "unrecorded" for summary in equal.values())
+    return Comparison(
+        old, new, judge(report, len(equal), unrecorded), change, summaries, compared, olds
+    )
 
 
 def _stored(session: Session, job: Job, keys: Collection[Key]) -> Report:

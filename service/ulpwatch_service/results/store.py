@@ -26,6 +26,8 @@ from ulpwatch_service.outcomes import (
 
 #: A page or a comment shows no more than these, and unpacking them all could take seconds.
 _MAX_WITH_FINDINGS = 100
+#: A statement takes only so many parameters.
+_MAX_NAMED = 10_000
 
 _SUMMARY = select(
     StoredResult.check_name,
@@ -96,14 +98,16 @@ def list_summaries(session: Session, job: Job) -> list[ResultSummary]:
     return list(map(ResultSummary._make, session.connection().execute(query).all()))
 
 
-def list_fingerprints(session: Session, job: Job) -> dict[Key, tuple[str, str]]:
-    """The check and the fingerprint of each of a job's results, worst first."""
-    query = select(
-        StoredResult.case_name, StoredResult.mode, StoredResult.check_name, StoredResult.fingerprint
-    )
+def list_fingerprints(session: Session, job: Job) -> dict[Key, tuple[str, str, bool]]:
+    """For each of a job's results, worst first: its check, its fingerprint, and if unrecorded."""
+    key = (StoredResult.case_name, StoredResult.mode)
+    query = select(*key, StoredResult.check_name, StoredResult.fingerprint, StoredResult.mark)
     query = query.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
     rows = session.connection().execute(query).all()
-    return {(case, mode): (check, digest) for case, mode, check, digest in rows}
+    return {
+        (case, mode): (check, digest, mark == "unrecorded")
+        for case, mode, check, digest, mark in rows
+    }
 
 
 def find_results(session: Session, job: Job | None, keys: Collection[Key]) -> dict[Key, Result]:
@@ -112,7 +116,8 @@ def find_results(session: Session, job: Job | None, keys: Collection[Key]) -> di
         return {}
     query = select(StoredResult.case_name, StoredResult.mode, StoredResult.data)
     query = query.where(StoredResult.job_id == job.id)
-    query = query.where(StoredResult.case_name.in_({case for case, _ in keys}))
+    if len(keys) <= _MAX_NAMED:
+        query = query.where(StoredResult.case_name.in_({case for case, _ in keys}))
     rows = session.connection().execute(query.order_by(StoredResult.position)).all()
     wanted = set(keys)
     return {(case, mode): result for case, mode, result in rows if (case, mode) in wanted}

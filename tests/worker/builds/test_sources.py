@@ -40,6 +40,17 @@ def test_results_are_reused_only_when_nothing_that_they_rest_on_changed(repo, ch
     assert found is None if why is None else found.startswith(why)
 
 
+@pytest.mark.parametrize(
+    ("file", "is_watched"),
+    [("specs/ops.py", True), ("conftest.py", True), ("testing/a.py", True), ("README.md", False)],
+)
+def test_results_rest_on_the_pytest_tests_and_their_helpers(repo, file, is_watched):
+    old, new = repo.commit(files=FILES), repo.commit(files={file: "new"})
+    config = Config(paths=("csrc/**",), pytest=("specs/", "-k", "not (slow or :gpu)"))
+    found = reason_to_run(Mirror(repo.path / ".git", ""), old, new, config)
+    assert found == (f"{file} has changed" if is_watched else None)
+
+
 def test_a_submodule_or_a_link_may_hide_a_change(repo):
     old = repo.commit(files=FILES)
     repo.git("update-index", "--add", "--cacheinfo", f"160000,{old},cutlass")

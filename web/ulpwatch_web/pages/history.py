@@ -80,7 +80,7 @@ def history_page(
         project=project,
         check=check,
         case=case,
-        cases=cases,
+        cases=[(name, name.removeprefix(f"{check}::")) for name in cases],
         several=several,
         figure=figure,
         figures=figures,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
+from ulpwatch.names import is_test
 from ulpwatch_service.history.queries import Metric
 from ulpwatch_service.results.series import WHOLE_CHECK
 from ulpwatch_web.formats import FIGURE_FORMATS
@@ -29,13 +30,18 @@ class Plot:
         return self.metric.case or self.metric.check
 
     @property
+    def is_of_tests(self) -> bool:
+        return is_test(self.metric.check)
+
+    @property
     def caption(self) -> str:
         _, case, figure, part = self.metric
         name = FIGURE_FORMATS[figure].name
         if case == WHOLE_CHECK:
-            return (
-                "Worst error among its cases" if figure == "error" else f"{name} of its worst case"
-            )
+            kind = "test" if self.is_of_tests else "case"
+            if figure == "error":
+                return f"Worst error among its {kind}s"
+            return f"{name} of its worst {kind}"
         if figure in ("error", "bias"):
             return f"{name} of {part}" if part else name
         return f"{name}, {part}" if part else name

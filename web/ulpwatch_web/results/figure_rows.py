@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ulpwatch.output.text import duration, number
 from ulpwatch.report import Output, Result, Timing
 from ulpwatch.rules import error_ceiling, memory_ceiling
+from ulpwatch.verdict.assertions import assertion_ceiling, has_same_inputs
 from ulpwatch.verdict.costs import describe_pace
 from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.history.queries import Shown
@@ -41,7 +42,8 @@ def figures(old: Result | None, new: Result) -> list[FigureRow]:
     outputs, rows = {output.name: output for output in new.outputs}, []
     changes = sorted(figure_changes(old, new), key=lambda change: not change.blamed)
     for change in [c for c in changes if c.figure == "error"][:MOST_OUTPUTS]:
-        rows.append(_error(change, earlier.get(change.part), outputs[change.part], held))
+        row = _assertion if new.node_id else _error
+        rows.append(row(change, earlier.get(change.part), outputs[change.part], held))
     for change in changes:
         if change.figure == "time":
             rows.append(_time(change, new.timings[change.part]))
@@ -75,6 +77,28 @@ def _error(change: FigureChange, old: Output | None, new: Output, held: bool) ->
         weight=new.rms / (new.rms + (new.budget or 1)),
         plain=f"{number(new.plain.rms)} ULP" if new.plain else "",
         remarks=(new.dtype, *remarks),
+    )
+
+
+def _assertion(change: FigureChange, old: Output | None, new: Output, held: bool) -> FigureRow:
+    """For a pytest test. The remarks are in the values' own units, as its tolerance is."""
+    limits = [f"the test allows {number(new.budget or 0)}"]
+    is_judged = old and held and has_same_inputs(old, new)
+    if old and is_judged and (limit := assertion_ceiling(old, new) / new.unit) < (new.budget or 0):
+        limits.insert(0, f"regresses above {number(limit)}")
+    absolute = (
+        f"{name} {number(ulps * new.unit)}"
+        for name, ulps in (("rms", new.rms), ("largest", new.max), ("tolerance", new.budget or 0))
+    )
+    return FigureRow(
+        "error",
+        new.name,
+        before=f"{number(old.rms)} ULP" if old else "",
+        after=f"{number(new.rms)} ULP",
+        limits=tuple(limits),
+        blamed=change.blamed,
+        weight=new.rms / (new.rms + (new.budget or 1)),
+        remarks=(new.dtype, *absolute),
     )
 
 

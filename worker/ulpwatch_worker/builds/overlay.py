@@ -10,7 +10,10 @@ from ulpwatch_worker.errors import CommitFault
 
 
 def overlay_suites(newer: Path, older: Path) -> None:
-    """A suite brings its whole folder, unless that may hold the code under test as well."""
+    """A suite brings its whole folder, unless that may hold the code under test as well.
+
+    The pytest tests stay the older commit's own, since newer ones would call what it lacks.
+    """
     try:
         load_config(newer)
         suites = [Path(suite) for suite in find_checkout(newer).suites]

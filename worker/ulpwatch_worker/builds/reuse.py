@@ -1,12 +1,18 @@
 """Whether a commit changes anything that results depend on."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+from ulpwatch.names import file_of_test
 from ulpwatch.project.config import Config
 from ulpwatch_service.git.command import GitError
 from ulpwatch_service.git.mirror import Mirror
 
 _CONFIG_FILES = ("ulpwatch.toml", "pyproject.toml")
+_PYTEST_FILES = (
+    *("**/conftest.py", "**/*pytest.ini", "**/*pytest.toml", "**/tox.ini", "**/setup.cfg"),
+    *("**/test*", "**/test*/**", "**/*_test.py", "**/*_test*/**"),
+)
 _SUBMODULE, _LINK = "160000", "120000"
 
 
@@ -15,6 +21,7 @@ def reason_to_run(mirror: Mirror, old: str, new: str, config: Config) -> str | N
     if config.paths is None:
         return "the config has no paths"
     watched = [*config.paths, *_CONFIG_FILES, *map(_with_helpers, config.suites)]
+    watched += _read_by_pytest(config.pytest) if config.pytest else ()
     try:
         for pattern in config.paths:  # A misspelt pattern would hide every change.
             if not mirror.files(new, [pattern]):
@@ -28,6 +35,15 @@ def reason_to_run(mirror: Mirror, old: str, new: str, config: Config) -> str | N
     except GitError as error:
         return f"git could not compare the commits: {error}"
     return None
+
+
+def _read_by_pytest(arguments: Sequence[str]) -> Iterator[str]:
+    """Any argument may be a path, and pytest's own config may name others."""
+    yield from _PYTEST_FILES
+    for argument in arguments:
+        path = PurePosixPath(file_of_test(argument))
+        if not (argument.startswith(("-", "/")) or ".." in path.parts):
+            yield _with_helpers(str(path)) if path.parts else "**"
 
 
 def _with_helpers(suites: str) -> str:

@@ -9,9 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from ulpwatch.names import PYTEST
 from ulpwatch.output.text import printable
 from ulpwatch.project.discovery import Checkout
+from ulpwatch.project.selection import Selection
 from ulpwatch.report import Key, Measurement, Paired
+from ulpwatch.runner.pytest_run import run_tests
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
 from ulpwatch.runner.supervisor import Options, Supervisor
 from ulpwatch.verdict.costs import describe_pace
@@ -27,6 +30,36 @@ def run_rematch(
     checkout: Checkout, rival: Checkout | None, request: Request, options: Options
 ) -> Answer:
     """With no rival, only the commit's own results are retried."""
+    tests = [retry for retry in request.retries if retry.mode == PYTEST]
+    cases = tuple(retry for retry in request.retries if retry.mode != PYTEST)
+    answer = _rematch_cases(checkout, rival, replace(request, retries=cases), options)
+    problems = list(answer.problems)
+    ours = _retry_tests(checkout, "this commit", tests, options, problems)
+    theirs = _retry_tests(rival, "the other commit", tests, options, problems) if rival else ()
+    return Answer(answer.ours + ours, answer.theirs + theirs, answer.speeds, tuple(problems))
+
+
+def _retry_tests(
+    checkout: Checkout, side: str, retries: Sequence[Retry], options: Options, problems: list[str]
+) -> tuple[Measurement, ...]:
+    """The tests of one try share a fresh process, since collecting them can take long."""
+    results: list[Measurement] = []
+    for number in range(max((r.tries for r in retries if checkout.config.pytest), default=0)):
+        selection = Selection(cases=tuple(r.case for r in retries if r.tries > number))
+        report = run_tests(checkout, selection, replace(options, jobs=1))
+        for result in report.measurements:
+            results.append(result)
+            _say(f"again in {checkout.root}: {result.status}  {result.case}")
+        if report.errors and not report.results:
+            cause = report.errors[0].partition("\n")[0]
+            problems.append(f"no test could be run again: on {side}, {cause}")
+            break
+    return tuple(results)
+
+
+def _rematch_cases(
+    checkout: Checkout, rival: Checkout | None, request: Request, options: Options
+) -> Answer:
     checkouts = [checkout, rival] if rival else [checkout]
     timed = request.timed_keys if rival else []
     answer, timing = Answer(), _PairedTiming(timed)

@@ -1,0 +1,197 @@
+"""How far apart the two sides of a comparison lie. It reads them, and changes nothing."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import operator
+import struct
+import zlib
+from array import array
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ulpwatch.report import INFINITE_ERROR
+
+#: The rms rests on this many elements, spread over the tensor. The largest error rests on all.
+SAMPLE = 8192
+#: The worst element in this many is clipped, since a tie or a kink may fall the other way.
+CLIPPED_ONE_IN = 1000
+#: Up to this many elements, Python's own arithmetic is quicker than torch's.
+_FEW = 128
+_KEPT_VALUES = 4
+_NARROWEST_FIRST = ("bfloat16", "float16", "float32", "float64")
+
+
+@dataclass(slots=True)
+class Difference:
+    """Sums over the sampled elements of one call, or of all the calls from one place.
+
+    Attributes:
+        dtype: The narrower of the two sides' types.
+        squares: The sum of the squared errors.
+        sizes: Each side's sum of squares.
+        values: A few elements of each side.
+        widths: The narrowest type that holds each side's values, by its place in the list of them.
+    """
+
+    dtype: torch.dtype
+    count: int
+    squares: float
+    largest: float
+    sizes: list[float]
+    values: list[list[float]]
+    widths: list[int]
+    rtol: float = 0.0
+    atol: float = 0.0
+
+    def add(self, other: Difference) -> None:
+        self.count += other.count
+        self.squares += other.squares
+        self.largest = max(self.largest, other.largest)
+        self.sizes = list(map(operator.add, self.sizes, other.sizes))
+        self.widths = list(map(max, self.widths, other.widths))
+        self.rtol, self.atol = max(self.rtol, other.rtol), max(self.atol, other.atol)
+
+    def as_output(self, name: str) -> dict[str, Any]:
+        """The JSON form of an `Output`."""
+        error = min(math.sqrt(self.squares / self.count), 1e300)
+        sizes = [min(math.sqrt(size / self.count), 1e300) for size in self.sizes]
+        dtype, eps = _describe(self.dtype)
+        size = max(sizes)
+        # Values that are no larger than their difference say nothing of the scale of the work.
+        unit = eps * (size if size > 8 * error else max(size, 1.0)) or 1.0
+        sums = struct.pack("4d", self.squares, self.largest, *self.sizes)
+        return {
+            "name": name,
+            "dtype": dtype,
+            "digest": f"{zlib.crc32(sums):08x}",
+            "count": self.count,
+            "rms": min(error / unit, INFINITE_ERROR),
+            "max": min(self.largest / unit, INFINITE_ERROR),
+            "budget": min(INFINITE_ERROR, (self.atol + self.rtol * size) / unit),
+            "unit": unit,
+            "sides": [
+                {"rms": rms, "values": values, "fits": _NARROWEST_FIRST[width]}
+                for rms, values, width in zip(sizes, self.values, self.widths, strict=True)
+            ],
+        }
+
+
+def of_numbers(a: complex, b: complex) -> Difference | None:
+    if isinstance(a, complex) or isinstance(b, complex):
+        return _of_lists([a.real, a.imag], [b.real, b.imag], torch.float64)
+    whole = isinstance(a, int) and isinstance(b, int)
+    return _of_lists([a], [b], torch.int64 if whole else torch.float64)
+
+
+def of_tensors(a: Tensor, b: Tensor) -> Difference | None:
+    """None if no element is a finite number on both sides."""
+    a, b = a.detach() if a.requires_grad else a, b.detach() if b.requires_grad else b
+    if a.shape != b.shape:
+        a, b = torch.broadcast_tensors(a, b)
+    if a.is_complex() or b.is_complex():
+        kind = torch.promote_types(a.dtype, b.dtype)
+        a, b = (torch.view_as_real(side.to(kind).resolve_conj()) for side in (a, b))
+    dtype = a.dtype
+    if b.dtype != dtype and _describe(b.dtype)[1] > _describe(dtype)[1]:
+        dtype = b.dtype
+    count = a.numel()
+    if a.dim() != 1:
+        a, b = a.reshape(-1), b.reshape(-1)
+    if count <= _FEW:
+        return _of_lists(a.tolist(), b.tolist(), dtype)
+    if count <= SAMPLE:
+        return _of_sample(a, b, dtype)
+    step = math.ceil(count / SAMPLE)
+    while math.gcd(step, count) > 1:  # Or it would see only some of the columns.
+        step += 1
+    if found := _of_sample(a[::step], b[::step], dtype):
+        found.largest = _largest_error(a, b)
+    return found
+
+
+def _of_lists(a: list[float], b: list[float], dtype: torch.dtype) -> Difference | None:
+    distance = math.dist(a, b)
+    if not math.isfinite(distance):
+        pairs = [pair for pair in zip(a, b, strict=True) if math.isfinite(pair[0] - pair[1])]
+        a, b = [x for x, _ in pairs], [y for _, y in pairs]
+        distance = math.dist(a, b)
+    if not a:
+        return None
+    first, second = array("d", a), array("d", b)
+    one, other, step = math.hypot(*a), math.hypot(*b), _step_of_kept(len(a))
+    return Difference(
+        dtype,
+        len(a),
+        distance * distance,
+        max(map(abs, map(operator.sub, a, b))) if distance else 0.0,
+        [one * one, other * other],
+        [first[::step].tolist(), second[::step].tolist()],
+        [_width(first.tobytes()), _width(second.tobytes())],
+    )
+
+
+def _of_sample(a: Tensor, b: Tensor, dtype: torch.dtype) -> Difference | None:
+    both = torch.empty(2, len(a), dtype=torch.float64, device="cpu")
+    first, second = both.unbind()
+    errors = first.copy_(a).sub(second.copy_(b)).abs_()
+    largest = float(errors.max())
+    if not math.isfinite(largest):
+        finite = errors.isfinite()
+        both, errors = both[:, finite].contiguous(), errors[finite]
+        if not len(errors):
+            return None
+        largest = float(errors.max())
+    count, distance = len(errors), 0.0
+    if largest:
+        if (nonzero := int(both.count_nonzero()) // 2) > _FEW:
+            clipped = math.ceil(nonzero / CLIPPED_ONE_IN)
+            errors.clamp_(max=errors.topk(clipped + 1).values.tolist()[-1])
+        distance = float(torch.linalg.vector_norm(errors))
+    raw = ctypes.string_at(both.data_ptr(), 16 * count)
+    sides, step = (raw[: 8 * count], raw[8 * count :]), _step_of_kept(count)
+    return Difference(
+        dtype,
+        count,
+        distance * distance,
+        largest,
+        [size * size for size in torch.linalg.vector_norm(both, dim=1).tolist()],
+        [list(array("d", side)[::step]) for side in sides],
+        list(map(_width, sides)),
+    )
+
+
+def _largest_error(a: Tensor, b: Tensor) -> float:
+    """It goes piece by piece, so that it needs little memory and stays in the CPU's cache."""
+    piece = 2**17 if a.device.type == "cpu" else 2**22
+    subtracts = a.is_floating_point() and a.element_size() > 1
+    peaks = []
+    for x, y in zip(a.split(piece), b.split(piece), strict=True):
+        errors = x - y if subtracts else x.double() - y.double()
+        peaks.append(errors.abs_().nan_to_num_(0, 0, 0).max())
+    return float(torch.stack(peaks).max())
+
+
+def _step_of_kept(count: int) -> int:
+    return -(-count // _KEPT_VALUES) | 1
+
+
+def _width(doubles: bytes) -> int:
+    """Tests often widen an output before they compare it. Its last bits are then all zero."""
+    if any(doubles[lane::8].strip(b"\0") for lane in (0, 1, 2)):
+        return 3
+    if doubles[3::8].strip(b"\0") or doubles[4::8].strip(b"\0"):
+        return 2
+    return 1 if doubles[5::8].strip(b"\x00\x20\x40\x60\x80\xa0\xc0\xe0") else 0
+
+
+@cache
+def _describe(dtype: torch.dtype) -> tuple[str, float]:
+    """Its name, and the gap between 1 and the next number. That is 0 for exact types."""
+    eps = torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
+    return str(dtype).removeprefix("torch."), eps

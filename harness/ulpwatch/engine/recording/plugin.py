@@ -1,0 +1,199 @@
+"""The pytest plugin that seeds each test, records it, and tells the supervisor its result."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import time
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import Any, Protocol
+
+import pytest
+import torch
+
+from ulpwatch.engine.cases.collect import loaded_modules
+from ulpwatch.engine.recording import reports
+from ulpwatch.engine.recording.call_sites import CallSites
+from ulpwatch.engine.recording.items import Versions, file_name, name_items
+from ulpwatch.engine.recording.recorder import Recorder
+from ulpwatch.engine.recording.seeds import Seeds
+from ulpwatch.engine.recording.sources import Sources
+from ulpwatch.engine.recording.wrappers import wrap_helpers, wrap_libraries
+
+Wrapper = Generator[None, Any, Any]
+
+#: Options of pytest and its plugins that would stop early, reorder, reseed, or run elsewhere.
+_OVERRIDDEN = {
+    "maxfail": 0,
+    "continue_on_collection_errors": True,
+    **dict.fromkeys(("lf", "failedfirst", "newfirst", "stepwise", "stepwise_skip"), False),
+    **dict.fromkeys(("usepdb", "trace", "forked", "looponfail", "distload"), False),
+    "numprocesses": 0,
+    "dist": "no",
+    "no_cov": True,
+    "reruns": 0,
+    "randomly_reorganize": False,
+    "randomly_reset_seed": False,
+    "randomly_seed": 0,
+    "random_order_enabled": False,
+    "random_order_bucket": "none",
+}
+
+
+class Channel(Protocol):
+    """The connection to the supervisor."""
+
+    def send(self, **message: Any) -> None: ...
+
+    def receive(self) -> dict[str, Any]: ...
+
+
+class Plugin:
+    """Collects the tests, answers with their names, and then runs those that it is asked for.
+
+    Attributes:
+        files: The only files to collect, if not all of them.
+        left_out: Files that are not to be collected.
+    """
+
+    def __init__(
+        self, channel: Channel, seeds: Seeds, files: list[str] | None, left_out: list[str]
+    ) -> None:
+        self.files, self.left_out = None if files is None else set(files), set(left_out)
+        self._channel, self._seeds, self._root = channel, seeds, Path.cwd()
+        self._folders = {folder for file in files or () for folder in Path(file).parents}
+        self._sources = Sources(self._root, ())
+        self._recorder = Recorder(CallSites(lambda file: self._sources.is_test_code(file)))
+        self._errors: list[str] = []
+        self._skipped: dict[str, str] = {}
+        self._names: dict[pytest.Item, str] = {}
+        self._rewinds: dict[Path, list[Callable[[], object]]] = {}
+        self._reports: list[pytest.TestReport] = []
+        # Pytest points the standard streams at files of its own while a test runs.
+        faulthandler.register(signal.SIGUSR1, os.dup(2), all_threads=False)
+        wrap_libraries(self._recorder)
+        seeds.start("conftest")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
+        _override(early_config.known_args_namespace)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
+        _override(config.option)
+        config.pluginmanager.set_blocked("ulpwatch")  # It would run the suites a second time.
+        self._sources = Sources(self._root, config.getini("python_files"))
+        self._versions = Versions(self._sources, self._root)
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        """Pytest does not ask whether to ignore a file that its arguments name."""
+        arguments = session.config.args
+        paths = (self._root / argument.partition("::")[0] for argument in arguments)
+        unwanted = [path.is_file() and self._is_unwanted(path) for path in paths]
+        arguments[:] = [one for one, drop in zip(arguments, unwanted, strict=True) if not drop]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return self._is_unwanted(collection_path) or None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        name = file_name(collector.path, self._root)
+        if isinstance(collector, pytest.File):
+            self._channel.send(stage=name)
+        self._seeds.start(f"{name}::{collector.name}" if collector.path != self._root else "")
+        report = yield
+        if report.failed:
+            self._errors.append(
+                "{} cannot be collected: {}\n{}".format(name, *reports.explain(report))
+            )
+        elif report.skipped:
+            self._skipped[name] = reports.why_skipped(report)
+        return report
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
+        items = name_items(session.items, self._root)
+        collected = {"tests": list(items), "errors": self._errors, "skipped": self._skipped}
+        self._channel.send(answer=collected | {"modules": loaded_modules()})
+        self._names = {items[name]: name for name in self._channel.receive()["tests"]}
+        session.items[:] = self._names
+        for item in session.items:
+            if item.path not in self._rewinds and isinstance(item, pytest.Function):
+                self._sources.add(item.path)
+                self._rewinds[item.path] = self._seeds.rewinds(item.module)
+                wrap_helpers(item.module, self._sources.is_test_code, self._recorder)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        started, version = time.perf_counter(), self._versions.of(item)
+        self._reports = []
+        self._recorder.clear()
+        result = yield
+        found = reports.outcome(self._reports)
+        failed = found["status"] == "fail"
+        if failed or found["status"] == "pass":
+            recorded = self._recorder.findings(failed)
+            found = found | recorded | {"notes": found.get("notes", []) + recorded.get("notes", [])}
+        seconds = round(time.perf_counter() - started, 4)
+        self._channel.send(
+            event={"test": self._names[item], "inputs": version, "seconds": seconds, **found}
+        )
+        if found["status"] in ("fail", "known") and _device_is_lost():
+            item.session.shouldstop = "a device fault would fail every later test"
+        return result
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        for rewind in self._rewinds.get(item.path, ()):
+            rewind()
+        self._seeds.start(self._names[item])
+        self._recorder.clear()
+        self._recorder.on = True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
+        """A fixture that tests share is set up for whichever of them comes first."""
+        if fixturedef.scope == "function":
+            return (yield)
+        was_on, self._recorder.on = self._recorder.on, False
+        try:
+            with self._seeds.apart(f"fixture {fixturedef.argname}"):
+                return (yield)
+        finally:
+            self._recorder.on = was_on
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        self._recorder.on = False
+        benchmark = (getattr(item, "funcargs", None) or {}).get("benchmark")
+        if type(benchmark).__name__ == "BenchmarkFixture" and benchmark.stats:  # type: ignore[union-attr]
+            self._recorder.timing(benchmark.stats.stats.data, "benchmark")  # type: ignore[union-attr]
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._reports.append(report)
+
+    def _is_unwanted(self, path: Path) -> bool:
+        name = file_name(path, self._root)
+        if self.files is None or name in self.left_out:
+            return name in self.left_out
+        return name not in self.files and Path(name) not in self._folders
+
+
+def _override(options: object) -> None:
+    vars(options).update({k: v for k, v in _OVERRIDDEN.items() if hasattr(options, k)})
+
+
+def _device_is_lost() -> bool:
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False

@@ -1,0 +1,200 @@
+"""Wraps the functions that tests compare and time with. Each returns just what it did before."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import statistics
+import sys
+from collections.abc import Callable
+from functools import wraps
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C._dynamo import eval_frame
+from torch.jit._builtins import _register_builtin
+from torch.overrides import handle_torch_function, has_torch_function
+from torch.testing._comparison import NumberPair
+
+from ulpwatch.engine.recording.difference import Difference, of_numbers, of_tensors
+from ulpwatch.engine.recording.recorder import Recorder
+
+Function = Callable[..., Any]
+
+_HELPER = re.compile(r"_*assert\w*close\w*")
+_DEFAULT_RTOL, _DEFAULT_ATOL = 1e-5, 1e-8
+
+
+def wrap_libraries(recorder: Recorder) -> None:
+    """Call it before any test is imported, so that `from … import` gets the wrapped functions.
+
+    `assert_close` itself stays as it is. It hands each pair of tensors to `torch.isclose`, with
+    the tolerances that it chose, and each pair of numbers to `NumberPair`.
+    """
+    for name in ("isclose", "allclose"):
+        function = _closeness(getattr(torch, name), recorder)
+        function.__qualname__ = name  # So that a graph that calls it can be pickled.
+        _register_builtin(function, f"aten::{name}")  # For TorchScript.
+        setattr(torch, name, function)
+        setattr(Tensor, name, _closeness(getattr(Tensor, name), recorder))
+    NumberPair.compare = _numbers(NumberPair.compare, recorder)  # type: ignore[method-assign]
+    _on_import("numpy.testing", "assert_allclose", lambda f: _assertion(f, recorder))
+    _on_import("triton.testing", "do_bench", lambda f: _do_bench(f, recorder))
+
+
+def wrap_helpers(
+    module: ModuleType, is_test_code: Callable[[str], bool], recorder: Recorder
+) -> None:
+    """Wraps the tests' own functions like `assert_verbose_allclose(a, b, rtol, atol)`.
+
+    Such a helper often does its own arithmetic, and calls none of the libraries' comparisons.
+    """
+    for name, value in list(vars(module).items()):
+        if type(value) is FunctionType and _HELPER.fullmatch(name):
+            code = value.__code__
+            parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            if {"rtol", "atol"} <= set(parameters[2:]) and is_test_code(code.co_filename):
+                setattr(module, name, _assertion(value, recorder))
+
+
+def _closeness(original: Function, recorder: Recorder) -> Function:
+    @wraps(original)
+    @_hidden_from_dynamo
+    def closeness(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return original(*args, **kwargs)
+        # A subclass or a mode knows the function by its public name, which is now this one's.
+        if has_torch_function(args):
+            return handle_torch_function(closeness, args, *args, **kwargs)
+        result = original(*args, **kwargs)
+        given = dict(zip(("input", "other", "rtol", "atol"), args, strict=False), **kwargs)
+
+        def measure() -> tuple[Difference | None, bool]:
+            held = result if isinstance(result, bool) else bool(result.all())
+            return _between(given["input"], given["other"]), held
+
+        rtol, atol = given.get("rtol", _DEFAULT_RTOL), given.get("atol", _DEFAULT_ATOL)
+        recorder.comparison(measure, rtol, atol)
+        return result
+
+    return closeness
+
+
+def _hidden_from_dynamo(wrapper: Function) -> Function:
+    """After a graph break, Dynamo would compile the wrapper as if it were the user's code."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(wrapper.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return wrapper
+
+
+def _numbers(original: Function, recorder: Recorder) -> Function:
+    @wraps(original)
+    @_hidden_from_dynamo
+    def compare(pair: Any) -> None:
+        __tracebackhide__ = True
+        held = False
+        try:
+            original(pair)
+            held = True
+        finally:
+            recorder.comparison(
+                lambda: (of_numbers(pair.actual, pair.expected), held), pair.rtol, pair.atol
+            )
+
+    return compare
+
+
+def _assertion(original: Function, recorder: Recorder) -> Function:
+    """For a function that takes the two sides first, and raises unless they are close."""
+    parameters = inspect.signature(original).parameters
+    defaults = {name: parameter.default for name, parameter in parameters.items()}
+    first, second, *_ = parameters
+
+    @wraps(original)
+    @_hidden_from_dynamo
+    def assertion(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if torch.compiler.is_compiling():
+            return original(*args, **kwargs)
+        held, calls = False, recorder.calls
+        try:
+            result = original(*args, **kwargs)
+            held = True
+            return result
+        finally:
+            if recorder.calls == calls:  # Otherwise it is built on a comparison that was recorded.
+                given = defaults | dict(zip(parameters, args, strict=False)) | kwargs
+                recorder.comparison(
+                    lambda: (_between(given[first], given[second]), held),
+                    given["rtol"],
+                    given["atol"],
+                )
+
+    return assertion
+
+
+def _do_bench(original: Function, recorder: Recorder) -> Function:
+    signature = inspect.signature(original)
+
+    @wraps(original)
+    @_hidden_from_dynamo
+    def do_bench(*args: Any, **kwargs: Any) -> Any:
+        was_on, recorder.on = recorder.on, False
+        try:
+            result = original(*args, **kwargs)
+        finally:
+            recorder.on = was_on
+        times = result if isinstance(result, list | tuple) else [result]
+        if quantiles := signature.bind(*args, **kwargs).arguments.get("quantiles"):
+            times = [min(zip(quantiles, times, strict=False), key=lambda q: abs(q[0] - 0.5))[1]]
+        recorder.timing([statistics.median(times) / 1e3] if times else [])
+        return result
+
+    return do_bench
+
+
+def _between(a: Any, b: Any) -> Difference | None:
+    a, b = _as_tensor(a), _as_tensor(b)
+    if a.is_cuda and torch.cuda.is_current_stream_capturing():
+        return None
+    return of_tensors(a, b)
+
+
+def _as_tensor(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        if type(value).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+            raise TypeError("reading it would run the subclass's code")
+        return value
+    numpy = sys.modules["numpy"]
+    if isinstance(value, numpy.ma.MaskedArray):
+        value = value.filled(numpy.nan)
+    return torch.from_numpy(numpy.require(value, requirements=["C", "W", "E"]))
+
+
+def _on_import(module: str, name: str, wrap: Callable[[Function], Function]) -> None:
+    """Importing Triton early would make it miss the `TRITON_INTERPRET` that a conftest sets."""
+
+    def patch(loaded: ModuleType) -> None:
+        setattr(loaded, name, wrap(getattr(loaded, name)))
+
+    class Finder(MetaPathFinder):
+        def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
+            spec = PathFinder.find_spec(fullname, path) if fullname == module else None
+            if spec is not None and spec.loader is not None:
+                execute = spec.loader.exec_module
+
+                def exec_module(module: ModuleType) -> None:
+                    execute(module)
+                    patch(module)
+
+                spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+            return spec
+
+    if module in sys.modules:
+        patch(sys.modules[module])
+    else:
+        sys.meta_path.insert(0, Finder())

@@ -1,0 +1,232 @@
+"""Runs a project's own pytest tests in engines, so that a crash or a hang costs one test."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Any
+
+from ulpwatch import codec
+from ulpwatch.names import PYTEST, file_of_test
+from ulpwatch.project.discovery import Checkout
+from ulpwatch.project.selection import Selection
+from ulpwatch.report import Measurement, Report, Result
+from ulpwatch.runner.process import EngineLost, EngineProcess, default_memory_limit
+from ulpwatch.runner.supervisor import Options
+from ulpwatch.verdict.assertions import skipped_with
+
+#: Is given each result, and how many there will be.
+OnTest = Callable[[Measurement, int], None]
+
+
+def run_tests(
+    checkout: Checkout, selection: Selection, options: Options, on_test: OnTest | None = None
+) -> Report:
+    """If the selection names its tests, only their files are collected."""
+    run = _Run(checkout, options, on_test)
+    with closing(run.new_engine()) as engine:
+        if run.describe(engine):
+            run.run(engine, selection)
+    return run.report()
+
+
+class _Run:
+    """The results of one run so far. Several threads may add to them."""
+
+    def __init__(self, checkout: Checkout, options: Options, on_test: OnTest | None) -> None:
+        self._checkout, self._options, self._on_test = checkout, options, on_test
+        self._environment: dict[str, str] = {}
+        self._modules: dict[str, str] = {}
+        self._errors: list[str] = []
+        self._left_out: list[str] = []
+        self._skipped: dict[str, str] = {}
+        self._results: dict[str, Measurement | None] = {}
+        self._notes: dict[str, str] = {}
+        self._lock, self._aborted = threading.Lock(), False
+
+    def new_engine(self) -> EngineProcess:
+        checkout, options = self._checkout, self._options
+        # Tests choose their device themselves, so the only way to the CPU is to hide the GPUs.
+        hidden = {"CUDA_VISIBLE_DEVICES": ""} if options.device == "cpu" else {}
+        engine = EngineProcess(
+            checkout.python,
+            checkout.root,
+            checkout.config.env | hidden,
+            checkout.import_path,
+            options.timeout or checkout.config.timeout,
+            options.memory_limit or default_memory_limit(),
+            options.verbose,
+        )
+        engine.runs_pytest = True
+        return engine
+
+    def report(self) -> Report:
+        return Report(
+            environment=self._environment,
+            results=tuple(Result.of(one) for one in self._results.values() if one),
+            errors=tuple(dict.fromkeys(map(codec.clean_text, self._errors))),
+            modules=self._modules,
+        )
+
+    def describe(self, engine: EngineProcess) -> bool:
+        try:
+            engine.start()
+            answer = engine.ask("describe", device=self._options.device)
+        except EngineLost as lost:
+            answer = {"error": f"the harness cannot start: {lost}\n{engine.take_output()}"}
+        if "error" in answer:
+            self._errors.append(answer["error"])
+        self._environment = answer.get("environment", {})
+        return "error" not in answer
+
+    def run(self, engine: EngineProcess, selection: Selection) -> None:
+        found = self._load(engine, _files(selection.cases) if selection.cases else None)
+        if not (found or self._skipped or self._errors or selection.cases):
+            arguments = " ".join(self._checkout.config.pytest)
+            self._errors.append(f"pytest finds no tests in the config's `pytest`: {arguments}")
+        tests = list(filter(selection.takes_name, found))
+        # A file that skips itself as it is imported has no tests to name, unless the caller did.
+        named = filter(selection.takes_name, selection.cases or self._skipped)
+        skipped = {name: why for name in named if (why := skipped_with(name, self._skipped))}
+        self._results = dict.fromkeys([*skipped, *tests])
+        for name, why in skipped.items():
+            self._add(name, status="unsupported", reason=why)
+        jobs = self._options.jobs or self._checkout.config.jobs
+        shares = _share_out(tests, min(jobs, len(os.sched_getaffinity(0))))
+        if len(shares) > 1:
+            self._run_in_parallel(engine, shares)
+        elif tests:
+            self._run_share(engine, tests, is_loaded=True)
+
+    def _run_in_parallel(self, first: EngineProcess, shares: Sequence[list[str]]) -> None:
+        with ExitStack() as stack:
+            # Made in this thread, as a zygote ends with the thread that started it.
+            others = [stack.enter_context(closing(self.new_engine())) for _ in shares[1:]]
+            engines, pool = [first, *others], stack.enter_context(ThreadPoolExecutor(len(shares)))
+            for engine in engines:
+                engine.memory_limit //= len(engines)
+            try:
+                for done in as_completed(
+                    pool.submit(self._run_share, engine, share, engine is first)
+                    for engine, share in zip(engines, shares, strict=True)
+                ):
+                    done.result()
+            except BaseException:
+                self._aborted = True
+                for engine in engines:
+                    engine.abort()
+                raise
+
+    def _run_share(self, engine: EngineProcess, tests: list[str], is_loaded: bool) -> None:
+        batches = [tests]
+        while batches:
+            batch = batches.pop()
+            if not is_loaded:
+                batch = self._reload(engine, batch)
+            is_loaded = False
+            if left := batch and self._run_batch(engine, batch):
+                # More crashes are likeliest in the same file, which alone is quick to collect.
+                file = file_of_test(left[0])
+                near = [name for name in left if file_of_test(name) == file]
+                batches += filter(None, ([n for n in left if file_of_test(n) != file], near))
+
+    def _load(self, engine: EngineProcess, files: list[str] | None) -> list[str]:
+        """Collects in a fresh engine. A file that takes it down is reported and left out."""
+        device = self._options.device
+        while True:
+            engine.take_output()
+            try:
+                engine.start()
+                answer = engine.ask(
+                    "load",
+                    arguments=self._checkout.config.pytest,
+                    files=files,
+                    left_out=self._left_out,
+                    device=self._environment["device"] if device == "auto" else device,
+                    seed=self._options.seed,
+                )
+                break
+            except EngineLost as lost:
+                if self._aborted:
+                    raise CancelledError from None
+                output = engine.take_output()
+                if not lost.stage or lost.stage in self._left_out:
+                    self._errors.append(f"pytest cannot start: it {lost}\n{output}")
+                    return []
+                self._errors.append(f"{lost.stage} cannot be collected: it {lost}\n{output}")
+                self._left_out.append(lost.stage)
+        if "tests" not in answer:
+            output = engine.take_output()
+            causes = re.findall(r"(?im)(?:^E |error:|^exit:) *(.+)", output)
+            cause = causes[-1] if causes else f"it exited with code {answer['exit']}"
+            self._errors.append(f"pytest cannot start: {cause}\n{output}")
+            return []
+        self._errors += answer["errors"]
+        self._skipped |= answer["skipped"]
+        self._modules |= answer["modules"]
+        return list(answer["tests"])
+
+    def _reload(self, engine: EngineProcess, tests: list[str]) -> list[str]:
+        """Those of the tests that a fresh engine finds again."""
+        found = set(self._load(engine, _files(tests)))
+        for name in (name for name in tests if name not in found):
+            self._add(name, status="unsupported", reason="a second process did not collect it")
+        return [name for name in tests if name in found]
+
+    def _run_batch(self, engine: EngineProcess, tests: list[str]) -> list[str]:
+        """Runs tests in a loaded engine for as long as it lasts, and gives those that are left."""
+        try:
+            answer = engine.ask("run", lambda e: self._add(e.pop("test"), **e), tests=tests)
+            self._modules |= answer["modules"]
+            lost = EngineLost("crash", f"made pytest exit with code {answer['exit']}", "", None)
+        except EngineLost as error:
+            if self._aborted:
+                raise CancelledError from None
+            lost, answer = error, None
+        left = [name for name in tests if self._results[name] is None]
+        if not left:
+            return []
+        if len(left) < len(tests) and lost.status != "timeout":
+            # An earlier test may have corrupted the process, so this one gets a new one.
+            if answer is None:
+                self._notes[left[0]] = f"passed alone, but after the tests before it, it {lost}"
+            return left
+        reason, output = str(lost).rstrip(","), engine.take_output()
+        self._add(
+            left[0], status=lost.status, reason=reason, faults=[lost.status], traceback=output
+        )
+        return left[1:]
+
+    def _add(self, name: str, **fields: Any) -> None:
+        file = file_of_test(name)
+        fields |= {"check": file, "suite": file, "node_id": name, "mode": PYTEST}
+        fields |= {"device": self._environment["device"], "seed": self._options.seed}
+        measured = codec.from_data(Measurement, fields)
+        if name in self._notes and measured.status == "pass":
+            measured = replace(measured, flaky=True, notes=(*measured.notes, self._notes[name]))
+        with self._lock:
+            self._results[name] = measured
+            if self._on_test:
+                self._on_test(measured, len(self._results))
+
+
+def _files(tests: Iterable[str]) -> list[str]:
+    return sorted(set(map(file_of_test, tests)))
+
+
+def _share_out(tests: Collection[str], engines: int) -> list[list[str]]:
+    """Keeps each file's tests together and in order, since they may depend on one another."""
+    sizes, places = [0] * engines, {}
+    for file, count in Counter(map(file_of_test, tests)).most_common():
+        places[file] = place = sizes.index(min(sizes))
+        sizes[place] += count
+    shares: list[list[str]] = [[] for _ in sizes]
+    for name in tests:
+        shares[places[file_of_test(name)]].append(name)
+    return list(filter(None, shares))

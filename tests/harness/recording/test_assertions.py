@@ -1,0 +1,128 @@
+"""From the two sides of a comparison, on two commits, to the verdict."""
+
+import pytest
+import torch
+
+from ulpwatch import codec
+from ulpwatch.engine.recording.difference import of_numbers, of_tensors
+from ulpwatch.report import Measurement, Report, Result, Timing, amended
+from ulpwatch.verdict.compare import compare_result, judge
+from ulpwatch.verdict.confirm import conclude, plan
+from ulpwatch.verdict.rematch_records import Answer
+
+
+def measured(a, b):
+    difference = of_tensors(a, b) if isinstance(a, torch.Tensor) else of_numbers(a, b)
+    difference.atol = 1e-2
+    test = {"check": "t.py", "node_id": "t.py::test", "mode": "pytest", "status": "pass"}
+    return codec.from_data(Measurement, test | {"outputs": [difference.as_output("close")]})
+
+
+def judged(before, after):
+    return compare_result(measured(*after), Result.of(measured(*before)))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def off(x, error):
+    return x + error * torch.randn_like(x).sign()
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (100,), (64, 100), (300, 1024)])
+@pytest.mark.parametrize("start", [0, 1e-7])
+def test_a_rise_to_1e_4_is_found_at_any_size_and_in_either_order(shape, start):
+    x = torch.rand(shape) + 0.5
+    before, after = (off(x, start), x), (off(x, 1e-4), x)
+    for order in (1, -1):
+        result = judged(before[::order], after[::order])
+        assert result.change == "regressed"
+        assert result.reason.endswith("to 0.0001, where the test allows 0.01")
+    assert judged(after, before).change == "improved"
+
+
+def test_losses_in_small_values_in_residuals_and_in_one_row_are_found():
+    small, zeros, x = 1e-6 * torch.randn(5000), torch.zeros(5000), torch.randn(256, 512)
+    row = x.clone()
+    row[-1] = row[-1].half()
+    losses = [
+        ((small, small), (small.bfloat16().float(), small)),
+        ((small * (1 + 1e-7), small), (zeros, small)),
+        ((off(zeros, 1e-7), zeros), (off(zeros, 1e-4), zeros)),
+        ((x, x), (row, x)),
+        ((x.double(), x.double()), (x.double() / 3 * 3.0000001, x.double())),
+    ]
+    assert [judged(*loss).change for loss in losses] == ["regressed"] * len(losses)
+
+
+def test_a_running_sum_in_bfloat16_is_found():
+    x = torch.rand(300, 256).bfloat16()
+    exact = x.float().sum(1)
+    result = judged((x.sum(1).float(), exact), (sum(x.unbind(1)).float(), exact))
+    assert result.change == "regressed"
+
+
+def reordered(x):
+    return sum(part.sum(-1) for part in x.chunk(7, -1))
+
+
+@pytest.mark.parametrize("rows", [1, 4, 200])
+@pytest.mark.parametrize(
+    "compared",
+    [
+        lambda total, x: (total(x), x.sum(-1)),
+        lambda total, x: (total(x)[0].item(), x.sum(-1)[0].item()),
+        lambda total, x: (total(x).double(), x.sum(-1).double()),
+        lambda total, x: (total(x.bfloat16()).float(), x.bfloat16().sum(-1).float()),
+        lambda total, x: (total(x - x.mean(-1, True)) / 200, torch.zeros(len(x))),
+        lambda total, x: (total(x - x.mean(-1, True)) / 200, (x - x.mean(-1, True)).mean(-1)),
+        lambda total, x: ((total(x) * 8).round() / 8, (x.sum(-1) * 8).round() / 8),
+    ],
+    ids=["sum", "item", "double", "widened", "zero", "both cancel", "quantised"],
+)
+def test_a_sum_in_another_order_is_no_regression(compared, rows):
+    for x in torch.randn(20, rows, 200):
+        result = judged(compared(lambda x: x.sum(-1), x), compared(reordered, x))
+        assert result.change != "regressed", result.reason
+
+
+def test_a_few_ties_that_fall_the_other_way_show_only_in_the_largest_error():
+    x = torch.randn(300, 1024)
+    flipped = x.clone()
+    flipped.view(-1)[[0, 77, 300_001]] += 2**-7
+    result = judged((x, x), (flipped, x))
+    [output] = result.outputs
+    assert (result.change, output.max * output.unit) == ("changed", pytest.approx(2**-7, 1e-4))
+
+
+def test_other_inputs_start_a_new_baseline_and_a_retry_on_them_excuses_nothing():
+    x, y = torch.randn(2, 1000)
+    other = judged((x, x), (off(y, 1e-4), y))
+    assert (other.change, "starts a new baseline" in other.notes[0]) == ("changed", True)
+    baseline = Report(results=(Result.of(measured(x, x)),))
+    report = Report(results=(Result.of(measured(off(x, 1e-4), x)),))
+    for retry, change in [(measured(y, y), "regressed"), (measured(x, x), "same")]:
+        assert conclude(report, baseline, Answer((retry,))).results[0].change == change
+
+
+def test_small_steps_add_up():
+    x = torch.randn(8000)
+    result, changes = Result.of(measured(off(x, 1e-5), x)), []
+    for error in (1.7e-5, 1.7e-5, 2.9e-5, 4.9e-5, 5e-5):
+        result = compare_result(measured(off(x, error), x), result)
+        changes.append(result.reason)
+    creep = "close: over several commits, error rose from 1e-05 to 4.9e-05"
+    assert [reason.partition(", where")[0] for reason in changes] == ["", "", "", creep, ""]
+
+
+def test_a_tests_times_are_not_judged_and_tests_that_record_nothing_are_counted():
+    test = amended(measured(1.0, 1.0), outputs=())
+    before, after = (
+        Report(results=(Result.of(amended(test, timings={"benchmark": Timing((t,), t)})),))
+        for t in (1.0, 9.0)
+    )
+    assert not plan(after, before)
+    assert judge(conclude(after, before, Answer())).reason == "1 of 1 results passed"
+    assert judge(Report(results=(Result.of(test),))).reason.endswith("and 1 recorded no error")
