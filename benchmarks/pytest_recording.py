@@ -3,7 +3,7 @@
     python benchmarks/pytest_recording.py [--json FILE] [--rounds 3] [--only cost|server]
 
 It writes three projects, with tiny, medium and large tensors. Each is run by `python -m pytest -q`
-and by `ulpwatch check --json`, in alternation, on one core and with no other plugin. Then a server
+and by `ulpwatch check --json`, with no other plugin, and their CPU times are compared. Then a server
 on loopback judges the tiny project's real reports for 21 commits, one of which loses accuracy in
 2,000 tests, and each page is asked for 20 times. It exits 1 if a limit below is passed.
 """
@@ -12,7 +12,6 @@ import argparse
 import json
 import os
 import random
-import resource
 import statistics
 import subprocess
 import sys
@@ -33,6 +32,7 @@ from ulpwatch_cli.starting import tune_garbage_collection
 
 MOST_RATIO, MOST_P95_MS, MOST_JUDGING_SECONDS = 1.2, 1000, 30
 COMMITS, REQUESTS = 21, 20
+BARE, RECORDED = ("pytest", "-q"), ("ulpwatch", "check", "--json", "report.json")
 
 
 class Workload(NamedTuple):
@@ -97,25 +97,22 @@ def write_project(root: Path, workload: Workload) -> None:
         (root / f"tests/test_{number}.py").write_text(HEADER + tests)
 
 
-def timed(root: Path, *arguments: str) -> tuple[float, float]:
-    """The seconds on the clock, and those of CPU time in all of its processes."""
+def cpu_seconds(root: Path, *commands: tuple[str, ...]) -> list[float]:
+    """Runs the commands at once on one core, so that a slow spell of the machine hits them all."""
     env = os.environ | {"OMP_NUM_THREADS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    core = {max(os.sched_getaffinity(0))}
-    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-m", *arguments],
-        cwd=root,
-        env=env,
-        check=True,
-        capture_output=True,
-        preexec_fn=lambda: os.sched_setaffinity(0, core),
-    )
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter() - started, sum(after[:2]) - sum(before[:2])
-
-
-def record(root: Path) -> tuple[float, float]:
-    return timed(root, "ulpwatch", "check", "--json", "report.json")
+    core, quiet = {max(os.sched_getaffinity(0))}, subprocess.DEVNULL
+    options = {"cwd": root, "env": env, "stdout": quiet, "stderr": quiet}
+    running = [
+        subprocess.Popen(
+            [sys.executable, "-m", *command],
+            preexec_fn=lambda: os.sched_setaffinity(0, core),
+            **options,
+        )
+        for command in commands
+    ]
+    ended = [os.wait4(process.pid, 0) for process in running]  # It counts their children too.
+    assert not any(status for _, status, _ in ended), f"one of {commands} failed"
+    return [usage.ru_utime + usage.ru_stime for _, _, usage in ended]
 
 
 def read_report(root: Path, workload: Workload) -> Report:
@@ -126,22 +123,15 @@ def read_report(root: Path, workload: Workload) -> Report:
 
 
 def cost(root: Path, workload: Workload, rounds: int) -> dict[str, float]:
-    timed(root, "pytest", "-q", "--collect-only")  # Both then find the bytecode cached.
-    bare, ours = [], []
-    for number in range(rounds):
-        for is_ours in (number % 2, not number % 2):
-            if is_ours:
-                ours.append(record(root))
-            else:
-                bare.append(timed(root, "pytest", "-q"))
-    clock, cpu = ([a[i] / b[i] for a, b in zip(ours, bare, strict=True)] for i in (0, 1))
+    cpu_seconds(root, (*BARE, "--collect-only"))  # Both then find the bytecode cached.
+    pairs = [cpu_seconds(root, BARE, RECORDED) for _ in range(rounds)]
+    ratios = [recorded / bare for bare, recorded in pairs]
     return {
         "tests": len(read_report(root, workload).results),
-        "bare_cpu_seconds": round(statistics.median(one[1] for one in bare), 1),
-        "cpu_ratio": round(statistics.median(cpu), 2),
-        "lowest_cpu_ratio": round(min(cpu), 2),
-        "highest_cpu_ratio": round(max(cpu), 2),
-        "clock_ratio": round(statistics.median(clock), 2),
+        "bare_seconds": round(statistics.median(bare for bare, _ in pairs), 1),
+        "ratio": round(statistics.median(ratios), 2),
+        "lowest_ratio": round(min(ratios), 2),
+        "highest_ratio": round(max(ratios), 2),
     }
 
 
@@ -178,7 +168,7 @@ def serve(folder: Path, root: Path) -> dict:
     reports = []
     for lossy in (None, 0):
         (root / "package.py").write_text(PACKAGE.format(lossy=lossy))
-        record(root)
+        cpu_seconds(root, RECORDED)
         reports.append(read_report(root, WORKLOADS["tiny"]))
     tune_garbage_collection()  # As a server and a worker do.
     found = {}
@@ -215,7 +205,7 @@ def main() -> int:
             servers = serve(folder, folder / "tiny")
     if options.json:
         options.json.write_text(json.dumps({"cost": costs, "server": servers}, indent=2) + "\n")
-    met = all(one["cpu_ratio"] <= MOST_RATIO for one in costs.values()) and all(
+    met = all(one["ratio"] <= MOST_RATIO for one in costs.values()) and all(
         max(one["p95_ms"].values()) < MOST_P95_MS
         and one["worst_judging_seconds"] < MOST_JUDGING_SECONDS
         for one in servers.values()

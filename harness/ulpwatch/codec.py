@@ -29,10 +29,7 @@ def to_data(value: Any) -> Any:
     if value is None or isinstance(value, float | int | str):
         return value
     if dataclasses.is_dataclass(value):
-        data = {f.name: to_data(getattr(value, f.name)) for f in dataclasses.fields(value)}
-        if isinstance(value, Result):
-            data["command"] = value.command
-        return data
+        return to_data(_fields(value))
     if isinstance(value, dict):
         return {key: to_data(item) for key, item in value.items()}
     return [to_data(item) for item in value]
@@ -45,7 +42,7 @@ def from_data(kind: type[T], data: Any) -> T:
 
 
 def dumps(report: Report) -> str:
-    return json.dumps(to_data(report), allow_nan=False) + "\n"
+    return json.dumps(report, default=_fields, allow_nan=False) + "\n"
 
 
 def parse(text: str | bytes) -> Any:
@@ -73,6 +70,11 @@ def loads(text: str | bytes) -> Report:
 def clean_text(text: str) -> str:
     """Replaces what UTF-8 or PostgreSQL cannot hold: lone surrogates and NUL."""
     return text.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    fields: dict[str, Any] = vars(record)
+    return fields | {"command": record.command} if isinstance(record, Result) else fields
 
 
 def _wrong(data: Any, path: str, wanted: str) -> ReportError:

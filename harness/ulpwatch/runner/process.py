@@ -22,7 +22,7 @@ from ulpwatch.report import Status
 OUTPUT_LIMIT = 4000
 _PACKAGE = Path(__file__).parents[1]
 _POLL_SECONDS = 0.05
-_GATHER_SECONDS = 0.02
+_GATHER_SECONDS = 0.1
 _IN_PYTEST = re.compile(r'  File ".*/(_pytest|pluggy)/')
 #: Importing torch from a cold disk may take longer than a short limit meant for kernels.
 _START_SECONDS = 300.0

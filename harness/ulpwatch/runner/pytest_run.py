@@ -182,7 +182,8 @@ class _Run:
     def _run_batch(self, engine: EngineProcess, tests: list[str]) -> list[str]:
         """Runs tests in a loaded engine for as long as it lasts, and gives those that are left."""
         try:
-            answer = engine.ask("run", lambda e: self._add(e.pop("test"), **e), tests=tests)
+            request = {"tests": tests, "verbose": self._options.verbose}
+            answer = engine.ask("run", lambda e: self._add(e.pop("test"), **e), **request)
             self._modules |= answer["modules"]
             lost = EngineLost("crash", f"made pytest exit with code {answer['exit']}", "", None)
         except EngineLost as error:

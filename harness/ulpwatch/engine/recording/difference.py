@@ -183,10 +183,10 @@ def _step_of_kept(count: int) -> int:
 
 def _width(doubles: bytes) -> int:
     """Tests often widen an output before they compare it. Its last bits are then all zero."""
-    if any(doubles[lane::8].strip(b"\0") for lane in (0, 1, 2)):
-        return 3
-    if doubles[3::8].strip(b"\0") or doubles[4::8].strip(b"\0"):
-        return 2
+    zeros = bytes(len(doubles) // 8)
+    for byte, width in enumerate((3, 3, 3, 2, 2)):
+        if doubles[byte::8] != zeros:
+            return width
     return 1 if doubles[5::8].strip(b"\x00\x20\x40\x60\x80\xa0\xc0\xe0") else 0
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import signal
 import time
@@ -69,6 +70,7 @@ class Plugin:
         self._errors: list[str] = []
         self._skipped: dict[str, str] = {}
         self._names: dict[pytest.Item, str] = {}
+        self._versions: dict[pytest.Item, str] = {}
         self._rewinds: dict[Path, list[Callable[[], object]]] = {}
         self._reports: list[pytest.TestReport] = []
         # Pytest points the standard streams at files of its own while a test runs.
@@ -86,7 +88,6 @@ class Plugin:
         _override(config.option)
         config.pluginmanager.set_blocked("ulpwatch")  # It would run the suites a second time.
         self._sources = Sources(self._root, config.getini("python_files"))
-        self._versions = Versions(self._sources, self._root)
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
@@ -121,18 +122,24 @@ class Plugin:
         items = name_items(session.items, self._root)
         collected = {"tests": list(items), "errors": self._errors, "skipped": self._skipped}
         self._channel.send(answer=collected | {"modules": loaded_modules()})
-        self._names = {items[name]: name for name in self._channel.receive()["tests"]}
+        request = self._channel.receive()
+        self._names = {items[name]: name for name in request["tests"]}
         session.items[:] = self._names
         for item in session.items:
             if item.path not in self._rewinds and isinstance(item, pytest.Function):
                 self._sources.add(item.path)
                 self._rewinds[item.path] = self._seeds.rewinds(item.module)
                 wrap_helpers(item.module, self._sources.is_test_code, self._recorder)
+        versions = Versions(self._sources, self._root)
+        self._versions = {item: versions.of(item) for item in session.items}
+        if not request["verbose"]:
+            _silence_terminal(session.config)
+        gc.freeze()  # Or each collection of garbage would walk all the tests.
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
-        started, version = time.perf_counter(), self._versions.of(item)
+        started, version = time.perf_counter(), self._versions[item]
         self._reports = []
         self._recorder.clear()
         result = yield
@@ -188,6 +195,14 @@ class Plugin:
 
 def _override(options: object) -> None:
     vars(options).update({k: v for k, v in _OVERRIDDEN.items() if hasattr(options, k)})
+
+
+def _silence_terminal(config: pytest.Config) -> None:
+    """Nobody reads its line for each test. It stays registered, as other plugins look it up."""
+    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        for hook in config.pluginmanager.get_hookcallers(terminal) or ():
+            if hook.name.startswith("pytest_runtest_log"):
+                hook._remove_plugin(terminal)
 
 
 def _device_is_lost() -> bool:
