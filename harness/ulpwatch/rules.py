@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ulpwatch.report import INFINITE_ERROR, Figures, Output
+from ulpwatch.report import INFINITE_ERROR, Approximation, Figures, Output
 
 PLAIN_FACTOR = 4.0
 REROUNDED_FACTOR = 1.25
@@ -18,6 +18,12 @@ PEAK_GROWTH = 4.0
 STRESS_GROWTH = 32.0
 #: A difference counts only when it is this many standard errors wide.
 SIGMAS = 4.0
+#: For an op that only approximates its reference: how far one channel and one element may pass the
+#: declared share, and how much the whole error and the worst channel's may grow.
+CHANNEL_FACTOR = 2.0
+ELEMENT_FACTOR = 10.0
+APPROXIMATION_GROWTH = 1.3
+CHANNEL_GROWTH = 1.5
 MEMORY_GROWTH = 1.1
 MEMORY_FLOOR = 2**18
 
@@ -90,9 +96,8 @@ def derive_limits(
 def declared_limits(budget: float, derived: Limits) -> Limits:
     """Limits for a case that states its own rms budget. The others widen in proportion."""
     scale = max(1.0, budget / derived.rms)
-    return Limits(
-        budget, _max_limit(derived.max) if scale > 1 else derived.max, derived.peak * scale
-    )
+    largest = max(derived.max * scale, _max_limit(derived.max)) if scale > 1 else derived.max
+    return Limits(budget, min(largest, INFINITE_ERROR / 2), derived.peak * scale)
 
 
 def widened(limits: Limits, ordinary: Limits, seen: Figures) -> Limits:
@@ -114,6 +119,22 @@ def breach(figures: Figures, limits: Limits, *, strict: bool = False) -> str | N
     return None
 
 
+def share_needed(found: Approximation) -> float:
+    """The least `approximate` that allows these figures."""
+    return max(found.rms, found.channel / CHANNEL_FACTOR, found.peak / ELEMENT_FACTOR)
+
+
+def approximation_breach(found: Approximation, allowed: float) -> str | None:
+    """Says how the figures pass a case's `approximate`, if they do."""
+    if found.rms > allowed:
+        return f"relative rms error is {percent(found.rms)}, over the {percent(allowed)} allowed"
+    if found.channel > CHANNEL_FACTOR * allowed:
+        return f"{found.where} is off by {percent(found.channel)}, and all by {percent(found.rms)}"
+    if found.peak > ELEMENT_FACTOR * allowed:
+        return f"some elements are off by {percent(found.peak)}, and all by {percent(found.rms)}"
+    return None
+
+
 def error_ceiling(dtype: str, old: Figures) -> float:
     """The rms error above which an output has regressed, if sampling cannot explain the rise."""
     return max(floors_for(dtype).regressed_rms, GROWTH * old.rms)
@@ -122,6 +143,8 @@ def error_ceiling(dtype: str, old: Figures) -> float:
 def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
     """Says how `new` is clearly worse than `old`, if it is."""
     floors = floors_for(dtype)
+    if coarser := _approximates_worse(old.approximation, new.approximation):
+        return coarser
     shift = abs(new.bias) - abs(old.bias)
     biased = shift > max(
         floors.bias_shift, SIGMAS * math.hypot(old.bias_noise, new.bias_noise), old.rms / 3
@@ -166,6 +189,24 @@ def ulps(value: float) -> str:
     if value >= 1e5:
         return f"{value:.1e}"
     return f"{value:,.0f}" if value >= 10 else f"{value:.2f}"
+
+
+def percent(share: float) -> str:
+    return "inf" if share >= INFINITE_ERROR else f"{float(f'{100 * share:.2g}'):g}%"
+
+
+def _approximates_worse(old: Approximation | None, new: Approximation | None) -> str | None:
+    if old is None or new is None:
+        return None
+    beyond_sampling = new.rms - old.rms > SIGMAS * math.hypot(old.noise, new.noise)
+    if new.rms > APPROXIMATION_GROWTH * old.rms and beyond_sampling:
+        return f"relative error rose from {percent(old.rms)} to {percent(new.rms)}"
+    if old.where and new.channel > CHANNEL_GROWTH * old.channel:
+        return (
+            f"{new.where} is off by {percent(new.channel)}, "
+            f"and no channel was by more than {percent(old.channel)}"
+        )
+    return None
 
 
 def _max_limit(largest: float) -> float:

@@ -9,9 +9,21 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypeVar
 
 from ulpwatch.derived import parse_input
+from ulpwatch.names import unknown_name
 from ulpwatch.report import Kind
 
 _Function = TypeVar("_Function", bound=Callable[..., "Case"])
+
+#: The types that `computes_in` takes, each with its short names.
+_INNER_TYPES = {
+    "tf32": (),
+    "bfloat16": ("bf16",),
+    "float16": ("fp16",),
+    "float8_e4m3fn": ("fp8_e4m3", "e4m3", "fp8", "fp8_e4m3fn", "float8_e4m3"),
+    "float8_e5m2": ("fp8_e5m2", "e5m2"),
+    "float8_e4m3fnuz": (),
+    "float8_e5m2fnuz": (),
+}
 
 
 class Dynamic:
@@ -37,7 +49,14 @@ class Case:
         exact: Every result must equal the reference's, rounded to the result's dtype.
         nondeterministic: The bits may differ between two calls, as with atomic adds.
         random: The op draws random numbers, so only its distribution is compared.
-        budget: The rms error, in ULP, above which an output fails. It replaces the derived one.
+        budget: The rms error, in ULP, above which an output fails. It replaces the derived one,
+            and the limits on the largest errors widen with it.
+        overwrites: The arguments that forward or backward may write over, by name or position.
+            "output" and "grad of output" name what backward gets besides.
+        compare: Takes what the op or the reference returns, and gives what is to be compared.
+        structured: The arguments whose values have a structure, so that they are never edited.
+        approximate: The op only approximates its reference, to this relative rms error.
+        computes_in: The op rounds to this narrower type inside, such as "tf32" or "bf16".
         modes: The modes that this case runs in, in place of the config's.
         steps: How many times to run forward, backward and the optimizer.
         optimizer: Makes an optimizer from a list of parameters, for the op and the reference
@@ -76,6 +95,11 @@ class Case:
     flops: int | Mapping[str, int] | None = None
     legal: Callable[..., object] | None = None
     derived_input: str | None = None
+    overwrites: Sequence[str | int] = ()
+    compare: Callable[[Any], Any] | None = None
+    structured: Sequence[str | int] = ()
+    approximate: float | None = None
+    computes_in: Any = None
 
     def __post_init__(self) -> None:
         for name in ("op", "reference"):
@@ -98,14 +122,57 @@ class Case:
         reasons = list(known.values()) if isinstance(known, Mapping) else [known]
         if known is not None and not all(isinstance(r, str) and r.strip() for r in reasons):
             raise ValueError("Case: known_failure needs a reason in words")
-        if self.legal is not None and not callable(self.legal):
-            raise TypeError(f"Case: legal must be callable, not a {type(self.legal).__name__}")
+        for name in ("legal", "compare"):
+            if (value := getattr(self, name)) is not None and not callable(value):
+                raise TypeError(f"Case: {name} must be callable, not a {type(value).__name__}")
         if self.derived_input is not None:
             parse_input(self.derived_input)
+        for name in ("overwrites", "structured"):
+            object.__setattr__(self, name, _arguments(name, getattr(self, name)))
+        if self.computes_in is not None:
+            object.__setattr__(self, "computes_in", _inner_type(self.computes_in))
+        self._check_leeway()
+
+    def _check_leeway(self) -> None:
+        share = self.approximate
+        if share is not None and not (isinstance(share, int | float) and 0 < share < 1):
+            raise ValueError(
+                f"Case: approximate must be a share between 0 and 1, such as 0.02, not {share!r}"
+            )
+        for one, other in [
+            ("approximate", "budget"),
+            ("approximate", "exact"),
+            ("approximate", "random"),
+            ("computes_in", "exact"),
+        ]:
+            if getattr(self, one) and getattr(self, other):
+                raise ValueError(f"Case: {one} and {other} exclude each other")
 
     def at(self, derived_input: str, mode: str = "eager") -> Case:
         """This case in one mode, failing unless the op is right on that derived input too."""
         return replace(self, derived_input=derived_input, modes=(mode,))
+
+
+def _arguments(option: str, value: Any) -> tuple[str | int, ...]:
+    entries = tuple(value) if isinstance(value, list | tuple | set) else (value,)
+    for entry in entries:
+        if type(entry) not in (str, int):
+            raise TypeError(
+                f'Case: {option} takes names or positions, as in {option}=["x"], '
+                f"not a {type(entry).__name__}"
+            )
+    return entries
+
+
+def _inner_type(value: Any) -> str:
+    wanted = str(value).strip().lower().removeprefix("torch.")
+    for name, short in _INNER_TYPES.items():
+        if wanted in (name, *short):
+            return name
+    usual = ("tf32", "bf16", "fp16", "fp8_e4m3", "fp8_e5m2")
+    if wanted in ("fp32", "float32", "fp64", "float64"):
+        raise ValueError(f"Case: computes_in takes a narrower type: {', '.join(usual)}")
+    raise ValueError(f"Case: computes_in names an {unknown_name('type', wanted, usual)}")
 
 
 @dataclass(frozen=True)

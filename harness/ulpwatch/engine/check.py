@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol
 
-from ulpwatch.engine.accuracy import distribution
+from ulpwatch.engine.accuracy import distribution, suggestions
 from ulpwatch.engine.accuracy.assess import Assessment, assess
 from ulpwatch.engine.calls.observe import Observation, observe
 from ulpwatch.engine.calls.program import Program, eager_program
@@ -65,8 +65,14 @@ def run_check(draws: Draws, mode: Mode, measured: Measurement, progress: Progres
     if unpaired := sorted(set(pair.state.trainable()) - set(pair.shared)):
         notes.append(f"not compared, as the reference has no match: {', '.join(unpaired[:8])}")
 
+    first = runs[0][1]
+    if program.differentiable(first.returned) and not first.differentiable:
+        notes.append("forward only: what compare gives carries no gradient")
+
     progress.stage("the reference")
     found = _assess(draws, runs)
+    if found.faults and not draws.case.random:
+        found.notes += suggestions.suggest(found, first, draws.expected(*runs[0]))
     if not found.outputs and not found.faults:
         raise Fault("output", "neither the op nor the reference gives or changes a tensor")
     measured = replace(
@@ -117,7 +123,9 @@ def _probe(context: ProbeContext, measured: Measurement, progress: Progress) -> 
             sentence = f"{name} probe: {fault}"
             if measured.faults:
                 measured = replace(measured, notes=(*measured.notes, sentence))
-            measured = with_faults(measured, dict.fromkeys([name, fault.name], sentence))
+            measured = with_faults(
+                measured, dict.fromkeys([name, fault.name, *fault.parts], sentence)
+            )
         progress.so_far(measured)
     return replace(measured, notes=tuple(dict.fromkeys([*measured.notes, *context.notes])))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import traceback
+from collections.abc import Sequence
 
 TRACEBACK_LIMIT = 4000
 
@@ -18,11 +19,14 @@ _DYNAMO_ARGUMENTS = re.compile(r"\(\*\(.*?\), \*\*\{.*?\}\): got ")
 
 
 class Fault(Exception):
-    """Something is wrong. `name` is the output, probe or stage, and the message is one sentence."""
+    """Something is wrong. `name` is the output, probe or stage, and the message is one sentence.
 
-    def __init__(self, name: str, sentence: str) -> None:
+    `parts` are finer names, by which a known failure is told from a new one of the same probe.
+    """
+
+    def __init__(self, name: str, sentence: str, parts: Sequence[str] = ()) -> None:
         super().__init__(sentence)
-        self.name = name
+        self.name, self.parts = name, parts
 
 
 class Unsupported(Exception):

@@ -18,6 +18,7 @@ from ulpwatch.derived import Plan, Trial
 from ulpwatch.engine import environment
 from ulpwatch.engine.bench.run import run_benchmark
 from ulpwatch.engine.bench.workload import Stopwatch, Workload
+from ulpwatch.engine.cases.arguments import declarations
 from ulpwatch.engine.cases.collect import Collection, collect, loaded_modules
 from ulpwatch.engine.check import run_check, with_faults
 from ulpwatch.engine.derive.explorer import Explorer
@@ -120,7 +121,9 @@ class RequestHandler:
             draws = self._draws(case)
             draws.require_device()
             measured = replace(
-                measured, declared_budget=draws.case.budget and float(draws.case.budget)
+                measured,
+                declared_budget=draws.case.budget and float(draws.case.budget),
+                declarations=declarations(draws.case),
             )
             run = run_benchmark if measured.kind == "benchmark" else run_check
             measured = run(draws, load_mode(mode), measured, self)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 Convert = Callable[[Tensor], Tensor]
 
@@ -31,6 +32,27 @@ def is_plain(value: Any) -> bool:
     )
 
 
+def inner_tensors(value: Any) -> dict[str, Tensor]:
+    """What a subclass such as torchao's holds in place of a storage. Nothing for other values."""
+    if not is_traceable_wrapper_subclass(value) or value.is_nested:  # type: ignore[attr-defined]
+        return {}
+    found = {name: getattr(value, name) for name in value.__tensor_flatten__()[0]}
+    return {name: x for name, x in found.items() if isinstance(x, Tensor)}
+
+
+def addresses(value: Any) -> set[int]:
+    """Where the storages behind a value begin."""
+    if inner := inner_tensors(value):
+        return {address for x in inner.values() for address in addresses(x)}
+    if isinstance(value, Tensor) and value.layout == torch.strided and not _dispatches(value):
+        return {value.untyped_storage().data_ptr()}
+    return set()
+
+
+def _dispatches(tensor: Tensor) -> bool:
+    return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+
+
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -44,7 +66,7 @@ def widen(tensor: Tensor) -> Tensor:
 
 def finite_rms(value: Tensor) -> float:
     """The root mean square of the finite elements, computed so that it cannot overflow."""
-    value = widen(value.detach())
+    value = widen(dense(value) if inner_tensors(value) else value.detach())
     sizes = value.abs()[value.isfinite()]
     top = float(sizes.max()) if sizes.numel() else 0.0
     return top * math.sqrt(float((sizes / top).square().mean())) if top else 0.0
@@ -70,6 +92,14 @@ def copy_leaves(leaves: Sequence[Any], convert: Convert = torch.clone) -> list[A
             if key not in storages:
                 storages[key] = convert(whole_storage(tensor))
             new = storages[key].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        elif inner := inner_tensors(tensor):
+            new = _rewrapped(tensor, inner, convert)
+        elif type(tensor) not in (Tensor, torch.nn.Parameter) and not _dispatches(tensor):
+            # Its attributes, such as a quantised weight's scales, are part of what it is.
+            [values] = copy_leaves([tensor.as_subclass(Tensor).detach()], convert)
+            new = Tensor._make_subclass(type(tensor), values, tensor.requires_grad)
+            vars(new).update(vars(tensor))
+            return new
         else:
             new = convert(tensor.detach())
         if isinstance(tensor, torch.nn.Parameter):
@@ -82,8 +112,35 @@ def copy_leaves(leaves: Sequence[Any], convert: Convert = torch.clone) -> list[A
     return [copies.get(id(leaf), leaf) for leaf in leaves]
 
 
+def _rewrapped(tensor: Any, inner: dict[str, Tensor], convert: Convert) -> Tensor:
+    """Only inner tensors that hold its very values may change their dtype. Scales keep theirs."""
+    names, metadata = tensor.__tensor_flatten__()
+    parts = {name: getattr(tensor, name) for name in names}
+    for name, old in inner.items():
+        [parts[name]] = copy_leaves([old], convert)
+        if parts[name].dtype != old.dtype and (old.shape, old.dtype) != (
+            tensor.shape,
+            tensor.dtype,
+        ):
+            [parts[name]] = copy_leaves([old])
+    new: Tensor = type(tensor).__tensor_unflatten__(parts, metadata, tensor.shape, tensor.stride())
+    return new
+
+
+def assign(tensor: Tensor, values: Tensor) -> None:
+    """Like `copy_`, which a subclass need not have."""
+    if not (inner := inner_tensors(tensor)):
+        tensor.copy_(values)
+    for name, part in inner.items():
+        assign(part, getattr(values, name))
+
+
 def dense(tensor: Tensor) -> Tensor:
     """The tensor's values, contiguous and outside autograd. It may share the tensor's memory."""
+    if inner := inner_tensors(tensor):
+        return _unwrapped(tensor, list(inner.values()))
+    if type(tensor) is not Tensor and not _dispatches(tensor):
+        tensor = tensor.as_subclass(Tensor)
     tensor = tensor.detach()
     if tensor.is_nested:
         tensor = torch.cat([part.reshape(-1) for part in tensor.unbind()])
@@ -92,6 +149,14 @@ def dense(tensor: Tensor) -> Tensor:
     elif tensor.layout != torch.strided:
         tensor = tensor.to_dense()
     return tensor.resolve_conj().resolve_neg().contiguous()
+
+
+def _unwrapped(tensor: Tensor, inner: list[Tensor]) -> Tensor:
+    if type(tensor).dequantize is not Tensor.dequantize:
+        with torch.no_grad():
+            return dense(tensor.dequantize())
+    parts = list(map(dense, inner))
+    return parts[0] if len(parts) == 1 else torch.cat([part.reshape(-1) for part in parts])
 
 
 def _bytes(tensor: Tensor) -> Tensor:
@@ -111,7 +176,9 @@ def digest(values: Iterable[Any]) -> str:
     """A hash of tensors' shapes, dtypes and bits, and of other values' text where it is stable."""
     state = hashlib.sha256()
     for value in values:
-        if isinstance(value, Tensor):
+        if inner := inner_tensors(value):
+            state.update(digest(inner.values()).encode())
+        elif isinstance(value, Tensor):
             value = dense(value)
             state.update(f"{value.dtype}{tuple(value.shape)}".encode())
             if value.numel():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,20 +11,24 @@ from torch import Tensor
 
 from ulpwatch import rules
 from ulpwatch.engine.accuracy import measure
+from ulpwatch.engine.accuracy.approximation import approximation
 from ulpwatch.engine.accuracy.conditioning import hidden_errors
 from ulpwatch.engine.accuracy.detail import detail, element_index, element_text, worst_draw
-from ulpwatch.engine.accuracy.kinks import wrong_on_kinks
+from ulpwatch.engine.accuracy.kinks import wrong_on_kinks, wrong_on_ties
 from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.calls.observe import Observation, Plain, ValueKey, starting_value
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.reference.expectation import Expectation, Target
 from ulpwatch.engine.tensors import digest, dtype_name, is_inexact, same_bits, widen
-from ulpwatch.report import Figures, Output
+from ulpwatch.report import Approximation, Figures, Output
+from ulpwatch.suite import Case
 
 #: How many outputs of a result keep their histogram and map. Those that fail come first.
 MAX_DETAILS = 8
 #: Below this many elements, one call's rms says too little to fail a probe.
 _MIN_PROBE_COUNT = 256
+#: An error this many times the derived budget is no rounding error, and is tracked as a share too.
+_FAR_BEYOND = 16
 
 _Call = tuple[Observation, Expectation]
 
@@ -36,11 +40,13 @@ class Assessment:
     Attributes:
         faults: A sentence for each name that failed.
         limits: The limits that each output was held to.
+        approximations: The relative error of each output that rounding alone does not explain.
     """
 
     outputs: dict[str, Output] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
     limits: dict[str, rules.Limits] = field(default_factory=dict)
+    approximations: dict[str, Approximation] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def reported(self) -> tuple[Output, ...]:
@@ -156,10 +162,10 @@ def _judge(
 ) -> None:
     name, draws = str(key), [errors for errors, _ in pooled]
     case, target = pooled[0][1].pair.case, draws[0].target
-    dtype = dtype_name(target.dtype)
     figures, plain = measure.figures(draws), variant_figures(draws, "plain")
     count = sum(int(draw.target.active.sum()) for draw in draws)
-    limits = limits_for(draws, plain, case.budget)
+    derived = limits_for(draws, plain)
+    limits = derived if case.budget is None else rules.declared_limits(case.budget, derived)
     judged = figures
     if ordinary is not None:
         if name in ordinary.limits:
@@ -167,29 +173,39 @@ def _judge(
         if count < _MIN_PROBE_COUNT:
             judged = replace(figures, rms=0.0)
     exact = case.exact or not is_inexact(target.value)
+    problem, scores = _gross(draws, exact)
+    budget = 0.0 if exact else limits.rms
+    if not problem and not exact:
+        problem = rules.breach(judged, limits, strict=case.budget is not None)
+        if problem or figures.rms > _FAR_BEYOND * derived.rms:
+            relative = approximation(draws, [starting_value(sample, key) for _, sample in pooled])
+            found.approximations[name] = relative
+            if case.approximate or (case.budget and not problem):
+                figures = replace(figures, approximation=relative)
+            if problem and (allowed := _allowed(case, name, ordinary)):
+                problem = rules.approximation_breach(relative, allowed)
+                budget = max(budget, figures.rms * allowed / (relative.rms or allowed))
+        if not problem:
+            problem, scores = _unmeasured(key, pooled, ordinary is None)
     found.limits[name] = limits
     found.outputs[name] = Output(
-        **asdict(figures),
+        **vars(figures),
         name=name,
-        dtype=dtype,
+        dtype=dtype_name(target.dtype),
         digest=digest(draw.got for draw in draws),
         count=count,
         plain=plain,
-        budget=0.0 if exact else float(f"{limits.rms:.4g}"),
+        budget=float(f"{budget:.4g}"),
         checksum=_checksum(target),
         detached=detached,
         detail=detail(draws),
+        computes_in=target.computes_in,
     )
     if target.ill_conditioned:
         found.notes.append(f"{name} is so ill-conditioned here that only gross errors can show")
     if detached:
         found.notes.append(f"{name} carries no gradient, though the reference's does")
 
-    problem, scores = _gross(draws, exact)
-    if not problem and not exact:
-        problem = rules.breach(judged, limits, strict=case.budget is not None)
-    if not problem and not exact:
-        problem, scores = _unmeasured(key, pooled, ordinary is None)
     if problem:
         worst = worst_draw(scores) or 0
         draw, sample = draws[worst], pooled[worst][1]
@@ -205,13 +221,18 @@ def _judge(
         )
 
 
-def limits_for(
-    draws: list[ElementErrors], plain: Figures | None, budget: float | None
-) -> rules.Limits:
+def _allowed(case: Case, name: str, ordinary: Assessment | None) -> float | None:
+    """The case's `approximate`. A probe may only double the error that the ordinary call has."""
+    if case.approximate is None or ordinary is None:
+        return case.approximate
+    usual = ordinary.approximations.get(name)
+    return None if usual is None else 2 * rules.share_needed(usual)
+
+
+def limits_for(draws: list[ElementErrors], plain: Figures | None) -> rules.Limits:
     """The limits of one output, from the errors of the honest ways to compute it."""
     rerounded, narrow_saves = (variant_figures(draws, x) for x in ("rerounded", "narrow_saves"))
-    limits = rules.derive_limits(dtype_name(draws[0].target.dtype), plain, rerounded, narrow_saves)
-    return limits if budget is None else rules.declared_limits(budget, limits)
+    return rules.derive_limits(draws[0].target.precision, plain, rerounded, narrow_saves)
 
 
 def _unmeasured(
@@ -219,9 +240,15 @@ def _unmeasured(
 ) -> tuple[str | None, list[ElementErrors]]:
     """Finds a fault in elements that the error measure gives too much room, as `_gross` does."""
     for errors, sample in pooled if is_ordinary else ():
-        wrong, what = wrong_on_kinks(errors), "on a kink have a wrong gradient"
-        if wrong is None:
-            wrong, what = hidden_errors(errors, key, sample), "have lost half of their digits"
+        case, wrong = sample.pair.case, None
+        is_coarse = case.budget or case.approximate or errors.target.computes_in
+        if key.role == "gradient":
+            wrong = wrong_on_kinks(errors, case.approximate)
+            what = "on a kink have a wrong gradient"
+        elif not is_coarse:
+            wrong, what = wrong_on_ties(errors), "on a tie have neither of the tied values"
+            if wrong is None:
+                wrong, what = hidden_errors(errors, key, sample), "have lost half of their digits"
         if wrong is not None:
             scores = [replace(d, size=d.size * (wrong if d is errors else 0)) for d, _ in pooled]
             return f"{int(wrong.sum()):,} of {wrong.numel():,} elements {what}", scores
@@ -253,7 +280,8 @@ def variant_figures(draws: list[ElementErrors], name: str) -> Figures | None:
 
 def _checksum(target: Target) -> float:
     """A weighted sum whose terms cannot cancel, so that it can be compared by relative distance."""
-    value = target.value if is_inexact(target.value) else target.value.double()
+    value = target.value if target.unchosen is None else widen(target.unchosen)
+    value = value if is_inexact(value) else value.double()
     value = value.reshape(-1).where(value.isfinite().reshape(-1), 0)
     weights = 2 + torch.arange(value.numel(), dtype=torch.float64, device=value.device).sin()
     return float(((value.abs() + value.real / 2) * weights).mean().nan_to_num(0))

@@ -46,7 +46,7 @@ class _Rounding(TorchDispatchMode):
 def hidden_errors(errors: ElementErrors, key: ValueKey, sample: Sample) -> Tensor | None:
     """Where an output has lost half of its digits for no reason, or None if it nowhere has."""
     target, case = errors.target, sample.pair.case
-    if key.role != "output" or target.jumps is None or case.budget is not None or case.steps > 1:
+    if key.role != "output" or target.jumps is None or case.steps > 1:
         return None
     eps, value = torch.finfo(target.dtype).eps, target.value
     error = (widen(errors.got) - value).abs().nan_to_num(0, 0, 0)

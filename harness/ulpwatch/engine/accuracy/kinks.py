@@ -1,4 +1,4 @@
-"""Judges a gradient on a kink, such as that of `abs` at 0 or of `max` on a tie.
+"""Judges a gradient on a kink, such as that of `abs` at 0, and a value that is rounded on a tie.
 
 The error measure gives such an element as much room as the jump is high, so any value would pass.
 But the right values there are few.
@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.accuracy.measure import ElementErrors
-from ulpwatch.engine.tensors import widen
+from ulpwatch.engine.tensors import finite_rms, widen
 
-#: A gradient fails if this share of its elements on a kink are wrong, and at least this many.
+#: A tensor fails if this share of its elements on a jump are wrong, and at least this many.
 _SHARE, _LEAST = 0.25, 4
 #: How near to a right value is near enough, as a share of the jump.
 _NEAR = 0.02
 
 
-def wrong_on_kinks(errors: ElementErrors) -> Tensor | None:
+def wrong_on_kinks(errors: ElementErrors, approximate: float | None = None) -> Tensor | None:
     """Where the gradient on a kink is wrong, or None if too little of it is."""
     target = errors.target
     if target.sides is None:
@@ -26,6 +26,8 @@ def wrong_on_kinks(errors: ElementErrors) -> Tensor | None:
     (low, high), exact, got = target.sides, target.value, widen(errors.got)
     on_kink, gap = low.isfinite(), high - low
     room = _NEAR * gap + 4 * torch.finfo(target.dtype).eps * low.abs().maximum(high.abs())
+    if approximate:
+        room += 2 * approximate * (gap + finite_rms(exact))
     right = [exact]
     # When most elements sit at the bottom of a V, as a distance between equal inputs does, taking
     # one side pushes all of them away from the minimum.
@@ -37,4 +39,19 @@ def wrong_on_kinks(errors: ElementErrors) -> Tensor | None:
             a + (b - a) / (gap / (got - a).abs()).round() for a, b in [(low, high), (high, low)]
         ]
     wrong = on_kink & ~torch.stack([(got - value).abs() <= room for value in right]).any(0)
-    return wrong if int(wrong.sum()) >= max(_LEAST, _SHARE * int(on_kink.sum())) else None
+    return _if_many(wrong, on_kink)
+
+
+def wrong_on_ties(errors: ElementErrors) -> Tensor | None:
+    """Where a value on a tie lies beyond both of its sides, or None if too few do."""
+    target = errors.target
+    if target.sides is None:
+        return None
+    (low, high), got = target.sides, widen(errors.got)
+    eps = min(torch.finfo(target.dtype).eps, 2**-7)
+    room = (high - low) / 2 + 2 * eps * (target.value.abs() + finite_rms(target.value))
+    return _if_many((got < low - room) | (got > high + room), low.isfinite())
+
+
+def _if_many(wrong: Tensor, among: Tensor) -> Tensor | None:
+    return wrong if int(wrong.sum()) >= max(_LEAST, _SHARE * int(among.sum())) else None

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.reference.expectation import Target, ulp
+from ulpwatch.engine.reference.expectation import Target
+from ulpwatch.engine.reference.precision import ulp
 from ulpwatch.engine.tensors import is_inexact, widen
 from ulpwatch.report import INFINITE_ERROR, Figures
 
@@ -92,7 +93,7 @@ def figures(draws: Sequence[ElementErrors]) -> Figures:
     loosely = max(map(peak, draws))
     sizes = torch.cat([d.size[d.target.active] for d in draws]).clamp(max=INFINITE_ERROR)
     if not sizes.numel():
-        return Figures(max=_tidy(largest), peak=loosely)
+        return Figures(max=tidy(largest), peak=loosely)
     outward = torch.cat([draw.outward[draw.target.active] for draw in draws])
 
     low, clip, high = _quantiles(sizes, (CLIP - 0.005, CLIP, CLIP + 0.005))
@@ -101,14 +102,14 @@ def figures(draws: Sequence[ElementErrors]) -> Figures:
     rms = math.sqrt(float(squares.mean()))
     # Each element above the clipping level also helps to set that level, which is noisy too.
     pull = 2 * clip * (min(high, 4 * clip) - low)
-    square_noise = _standard_error(squares + pull * (sizes > clip))
+    square_noise = standard_error(squares + pull * (sizes > clip))
     return Figures(
-        rms=_tidy(rms),
-        max=_tidy(largest),
-        bias=_tidy(float(leans.mean())),
+        rms=tidy(rms),
+        max=tidy(largest),
+        bias=tidy(float(leans.mean())),
         peak=loosely,
-        rms_noise=_tidy(square_noise / (2 * rms) if rms else 0.0),
-        bias_noise=_tidy(_standard_error(leans)),
+        rms_noise=tidy(square_noise / (2 * rms) if rms else 0.0),
+        bias_noise=tidy(standard_error(leans)),
     )
 
 
@@ -117,7 +118,7 @@ def peak(draw: ElementErrors) -> float:
     size, target = draw.size, draw.target
     if is_inexact(target.value):
         size = size * (target.unit / target.loose_unit).nan_to_num(1.0)
-    return _tidy(float(size.max())) if size.numel() else 0.0
+    return tidy(float(size.max())) if size.numel() else 0.0
 
 
 def _quantiles(values: Tensor, levels: Sequence[float]) -> list[float]:
@@ -127,7 +128,7 @@ def _quantiles(values: Tensor, levels: Sequence[float]) -> list[float]:
     return [float(top[rank]) for rank in ranks]
 
 
-def _standard_error(values: Tensor) -> float:
+def standard_error(values: Tensor) -> float:
     """Of the mean. A few values cannot show their own scatter, so they are given their size."""
     count = values.numel()
     if count < 8:
@@ -139,7 +140,7 @@ def _standard_error(values: Tensor) -> float:
     return error
 
 
-def _tidy(value: float) -> float:
+def tidy(value: float) -> float:
     """Finite, and without the last digits, which depend on the order of a sum."""
     if math.isnan(value):
         return INFINITE_ERROR

@@ -22,6 +22,7 @@ from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.engine.reference.precision import epsilon
 from ulpwatch.engine.tensors import is_inexact, widen
 from ulpwatch.report import Measurement, Timing
 
@@ -92,6 +93,10 @@ def _sanity_check(
         limit = min(
             0.5, 4 * math.sqrt(max((torch.finfo(x.dtype).eps for x in inputs), default=1e-7))
         )
+        case = sample.pair.case
+        if case.computes_in:
+            limit = max(limit, min(0.5, 4 * math.sqrt(epsilon(case.computes_in))))
+        limit = max(limit, 2 * (case.approximate or 0))
         distance = _distance(got, right.values[key])
         if not distance <= limit:
             raise Fault(str(key), f"{when}{key} differs from the reference's by {distance:.2%}")

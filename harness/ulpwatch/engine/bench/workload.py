@@ -20,7 +20,7 @@ from ulpwatch.engine.check import explained
 from ulpwatch.engine.errors import Unsupported
 from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.reference.draws import Draws
-from ulpwatch.engine.tensors import copy_leaves, digest
+from ulpwatch.engine.tensors import copy_leaves, dense, digest
 
 #: Input sets that take turns, so that the cache is not what is measured.
 ROTATION = 3
@@ -58,7 +58,7 @@ class Workload:
             for leaf in self.samples[0].leaves:
                 if isinstance(leaf, Tensor):
                     yield str(leaf.shape)
-                    leaf = leaf.detach().reshape(-1)[:: 1 + leaf.numel() // _HASHED_ELEMENTS]
+                    leaf = dense(leaf).reshape(-1)[:: 1 + leaf.numel() // _HASHED_ELEMENTS]
                 yield leaf
 
         return digest(parts())

@@ -10,9 +10,19 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.calls.program import Program
+from ulpwatch.engine.calls.compared import Compared
+from ulpwatch.engine.calls.program import Outputs, Program
+from ulpwatch.engine.cases.arguments import UPSTREAM, covers
 from ulpwatch.engine.cases.sample import Sample, derive_seed, seed_everything
-from ulpwatch.engine.tensors import Convert, copy_leaves, dense, same_bits
+from ulpwatch.engine.tensors import (
+    Convert,
+    addresses,
+    assign,
+    copy_leaves,
+    dense,
+    inner_tensors,
+    same_bits,
+)
 
 Role = Literal["output", "gradient", "argument", "state"]
 #: What an op may return besides tensors and numbers, and have compared.
@@ -43,9 +53,11 @@ class Observation:
         through: The outputs that gradients were sent back through. None if the program could have
             run backward and no output allowed it, so that the reference shows whether one should.
         differentiable: The outputs that they could have been.
-        clobbered: The outputs and upstream gradients that backward wrote over.
+        clobbered: The outputs and upstream gradients that backward wrote over, undeclared.
         leaves: The copies of the arguments that the program was given.
-        returned: The last step's outputs themselves, of which `values` holds copies.
+        returned: The last step's outputs themselves.
+        kept: Copies of those, from before backward.
+        compared: What the case's `compare` made of them. `values` holds copies of these.
         hidden: The state that the program does not show, as when export made it a constant.
     """
 
@@ -55,7 +67,9 @@ class Observation:
     through: dict[str, torch.dtype] | None = None
     differentiable: list[str] = field(default_factory=list)
     clobbered: list[str] = field(default_factory=list)
-    returned: dict[str, Any] = field(default_factory=dict)
+    returned: Outputs = field(default_factory=lambda: Outputs.of(()))
+    kept: dict[str, Any] = field(default_factory=dict)
+    compared: dict[str, Any] = field(default_factory=dict)
     hidden: frozenset[str] = frozenset()
 
 
@@ -144,8 +158,8 @@ class _Run:
         self.leaves: Sequence[Any] = (
             copy_leaves(sample.leaves, convert) if convert else sample.leaves
         )
-        initial = sample.pair.initial
-        self.state = {name: self.convert(initial[name]) for name in program.state.slots}
+        initial = {name: sample.pair.initial[name] for name in program.state.slots}
+        self.state = {k: x if inner_tensors(x) else self.convert(x) for k, x in initial.items()}
 
     def all_steps(self, steps: int, into: Sequence[Any] | None, *, in_graph: bool) -> Observation:
         leaves = copy_leaves(self.leaves) if into is None else _refill(into, self.leaves)
@@ -171,24 +185,40 @@ class _Run:
         return seen
 
     def _forward_and_backward(self, seen: Observation, step: int, leaves: Sequence[Any]) -> None:
-        outputs = seen.returned = self.program.forward(self.sample, leaves)
+        returned = seen.returned = self.program.forward(self.sample, leaves)
+        seen.kept = {name: _snapshot(value) for name, value in returned.items()}
+        compared = Compared(self.program, self.sample, returned)
+        outputs = seen.compared = compared.outputs
         for name, value in outputs.items():
-            seen.values[ValueKey("output", name, step)] = _snapshot(value)
+            kept = seen.kept[name] if outputs is returned else _snapshot(value)
+            seen.values[ValueKey("output", name, step)] = kept
         if self.between is not None:
             self.between()
-        seen.differentiable = self.program.differentiable(outputs)
+        seen.differentiable = compared.differentiable
         upstream = self._upstream(outputs, seen.differentiable)
         if seen.differentiable or not self.program.differentiates:
             seen.through = {name: outputs[name].dtype for name in upstream}
-        if not upstream:
-            return
-        sent = dict(zip(upstream, copy_leaves(list(upstream.values())), strict=True))
-        self.program.backward([outputs[name] for name in sent], list(sent.values()))
+        if upstream:
+            self._backward(seen, compared.gradients(upstream))
+
+    def _backward(self, seen: Observation, upstream: dict[str, Tensor]) -> None:
+        sample, returned = self.sample, seen.returned
+        laid_out = map(sample.lay_out_upstream or _unchanged, upstream.values())
+        sent = dict(zip(upstream, copy_leaves(list(laid_out)), strict=True))
+        self.program.backward([returned[name] for name in sent], list(sent.values()))
+        # An in-place op returns its argument, which it may then write over under either name.
+        free = [
+            x
+            for n, x in zip(sample.names, seen.leaves, strict=True)
+            if covers(sample.overwrites, n)
+        ]
         for name in sent:
             if not same_bits(sent[name], upstream[name]):
-                seen.clobbered.append(f"the upstream gradient of {name}")
-            if not same_bits(outputs[name], seen.values[ValueKey("output", name, step)]):
+                seen.clobbered.append(UPSTREAM + name)
+            is_free = any(addresses(x) & addresses(returned[name]) for x in free)
+            if not is_free and not same_bits(returned[name], seen.kept[name]):
                 seen.clobbered.append(name)
+        seen.clobbered = [name for name in seen.clobbered if not covers(sample.overwrites, name)]
 
     def _upstream(self, outputs: dict[str, Any], names: Collection[str]) -> dict[str, Tensor]:
         for name in names:
@@ -212,6 +242,8 @@ class _Run:
 
     def _record_changes(self, seen: Observation, step: int) -> None:
         for i in self.sample.tensors():
+            if covers(self.sample.overwrites, self.sample.names[i]):
+                continue
             if not same_bits(seen.leaves[i], self.leaves[i]):
                 seen.values[ValueKey("argument", self.sample.names[i], step)] = _snapshot(
                     seen.leaves[i]
@@ -239,8 +271,9 @@ def _inner(leaves: Sequence[Any]) -> list[Any]:
 
 
 def _refill(buffers: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
+    pairs = list(zip(buffers, leaves, strict=True))
     with torch.no_grad():
-        return [
-            buffer.copy_(leaf) if isinstance(leaf, Tensor) else leaf
-            for buffer, leaf in zip(buffers, leaves, strict=True)
-        ]
+        for buffer, leaf in pairs:
+            if isinstance(leaf, Tensor):
+                assign(buffer, leaf)
+    return [buffer if isinstance(leaf, Tensor) else leaf for buffer, leaf in pairs]

@@ -3,16 +3,41 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.cases.state import HeldTensors
 from ulpwatch.engine.tensors import named_leaves
+
+
+class Outputs(dict[str, Any]):
+    """The leaves of what a call returned, by name."""
+
+    def __init__(self, leaves: Iterable[tuple[str, Any]], structure: pytree.TreeSpec) -> None:
+        super().__init__(leaves)
+        self.structure = structure
+
+    @classmethod
+    def of(cls, returned: Any) -> Outputs:
+        return cls(named_leaves(returned, "output"), pytree.tree_structure(returned))
+
+    def holding(self, values: Iterable[Any]) -> Outputs:
+        return Outputs(zip(self, values, strict=True), self.structure)
+
+    def with_numbers_as_tensors(self, device: torch.device) -> Outputs:
+        return self.holding(
+            torch.tensor(x, device=device) if isinstance(x, int | float | complex) else x
+            for x in self.values()
+        )
+
+    def as_returned(self) -> Any:
+        return pytree.tree_unflatten(self.values(), self.structure)
 
 
 class Program:
@@ -42,19 +67,13 @@ class Program:
         args, kwargs = sample.arguments(leaves)
         return functools.partial(self.function, *args, **kwargs)
 
-    def name_outputs(self, returned: Any) -> dict[str, Any]:
-        return dict(named_leaves(returned, "output"))
+    def name_outputs(self, returned: Any) -> Outputs:
+        return Outputs.of(returned)
 
-    def forward(self, sample: Sample, leaves: Sequence[Any]) -> dict[str, Any]:
+    def forward(self, sample: Sample, leaves: Sequence[Any]) -> Outputs:
         call = self.bind(sample, leaves)
         with self.context():
-            outputs = self.name_outputs(call())
-            return {
-                name: torch.tensor(value, device=sample.pair.device)
-                if isinstance(value, int | float | complex)
-                else value
-                for name, value in outputs.items()
-            }
+            return self.name_outputs(call()).with_numbers_as_tensors(sample.pair.device)
 
     def differentiable(self, outputs: dict[str, Any]) -> list[str]:
         return requiring_gradients(outputs) if self.differentiates else []

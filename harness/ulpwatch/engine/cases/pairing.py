@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ulpwatch.engine.cases.state import HeldTensors, Slot, captures, find_state
-from ulpwatch.engine.tensors import digest
+from ulpwatch.engine.tensors import copy_leaves, digest, inner_tensors
 from ulpwatch.suite import Case
 
 #: Starts the name of a reference's tensor that the op has no match for.
@@ -35,7 +35,7 @@ class OpPair:
         own = find_state(case.reference, device)
         self.reference_state = HeldTensors(_pair(self.state.slots, own.slots), own.module)
         self.initial = {
-            name: slot.tensor.detach().clone()
+            name: _copy(slot.tensor)
             for name, slot in (self.reference_state.slots | self.state.slots).items()
         }
 
@@ -49,6 +49,12 @@ class OpPair:
         return any(s.owner is None and s.tensor.requires_grad for s in self.state.slots.values())
 
 
+def _copy(tensor: Tensor) -> Tensor:
+    if inner_tensors(tensor):
+        return copy_leaves([tensor])[0].requires_grad_(False)  # type: ignore[no-any-return]
+    return tensor.detach().clone()
+
+
 def signature(case: Case) -> str:
     """Equal for two draws when the first's op and reference can stand in for the second's.
 
@@ -56,7 +62,7 @@ def signature(case: Case) -> str:
     """
     return digest(
         part
-        for function in (case.op, case.reference)
+        for function in (case.op, case.reference, *filter(None, [case.compare]))
         for name, value in [("", _code(function)), *captures(function)]
         for part in (name, *built_in(value))
     )
@@ -120,8 +126,10 @@ def _pair(op: dict[str, Slot], reference: dict[str, Slot]) -> dict[str, Slot]:
 
 
 def _alike(a: Slot, b: Slot) -> bool:
+    """A quantised weight is no match for a float one, which is what it approximates."""
     return (
-        a.owner is not None
+        inner_tensors(a.tensor).keys() == inner_tensors(b.tensor).keys()
+        and a.owner is not None
         and b.owner is not None
         and not (a.private or b.private)
         and (a.tensor.shape, a.tensor.is_floating_point())

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import copy
 import hashlib
-import inspect
 import random
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from ulpwatch.engine.cases.arguments import argument_names, covers, resolve
 from ulpwatch.engine.cases.pairing import OpPair
 from ulpwatch.engine.tensors import copy_leaves, named_leaves
 from ulpwatch.suite import Case
@@ -64,6 +64,11 @@ class Sample:
         label: The values of the `Dynamic` parameters, as text.
         upstream: Makes the gradient for an output, or None to send none.
         last_step_only: Whether the values of earlier steps are dropped, as in a long run.
+        lay_out_upstream: Changes how the gradient that the op's backward gets lies in memory.
+        overwrites: The names of the values that the op may write over.
+        structured: The names of the arguments whose values must not be edited.
+        choices: The indices that the reference's sorts and selections are to give, by their number
+            in the order of the calls. A row of -1 is left to them.
     """
 
     pair: OpPair
@@ -74,6 +79,10 @@ class Sample:
     label: str = ""
     upstream: Upstream = random_upstream
     last_step_only: bool = False
+    lay_out_upstream: Callable[[Tensor], Tensor] | None = None
+    overwrites: frozenset[str] = frozenset()
+    structured: frozenset[str] = frozenset()
+    choices: Mapping[int, Tensor] = field(default_factory=dict)
 
     def arguments(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         args, kwargs = pytree.tree_unflatten(self.with_fresh_generators(leaves), self.structure)
@@ -93,6 +102,15 @@ class Sample:
                 positions.setdefault(id(leaf), i)
         return {i: self.leaves[i] for i in positions.values()}
 
+    def is_structured(self, position: int) -> bool:
+        return covers(self.structured, self.names[position])
+
+    def declaring(self, **options: Any) -> Sample:
+        """This sample, as if its case had these options."""
+        pair = copy.copy(self.pair)
+        pair.case = replace(pair.case, **options)
+        return replace(self, pair=pair)
+
     def reseeded(self) -> Sample:
         """The same arguments and upstream gradients, with other random numbers for the op."""
         return replace(
@@ -111,36 +129,16 @@ class Sample:
 def make_sample(pair: OpPair, case: Case, seed: int, label: str) -> Sample:
     args, kwargs = tuple(case.args), dict(case.kwargs)
     leaves, structure = pytree.tree_flatten((args, kwargs))
-    trees = [*zip(_argument_names(case), args, strict=False), *kwargs.items()]
+    trees = [*zip(argument_names(case), args, strict=False), *kwargs.items()]
     names = tuple(name for root, tree in trees for name, _ in named_leaves(tree, root))
     moved = copy_leaves(leaves, lambda tensor: tensor.to(pair.device, copy=True))
-    return Sample(pair, tuple(moved), structure, names, seed, label)
 
+    def declared(option: str) -> frozenset[str]:
+        """A tensor that is passed twice is declared under both of its names."""
+        found = resolve(case, option)
+        named = [(n, x) for n, x in zip(names, moved, strict=True) if isinstance(x, Tensor)]
+        tensors = {id(x) for name, x in named if covers(found, name)}
+        return frozenset(found | {name for name, x in named if id(x) in tensors})
 
-def _argument_names(case: Case) -> list[str]:
-    """The reference's names come first, as they change less often than the op's."""
-    names: list[str] = []
-    for function in (case.reference, case.op):
-        found = parameter_names(function)
-        names += [name for name in found[len(names) :] if name not in names]
-    names += [f"args[{i}]" for i in range(len(names), len(case.args))]
-    return [f"args[{i}]" if name == "output" else name for i, name in enumerate(names)]
-
-
-def parameter_names(function: Any) -> list[str]:
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
-        return [name for name in parameter_names(owner.forward) if name != "ctx"]
-    if isinstance(function, torch.nn.Module):
-        function = function.forward
-    elif hasattr(function, "_opoverload"):  # What `torch.library.custom_op` returns.
-        function = function._opoverload
-    elif isinstance(function, torch._ops.OpOverloadPacket):
-        function = getattr(function, "default", function)
-    if isinstance(function, torch._ops.OpOverload):
-        return [x.name for x in function._schema.arguments if not x.kwarg_only]
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    sample = Sample(pair, tuple(moved), structure, names, seed, label)
+    return replace(sample, overwrites=declared("overwrites"), structured=declared("structured"))

@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ulpwatch.engine.tensors import assign, inner_tensors
+
 _SEARCH_DEPTH = 3
 
 
@@ -55,15 +57,18 @@ class HeldTensors:
         for part, name, number in self._numbers:
             setattr(part, name, number)
         for name, slot in self.slots.items():
-            tensor, value = slot.tensor, values[name].detach()
+            tensor, value = slot.tensor, values[name]
             if slot.owner is not None and slot.current() is not tensor:
                 setattr(slot.owner, slot.attribute, tensor)
             tensor.grad = None
-            if (tensor.dtype, tensor.shape) != (value.dtype, value.shape):
+            if inner_tensors(tensor):
+                with torch.no_grad():
+                    assign(tensor, value)
+            elif (tensor.dtype, tensor.shape) != (value.dtype, value.shape):
                 displaced.append((tensor, tensor.data))
-                tensor.data = value.clone()
+                tensor.data = value.detach().clone()
             elif tensor.layout == torch.strided and 0 not in tensor.stride():
-                tensor.data.copy_(value)
+                tensor.data.copy_(value.detach())
         try:
             yield
         finally:

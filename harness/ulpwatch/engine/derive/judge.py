@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -16,22 +16,24 @@ from torch import Tensor
 from ulpwatch import rules
 from ulpwatch.derived import Trial
 from ulpwatch.engine.accuracy import measure
+from ulpwatch.engine.accuracy.approximation import approximation
 from ulpwatch.engine.accuracy.assess import limits_for, match, variant_figures
 from ulpwatch.engine.accuracy.detail import detail, element_index, element_text
 from ulpwatch.engine.accuracy.kinks import wrong_on_kinks
 from ulpwatch.engine.accuracy.measure import ElementErrors
-from ulpwatch.engine.calls.observe import Observation, ValueKey
+from ulpwatch.engine.calls.observe import Observation, ValueKey, starting_value
 from ulpwatch.engine.derive.derivation import DerivedInput, NotDerivable
 from ulpwatch.engine.derive.leeway import Ties, near_overflow, singularities, unspecified
 from ulpwatch.engine.derive.source import Source
 from ulpwatch.engine.derive.structure import has_no_repeats, is_index
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.reference.expectation import expect
+from ulpwatch.engine.reference.precision import epsilon
 from ulpwatch.engine.tensors import dtype_name, finite_rms, is_inexact, widen
 from ulpwatch.report import INFINITE_ERROR, Figures, InputOutcome, Output
 
 #: As multiples of an output's limits: up to the first it is right, and past the second wrong.
-_NARROW_BAND, _WIDE_BAND = (1.0, 3.0), (4.0, 16.0)
+_NARROW_BAND, _WIDE_BAND, _APPROXIMATE_BAND = (1.0, 3.0), (4.0, 16.0), (1.0, 5.0)
 #: The elements that it takes for one call's rms, or else its median error, to be judged.
 _FOR_RMS, _FOR_MEDIAN = 256, 16
 #: How many roundings apart two accumulators may end that add the same terms in different orders.
@@ -80,7 +82,8 @@ class Judge:
         if self._repeats(key, got):
             sentence = f"{key}: a row repeats an index, and none of the reference's rows does"
             return Trial("wrong", sentence, "values")
-        if (on_kinks := wrong_on_kinks(errors)) is not None:
+        approximate = self.derived.sample.pair.case.approximate
+        if key.role == "gradient" and (on_kinks := wrong_on_kinks(errors, approximate)) is not None:
             problem = f"{int(on_kinks.sum()):,} elements on a kink have a wrong gradient"
             return _trial("wrong", key, _excusing(errors, ~on_kinks), problem)
         if (outcome := self._outcome(key, errors)) != "right":
@@ -110,7 +113,9 @@ class Judge:
             largest = max((finite_rms(other.value) for other in others), default=0.0)
             size = min(size, largest) if key.role == "gradient" else 0.0
         eps = torch.finfo(errors.got.dtype).eps
-        share = min(eps, 2**-7)
+        share = max(min(eps, 2**-7), self.derived.sample.pair.case.approximate or 0)
+        if inner := errors.target.computes_in:
+            share = max(share, epsilon(inner))
         if self.derived.keeps_scale and key.role == "gradient":
             share = max(share, _SUM_NOISE * min(eps, 2**-23) * self._growth())
         return (widen(errors.got) - errors.target.value).abs() <= share * size
@@ -150,6 +155,12 @@ class Judge:
                 figures.rms if count >= _FOR_RMS else float(size[errors.target.active].median())
             )
             excess = max(excess, typical / limits.rms)
+        if case.approximate and count >= _FOR_MEDIAN and excess > 0:
+            start = starting_value(self.derived.sample, key)
+            needed = rules.share_needed(approximation([errors], [start])) / case.approximate
+            usual = self.usual.get(str(replace(key, step=1)))
+            if excess > right or (usual is not None and usual.approximation):
+                excess, (right, wrong) = needed, _APPROXIMATE_BAND
         if case.exact and not self.derived.retyped and figures.peak > 1:
             return "wrong"
         return "right" if excess <= right else "doubtful" if excess <= wrong else "wrong"
@@ -158,9 +169,10 @@ class Judge:
         self, key: ValueKey, errors: ElementErrors
     ) -> tuple[rules.Limits, tuple[float, float]]:
         budget, dtype = self.derived.sample.pair.case.budget, errors.target.dtype
-        limits = limits_for([errors], variant_figures([errors], "plain"), budget)
+        limits = limits_for([errors], variant_figures([errors], "plain"))
+        limits = limits if budget is None else rules.declared_limits(budget, limits)
         usual = self.usual.get(str(replace(key, step=min(key.step, self.source.steps))))
-        if usual is not None and usual.dtype == dtype_name(dtype):
+        if usual is not None and usual.precision == errors.target.precision:
             limits = rules.widened(limits, rules.Limits(usual.budget or 0, 0, 0), usual)
         coarsest = dtype
         if self.derived.retyped:
@@ -169,9 +181,11 @@ class Judge:
                 tensors += self.source.sample.leaves
             dtypes = [x.dtype for x in tensors if is_inexact(x) and x.element_size() > 1]
             coarsest = max([dtype, *dtypes], key=lambda one: torch.finfo(one).eps)
-        floors = rules.floors_for(dtype_name(coarsest))
-        if coarsest != dtype:
-            ratio = torch.finfo(coarsest).eps / torch.finfo(dtype).eps
+        own = errors.target.precision
+        precision = max(own, dtype_name(coarsest), key=epsilon)
+        floors = rules.floors_for(precision)
+        if precision != own:
+            ratio = epsilon(precision) / epsilon(own)
             limits = rules.Limits(math.inf, math.inf, max(limits.peak, floors.peak * ratio))
         return limits, _WIDE_BAND if floors is rules.WIDE else _NARROW_BAND
 
@@ -206,5 +220,5 @@ def _trial(outcome: InputOutcome, key: ValueKey, errors: ElementErrors, problem:
         f"{element_text(target.value, index, got.dtype)}"
     )
     name, dtype = f"{key} on the derived input", dtype_name(target.dtype)
-    output = Output(**asdict(figures), name=name, dtype=dtype, detail=detail([errors]))
+    output = Output(**vars(figures), name=name, dtype=dtype, detail=detail([errors]))
     return Trial(outcome, sentence, "nan" if lost else "values", output=output)

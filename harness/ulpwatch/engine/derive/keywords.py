@@ -8,7 +8,8 @@ from typing import Any
 
 from torch.utils import _pytree as pytree
 
-from ulpwatch.engine.cases.sample import Sample, parameter_names
+from ulpwatch.engine.cases.arguments import parameter_names
+from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.derive.source import with_leaves
 
 

@@ -75,7 +75,7 @@ class Ties:
         """The rows of a value in which something jumps when the inputs barely move."""
         target = self.expected.targets[key]
         value, is_index = target.value, target.dtype in (torch.int32, torch.int64)
-        jumps = target.unit > 0 if target.jumps is None else target.jumps.clone()
+        jumps = torch.zeros_like(target.active) if target.jumps is None else target.jumps.clone()
         # An op may choose its indices after rounding to the working precision.
         if is_index not in self._beside:
             self._beside[is_index] = list(self._answers(coarse=is_index))

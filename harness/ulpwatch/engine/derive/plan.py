@@ -16,7 +16,7 @@ from ulpwatch.derived import Plan, Variation, input_name
 from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.derive.derivation import Derivation, DerivedInput, NotDerivable, Scale
 from ulpwatch.engine.derive.kinds import dtype, loss_scale
-from ulpwatch.engine.derive.source import Source
+from ulpwatch.engine.derive.source import Source, keeps_structure
 from ulpwatch.names import DERIVATIONS
 
 _QUICK_SIZES = (33, 1, 257, 17, 1025, 3, 8, 100, 4104, 0)
@@ -88,12 +88,15 @@ class Derivations:
         for variation in sorted(variations, key=self._order):
             if variation.kind != "parameter" and not self.source.has_arguments_of(derived.sample):
                 raise NotDerivable("with those parameters the case has other arguments")
+            before = derived.sample
             if scale := self._scale(variation):
                 derived = scale.apply(derived, int(variation.value), targets)
             elif variation in self.fixed:
                 derived = self.fixed[variation].apply(derived)
             else:
                 raise NotDerivable(f"this case has no derived input {str(variation)!r}")
+            if variation.kind != "parameter" and not keeps_structure(before, derived.sample):
+                raise NotDerivable("it changes an argument whose structure must be kept")
         if not self.source.is_legal(derived.sample):
             raise NotDerivable("the case's `legal` rejects it")
         return derived

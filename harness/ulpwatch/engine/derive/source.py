@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation, Plain, first_difference, observe
+from ulpwatch.engine.cases.pairing import built_in
 from ulpwatch.engine.cases.sample import Sample, derive_seed
+from ulpwatch.engine.cases.state import captures
 from ulpwatch.engine.derive.derivation import NotDerivable
 from ulpwatch.engine.derive.meter import Meter, Uses
 from ulpwatch.engine.derive.structure import Structure, find_structure, restored, segment_ends
@@ -200,6 +202,23 @@ def with_leaves(sample: Sample, changes: Mapping[int, Any]) -> Sample:
     return replace(sample, leaves=tuple(changes.get(i, x) for i, x in enumerate(sample.leaves)))
 
 
+def keeps_structure(old: Sample, new: Sample) -> bool:
+    """Whether the structured arguments are as they were, and the numbers that `compare` knows."""
+    known = _numbers_in(old.pair.case.compare)
+    return all(
+        after is before or (type(before) is int and before == after)
+        for i, (before, after) in enumerate(zip(old.leaves, new.leaves, strict=False))
+        if old.is_structured(i) or (type(before) is int and before in known)
+    ) and not any(map(new.is_structured, range(len(old.names), len(new.names))))
+
+
+def _numbers_in(function: Any) -> set[int]:
+    """The sizes that a function has captured, or that are written in its code."""
+    constants = getattr(getattr(function, "__code__", None), "co_consts", ())
+    values = [*constants, *(x for _, value in captures(function) for x in built_in(value))]
+    return {x for x in values if type(x) is int and x > 2}
+
+
 def positions_of(sample: Sample, number: int) -> list[int]:
     """Where the arguments hold this whole number."""
     return [i for i, leaf in enumerate(sample.leaves) if type(leaf) is int and leaf == number]
@@ -221,7 +240,8 @@ def rewriting(
 
 
 def _editable(sample: Sample) -> dict[int, Tensor]:
-    return {i: x.detach() for i, x in sample.tensors().items() if is_plain(x) and x.numel()}
+    tensors = {i: x for i, x in sample.tensors().items() if not sample.is_structured(i)}
+    return {i: x.detach() for i, x in tensors.items() if is_plain(x) and x.numel()}
 
 
 def _longest(tensor: Tensor, is_offsets: bool) -> int:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor
 
-from ulpwatch.engine.calls.program import Program, eager_program
+from ulpwatch.engine.calls.program import Outputs, Program, eager_program
 from ulpwatch.engine.cases.pairing import built_in
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault, summary
@@ -94,7 +93,7 @@ def sample_to_trace(samples: Sequence[Sample]) -> tuple[Sample, DynamicDims]:
     return sample, [{d for d in ds if sample.leaves[i].shape[d] > 1} for i, ds in enumerate(dims)]
 
 
-def eager_outputs(sample: Sample) -> dict[str, Any]:
+def eager_outputs(sample: Sample) -> Outputs:
     """The outputs of an eager forward call, which tell a tracing mode what to expect."""
     program = eager_program(sample)
     with program.state.holding(sample.pair.initial):

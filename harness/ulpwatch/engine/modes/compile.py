@@ -10,7 +10,7 @@ import torch._dynamo
 from torch import Tensor
 
 from ulpwatch.engine.calls.observe import observe
-from ulpwatch.engine.calls.program import Program
+from ulpwatch.engine.calls.program import Outputs, Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.environment import forget_compiled_graphs
 from ulpwatch.engine.errors import Fault, summary
@@ -63,7 +63,7 @@ class _Compiled(Program):
                         torch._dynamo.mark_dynamic(leaf, dim)
         return super().bind(sample, leaves)
 
-    def forward(self, sample: Sample, leaves: Sequence[Any]) -> dict[str, Any]:
+    def forward(self, sample: Sample, leaves: Sequence[Any]) -> Outputs:
         before = self.compiles
         outputs = super().forward(sample, leaves)
         # Sizes of 0 and 1, Python scalars and the state's own guards each earn a compile.

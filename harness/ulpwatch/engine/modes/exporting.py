@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from ulpwatch.engine.calls.program import Program
+from ulpwatch.engine.calls.program import Outputs, Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.cases.state import HeldTensors, module_slots
 from ulpwatch.engine.errors import summary
@@ -80,7 +80,7 @@ class _Exported(Program):
     ) -> None:
         sample, dims = sample_to_trace(samples)
         pair, outputs = sample.pair, eager_outputs(sample)
-        self.names, self.places = list(outputs), list(sample.tensors())
+        self.outputs, self.places = outputs, list(sample.tensors())
         shapes = tuple(dict.fromkeys(dims[i], torch.export.Dim.DYNAMIC) for i in self.places)
         with pair.state.holding(pair.initial):
             exported = torch.export.export(
@@ -110,8 +110,8 @@ class _Exported(Program):
         )
         return functools.partial(self.function, tensors)
 
-    def name_outputs(self, returned: Any) -> dict[str, Any]:
-        return dict(zip(self.names, returned, strict=True))
+    def name_outputs(self, returned: Any) -> Outputs:
+        return self.outputs.holding(returned)
 
 
 def _has_python_backward(outputs: dict[str, Any]) -> bool:

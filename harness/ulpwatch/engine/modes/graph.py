@@ -18,7 +18,7 @@ from torch.fx.experimental import symbolic_shapes as symbolic
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.stateless import _reparametrize_module
 
-from ulpwatch.engine.calls.program import Program, requiring_gradients
+from ulpwatch.engine.calls.program import Outputs, Program, requiring_gradients
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.cases.state import HeldTensors, Slot
 from ulpwatch.engine.errors import Fault, Unsupported
@@ -54,7 +54,7 @@ class GraphProgram(Program):
             for name, slot in owned.items()
         }
         super().__init__(lambda: None, HeldTensors(slots), differentiates=joint)
-        self.pending: list[tuple[Tensor, Tensor]] = []
+        self.pending: Callable[[dict[int, Tensor]], None] = lambda upstream: None
         self.gradients: list[int] = []  # Which inputs the graph gives a gradient for,
         self.changes: list[int] = []  # and which a new value.
         self.function = lower(self._export(sample, samples, bounded))
@@ -145,25 +145,36 @@ class GraphProgram(Program):
     def bind(self, sample: Sample, leaves: Sequence[Any]) -> Callable[[], Any]:
         return functools.partial(self.function, self._inputs(sample, leaves))
 
-    def name_outputs(self, returned: Any) -> dict[str, Any]:
+    def name_outputs(self, returned: Any) -> Outputs:
         tensors = iter(returned)
-        return {k: next(tensors) if isinstance(x, Tensor) else x for k, x in self.outputs.items()}
+        values = self.outputs.values()
+        return self.outputs.holding(next(tensors) if isinstance(x, Tensor) else x for x in values)
 
-    def forward(self, sample: Sample, leaves: Sequence[Any]) -> dict[str, Any]:
-        returned = [x.clone() for x in self.bind(sample, leaves)()]
+    def forward(self, sample: Sample, leaves: Sequence[Any]) -> Outputs:
+        inputs = [x.clone() for x in self._inputs(sample, leaves)]
+        returned = [x.clone() for x in self.function(tuple(inputs))]
         outputs, sources = self.name_outputs(returned), self._sources(leaves)
-        rest = returned[sum(isinstance(x, Tensor) for x in outputs.values()) :]
-        self.pending = [(sources[n], x) for n, x in zip(self.gradients, rest, strict=False)]
-        for n, value in zip(self.changes, rest[len(self.gradients) :], strict=True):
+        count = sum(isinstance(x, Tensor) for x in outputs.values())
+        for n, value in zip(self.changes, returned[count + len(self.gradients) :], strict=True):
             sources[n].data.copy_(value)
+
+        def hand_over(upstream: dict[int, Tensor]) -> None:
+            gradients = returned[count:]
+            if self.pair.case.compare is not None:  # Only now is the upstream gradient known.
+                given = [outputs[name] for name in self.through]
+                given = [upstream.get(id(x), torch.zeros_like(x)) for x in given]
+                gradients = self.function((*inputs[: len(sources)], *given))[count:]
+            for n, gradient in zip(self.gradients, gradients, strict=False):
+                sources[n].grad = gradient
+
+        self.pending = hand_over
         return outputs
 
     def differentiable(self, outputs: dict[str, Any]) -> list[str]:
         return self.through
 
     def backward(self, outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> None:
-        for source, gradient in self.pending:
-            source.grad = gradient
+        self.pending(dict(zip(map(id, outputs), upstream, strict=True)))
 
 
 def _fake(mode: FakeTensorMode, tensor: Tensor, dynamic: dict[int, int]) -> Tensor:

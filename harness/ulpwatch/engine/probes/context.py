@@ -8,12 +8,16 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
+
 from ulpwatch.engine.accuracy.assess import Assessment, assess
+from ulpwatch.engine.accuracy.suggestions import for_compare
 from ulpwatch.engine.calls.observe import Observation, first_difference, observe
 from ulpwatch.engine.calls.program import Program, eager_program
+from ulpwatch.engine.cases.arguments import line_to_add
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.reference.draws import Draws
@@ -77,7 +81,11 @@ class ProbeContext:
         """Raises unless `seen` is right for `like`, an ordinary sample with the same values."""
         judged = self.seen(like)
         if not self.case.random and first_difference(judged, seen) is not None:
-            self._verify(what, seen, self.draws.expected(like, judged))
+            # It may break ties in another way than the ordinary call did.
+            expected = self.draws.expected(
+                like, replace(judged, values=judged.values | seen.values)
+            )
+            self._verify(what, seen, expected)
 
     def verify_anew(self, what: str, seen: Observation, sample: Sample) -> None:
         """Raises unless `seen` is right for a sample of the probe's own making."""
@@ -93,7 +101,27 @@ class ProbeContext:
     def _verify(self, what: str, seen: Observation, expected: Expectation) -> None:
         for name, sentence in assess([(seen, expected)], self.ordinary).faults.items():
             if name not in self.ordinary.faults:
+                self.notes += for_compare(seen, expected)
                 raise self.fault(f"{what}, {sentence}")
+
+    def structure_among(self, positions: Iterable[int]) -> str:
+        """A clause with the line to add, if the op is right only on these values as they lie."""
+        sample, names = self.sample, []
+        for i in positions:
+            flat = sample.leaves[i].detach().flatten()
+            order = torch.randperm(len(flat), generator=torch.Generator().manual_seed(sample.seed))
+            shuffled = sample.changing(
+                {i: flat[order.to(flat.device)].view(sample.leaves[i].shape)}
+            )
+            if (seen := self.attempt(f"with {sample.names[i]} shuffled", shuffled)) is not None:
+                try:
+                    self.verify_anew("", seen, shuffled)
+                except Fault:
+                    names.append(sample.names[i])
+        if not names:
+            return ""
+        line = line_to_add(self.case, "structured", names)
+        return f"; if the op may rely on a structure in {' and '.join(names)}, say {line}"
 
     def fault(self, sentence: str) -> Fault:
         return Fault(self.probe, sentence)

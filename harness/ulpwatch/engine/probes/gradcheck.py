@@ -32,7 +32,7 @@ def probe(context: ProbeContext) -> ProbeStatus:
     samples = [sample for sample, _ in context.runs if sample.names == first.names][:_DRAWS]
     status: ProbeStatus = "skipped"
     for i, tensor in first.tensors().items():
-        if not (tensor.requires_grad and tensor.is_floating_point()):
+        if not (tensor.requires_grad and tensor.is_floating_point()) or first.is_structured(i):
             continue
         ours = [_gap(eager_program(sample), sample, i) for sample in samples]
         theirs = [_gap(plain_program(sample), sample, i) for sample in samples]

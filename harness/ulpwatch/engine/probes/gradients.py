@@ -28,7 +28,7 @@ def probe(context: ProbeContext) -> ProbeStatus:
     accepted = []
     for how, layout in LAYOUTS.items():
         what = f"with the upstream gradient {how}"
-        seen = context.attempt(what, _upstream(sample, _laid_out(layout)))
+        seen = context.attempt(what, replace(sample, lay_out_upstream=_laid_out(layout)))
         accepted.append(seen is not None)
         if seen is not None:
             context.verify(what, seen, sample)
@@ -58,8 +58,8 @@ def _upstream(sample: Sample, change: Change) -> Sample:
     return replace(sample, upstream=upstream)
 
 
-def _laid_out(layout: Callable[[Tensor], Tensor | None]) -> Change:
-    return lambda _, x: new if can_relay(x) and (new := layout(x)) is not None else x
+def _laid_out(layout: Callable[[Tensor], Tensor | None]) -> Callable[[Tensor], Tensor]:
+    return lambda x: new if can_relay(x) and (new := layout(x)) is not None else x
 
 
 def _only(wanted: str) -> Change:

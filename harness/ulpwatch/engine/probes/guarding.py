@@ -68,6 +68,12 @@ def movable(sample: Sample) -> dict[int, Tensor]:
     }
 
 
+def editable(sample: Sample) -> dict[int, Tensor]:
+    """The floating tensors that a probe may give other values."""
+    tensors = movable(sample).items()
+    return {i: x for i, x in tensors if x.is_floating_point() and not sample.is_structured(i)}
+
+
 class GuardedAllocations(TorchDispatchMode):
     """Fills fresh tensors with NaN and puts a guard behind them, inside custom ops too."""
 

@@ -16,7 +16,7 @@ from ulpwatch.engine.accuracy import measure
 from ulpwatch.engine.accuracy.assess import match
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.probes.context import ProbeContext, status_of
-from ulpwatch.engine.probes.guarding import movable
+from ulpwatch.engine.probes.guarding import editable
 from ulpwatch.engine.reference.evaluate import holds_integers
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
 from ulpwatch.report import INFINITE_ERROR, ProbeStatus
@@ -37,8 +37,7 @@ def _holds_data(tensor: Tensor) -> bool:
 
 def _variants(sample: Sample) -> Iterator[tuple[str, Sample, float]]:
     """Each has a name, and comes with how many times larger its input has become."""
-    floats = [i for i, x in movable(sample).items() if x.is_floating_point()]
-    floats = [i for i in floats if _holds_data(sample.leaves[i])]
+    floats = [i for i, x in editable(sample).items() if _holds_data(x)]
     for n, i in enumerate(floats[:_MAX_INPUTS]):
         tensor, name = sample.leaves[i].detach(), sample.names[i]
         wide = widen(tensor)

@@ -1,11 +1,14 @@
 """Finds an op that writes over something that the reference leaves alone."""
 
+from ulpwatch.engine.cases.arguments import UPSTREAM, line_to_add
+from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.report import ProbeStatus
 
 
 def probe(context: ProbeContext) -> ProbeStatus:
+    found: dict[str, str] = {}
     for sample, seen in context.runs:
         changed = [key for key in seen.values if key.role == "argument"]
         if not changed and not seen.clobbered:
@@ -13,8 +16,14 @@ def probe(context: ProbeContext) -> ProbeStatus:
         right, _ = evaluate.in_fp64(sample, seen.steps, seen.through)
         for key in changed:
             if key not in right.values:
-                raise context.fault(f"the op mutates its {key}, and the reference does not")
+                sentence = f"the op mutates its {key}, and the reference does not"
+                found.setdefault(key.source, sentence)
         for name in seen.clobbered:
             if name not in right.clobbered:
-                raise context.fault(f"backward mutates {name}, which its caller may still need")
-    return "pass"
+                what = name.replace(UPSTREAM, "the upstream gradient of ", 1)
+                found.setdefault(name, f"backward mutates {what}, which its caller may still need")
+    if not found:
+        return "pass"
+    line = line_to_add(context.case, "overwrites", found)
+    sentence = f"{next(iter(found.values()))}; if that is by design, say {line}"
+    raise Fault(context.probe, sentence, parts=[f"mutation of {name}" for name in found])

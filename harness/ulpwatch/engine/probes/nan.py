@@ -12,7 +12,7 @@ from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.probes.context import ProbeContext, status_of
-from ulpwatch.engine.probes.guarding import movable
+from ulpwatch.engine.probes.guarding import editable
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.tensors import copy_leaves, is_inexact, widen
 from ulpwatch.report import ProbeStatus
@@ -25,7 +25,7 @@ def probe(context: ProbeContext) -> ProbeStatus:
     sample = context.sample
     if context.case.random:
         return "skipped"
-    floats = [i for i, x in movable(sample).items() if x.is_floating_point()]
+    floats = list(editable(sample))
     return status_of(
         [
             _plant(context, sample, i, place)
@@ -72,6 +72,7 @@ def _plant(context: ProbeContext, sample: Sample, position: int, place: int) -> 
                 raise context.fault(
                     f"{what}, {key}{list(at)} depends on that element and is "
                     f"{element_text(seen.values[key], at)}, where the reference has NaN"
+                    + context.structure_among([position])
                 )
     return True
 

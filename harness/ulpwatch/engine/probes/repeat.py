@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.calls.observe import Observation, ValueKey, first_difference
+from ulpwatch.engine.calls.observe import Observation, first_difference
 from ulpwatch.engine.calls.program import eager_program
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.errors import summary
+from ulpwatch.engine.errors import Fault, summary
 from ulpwatch.engine.modes.base import form
 from ulpwatch.engine.probes.context import ProbeContext
-from ulpwatch.engine.tensors import copy_leaves, same_bits
+from ulpwatch.engine.tensors import addresses, copy_leaves, dense, is_plain, same_bits
 from ulpwatch.report import ProbeStatus
 
 REPEATS = 3
@@ -54,26 +54,36 @@ def _same_shapes(context: ProbeContext, sample: Sample) -> Sample | None:
     for other, _ in context.runs:
         if other is not sample and _layout(other) == _layout(sample):
             return other
-    floats = {i: x.detach() for i, x in sample.tensors().items() if x.is_floating_point()}
-    moved = {i: x.double().flatten().roll(1).view(x.shape).to(x.dtype) for i, x in floats.items()}
-    return sample.changing(moved)
+    floats = _floats(sample).items()
+    return sample.changing(
+        {i: x.double().flatten().roll(1).view(x.shape).to(x.dtype) for i, x in floats}
+    )
+
+
+def _floats(sample: Sample) -> dict[int, Tensor]:
+    tensors = {i: x for i, x in sample.tensors().items() if is_plain(x) and x.is_floating_point()}
+    return {i: x.detach() for i, x in tensors.items() if not sample.is_structured(i)}
 
 
 def _reuse_memory(context: ProbeContext, sample: Sample, other: Sample) -> None:
     first = _call(context, "on the same call again", sample)
-    arguments = {x.untyped_storage().data_ptr() for x in first.leaves if isinstance(x, Tensor)}
-    arguments |= {s.tensor.untyped_storage().data_ptr() for s in sample.pair.state.slots.values()}
+    given = [*first.leaves, *(slot.tensor for slot in sample.pair.state.slots.values())]
+    arguments = {address for x in given for address in addresses(x)}
+    own = {k: x for k, x in first.returned.items() if addresses(x) and not addresses(x) & arguments}
+    before = {name: dense(output).clone() for name, output in own.items()}
     what = "on new data in the same memory"
     if (second := context.attempt(what, other, into=first.leaves)) is None:
         return
-    is_a_draw = any(other is drawn for drawn, _ in context.runs)
-    (context.verify if is_a_draw else context.verify_anew)(what, second, other)
-    for name, output in first.returned.items():
-        if isinstance(output, Tensor) and output.layout == torch.strided:
-            is_own = output.untyped_storage().data_ptr() not in arguments
-            kept = first.values[ValueKey("output", name, first.steps)]
-            if is_own and name not in first.clobbered and not same_bits(output, kept):
-                raise context.fault(f"a later call writes over the {name} of an earlier one")
+    if any(other is drawn for drawn, _ in context.runs):
+        context.verify(what, second, other)
+    else:
+        try:
+            context.verify_anew(what, second, other)
+        except Fault as fault:
+            raise context.fault(f"{fault}{context.structure_among(_floats(sample))}") from None
+    for name, output in own.items():
+        if not same_bits(output, before[name]):
+            raise context.fault(f"a later call writes over the {name} of an earlier one")
 
 
 def _interleave(context: ProbeContext, sample: Sample, other: Sample) -> None:

@@ -18,6 +18,7 @@ from ulpwatch.engine.cases.sample import Sample, derive_seed, make_sample, seed_
 from ulpwatch.engine.errors import Fault, Unsupported, summary
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.expectation import Expectation, expect
+from ulpwatch.engine.reference.ties import whole_numbers
 from ulpwatch.engine.tensors import digest
 from ulpwatch.names import MODES, PROBES, unknown_name
 from ulpwatch.suite import Case
@@ -95,7 +96,7 @@ class Draws:
         return digest([*state, *(leaf for sample in samples for leaf in sample.leaves)])
 
     def expected(self, sample: Sample, like: Observation) -> Expectation:
-        key = (sample, like.steps, repr(like.through))
+        key = (sample, like.steps, repr(like.through), digest(whole_numbers(like).values()))
         if key not in self._expected:
             self._expected[key] = expect(sample, like)
         return self._expected[key]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -14,9 +14,12 @@ from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.errors import Fault, summary
 from ulpwatch.engine.reference.fp64 import Fp64
-from ulpwatch.engine.tensors import Convert, is_inexact, widen
+from ulpwatch.engine.reference.selections import following
+from ulpwatch.engine.tensors import Convert, dense, is_inexact, widen
 
-PERTURBATIONS = 8
+#: Each perturbation's number, and its size in epsilons. The last mirrors the first, so that a tie
+#: is sure to be broken both ways.
+PERTURBATIONS = (*((draw, 1.0) for draw in range(8)), (0, -1.0))
 
 Through = Mapping[str, torch.dtype] | None
 
@@ -27,13 +30,14 @@ def in_fp64(
     through: Through = None,
     convert: Convert = widen,
     within: AbstractContextManager[Any] | None = None,
+    nudge: Convert | None = None,
 ) -> tuple[Observation, int]:
     """The reference's answer, and the work that it took. Its ops run `within` a context."""
-    mode = Fp64()
+    mode, choices = Fp64(nudge), following(sample.choices)
 
     @contextmanager
     def context() -> Iterator[None]:
-        with _default_device(sample), within or nullcontext(), mode.entered():
+        with _default_device(sample), within or nullcontext(), choices, mode.entered():
             yield
 
     pair = sample.pair
@@ -45,18 +49,22 @@ def in_fp64(
 
 
 def plain_program(sample: Sample, within: AbstractContextManager[Any] | None = None) -> Program:
+    choices = following(sample.choices)
+
     @contextmanager
     def context() -> Iterator[None]:
-        with _default_device(sample), within or nullcontext():
+        with _default_device(sample), within or nullcontext(), choices:
             yield
 
     return Program(sample.pair.case.reference, sample.pair.reference_state, context=context)
 
 
-def at_working_precision(sample: Sample, steps: int, through: Through) -> Observation | None:
+def at_working_precision(
+    sample: Sample, steps: int, through: Through, within: AbstractContextManager[Any] | None = None
+) -> Observation | None:
     """Plain PyTorch's answer, or None if the reference cannot run in the case's own dtypes."""
     try:
-        return observe(plain_program(sample), sample, steps, through=through)
+        return observe(plain_program(sample, within), sample, steps, through=through)
     except Exception:
         return None
 
@@ -83,18 +91,21 @@ def with_narrow_saves(
 
 
 def perturbed(
-    sample: Sample, steps: int, through: Through, eps: float, *, spare_integers: bool
+    sample: Sample,
+    steps: int,
+    through: Through,
+    eps: float,
+    *,
+    spare_integers: bool,
+    draws: Iterable[tuple[int, float]] = PERTURBATIONS,
 ) -> Iterator[Observation]:
-    """The reference's answers when every floating input moves by about `eps`.
-
-    The last one mirrors the first, so that a tie is sure to be broken both ways.
-    """
-    for draw, sign in [*((i, 1.0) for i in range(PERTURBATIONS)), (0, -1.0)]:
+    """The reference's answers when every floating input moves by about `eps`."""
+    for draw, size in draws:
         generator = torch.Generator(sample.pair.device)
         generator.manual_seed(derive_seed(sample.seed, "perturbation", draw))
-        convert = _perturbation(generator, sign * eps, spare_integers)
+        convert = _perturbation(generator, size * eps, spare_integers)
         try:
-            yield in_fp64(sample, steps, through, convert)[0]
+            yield in_fp64(sample, steps, through, convert, nudge=convert)[0]
         except Fault:  # The input left the reference's domain, as a probability of 1 does.
             continue
 
@@ -103,7 +114,7 @@ def holds_integers(tensor: Tensor) -> bool:
     """Whether a floating tensor holds only whole numbers, as a mask or a label does."""
     if not tensor.is_floating_point() or tensor.layout != torch.strided:
         return False
-    values = widen(tensor.detach())
+    values = widen(dense(tensor))
     return torch.equal(values, values.round())
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
 
 # A cast to fp8 is left alone: it is quantisation, and so part of what the reference means.
 _WIDER = {
@@ -18,6 +18,8 @@ _WIDER = {
     torch.complex32: torch.complex128,
     torch.complex64: torch.complex128,
 }
+
+_ROUNDING = (torch.ops.aten.round, torch.ops.aten.round_)
 
 #: Dispatching one op costs about as much as touching this many elements.
 _OP_COST = 10_000
@@ -30,9 +32,12 @@ class Fp64(TorchDispatchMode):
         work: A count of what ran. It stands in for time, which would differ from run to run.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, nudge: Callable[[Tensor], Tensor] | None = None) -> None:
+        """`nudge` moves what is about to be rounded. A scale that is taken from a tensor's maximum
+        can put that maximum on a tie, wherever the inputs move.
+        """
         super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
-        self.work = 0
+        self.work, self.nudge = 0, nudge
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -49,6 +54,8 @@ class Fp64(TorchDispatchMode):
             torch.set_default_dtype(default)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(map(is_traceable_wrapper_subclass_type, types)):
+            return NotImplemented  # The subclass runs first, and its own ops then come here.
         self.work += _OP_COST
         if func.is_view:
             return func(*args, **(kwargs or {}))
@@ -57,6 +64,9 @@ class Fp64(TorchDispatchMode):
         else:
             args = tuple(map(self._widen, args))
         kwargs = {k: x if k == "out" else self._widen(x) for k, x in (kwargs or {}).items()}
+        if self.nudge is not None and func.overloadpacket in _ROUNDING:
+            moved = self.nudge(args[0])
+            args = (args[0].copy_(moved) if func._schema.is_mutable else moved, *args[1:])
         return func(*args, **kwargs)
 
     def _widen(self, value: Any) -> Any:
