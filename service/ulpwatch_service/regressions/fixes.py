@@ -3,7 +3,7 @@
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Paired, Result
-from ulpwatch.verdict.compare import compare
+from ulpwatch.verdict.compare import compare, compare_result
 from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import Regression
@@ -39,12 +39,17 @@ def notice_fixes(session: Session, job: Job) -> None:
 
 
 def _are_right_again(session: Session, regression: Regression, present: list[Result]) -> bool:
-    if not all(result.status == "pass" and not result.newly_wrong for result in present):
+    if any(r.status not in ("pass", "known") or r.newly_wrong for r in present):
         return False
-    if regression.kind != "failure":
-        return True
     keys = [result.key for result in present]
     good, bad = (find_results(session, j, keys) for j in (regression.good_job, regression.job))
+    for now in (result for result in present if result.status == "known"):
+        # Marking a failure mends nothing. One that was marked before must be as it was then.
+        old = good.get(now.key)
+        if not old or old.status != "known" or compare_result(now.measurement, old).newly_wrong:
+            return False
+    if regression.kind != "failure":
+        return True
     for now in (result for result in present if result.key in good and result.key in bad):
         before, then = good[now.key].derived, bad[now.key].derived
         broken = [name for name in before if (before[name], then.get(name)) == ("right", "wrong")]

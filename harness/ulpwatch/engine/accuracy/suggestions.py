@@ -36,7 +36,10 @@ def suggest(found: Assessment, seen: Observation, expected: Expectation) -> list
     if len(errors) < len(found.faults) or case.approximate or case.budget:
         return []
     rms, needed = max(x.rms for x in errors), max(map(rules.share_needed, errors))
-    if inner := _inner_type(rms, seen, expected):
+    # Where rounding flips a ReLU, gradients are off by far more than that rounding.
+    least = min(errors, key=lambda error: error.rms)
+    is_even = rules.share_needed(least) <= _EVEN * least.rms
+    if is_even and (inner := _inner_type(least.rms, seen, expected)):
         also = ', or "fp16" for fp16' if inner == "tf32" else ""
         notes.append(f'if the op computes in {inner} by design, say computes_in="{inner}"{also}')
     if 0 < needed <= min(_COARSEST, _EVEN * rms):

@@ -1,0 +1,75 @@
+"""Runs one case in this process, as an engine would."""
+
+import functools
+
+import torch
+
+from ulpwatch.engine.cases.grid import expand
+from ulpwatch.engine.check import run_check, with_faults
+from ulpwatch.engine.derive.explorer import Explorer
+from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.modes.base import load_mode
+from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.report import Measurement, Result
+from ulpwatch.suite import Declaration
+from ulpwatch.verdict.compare import compare_result
+
+
+class _Silent:
+    def stage(self, name):
+        pass
+
+    def so_far(self, measured):
+        pass
+
+
+def _alone(function):
+    """On one thread, and without a trace in the random numbers of other tests."""
+
+    @functools.wraps(function)
+    def call(*args, **kwargs):
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with torch.random.fork_rng():
+                return function(*args, **kwargs)
+        finally:
+            torch.set_num_threads(threads)
+
+    return call
+
+
+def _draws(make, seed=0):
+    def case():
+        return make()
+
+    [spec] = expand(Declaration("check", case, {}), "suite.py")
+    return Draws(spec, torch.device("cpu"), seed)
+
+
+@_alone
+def measure(make, mode="eager", seed=0):
+    """`make` gives the case. Every case has one name, and so draws the same numbers."""
+    measured = Measurement(check="case", mode=mode, status="pass")
+    try:
+        return run_check(_draws(make, seed), load_mode(mode), measured, _Silent())
+    except Fault as fault:
+        return with_faults(measured, {fault.name: str(fault)})
+
+
+def changed(before, after):
+    """How the case that `after` gives compares with the one that `before` gives, which passes."""
+    old = measure(before)
+    assert old.status == "pass", old.reason
+    return compare_result(measure(after), Result.of(old))
+
+
+@_alone
+def explore(make, only=""):
+    """The outcome of each derived input of a quick exploration whose name holds `only`."""
+    measured = measure(make)
+    assert measured.status == "pass", measured.reason
+    explorer = Explorer(_draws(make), measured, lambda stage: None)
+    names = [name for name in explorer.derivations.plan("quick").inputs if only in name]
+    trials = {name: explorer.attempt(name, lambda trial: None) for name in names}
+    return {name: trial.outcome for name, trial in trials.items() if trial.outcome != "untried"}
