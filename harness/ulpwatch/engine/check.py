@@ -87,7 +87,9 @@ def run_check(draws: Draws, mode: Mode, measured: Measurement, progress: Progres
         return _probe(ProbeContext(draws, runs, found, progress.stage), measured, progress)
     if found.faults and mode.blame is not None:
         progress.stage("the search for the layer at fault")
-        return replace(measured, reason=f"{measured.reason} ({_blame(draws, mode, groups, steps)})")
+        wrong = (x for x in groups if _assess(draws, [r for r in runs if r[0] in x]).faults)
+        layer = _blame(draws, mode, next(wrong, groups[0]), steps)
+        return replace(measured, reason=f"{measured.reason} ({layer})")
     return measured
 
 
@@ -130,14 +132,13 @@ def _probe(context: ProbeContext, measured: Measurement, progress: Progress) -> 
     return replace(measured, notes=tuple(dict.fromkeys([*measured.notes, *context.notes])))
 
 
-def _blame(draws: Draws, mode: Mode, groups: list[list[Sample]], steps: int) -> str:
+def _blame(draws: Draws, mode: Mode, samples: list[Sample], steps: int) -> str:
     def is_wrong(samples: list[Sample]) -> Callable[[Program], bool]:
         return lambda program: bool(
             _assess(draws, [(s, observe(program, s, steps)) for s in samples]).faults
         )
 
     assert mode.blame is not None
-    samples = groups[0]
     try:
         if is_wrong(samples)(eager_program(samples[0])):
             return "in eager too"
