@@ -48,11 +48,11 @@ def _draws(make, seed=0):
 
 
 @_alone
-def measure(make, mode="eager", seed=0):
+def measure(make, mode="eager", seed=0, run=run_check):
     """`make` gives the case. Every case has one name, and so draws the same numbers."""
     measured = Measurement(check="case", mode=mode, status="pass")
     try:
-        return run_check(_draws(make, seed), load_mode(mode), measured, _Silent())
+        return run(_draws(make, seed), load_mode(mode), measured, _Silent())
     except Fault as fault:
         return with_faults(measured, {fault.name: str(fault)})
 

@@ -27,22 +27,27 @@ _EVEN = 2.5
 _Change = Callable[[list[Tensor]], list[Tensor]]
 
 
-def suggest(found: Assessment, seen: Observation, expected: Expectation) -> list[str]:
-    """`found` judges all the draws of a case. `seen` and `expected` are those of one."""
-    if notes := for_compare(seen, expected):
+def suggest(
+    found: Assessment, seen: Observation, expected: Expectation, *, in_a_probe: bool = False
+) -> list[str]:
+    """`found` judges all the draws of a case. `seen` and `expected` are those of one.
+
+    A library may turn to TF32 for one layout only, so a probe gets suggestions too.
+    """
+    if notes := _for_compare(seen, expected):
         return notes
     case = expected.sample.pair.case
     errors = [found.approximations[name] for name in found.faults if name in found.approximations]
     if len(errors) < len(found.faults) or case.approximate or case.budget:
         return []
-    rms, needed = max(x.rms for x in errors), max(map(rules.share_needed, errors))
     # Where rounding flips a ReLU, gradients are off by far more than that rounding.
     least = min(errors, key=lambda error: error.rms)
     is_even = rules.share_needed(least) <= _EVEN * least.rms
     if is_even and (inner := _inner_type(least.rms, seen, expected)):
         also = ', or "fp16" for fp16' if inner == "tf32" else ""
         notes.append(f'if the op computes in {inner} by design, say computes_in="{inner}"{also}')
-    if 0 < needed <= min(_COARSEST, _EVEN * rms):
+    rms, needed = max(x.rms for x in errors), max(map(rules.share_needed, errors))
+    if not in_a_probe and 0 < needed <= min(_COARSEST, _EVEN * rms):
         digit = 10 ** math.floor(math.log10(1.5 * needed))
         share = math.ceil(1.5 * needed / digit) * digit
         notes.append(f"if the op only approximates its reference, say approximate={share:.1g}")
@@ -61,7 +66,7 @@ def _inner_type(rms: float, seen: Observation, expected: Expectation) -> str | N
     return None
 
 
-def for_compare(seen: Observation, expected: Expectation) -> list[str]:
+def _for_compare(seen: Observation, expected: Expectation) -> list[str]:
     """Offers a `compare` if the outputs agree but for their order, or for padding at their end."""
     ours, theirs = (list(side.kept.values()) for side in (seen, expected.seen))
     if (

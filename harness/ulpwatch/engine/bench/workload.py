@@ -48,8 +48,8 @@ class Workload:
 
     def setup(self, program: Program, direction: str) -> timing.Setup:
         rotation = [sample for sample in self.samples if sample.label == self.samples[0].label]
-        through = list(self.seen.through or ()) if direction == "backward" else None
-        return _setup(program, rotation, through)
+        through = self.program.differentiable(self.seen.returned)
+        return _setup(program, rotation, through if direction == "backward" else None)
 
     def fingerprint(self) -> str:
         """A hash of some input elements. Two commits' times are comparable if it is equal."""
@@ -93,6 +93,9 @@ def _setup(program: Program, rotation: Sequence[Sample], through: list[str] | No
 
     def setup() -> Callable[[], object]:
         sample, leaves, forward = next(turns)
+        if sample.overwrites:  # Or the values would drift from call to call.
+            leaves = copy_leaves(sample.leaves)
+            forward = program.bind(sample, leaves)
         if through is None:
             return forward
         outputs = program.name_outputs(forward())

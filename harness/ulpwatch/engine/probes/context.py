@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ulpwatch.engine.accuracy.assess import Assessment, assess
-from ulpwatch.engine.accuracy.suggestions import for_compare
+from ulpwatch.engine.accuracy.suggestions import suggest
 from ulpwatch.engine.calls.observe import Observation, first_difference, observe
 from ulpwatch.engine.calls.program import Program, eager_program
 from ulpwatch.engine.cases.arguments import line_to_add
@@ -99,9 +99,10 @@ class ProbeContext:
             return None
 
     def _verify(self, what: str, seen: Observation, expected: Expectation) -> None:
-        for name, sentence in assess([(seen, expected)], self.ordinary).faults.items():
+        found = assess([(seen, expected)], self.ordinary)
+        for name, sentence in found.faults.items():
             if name not in self.ordinary.faults:
-                self.notes += for_compare(seen, expected)
+                self.notes += suggest(found, seen, expected, in_a_probe=True)
                 raise self.fault(f"{what}, {sentence}")
 
     def structure_among(self, positions: Iterable[int]) -> str:

@@ -5,6 +5,7 @@ import torch
 
 from support.engine import explore, measure
 from ulpwatch import Case
+from ulpwatch.engine.bench.run import run_benchmark
 
 
 def suggested(measured):
@@ -97,3 +98,8 @@ def test_a_compare_that_drops_the_gradient_says_so():
 
 def test_a_compare_that_raises_is_named():
     assert "compare raised TypeError" in measure(unordered(compare=lambda a, b: a)).reason
+
+
+def test_a_benchmark_times_the_op_itself_in_both_directions():
+    measured = measure(unordered(compare=lambda out: by_index(out)[0]), run=run_benchmark)
+    assert (measured.status, list(measured.timings)) == ("pass", ["forward", "backward"])

@@ -187,3 +187,15 @@ def test_a_declaration_that_cannot_be_meant_is_an_error(options, words):
 @pytest.mark.parametrize("name", ["bf16", "BF16", "bfloat16", torch.bfloat16])
 def test_a_type_has_its_usual_names(name):
     assert Case(abs, abs, computes_in=name).computes_in == "bfloat16"
+
+
+def test_tf32_for_one_layout_only_is_named_and_then_passes():
+    def op(x, w):
+        return x @ w if x.is_contiguous() else tf32(x) @ tf32(w)
+
+    def case(**options):
+        return lambda: Case(op, torch.mm, (torch.randn(64, 64), torch.randn(64, 64)), **options)
+
+    failed = measure(case())
+    assert failed.faults == ("layout",) and 'say computes_in="tf32"' in failed.notes[0]
+    assert measure(case(computes_in="tf32")).status == "pass"
