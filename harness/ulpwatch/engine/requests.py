@@ -85,10 +85,7 @@ class RequestHandler:
             self.device, self.seed = environment.choose_device(device), seed
         except ValueError as error:
             return {"cases": [], "errors": [str(error)]}
-        for dtype in (torch.float32, torch.float64):
-            # The first threaded call into MKL's vector maths races with its start-up, and now and
-            # then comes out at a lower accuracy. Spend it here.
-            torch.ones(1 << 17, dtype=dtype).sqrt()
+        environment.start_vector_maths()
         environment.forget_compiled_graphs()
         self.collection = collect(suites, self.stage)
         self.settings = [read() for read, _ in _SETTINGS]
