@@ -27,7 +27,11 @@ def embedding_case(
     if weighted:
         args += (floats(len(args[0])),)
     variable = {"batch_sizes": [len(each) for each in lengths]} if isinstance(lengths, list) else {}
-    return Case(op, plain, args, variable, modes=modes)
+    known = None
+    if op.optimizer and torch.__version__ < "2.12":
+        why = "torch 2.11 cannot trace a backward that updates a parameter"
+        known = {"eager": why, "compile": why}
+    return Case(op, plain, args, variable, modes=modes, known_failure=known)
 
 
 @check(weighted=[False, True], batch=Dynamic(280, 171))

@@ -15,6 +15,8 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from ulpwatch_kernels._library import check_rank, define, ops
 
 Gradients = tuple[Tensor | None, ...]
+#: Whether this torch can trace a backward that updates a parameter.
+TRACES_UPDATES = torch.__version__ >= "2.12"
 
 
 class Layout(NamedTuple):
@@ -106,7 +108,7 @@ def _backward_fused(ctx: Any, grad: Tensor) -> Gradients:
     weights, *bags, sample_weights = ctx.saved_tensors
     sample_grad = _sample_weight_gradient(ctx, grad, weights, *bags) if ctx.reads_tables else None
     if ctx.needs_input_grad[0]:
-        if isinstance(ctx.weights, FunctionalTensor) and torch.__version__ < "2.12":
+        if isinstance(ctx.weights, FunctionalTensor) and not TRACES_UPDATES:
             raise RuntimeError(
                 "TableBatchedEmbedding: torch 2.11 cannot compile a backward that updates a "
                 "parameter; use torch 2.13, or keep the module out with torch.compiler.disable"
@@ -184,6 +186,7 @@ define(
     _fake_forward,
     _backward_fused,
     _save_fused,
+    compiles=TRACES_UPDATES,
 )
 define(
     "embedding_dense_backward",

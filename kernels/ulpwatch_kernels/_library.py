@@ -26,10 +26,12 @@ def define(
     fake: Callable[..., Any],
     backward: Callable[..., Any] | None = None,
     setup_context: Callable[..., None] | None = None,
+    *,
+    compiles: bool = True,
 ) -> None:
     """Declares an operator whose CPU and CUDA kernels are in the compiled library."""
     qualified = f"ulpwatch_kernels::{name}"
-    torch.library.define(qualified, schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.define(qualified, schema, tags=[torch.Tag.pt2_compliant_tag] * compiles)
     names = [argument.name for argument in getattr(ops, name).default._schema.arguments]
 
     def checked_fake(*args: Any) -> Any:

@@ -2,6 +2,7 @@
 // for every device, and hand plain pointers to one of these, which lives for one call.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "core/embedding.h"
@@ -21,6 +22,10 @@ class Arena {
   }
 };
 
+// Whether calls may return before the device has checked their arguments. It holds for the whole
+// process, since autograd runs backward in a thread of its own.
+inline std::atomic<bool> non_blocking{false};
+
 // Kernels do not trust the contents of integer tensors. One that meets a bad value skips it and
 // records a fault; the operator then finds the value on the host and reports it.
 class Backend {
@@ -29,6 +34,11 @@ class Backend {
 
   // Waits for the work so far.
   virtual bool faulted() = 0;
+  // The same, for a call whose results need no further check. Where it is not to wait, it says no,
+  // and leaves any fault to take_put_off_fault.
+  virtual bool faulted_unless_put_off() { return faulted(); }
+  // Waits, and says whether a fault has been put off since it was last asked.
+  virtual bool take_put_off_fault() { return false; }
   virtual void upload(void* device, const void* host, int64_t bytes) = 0;
   virtual void download(void* host, const void* device, int64_t bytes) = 0;
 

@@ -10,6 +10,8 @@ class CudaBackend : public Backend {
   CudaBackend(Arena& arena, int device, void* stream);
 
   bool faulted() override;
+  bool faulted_unless_put_off() override;
+  bool take_put_off_fault() override;
   void upload(void* device, const void* host, int64_t bytes) override;
   void download(void* host, const void* device, int64_t bytes) override;
 
@@ -28,6 +30,8 @@ class CudaBackend : public Backend {
     int64_t* values;
   };
 
+  // Whether to use the kernels that no GPU has timed yet.
+  static bool experimental();
   // A word on the device that kernels set to 1. It starts at 0.
   int* fault();
   Pairs new_pairs(int64_t count) {
@@ -38,6 +42,8 @@ class CudaBackend : public Backend {
 
   Arena& arena_;
   void* stream_;
+  bool capturing_;
+  bool waits_;
   int* fault_ = nullptr;
 };
 

@@ -1,4 +1,6 @@
 // A scan in tiles: sum each tile, scan those sums, then scan each tile from its start.
+#include <cub/device/device_scan.cuh>
+
 #include "cuda/backend.h"
 #include "cuda/launch.cuh"
 
@@ -66,9 +68,34 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// The first sum that wrapped round is not the one before it plus its term.
+__global__ void __launch_bounds__(kThreads)
+    find_overflow(Ints in, Ints out, int64_t count, int* fault) {
+  const int64_t i = thread_in_grid();
+  if (i < count && out[i] + in[i] != out[i + 1]) *fault = 1;
+}
+
+// CUB scans one row in a single pass.
+template <class Word>
+void scan_with_cub(Ints in, Ints out, int64_t count, Arena& arena, cudaStream_t stream) {
+  check(cudaMemsetAsync(out.data, 0, sizeof(Word), stream), "a memset");
+  with_scratch("the scan", arena, [&](void* scratch, size_t& bytes) {
+    return cub::DeviceScan::InclusiveSum(scratch, bytes, static_cast<const Word*>(in.data),
+                                         static_cast<Word*>(out.data) + 1, count, stream);
+  });
+}
+
 }  // namespace
 
 void CudaBackend::cumsum(Ints in, Ints out, int64_t rows, int64_t count) {
+  if (rows == 1 && count > kTile && in.wide == out.wide && experimental()) {
+    const auto stream = static_cast<cudaStream_t>(stream_);
+    if (in.wide) return scan_with_cub<uint64_t>(in, out, count, arena_, stream);
+    scan_with_cub<uint32_t>(in, out, count, arena_, stream);
+    launch("find_overflow", find_overflow, ceil_div(count, kThreads), stream_, in, out, count,
+           fault());
+    return;
+  }
   const int64_t tiles = count > kTile ? ceil_div(count, kTile) : 1;
   int64_t* starts = nullptr;
   if (tiles > 1) {

@@ -14,7 +14,7 @@ constexpr int kBlocksPerSm = 3;
 struct FeaturePlan {
   Feature feature;
   int64_t first_warp;
-  int lanes;     // That share a bag: enough to cover a row, up to a warp.
+  int lanes;     // That share a bag.
   bool aligned;  // Each of its rows and output slices starts at a multiple of 16 bytes.
 };
 
@@ -32,17 +32,22 @@ inline bool is_aligned(const Lookup& lookup, const Feature& f, const void* table
          0;
 }
 
+// Enough lanes to cover a row, up to a warp.
+inline int lanes_for(int64_t width, FloatType type, bool aligned) {
+  const int64_t packs = aligned ? width * size_of(type) / 16 : width;
+  int lanes = 1;
+  while (lanes < kWarp && lanes < packs) lanes *= 2;
+  return lanes;
+}
+
 inline Plan plan_features(Backend& backend, Arena& arena, const Lookup& lookup, const void* tables,
                           const void* slices) {
-  const int64_t size = size_of(lookup.type);
   std::vector<FeaturePlan> plans;
   int64_t warps = 0;
   for (int64_t t = 0; t < lookup.num_features; ++t) {
     const Feature& f = lookup.features[t];
     const bool aligned = is_aligned(lookup, f, tables, slices);
-    const int64_t packs = aligned ? f.width * size / 16 : f.width;
-    int lanes = 1;
-    while (lanes < kWarp && lanes < packs) lanes *= 2;
+    const int lanes = lanes_for(f.width, lookup.type, aligned);
     plans.push_back({f, warps, lanes, aligned});
     warps += ceil_div(f.bags, kWarp / lanes);
   }

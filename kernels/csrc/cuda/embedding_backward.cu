@@ -1,20 +1,13 @@
 // The pass that goes row by row. The indices are sorted by row, stably, and each run of equal
 // rows is summed and applied by one warp, or by one block if it is long. There are no atomics,
 // and the order of every sum is fixed.
+#include <algorithm>
+
 #include "cuda/backend.h"
-#include "cuda/embedding.cuh"
+#include "cuda/sorted_rows.cuh"
 
 namespace ulpwatch::cuda {
 namespace {
-
-constexpr int64_t kLongRun = kThreads;
-
-// One use of a row: its gradient gains scale * grad[slice:].
-struct Occurrence {
-  int64_t slice;
-  float scale;
-  int feature;
-};
 
 // Thread i checks bag i and describes index i.
 __global__ void __launch_bounds__(kThreads)
@@ -37,28 +30,6 @@ __global__ void __launch_bounds__(kThreads)
   const float share = sound ? 1.0f / lookup.divisor(end - begin) : 0.0f;
   occurrences[i] = {lookup.slice(f, bag, i), lookup.sample_weight(i) * share, static_cast<int>(t)};
 }
-
-template <class T>
-struct Sorted {
-  // The first position in (low, high] whose row is above `row`, given that low's is not.
-  __device__ __forceinline__ int64_t first_above(uint64_t row, int64_t low, int64_t high) const {
-    const auto above = [&](int64_t k) { return rows[low + k] > row ? 1 : 0; };
-    return low + owner_of(0, high - low, above) + 1;
-  }
-  __device__ __forceinline__ bool starts_long_run(int64_t i) const {
-    return i + kLongRun <= count && rows[i + kLongRun - 1] == rows[i];
-  }
-
-  const uint64_t* rows;  // Counted over all tables.
-  const int64_t* positions;
-  const Occurrence* occurrences;  // By position.
-  int64_t count;
-  const FeaturePlan* plans;
-  const T* grad;
-  // Features that share a table may differ in alignment, and one run mixes them.
-  const uint8_t* aligned_tables;
-  const int* fault;
-};
 
 // The gradient of the lane's N columns, over the occurrences in [begin, end).
 template <class T, int N>
@@ -186,6 +157,10 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   const int64_t mark = blockIdx.x * kLongRun;
   const uint64_t row = sorted.rows[mark];
   if (mark > 0 && sorted.rows[mark - kLongRun] == row) return;
+  // It also reaches half its length to one side, which spares most blocks the search below.
+  constexpr int64_t kHalf = kLongRun / 2;
+  const bool left = mark > 0 && sorted.rows[mark - kHalf] == row;
+  if (!left && (mark + kHalf >= sorted.count || sorted.rows[mark + kHalf] != row)) return;
   const int64_t begin = mark > 0 ? sorted.first_above(row - 1, mark - kLongRun, mark) : 0;
   if (!sorted.starts_long_run(begin)) return;
   update_run(sorted, BlockTeam{begin, sorted.first_above(row, mark, sorted.count)}, update);
@@ -211,6 +186,12 @@ void CudaBackend::update_rows(const Lookup& lookup, const void* grad, const Upda
     aligned_tables[f.table] &= is_aligned(lookup, f, update.tables, grad);
   }
   const uint8_t* aligned = ulpwatch::upload(*this, arena_, aligned_tables);
+  int lanes[2] = {};
+  for (int64_t t = 0; t < lookup.num_features; ++t) {
+    const Feature& f = lookup.features[t];
+    int& most = lanes[aligned_tables[f.table]];
+    most = std::max(most, lanes_for(f.width, lookup.type, aligned_tables[f.table]));
+  }
 
   // The fault word is final by now, so after a fault these two write nothing.
   with_table_type(lookup.type, [&](auto element) {
@@ -220,6 +201,10 @@ void CudaBackend::update_rows(const Lookup& lookup, const void* grad, const Upda
                          aligned,    fault()};
     launch("update_long_runs", update_long_runs<T>, ceil_div(count, kLongRun), stream_, runs,
            update);
+    if (experimental()) {
+      update_listed_runs(runs, update, lanes, lookup.total_rows, arena_, stream_);
+      return;
+    }
     launch("update_short_runs", update_short_runs<T>, ceil_div(count, kWarpsPerBlock), stream_,
            runs, update);
   });

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "core/arrays.h"
+#include "core/backend.h"
 
 namespace ulpwatch::cuda {
 
@@ -31,6 +31,14 @@ void launch(const char* name, void (*kernel)(Parameters...), int64_t blocks, voi
   config.blockDim = dim3(kThreads);
   config.stream = static_cast<cudaStream_t>(stream);
   check(cudaLaunchKernelEx(&config, kernel, arguments...), name);
+}
+
+// Runs one of CUB's algorithms, whose first call only says how much scratch it needs.
+template <class Algorithm>
+void with_scratch(const char* name, Arena& arena, Algorithm run) {
+  size_t bytes = 0;
+  check(run(nullptr, bytes), name);
+  check(run(arena.allocate(bytes + 1), bytes), name);
 }
 
 __device__ __forceinline__ int64_t thread_in_grid() {

@@ -8,14 +8,12 @@ namespace {
 constexpr int kPerThread = 8;
 constexpr int64_t kTile = kThreads * kPerThread;
 
-// A group of lanes adds up each segment's lengths.
-__global__ void __launch_bounds__(kThreads)
-    sum_lengths(Lengths lengths, int lanes, int64_t limit, int64_t* sizes, int* fault) {
-  const Group group(lanes);
-  const int64_t segment = thread_in_grid() / lanes;
-  if (segment >= lengths.segments) return;
+// The sum of one segment's lengths in [begin, end), which every lane of the group gets.
+__device__ __forceinline__ int64_t sum_batch(const Lengths& lengths, int64_t segment, int64_t begin,
+                                             int64_t end, const Group& group, int64_t limit,
+                                             int* fault) {
   int64_t size = 0;
-  for (int64_t b = group.lane; b < lengths.batch; b += lanes) {
+  for (int64_t b = begin + group.lane; b < end; b += group.size) {
     const int64_t length = lengths.values[segment * lengths.batch + b];
     if (length >= 0 && length <= limit) {
       size += length;
@@ -23,8 +21,34 @@ __global__ void __launch_bounds__(kThreads)
       *fault = 1;
     }
   }
-  size = group.sum(size);
+  return group.sum(size);
+}
+
+// A group of lanes adds up each segment's lengths.
+__global__ void __launch_bounds__(kThreads)
+    sum_lengths(Lengths lengths, int lanes, int64_t limit, int64_t* sizes, int* fault) {
+  const Group group(lanes);
+  const int64_t segment = thread_in_grid() / lanes;
+  if (segment >= lengths.segments) return;
+  const int64_t size = sum_batch(lengths, segment, 0, lengths.batch, group, limit, fault);
   if (group.lane == 0) sizes[segment] = size;
+}
+
+// For a long batch: a warp adds up each piece of a segment. Sums of integers have no order.
+constexpr int64_t kPiece = kWarp * kPerThread;
+
+__global__ void __launch_bounds__(kThreads)
+    sum_lengths_in_pieces(Lengths lengths, int64_t pieces, int64_t limit, int64_t* sizes,
+                          int* fault) {
+  const Group warp(kWarp);
+  const int64_t segment = warp_in_grid() / pieces, first = warp_in_grid() % pieces * kPiece;
+  if (segment >= lengths.segments) return;
+  const int64_t end = lesser(first + kPiece, lengths.batch);
+  const int64_t size = sum_batch(lengths, segment, first, end, warp, limit, fault);
+  if (warp.lane == 0) {
+    atomicAdd(reinterpret_cast<unsigned long long*>(sizes + segment),
+              static_cast<unsigned long long>(size));
+  }
 }
 
 // A thread for each output length; `columns` is the batch, or 1 for an empty one.
@@ -108,8 +132,17 @@ void CudaBackend::segment_offsets(const Lengths& lengths, int64_t limit, int64_t
   int lanes = 1;
   while (lanes < kWarp && lanes < lengths.batch) lanes *= 2;
   int64_t* sizes = arena_.array<int64_t>(lengths.segments);
-  launch("sum_lengths", sum_lengths, ceil_div(lengths.segments * lanes, kThreads), stream_, lengths,
-         lanes, limit, sizes, fault());
+  if (lengths.batch > kPiece && lengths.segments > 0 && experimental()) {
+    const int64_t pieces = ceil_div(lengths.batch, kPiece);
+    const auto stream = static_cast<cudaStream_t>(stream_);
+    check(cudaMemsetAsync(sizes, 0, lengths.segments * sizeof(int64_t), stream), "a memset");
+    launch("sum_lengths_in_pieces", sum_lengths_in_pieces,
+           ceil_div(lengths.segments * pieces, kWarpsPerBlock), stream_, lengths, pieces, limit,
+           sizes, fault());
+  } else {
+    launch("sum_lengths", sum_lengths, ceil_div(lengths.segments * lanes, kThreads), stream_,
+           lengths, lanes, limit, sizes, fault());
+  }
   cumsum({sizes, true}, {offsets, true}, 1, lengths.segments);
 }
 

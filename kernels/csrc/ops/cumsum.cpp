@@ -12,7 +12,8 @@ Tensor complete_cumsum(const Tensor& x) {
   Tensor out =
       call.empty(x.dim() == 2 ? Sizes{rows, count + 1} : Sizes{count + 1}, x.scalar_type());
   call.backend().cumsum(in, {out.mutable_data_ptr(), in.wide}, rows, count);
-  call.require(in.wide || !call.backend().faulted(), "a sum overflows int32; pass int64");
+  call.require(in.wide || !call.backend().faulted_unless_put_off(),
+               "a sum overflows int32; pass int64");
   return out;
 }
 

@@ -181,7 +181,7 @@ void LookupPlan::update(const Tensor& grad, const Tensor& tables,
 }
 
 void LookupPlan::report_fault() {
-  if (!call_.backend().faulted()) return;
+  if (!call_.backend().faulted_unless_put_off()) return;
   const bool select = lookup_.pooling == Pooling::kSelect;
   const int64_t total = lookup_.num_indices;
   Sizes indices = call_.to_host(lookup_.indices, total);

@@ -6,11 +6,13 @@
 #pragma once
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cstdint>
 #include <functional>
 #include <tuple>
+#include <utility>
 
 #define __global__
 #define __device__
@@ -52,6 +54,13 @@ T shuffle(unsigned mask, T value, int source) {
 
 }  // namespace host_cuda
 
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
+template <class T>
+T atomicAdd(T* to, T value) {
+  return std::exchange(*to, *to + value);
+}
+
 inline void __syncthreads() { host_cuda::sync_block(); }
 
 template <class T>
@@ -73,6 +82,7 @@ T __shfl_up_sync(unsigned mask, T value, int step) {
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorInvalidConfiguration };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 using cudaStream_t = struct CUstream_st*;
 
 struct cudaLaunchConfig_t {
@@ -82,7 +92,21 @@ struct cudaLaunchConfig_t {
 
 inline const char* cudaGetErrorString(cudaError_t) { return "invalid argument or configuration"; }
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+
+// With STAND_IN_STREAM=capturing, a wait or a copy to or from the host is an error.
+inline bool is_capturing() {
+  const char* state = getenv("STAND_IN_STREAM");
+  return state && strcmp(state, "capturing") == 0;
+}
+
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
+  *status = is_capturing() ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) {
+  return is_capturing() ? cudaErrorInvalidValue : cudaSuccess;
+}
 
 inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t) {
   memset(to, byte, bytes);
@@ -92,7 +116,7 @@ inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                                    cudaStream_t) {
   memcpy(to, from, bytes);
-  return cudaSuccess;
+  return is_capturing() ? cudaErrorInvalidValue : cudaSuccess;
 }
 
 template <class... Parameters, class... Arguments>
