@@ -5,7 +5,7 @@ LOCK := constraints.txt
 KERNEL_SOURCES := $(shell find kernels/csrc kernels/ulpwatch_kernels kernels/setup.py \
 	kernels/pyproject.toml -type f ! -name '*.pyc' ! -name '*.so')
 
-.PHONY: run test lint install lock prerequisites
+.PHONY: run test test-gpu lint install lock prerequisites
 
 # Serves the dashboard and runs this repository's HEAD. Pass more flags in ARGS.
 run: install
@@ -13,6 +13,10 @@ run: install
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# Uses the torch and pytest that $(PYTHON) has, and no network.
+test-gpu:
+	$(PYTHON) kernels/check_on_gpu.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -3,9 +3,9 @@
     python benchmarks/pytest_recording.py [--json FILE] [--rounds 3] [--only cost|server]
 
 It writes three projects, with tiny, medium and large tensors. Each is run by `python -m pytest -q`
-and by `ulpwatch check --json`, with no other plugin, and their CPU times are compared. Then a server
-on loopback judges the tiny project's real reports for 21 commits, one of which loses accuracy in
-2,000 tests, and each page is asked for 20 times. It exits 1 if a limit below is passed.
+and by `ulpwatch check --json`, with no other plugin, and their CPU times are compared. Then a
+server on loopback judges the tiny project's real reports for 21 commits, one of which loses
+accuracy in 2,000 tests, and each page is asked for 20 times. It exits 1 past a limit below.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""PyTorch's own kernels against their textbook formulas, at the default settings."""
+"""PyTorch's own kernels against their textbook formulas, with no budget declared."""
 
 import math
 
@@ -98,11 +98,16 @@ OPS = {
 }
 
 
-# What the CPU kernels of torch 2.13 lose in fp16 and bf16.
+# What PyTorch's kernels lose in fp16 and bf16, on each device.
+ROUNDED_RESULT = "backward takes exp(x - result), with the result already rounded"
 REAL_LOSSES = {
-    "logsumexp": "backward takes exp(x - result), with the result already rounded",
-    "layer_norm": "backward sums the weight's and the bias's gradients in the narrow type",
+    "logsumexp": {"cpu": ROUNDED_RESULT, "cuda": ROUNDED_RESULT},
+    "layer_norm": {"cpu": "backward sums the weight's and the bias's gradients in the narrow type"},
 }
+MISALIGNED = {"cuda": "the fused kernels are wrong, or fault, on a q that is off its alignment"}
+
+# Otherwise cuDNN's fp32 convolution computes in TF32 for channels-last inputs.
+torch.backends.cudnn.allow_tf32 = False
 
 
 @check(name=list(OPS), dtype=DTYPES)
@@ -115,4 +120,8 @@ def pytorch_op(name, dtype):
         for shape in shapes
     ]
     known = REAL_LOSSES.get(name) if dtype != torch.float32 else None
+    if name == "causal_attention":
+        known = MISALIGNED
+    if (name, dtype) == ("cumsum", torch.bfloat16):
+        known = {"cuda": "the gradient's error is twice its budget"}
     return Case(op, formula, args=args, known_failure=known)

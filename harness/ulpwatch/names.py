@@ -4,7 +4,8 @@ import difflib
 import re
 from collections.abc import Iterable
 
-MODES = ("eager", "compile", "export", "export_strict", "joint", "executorch", "aoti")
+MODES = ("eager", "compile", "export", "export_strict", "joint", "executorch", "aoti", "sanitize")
+DEVICES = ("cpu", "cuda")
 #: Stands for the mode in the result of a project's own pytest test.
 PYTEST = "pytest"
 #: For these, Inductor's slow start-up is done once, ahead of the engines. It only saves time.
@@ -61,3 +62,13 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(str(name).lower(), names, n=1):
         return f"unknown {what} {name!r}; did you mean {close[0]!r}?"
     return f"unknown {what} {name!r}; choose from {', '.join(names)}"
+
+
+def kernels_of(direction: str) -> str:
+    """The name of the timing of a direction's kernels, apart from the call around them."""
+    return f"{direction} kernels"
+
+
+def call_of(timing: str) -> str:
+    """The direction that a timing belongs to: "forward" or "backward"."""
+    return timing.removesuffix(" kernels")

@@ -38,6 +38,7 @@ __all__ = [
     "Figures",
     "Finding",
     "InputOutcome",
+    "Kernel",
     "Key",
     "Kind",
     "Measurement",
@@ -111,11 +112,21 @@ class Paired:
 
 
 @dataclass(frozen=True)
+class Kernel:
+    """A kernel, a copy or a memset on a GPU, with its seconds and its launches in one call."""
+
+    name: str
+    seconds: float
+    launches: float
+
+
+@dataclass(frozen=True)
 class Timing:
     """One direction of a benchmark. Times are in seconds and memory is in bytes.
 
     Attributes:
         paired: How it compares with the baseline's, if the two were timed in alternation.
+        kernels: What ran on the GPU, longest first, if this is the time of the kernels alone.
     """
 
     samples: tuple[float, ...]
@@ -125,6 +136,7 @@ class Timing:
     bytes_per_second: float | None = None
     flops_per_second: float | None = None
     paired: Paired | None = None
+    kernels: tuple[Kernel, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,7 +205,8 @@ class CaseRun(CaseInfo):
         notes: What a reviewer should know that is no failure, such as a widened budget.
         faults: The names of the outputs, probes or stages that failed.
         flaky: It was wrong on one try, but a retry differed, here or on the baseline.
-        timings: A benchmark's timings, under "forward" and "backward".
+        timings: A benchmark's timings, under "forward" and "backward". Those of their kernels
+            on a GPU are under "forward kernels" and "backward kernels".
         stress: The `peak` error on inputs of unusual magnitude. Only a rise in it is judged.
         derived: What the op did with each derived input that was tried, by the input's name.
         findings: The derived inputs on which it is wrong, grouped by cause. They fail nothing.

@@ -62,7 +62,7 @@ class Case:
         optimizer: Makes an optimizer from a list of parameters, for the op and the reference
             alike. It leaves alone what has no gradient, so an op may update its own weights in
             backward. With several steps the default is SGD at a rate of 0.01.
-        known_failure: Why the case fails, or a mapping from the failing modes to their reasons.
+        known_failure: Why the case fails, or a mapping from each failing mode or device to why.
         device: The type of device that the case needs, such as "cuda".
         capability: The lowest CUDA compute capability that the case needs, such as (9, 0).
         skip_probes: The names of probes to leave out.

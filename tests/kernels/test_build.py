@@ -14,7 +14,7 @@ import ulpwatch_kernels
 from kernels.child import HERE, ROOT, passing_tests, run
 
 ARCHITECTURES = ("sm_80", "sm_90")
-HOT_KERNELS = ("visit_bags", "update_short_runs", "update_long_runs", "gather", "scatter", "scan")
+HOT_KERNELS = ("visit_bags", "short_runs", "long_runs", "update_runs", "gather", "scatter", "scan")
 
 
 def install(tmp_path, **env):
@@ -80,4 +80,4 @@ def test_a_build_without_cuda_refuses_a_cuda_tensor():
 
 def test_the_gpu_script_says_when_there_is_no_gpu():
     with pytest.raises(AssertionError, match="sees no GPU"):
-        run([sys.executable, ROOT / "kernels/check_on_gpu.py"], CUDA_VISIBLE_DEVICES="")
+        run(["make", "test-gpu", f"PYTHON={sys.executable}"], CUDA_VISIBLE_DEVICES="")

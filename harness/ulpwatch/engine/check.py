@@ -40,6 +40,8 @@ def explained(mode: Mode, samples: Sequence[Sample]) -> Iterator[None]:
 
 
 def run_check(draws: Draws, mode: Mode, measured: Measurement, progress: Progress) -> Measurement:
+    if mode.instead_of_judging:
+        return mode.instead_of_judging(draws, measured, progress.stage)
     progress.stage("the reference")
     groups = mode.groups(draws.pooled, draws.spec.period)
     pair = groups[0][0].pair
@@ -72,7 +74,8 @@ def run_check(draws: Draws, mode: Mode, measured: Measurement, progress: Progres
     progress.stage("the reference")
     found = _assess(draws, runs)
     if found.faults and not draws.case.random:
-        found.notes += suggestions.suggest(found, first, draws.expected(*runs[0]))
+        sample, seen = next((run for run in runs if _assess(draws, [run]).faults), runs[0])
+        found.notes += suggestions.suggest(found, seen, draws.expected(sample, seen))
     if not found.outputs and not found.faults:
         raise Fault("output", "neither the op nor the reference gives or changes a tensor")
     measured = replace(

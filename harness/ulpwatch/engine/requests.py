@@ -16,12 +16,14 @@ from torch.utils import _pytree as pytree
 from ulpwatch import codec
 from ulpwatch.derived import Plan, Trial
 from ulpwatch.engine import environment
+from ulpwatch.engine.bench import kernel_timing
 from ulpwatch.engine.bench.run import run_benchmark
 from ulpwatch.engine.bench.workload import Stopwatch, Workload
 from ulpwatch.engine.cases.arguments import declarations
 from ulpwatch.engine.cases.collect import Collection, collect, loaded_modules
 from ulpwatch.engine.check import run_check, with_faults
 from ulpwatch.engine.derive.explorer import Explorer
+from ulpwatch.engine.device_faults import DeviceFault, settle, watching
 from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
@@ -65,7 +67,13 @@ class RequestHandler:
         }
         for line in self.stream:
             request = json.loads(line)
-            answer = handlers[request.pop("do")](**request)
+            try:
+                with watching(self.device):
+                    answer = handlers[request.pop("do")](**request)
+            except DeviceFault as fault:
+                print(trace(fault.__cause__ or fault), file=sys.stderr, flush=True)
+                self._send(lost=f"caused a device fault ({fault})")
+                return
             sys.stdout.flush()
             sys.stderr.flush()
             self._send(answer=answer)
@@ -75,9 +83,11 @@ class RequestHandler:
         self.stream.flush()
 
     def stage(self, name: str) -> None:
+        settle(self.device)  # So that a fault is laid to the stage that caused it.
         self._send(stage=name)
 
     def so_far(self, measured: Measurement) -> None:
+        settle(self.device)
         self._send(so_far=codec.to_data(measured))
 
     def load(self, suites: list[str], device: str, seed: int) -> dict[str, Any]:
@@ -135,7 +145,8 @@ class RequestHandler:
             reason = f"the harness could not judge this case: {summary(error)}"
             measured = replace(with_faults(measured, {"harness": reason}), traceback=trace(error))
         modules = {k: path for k, path in loaded_modules().items() if k not in self.preloaded}
-        return {"measurement": codec.to_data(measured), "modules": modules}
+        profiled = measured.kind == "benchmark" and kernel_timing.applies_to(self.device)
+        return {"measurement": codec.to_data(measured), "modules": modules, "profiled": profiled}
 
     def derive(self, measured: Any, depth: str) -> dict[str, Any]:
         """Plans a case's derived inputs, and makes it the one that `attempt` tries them on."""
@@ -174,7 +185,10 @@ class RequestHandler:
 
     def turn(self, direction: str, batch: int) -> dict[str, Any]:
         assert self.stopwatch is not None
-        return {"seconds": self.stopwatch.turn(direction, batch)}
+        try:
+            return {"seconds": self.stopwatch.turn(direction, batch)}
+        except kernel_timing.NotProfiled as cause:
+            return {"error": str(cause)}
 
     def _info(self, case: str) -> CaseInfo:
         spec = self.collection.specs[case]

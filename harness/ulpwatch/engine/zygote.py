@@ -1,6 +1,7 @@
 """A process that imports torch once, and forks a fresh engine whenever one is asked for.
 
-It never imports a suite, runs an op or touches CUDA, so forking it is safe on a GPU machine too.
+It never imports a suite or runs an op, so forking it is safe on a GPU machine too. Should one of
+torch's own modules start CUDA as it is imported, the process starts afresh without them.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ import traceback
 from contextlib import suppress
 
 _PR_SET_PDEATHSIG = 1
+#: An argument that makes it import nothing but torch.
+_BARE = "--bare"
 
 
 def main(descriptor: int) -> None:
@@ -33,15 +36,19 @@ def main(descriptor: int) -> None:
     _die_with_parent(signal.SIGTERM)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _preload()
-    while (message := socket.recv_fds(control, 1, 1))[1]:
-        if message[0] != b"t":
+    while purpose := control.recv(1, socket.MSG_PEEK):
+        if purpose != b"t" and _BARE not in sys.argv:
             _start_dynamo()
-        if message[0] == b"c":
-            _start_inductor()
+            if purpose == b"c":
+                _start_inductor()
+            if _has_started_cuda():  # No engine that is forked from here could use the GPU.
+                control.set_inheritable(True)
+                os.execv(sys.executable, [*sys.orig_argv, _BARE])
+        message = socket.recv_fds(control, 1, 1)
         with socket.socket(fileno=message[1][0]) as connection:
             if (engine := os.fork()) == 0:
                 control.close()
-                _be_engine(connection, runs_pytest=message[0] == b"t")
+                _be_engine(connection, runs_pytest=purpose == b"t")
         with suppress(OSError):  # The engine does the same, and either may come first.
             os.setpgid(engine, engine)
         control.sendall(f"{engine}\n".encode())
@@ -58,19 +65,27 @@ def _preload() -> None:
 
 
 def _start_dynamo() -> None:
-    import torch
-
-    if not torch.backends.cuda.is_built():  # In a CUDA build, it may ask after the GPU.
-        import torch._dynamo
+    """Each engine that follows a crash or a failure would otherwise spend seconds on these."""
+    for name in ("torch._dynamo", "torch.export", "torch.testing._internal.optests"):
+        with suppress(Exception):  # An engine will meet the same fault, and report it.
+            importlib.import_module(name)
     gc.freeze()
+
+
+def _has_started_cuda() -> bool:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
 
 
 def _start_inductor() -> None:
     """It tries each vector instruction set in a process of its own, which takes seconds."""
     import torch
 
-    if not torch.backends.cuda.is_built():
-        with suppress(Exception):  # An engine will meet the same fault, and report it.
+    if not torch.backends.cuda.is_built():  # In a CUDA build, it asks after the GPU.
+        with suppress(Exception):
             import torch._inductor.compile_fx
 
             torch._inductor.cpu_vec_isa.valid_vec_isa_list()

@@ -6,6 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ulpwatch.names import call_of
 from ulpwatch.output import findings, tests
 from ulpwatch.output.text import duration, printable
 from ulpwatch.report import (
@@ -22,6 +23,7 @@ from ulpwatch.rules import ulps
 from ulpwatch.verdict.costs import describe_pace
 
 _SHADES = " .:*#@"
+_KERNELS_SHOWN = 5
 _TIMING_HEADER = ("", "median", "plain", "rate", "peak memory", "paired")
 _COLOURS = {"pass": 32, "fail": 31, "crash": 31, "timeout": 31, "regressed": 31, "known": 33}
 
@@ -42,6 +44,9 @@ def render(report: Report, *, colour: bool = False) -> str:
             ["check", "mode", "status", "change", "rms", "plain", "budget", "of"], checks, colour
         ),
         _grid(["benchmark", "mode", "status", "change", *_TIMING_HEADER], benchmarks, colour),
+        _grid(
+            ["benchmark", "mode", "", "time", "launches", "kernel"], _kernel_rows(report), colour
+        ),
         _grid(*tests.table(own), colour),
         "\n".join(_remarks(report)),
         *findings.render(report.results),
@@ -92,6 +97,15 @@ def _timing_rows(result: Result) -> list[list[str]]:
     row = [result.case, result.mode, result.status, result.change or ""]
     rows = [[*row, name, *_timing_cells(timing)] for name, timing in result.timings.items()]
     return rows or [row + [""] * len(_TIMING_HEADER)]
+
+
+def _kernel_rows(report: Report) -> list[list[str]]:
+    return [
+        [*result.key, call_of(name), duration(one.seconds), f"{one.launches:g}", one.name[:80]]
+        for result in report.results
+        for name, timing in result.timings.items()
+        for one in timing.kernels[:_KERNELS_SHOWN]
+    ]
 
 
 def _timing_cells(timing: Timing) -> list[str]:

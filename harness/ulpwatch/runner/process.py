@@ -49,7 +49,7 @@ main(int(sys.argv[2]))
 
 
 class EngineLost(Exception):
-    """The engine crashed, hung or outgrew its memory. The message says which.
+    """The engine crashed, hung, outgrew its memory or faulted its device. The message says which.
 
     Attributes:
         stage: What it was last doing.
@@ -157,6 +157,9 @@ class EngineProcess:
                 self._received, message = rest, json.loads(line)
                 if "answer" in message:
                     return message["answer"]
+                if "lost" in message:
+                    self.stop()
+                    raise EngineLost("crash", message["lost"], stage, so_far)
                 if on_event and "event" in message:
                     on_event(message["event"])
                 stage, so_far = message.get("stage", stage), message.get("so_far", so_far)

@@ -17,7 +17,7 @@ from ulpwatch.runner.explore.run import explore, hold_to
 from ulpwatch.runner.process import EngineLost, EngineProcess, default_memory_limit
 
 #: Faults that are not retried: a second try could pass by luck, and no earlier case causes them.
-_NEVER_RETRIED = frozenset({"timeout", "repeat"})
+_NEVER_RETRIED = frozenset({"timeout", "repeat", "memcheck", "racecheck"})
 
 
 @dataclass(frozen=True)
@@ -116,25 +116,27 @@ class Supervisor:
             return own or self.checkout.config.modes
         return tuple(mode for mode in wanted if not own or mode in own)
 
-    def run(self, case: CaseInfo, mode: str) -> Measurement:
+    def run(
+        self, case: CaseInfo, mode: str, *, should_fail: bool = False, explores: bool = True
+    ) -> Measurement:
+        """An unexpected outcome may be due to an earlier case, so it is sought in a new process."""
         self._expect([mode])
         started, known = time.monotonic(), self._plan(case).get("known")
         was_fresh = not (self._engine.running and self._has_run)
         measured = self._attempt(case, mode)
         if (
-            measured.status in FAILING
+            (measured.status in FAILING) != should_fail
             and not was_fresh
             and _NEVER_RETRIED.isdisjoint(measured.faults)
         ):
-            # An earlier case may have corrupted the process, so the case is run again in a new one.
             self._engine.stop()
             first, measured = measured, self._attempt(case, mode)
-            if measured.status not in FAILING:
+            if first.status in FAILING and measured.status not in FAILING:
                 note = f"passed alone, but not after the cases before it: {first.reason}"
                 measured = replace(measured, flaky=True, notes=(*measured.notes, note))
-        known = known.get(mode) if isinstance(known, dict) else known
+        known = known.get(mode, known.get(case.device)) if isinstance(known, dict) else known
         if measured.status == "pass" and case.kind == "check":
-            measured = self._with_derived_inputs(measured, self._plan(case), known is not None)
+            measured = self._with_derived_inputs(measured, self._plan(case), explores and not known)
         measured = _apply_known_failure(measured, known)
         return replace(measured, seconds=round(time.monotonic() - started, 3))
 
@@ -152,7 +154,7 @@ class Supervisor:
         return self._engine.ask(do, **arguments)
 
     def _with_derived_inputs(
-        self, measured: Measurement, plan: dict[str, Any], is_known: bool
+        self, measured: Measurement, plan: dict[str, Any], explores: bool
     ) -> Measurement:
         config = self.checkout.config
         depth = self.options.explore or config.explore
@@ -160,7 +162,7 @@ class Supervisor:
         has_inputs = measured.mode == "eager" or plan.get("repeats_a_tensor")
         if name := self.options.input or plan.get("input"):
             measured = hold_to(self, measured, name)
-        elif depth != "off" and has_inputs and not is_known and not plan.get("random"):
+        elif depth != "off" and has_inputs and explores and not plan.get("random"):
             measured = explore(self, measured, depth, config.dismissed)
         if self._aborted:  # What followed was no crash of the op's.
             raise CancelledError
@@ -208,6 +210,8 @@ class Supervisor:
         else:
             self.modules |= answer["modules"]
             measured = codec.from_data(Measurement, answer["measurement"])
+            if answer["profiled"]:  # Its launches stay slower, which the next benchmark would show.
+                self._engine.stop()
         self._has_run = True
         if measured.status in FAILING and not measured.traceback:
             measured = replace(measured, traceback=codec.clean_text(self._engine.take_output()))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from ulpwatch.report import Key, Measurement, Report, Result
+from ulpwatch.report import FAILING, Key, Measurement, Report, Result
 from ulpwatch.verdict.assertions import is_repeated_by
 from ulpwatch.verdict.compare import compare, compare_result, results_by_key, with_removed
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
@@ -27,8 +27,9 @@ def plan(report: Report, baseline: Report | None, once_flaky: Collection[Key] = 
         if result.newly_wrong:  # Each check's first, then each one's second, and so on.
             turn[result.check] += 1
             ranks[result.key] = turn[result.check]
+    failed = {result.key for result in results if result.status in FAILING}
     retries = [
-        Retry(*key, MORE_TRIES if key in once_flaky else TRIES)
+        Retry(*key, MORE_TRIES if key in once_flaky else TRIES, key in failed)
         for key in sorted(ranks, key=ranks.__getitem__)[:MAX_RETRIED]
     ]
     timed = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ulpwatch.names import kernels_of
 from ulpwatch.report import Cause, Paired, Result
 from ulpwatch.rules import memory_grew
 
@@ -10,9 +11,14 @@ def compare_costs(new: Result, old: Result) -> tuple[dict[Cause, str], list[str]
     """A sentence for each loss and for each gain. A time counts only if it was paired."""
     losses: dict[Cause, str] = {}
     gains = []
-    for direction, timing in new.timings.items():
+    # A slower kernel makes the whole call slower too, and says more of the cause.
+    for direction, timing in sorted(new.timings.items(), key=lambda item: not item[1].kernels):
         if timing.paired and timing.paired.pace == "slower":
-            losses[Cause("speed", direction)] = f"{direction}: {describe_pace(timing.paired)}"
+            sentence = f"{direction}: {describe_pace(timing.paired)}"
+            kernels = new.timings.get(kernels_of(direction))
+            if kernels and kernels.paired and kernels.paired.pace in ("same", "faster"):
+                sentence += ", in launching or waiting, since its kernels are no slower"
+            losses[Cause("speed", direction)] = sentence
         elif timing.paired and timing.paired.pace == "faster":
             gains.append(f"{direction}: {describe_pace(timing.paired)}")
         before = old.timings[direction].peak_memory if direction in old.timings else None

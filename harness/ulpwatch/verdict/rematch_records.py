@@ -16,12 +16,14 @@ class Retry:
     """A request to run one case in one mode again.
 
     Attributes:
-        tries: How often to run it on each commit, each time in a fresh process.
+        tries: How often to run it on each commit, each time in another process.
+        failed: Whether it failed. Otherwise it passed, but was worse than the baseline's.
     """
 
     case: str
     mode: str
     tries: int
+    failed: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from sqlalchemy import null, select
 from sqlalchemy.orm import Session
 
+from ulpwatch.names import is_test
 from ulpwatch_service.db.tables.core import Project, Run
 from ulpwatch_service.db.tables.results import Series, SeriesPoint
 from ulpwatch_service.errors import NotFound
@@ -91,7 +92,7 @@ def list_metrics(session: Session, project: Project, check: str) -> list[Metric]
         Metric(check, case, shown, part)
         for shown in SHOWN
         for case, figure, part in rows
-        if figure == _series_figure(shown)
+        if figure == _series_figure(shown) and not (shown == "bias" and is_test(check))
     ]
     # A case that only ever crashed has no figure, and still has its failures to show.
     drawn = {metric.case for metric in metrics}

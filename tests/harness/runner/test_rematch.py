@@ -4,9 +4,12 @@ import pytest
 
 from support.harness import ulpwatch, write_suite
 from support.reports import failed, measured, report, retried, timed
+from ulpwatch.project.discovery import find_checkout
+from ulpwatch.runner.rematch.run import run_rematch
+from ulpwatch.runner.supervisor import Options
 from ulpwatch.verdict.compare import compare, judge
 from ulpwatch.verdict.confirm import MAX_RETRIED, MORE_TRIES, TRIES, conclude, plan
-from ulpwatch.verdict.rematch_records import Retry
+from ulpwatch.verdict.rematch_records import Request, Retry
 
 GOOD, BAD = measured(), failed(faults=("output",))
 
@@ -61,6 +64,35 @@ def test_two_checkouts_are_retried_and_timed_in_alternation(tmp_path):
     assert (ran["resized"].change, ran["resized"].timings["forward"].paired) == ("new", None)
 
 
+BATCHED = """
+    import os
+
+    warm = []
+
+    @check(n=range(4))
+    def wrong(n):
+        def op(x):
+            with open("calls", "a") as calls:
+                print(os.getpid(), n, file=calls)
+            warm.append(n)
+            return x + (n > 0 or not any(warm))  # The first is wrong only in a fresh process.
+        return Case(op, lambda x: x.clone(), args=(torch.ones(3),))
+"""
+
+
+def test_retries_share_a_process_unless_that_would_clear_the_commit(tmp_path):
+    write_suite(tmp_path / "suite.py", BATCHED)
+    (tmp_path / "ulpwatch.toml").write_text('suites = "suite.py"\nbuild = []')
+    request = Request(tuple(Retry(f"wrong[n={n}]", "eager", 2, True) for n in range(4)))
+    answer = run_rematch(find_checkout(tmp_path), None, request, Options(device="cpu"))
+    assert [one.status for one in answer.ours] == ["fail"] * 8
+    processes = {}
+    for line in dict.fromkeys((tmp_path / "calls").read_text().splitlines()):
+        pid, case = line.split()
+        processes[pid] = processes.get(pid, "") + case
+    assert list(processes.values()) == ["0123", "3210", "0"]
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -110,7 +142,8 @@ def test_retries_are_bounded_and_reach_every_check():
     many = [failed("a", params={"n": n}) for n in range(100)]
     request = plan(report(*many, failed("b"), timed("c")), None, {("b", "eager")})
     assert len(request.retries) == MAX_RETRIED
-    assert request.retries[:2] == (Retry("a[n=0]", "eager", TRIES), Retry("b", "eager", MORE_TRIES))
+    first = Retry("a[n=0]", "eager", TRIES, True), Retry("b", "eager", MORE_TRIES, True)
+    assert request.retries[:2] == first
     assert request.timed == ()
 
 

@@ -40,6 +40,7 @@ def test_one_loss_in_many_tests_is_one_regression_that_is_bisected_and_plotted(s
     assert "budget: 83,900 ULP" in json.dumps(plot)
     assert "pytest: 839 ULP" in json.dumps(plot)
     assert "1 with no error recorded" in site.http.get(bad["url"]).text
+    assert "Bias" not in site.http.get("/projects/demo/history?check=tests/test_ops.py").text
     itself = {"base": shas[0], "head": shas[0]}
     assert site.get("/projects/demo/comparison", **itself)["reason"] == good["reason"]
 

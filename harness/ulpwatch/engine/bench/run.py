@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.accuracy.assess import match
-from ulpwatch.engine.bench import timing
+from ulpwatch.engine.bench import kernel_timing, timing
 from ulpwatch.engine.bench.workload import Workload
 from ulpwatch.engine.calls.observe import Observation, observe
 from ulpwatch.engine.calls.program import Program
@@ -24,6 +24,7 @@ from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.reference.precision import epsilon
 from ulpwatch.engine.tensors import is_inexact, widen
+from ulpwatch.names import kernels_of
 from ulpwatch.report import Measurement, Timing
 
 
@@ -39,31 +40,61 @@ def run_benchmark(
     _sanity_check(seen, right, sample, "", typed=plain is not None)
 
     programs = [program] if plain is None else [program, evaluate.plain_program(sample)]
-    timings = {}
+    timings, notes = {}, []
     with explained(mode, workload.samples):
         for direction in workload.directions:
             progress.stage(f"timing {direction}")
             timings[direction] = _time(workload, programs, direction)
+        for direction in workload.directions if kernel_timing.applies_to(draws.device) else ():
+            progress.stage(f"timing {kernels_of(direction)}")
+            try:
+                timings |= _time_kernels(workload, programs, direction, timings[direction])
+            except kernel_timing.NotProfiled as cause:
+                notes.append(f"the kernels were not timed apart from the call: {cause}")
         after = observe(program, sample)
     _sanity_check(after, right, sample, "after timing, ", typed=plain is not None)
     return replace(
         measured,
         timings=timings,
         compile_seconds=None if mode.probes else round(workload.seconds_to_prepare, 3),
-        notes=tuple(program.notes),
+        notes=tuple(dict.fromkeys([*program.notes, *notes])),
         inputs=workload.fingerprint(),
     )
 
 
 def _time(workload: Workload, programs: Sequence[Program], direction: str) -> Timing:
-    pair = workload.samples[0].pair
+    device = workload.samples[0].pair.device
     setups = [workload.setup(program, direction) for program in programs]
     with programs[0].context():
-        ours, *theirs = timing.time_in_turn(setups, pair.device)
+        samples = timing.time_in_turn(setups, device)
         peak = None
         with suppress(RuntimeError):  # Another profiler may be running.
-            peak = timing.peak_memory(setups[0], pair.device)
-    median = statistics.median(ours)
+            peak = timing.peak_memory(setups[0], device)
+    return replace(_timing(workload, direction, *samples), peak_memory=peak)
+
+
+def _time_kernels(
+    workload: Workload, programs: Sequence[Program], direction: str, whole: Timing
+) -> dict[str, Timing]:
+    """It gives nothing for a call that launches nothing."""
+    device, recorded = workload.samples[0].pair.device, []
+    with programs[0].context():
+        for program, seconds in zip(programs, (whole.median, whole.reference_median), strict=False):
+            setup, count = workload.setup(program, direction), timing.batch_size(seconds or 0)
+            calls: list[list[kernel_timing.Span]] = []
+            while len(calls) < timing.MIN_SAMPLES:
+                calls += kernel_timing.record(setup, count, device)
+            recorded.append(calls[-timing.MAX_SAMPLES :])
+    samples = [[float(f"{kernel_timing.busy_seconds(x):.5g}") for x in calls] for calls in recorded]
+    found = _timing(workload, direction, *samples)
+    kernels = kernel_timing.list_kernels(recorded[0])
+    return {kernels_of(direction): replace(found, kernels=kernels)} if found.median else {}
+
+
+def _timing(
+    workload: Workload, direction: str, ours: Sequence[float], theirs: Sequence[float] = ()
+) -> Timing:
+    case, median = workload.samples[0].pair.case, statistics.median(ours)
 
     def rate(amount: int | Mapping[str, int] | None) -> float | None:
         amounts = amount if isinstance(amount, Mapping) else {"forward": amount}
@@ -73,10 +104,9 @@ def _time(workload: Workload, programs: Sequence[Program], direction: str) -> Ti
     return Timing(
         samples=tuple(ours),
         median=median,
-        peak_memory=peak,
-        reference_median=statistics.median(theirs[0]) if theirs else None,
-        bytes_per_second=rate(pair.case.bytes),
-        flops_per_second=rate(pair.case.flops),
+        reference_median=statistics.median(theirs or [0]) or None,
+        bytes_per_second=rate(case.bytes),
+        flops_per_second=rate(case.flops),
     )
 
 

@@ -38,8 +38,11 @@ def time_in_turn(setups: Sequence[Setup], device: torch.device) -> list[list[flo
 
 def warm_up(setup: Setup, device: torch.device) -> int:
     """Returns how many calls make a batch."""
-    quickest = min(time_batch(setup, 1, device) for _ in range(WARM_UP_CALLS))
-    return max(1, min(MAX_BATCH, int(BATCH_SECONDS / max(quickest, 1e-9))))
+    return batch_size(min(time_batch(setup, 1, device) for _ in range(WARM_UP_CALLS)))
+
+
+def batch_size(seconds_a_call: float) -> int:
+    return max(1, min(MAX_BATCH, int(BATCH_SECONDS / max(seconds_a_call, 1e-9))))
 
 
 def time_batch(setup: Setup, batch: int, device: torch.device) -> float:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.bench import timing
+from ulpwatch.engine.bench import kernel_timing, timing
 from ulpwatch.engine.calls.observe import observe
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
@@ -21,6 +21,7 @@ from ulpwatch.engine.errors import Unsupported
 from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.tensors import copy_leaves, dense, digest
+from ulpwatch.names import call_of, kernels_of
 
 #: Input sets that take turns, so that the cache is not what is measured.
 ROTATION = 3
@@ -35,6 +36,8 @@ class Workload:
     """
 
     def __init__(self, draws: Draws, mode: Mode) -> None:
+        if mode.instead_of_judging:
+            raise Unsupported("this mode is for checks, so it is not timed")
         if not mode.timed:
             raise Unsupported("this mode runs forward and backward as one, so it is not timed")
         period = draws.spec.period
@@ -68,7 +71,7 @@ class Stopwatch:
     """Times a workload a few calls at a time, so that another process's can take turns with it.
 
     Attributes:
-        batches: For each direction, how many calls the clock can resolve.
+        batches: For each direction, and for its kernels on a GPU, how many calls to time at once.
     """
 
     def __init__(self, workload: Workload) -> None:
@@ -76,11 +79,16 @@ class Stopwatch:
         self.setups = {name: workload.setup(self.program, name) for name in workload.directions}
         with self.program.context():
             self.batches = {k: timing.warm_up(s, self.device) for k, s in self.setups.items()}
+        if kernel_timing.applies_to(self.device):
+            self.batches |= {kernels_of(name): count for name, count in self.batches.items()}
 
     def turn(self, direction: str, batch: int) -> float:
-        """Seconds a call. The median leaves out the first batch, which wakes the device."""
+        """Seconds a call. Neither average counts the first calls, which wake the device."""
+        setup = self.setups[call_of(direction)]
         with self.program.context():
-            setup = self.setups[direction]
+            if direction not in self.setups:
+                calls = kernel_timing.record(setup, batch, self.device)
+                return kernel_timing.typical(list(map(kernel_timing.busy_seconds, calls)))
             return statistics.median(
                 timing.time_batch(setup, batch, self.device) for _ in range(ROTATION)
             )

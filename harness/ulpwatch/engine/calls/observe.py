@@ -14,6 +14,7 @@ from ulpwatch.engine.calls.compared import Compared
 from ulpwatch.engine.calls.program import Outputs, Program
 from ulpwatch.engine.cases.arguments import UPSTREAM, covers
 from ulpwatch.engine.cases.sample import Sample, derive_seed, seed_everything
+from ulpwatch.engine.device_faults import watching
 from ulpwatch.engine.tensors import (
     Convert,
     addresses,
@@ -120,13 +121,14 @@ def observe(
         between: Called between forward and backward.
     """
     run = _Run(program, sample, through, convert, between)
-    try:
-        return run.all_steps(steps, into, in_graph=False)
-    except RuntimeError as error:
-        if "leaf Variable" not in str(error):
-            raise
-    # An in-place op cannot take a leaf that requires a gradient, so give it an inner node.
-    return run.all_steps(steps, into, in_graph=True)
+    with watching(sample.pair.device):
+        try:
+            return run.all_steps(steps, into, in_graph=False)
+        except RuntimeError as error:
+            if "leaf Variable" not in str(error):
+                raise
+        # An in-place op cannot take a leaf that requires a gradient, so give it an inner node.
+        return run.all_steps(steps, into, in_graph=True)
 
 
 class _InnerNode(torch.autograd.Function):

@@ -20,7 +20,6 @@ from ulpwatch.engine.derive.judge import Judge
 from ulpwatch.engine.derive.plan import Derivations
 from ulpwatch.engine.derive.snippet import describe_arguments, write_check
 from ulpwatch.engine.derive.source import Source, first_filled
-from ulpwatch.engine.environment import synchronize
 from ulpwatch.engine.errors import summary
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.probes.guarding import GuardedAllocations, movable, relaid, wrote_outside
@@ -112,7 +111,6 @@ class Explorer:
                 through={} if derived.holds_nan else None,
                 between=(lambda: self.stage(OP_STAGES[1])) if derived.steps == 1 else None,
             )
-        synchronize(sample.pair.device)
         if (shape := allocations.overrun()) is not None:
             raise _Overrun(f"the op writes past the end of a tensor of shape {list(shape)}")
         for i, tensor in padded.items():

@@ -12,10 +12,13 @@ from ulpwatch.engine.calls.program import Outputs, Program, eager_program
 from ulpwatch.engine.cases.pairing import built_in
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault, summary
+from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.tensors import copy_leaves, digest
+from ulpwatch.report import Measurement
 
 #: For each leaf, the dimensions whose size differs between draws.
 DynamicDims = list[set[int]]
+Stage = Callable[[str], None]
 
 
 def _raised(error: Exception, samples: Sequence[Sample]) -> str:
@@ -37,6 +40,8 @@ class Mode:
         trains: The steps that a module is trained for when its case asks for no number.
         probes: Whether the probes run.
         timed: Whether a benchmark can time forward and backward apart.
+        instead_of_judging: Gives a check's result in a way of its own, with no reference. It is
+            given the draws, a result that passes so far, and a function to announce each stage.
     """
 
     prepare: Callable[[Sequence[Sample]], Program]
@@ -48,6 +53,7 @@ class Mode:
     trains: int = 1
     probes: bool = False
     timed: bool = True
+    instead_of_judging: Callable[[Draws, Measurement, Stage], Measurement] | None = None
 
     def groups(self, samples: Sequence[Sample], period: int) -> list[list[Sample]]:
         groups: dict[Hashable, list[Sample]] = {}

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.device_faults import watching
 from ulpwatch.engine.errors import Fault, summary
 from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.tensors import copy_leaves
@@ -101,7 +102,8 @@ def _opcheck(
     for test in tests:
         args, kwargs = pytree.tree_unflatten(copy_leaves(leaves), structure)
         try:
-            torch.library.opcheck(op, args, kwargs, test_utils=test)
+            with watching(context.draws.device):
+                torch.library.opcheck(op, args, kwargs, test_utils=test)
         except ImportError as error:
             context.notes.append(f"opcheck cannot run here: {summary(error)}")
             return None

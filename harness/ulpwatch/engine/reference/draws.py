@@ -20,7 +20,7 @@ from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.expectation import Expectation, expect
 from ulpwatch.engine.reference.ties import whole_numbers
 from ulpwatch.engine.tensors import digest
-from ulpwatch.names import MODES, PROBES, unknown_name
+from ulpwatch.names import DEVICES, MODES, PROBES, unknown_name
 from ulpwatch.suite import Case
 
 #: Draws are pooled until the smallest output has this many elements, within the two limits below.
@@ -122,11 +122,12 @@ class Draws:
 
     def _validate(self) -> None:
         known = self.case.known_failure
-        modes = [*(self.case.modes or ()), *(() if isinstance(known, str | None) else known)]
+        marked = () if isinstance(known, str | None) else known
+        modes = [*(self.case.modes or ()), *(name for name in marked if name not in DEVICES)]
         for what, names, allowed in [
             ("mode", modes, MODES),
             ("probe", self.case.skip_probes, PROBES),
-            ("device", [self.case.device or "cpu"], ("cpu", "cuda")),
+            ("device", [self.case.device or "cpu"], DEVICES),
         ]:
             for name in names:
                 if name not in allowed:

@@ -6,7 +6,7 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Collection
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -24,9 +24,9 @@ class NotTimed(Exception):
 
 
 def time_round(
-    ours: Supervisor, theirs: Supervisor, key: Key, settled: Collection[str]
-) -> dict[str, float]:
-    """The log of our time over theirs, in each direction that both have and is not `settled`."""
+    ours: Supervisor, theirs: Supervisor, key: Key, wanted: Callable[[str], bool]
+) -> dict[str, float | None]:
+    """For each timing that both have, the log of our time over theirs, or None if not wanted."""
     sides = {"this commit": ours, "the other commit": theirs}
 
     def ask(side: str, do: str, **arguments: Any) -> Any:
@@ -44,8 +44,10 @@ def time_round(
         one, other = pool.map(lambda side: ask(side, "ready", case=key[0], mode=key[1]), order)
     if one["inputs"] != other["inputs"]:
         raise NotTimed("the two commits' inputs differ")
-    logs = {}
-    for direction in (d for d in one["batches"] if d in other["batches"] and d not in settled):
+    logs: dict[str, float | None] = {
+        name: None for name in one["batches"] if name in other["batches"]
+    }
+    for direction in filter(wanted, logs):
         batch = min(one["batches"][direction], other["batches"][direction])
         pairs: list[float] = []
         deadline = time.monotonic() + ROUND_SECONDS

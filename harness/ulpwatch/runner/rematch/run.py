@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from ulpwatch.names import PYTEST
+from ulpwatch.names import PYTEST, call_of
 from ulpwatch.output.text import printable
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
@@ -67,7 +66,7 @@ def _rematch_cases(
         for number in range(MAX_SETS if request else 0):
             with _supervised(checkouts, options) as sides:
                 if number == 0:
-                    ours, *theirs = (_retry(side, request.retries) for side in sides)
+                    ours, *theirs = (_retry(x, request.retries, x is not sides[0]) for x in sides)
                     answer = Answer(ours, theirs[0] if theirs else ())
                 if timing.open:
                     timing.run_set(*sides)
@@ -91,13 +90,22 @@ def _supervised(checkouts: Sequence[Checkout], options: Options) -> Iterator[lis
         yield sides
 
 
-def _retry(side: Supervisor, retries: Iterable[Retry]) -> tuple[Measurement, ...]:
+def _retry(side: Supervisor, retries: Sequence[Retry], is_rival: bool) -> tuple[Measurement, ...]:
+    """The cases of one try share a fresh process, and each try reverses their order.
+
+    An outcome that would clear the commit counts only from a process of its own.
+    """
     cases, results = {case.case: case for case in side.cases}, []
-    for retry in retries:
-        for _ in range(retry.tries if retry.case in cases else 0):
-            side.restart()
-            results.append(side.run(cases[retry.case], retry.mode))
-            _say(f"again in {side.checkout.root}: {results[-1].status}  {retry.case} {retry.mode}")
+    for number in range(max((retry.tries for retry in retries), default=0)):
+        side.restart()
+        for retry in retries[:: (-1) ** number]:
+            if retry.tries > number and retry.case in cases:
+                fails, explores = retry.failed and not is_rival, not (retry.failed and is_rival)
+                results.append(
+                    side.run(cases[retry.case], retry.mode, should_fail=fails, explores=explores)
+                )
+                where = f"again in {side.checkout.root}"
+                _say(f"{where}: {results[-1].status}  {retry.case} {retry.mode}")
     return tuple(results)
 
 
@@ -105,30 +113,30 @@ class _PairedTiming:
     """The rounds of paired timing so far, and the verdicts that they lead to.
 
     Attributes:
-        open: The benchmarks that have a direction with more rounds to run.
+        open: The benchmarks that have a timing with more rounds to run.
     """
 
     def __init__(self, keys: Sequence[Key]) -> None:
         self.open = list(keys)
         self.problems: list[str] = []
-        self._logs: dict[Key, dict[str, list[float]]] = {key: defaultdict(list) for key in keys}
+        self._logs: dict[Key, dict[str, list[float]]] = {key: {} for key in keys}
         self._verdicts: dict[Key, dict[str, Paired]] = {key: {} for key in keys}
+        self._unprofiled: set[Key] = set()
 
     def run_set(self, ours: Supervisor, theirs: Supervisor) -> None:
         for _ in range(ROUNDS_PER_SET):
             for side in (ours, theirs):
                 side.restart(mode for _, mode in self.open)
-            for key in list(self.open):
-                self._run_round(ours, theirs, key)
+            for of_kernels in (False, True):  # Once the profiler has run, whole calls are slower.
+                for key in list(self.open):
+                    self._run_round(ours, theirs, key, of_kernels)
         comparisons = sum(map(len, self._logs.values()))
         for key in list(self.open):
-            settled = self._settled(key)
-            for direction, logs in self._logs[key].items():
-                if direction in settled:
-                    continue
-                self._verdicts[key][direction] = paired = weigh_rounds(logs, comparisons)
-                _say(f"{' '.join(key)} {direction}, {len(logs)} rounds: {describe_pace(paired)}")
-            if len(self._settled(key)) == len(self._logs[key]):
+            for name in self._unsettled(key):
+                logs = self._logs[key][name]
+                self._verdicts[key][name] = paired = weigh_rounds(logs, comparisons)
+                _say(f"{' '.join(key)} {name}, {len(logs)} rounds: {describe_pace(paired)}")
+            if not self._unsettled(key):
                 self.open.remove(key)
 
     def speeds(self) -> tuple[Speed, ...]:
@@ -138,16 +146,28 @@ class _PairedTiming:
             for direction, paired in verdicts.items()
         )
 
-    def _run_round(self, ours: Supervisor, theirs: Supervisor, key: Key) -> None:
+    def _run_round(self, ours: Supervisor, theirs: Supervisor, key: Key, of_kernels: bool) -> None:
+        logs = self._logs[key]
+        due = [name for name in self._unsettled(key) if (name != call_of(name)) == of_kernels]
+        if not due and (logs or of_kernels):
+            return
         try:
-            for direction, log in time_round(ours, theirs, key, self._settled(key)).items():
-                self._logs[key][direction].append(log)
+            timed = time_round(ours, theirs, key, lambda n: n in due if logs else n == call_of(n))
         except NotTimed as cause:
-            self.problems.append(f"{key[0]} in {key[1]} could not be timed in pairs: {cause}")
-            self.open.remove(key)
+            what = f"{'the kernels of ' * of_kernels}{key[0]} in {key[1]}"
+            self.problems.append(f"{what} could not be timed in pairs: {cause}")
+            if of_kernels:
+                self._unprofiled.add(key)
+            else:
+                self.open.remove(key)
+            return
+        for name, log in timed.items():
+            logs.setdefault(name, []).extend([] if log is None else [log])
 
-    def _settled(self, key: Key) -> set[str]:
-        return {name for name, p in self._verdicts[key].items() if not needs_more(p)}
+    def _unsettled(self, key: Key) -> list[str]:
+        verdicts = self._verdicts[key]
+        names = (n for n in self._logs[key] if n == call_of(n) or key not in self._unprofiled)
+        return [name for name in names if name not in verdicts or needs_more(verdicts[name])]
 
 
 def _say(line: str) -> None:

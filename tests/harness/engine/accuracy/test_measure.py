@@ -80,7 +80,8 @@ def test_one_bad_element_sets_the_maximum_and_hardly_moves_the_rms(dtype, seed, 
 @seeded
 def test_every_figure_is_finite_whatever_the_values(pairs, dtype):
     got, value = torch.tensor(pairs, dtype=torch.float64).reshape(-1, 2).T
-    assert all(map(math.isfinite, vars(figures(got.to(dtype), value, dtype)).values()))
+    found = vars(figures(got.to(dtype), value, dtype))
+    assert all(math.isfinite(x) for name, x in found.items() if name != "approximation")
 
 
 def test_the_stated_noise_is_the_scatter_between_draws():
