@@ -26,4 +26,4 @@ def checkouts(folder, suite, architecture="native"):
 
 def on_the_gpu(cwd, *arguments, to):
     visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
-    return ulpwatch(cwd, *arguments, "--device=cuda", to=to, env=visible)
+    return ulpwatch(cwd, *arguments, "--device=cuda", to=to, env=visible, jobs=None)

@@ -40,8 +40,10 @@ class Outcome:
         return {result.key: result for result in self.report.results}[key]
 
 
-def ulpwatch(cwd, *arguments, to, env=None, python=sys.executable):
-    """Runs a command in `cwd`, and writes its report to `to`."""
+def ulpwatch(cwd, *arguments, to, env=None, python=sys.executable, jobs=1):
+    """Runs a command in `cwd`, and writes its report to `to`. Other tests have the other cores."""
+    if jobs and arguments[0] == "check":
+        arguments = ("check", f"--jobs={jobs}", *arguments[1:])
     done = subprocess.run(
         [python, "-m", "ulpwatch", *map(str, arguments), "--json", str(to)],
         cwd=cwd,

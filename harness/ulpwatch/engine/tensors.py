@@ -15,6 +15,9 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 Convert = Callable[[Tensor], Tensor]
 
+#: A large tensor is reduced in pieces of this many elements, to spare memory.
+PIECE = 2**18
+
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
 
@@ -66,10 +69,21 @@ def widen(tensor: Tensor) -> Tensor:
 
 def finite_rms(value: Tensor) -> float:
     """The root mean square of the finite elements, computed so that it cannot overflow."""
-    value = widen(dense(value) if inner_tensors(value) else value.detach())
+    value = dense(value) if inner_tensors(value) else value.detach()
+    if value.numel() <= PIECE:
+        return _finite_rms(value)[0]
+    parts = list(map(_finite_rms, value.reshape(-1).split(PIECE)))
+    total = sum(count for _, count in parts) or 1
+    return math.hypot(*(rms * math.sqrt(count / total) for rms, count in parts))
+
+
+def _finite_rms(value: Tensor) -> tuple[float, int]:
+    value = widen(value) if is_inexact(value) else value.double()
+    if 1e-140 < (norm := float(torch.linalg.vector_norm(value))) < 1e140:
+        return norm / math.sqrt(value.numel()), value.numel()
     sizes = value.abs()[value.isfinite()]
     top = float(sizes.max()) if sizes.numel() else 0.0
-    return top * math.sqrt(float((sizes / top).square().mean())) if top else 0.0
+    return top * math.sqrt(float((sizes / top).square().mean())) if top else 0.0, sizes.numel()
 
 
 def whole_storage(tensor: Tensor) -> Tensor:
@@ -137,6 +151,8 @@ def assign(tensor: Tensor, values: Tensor) -> None:
 
 def dense(tensor: Tensor) -> Tensor:
     """The tensor's values, contiguous and outside autograd. It may share the tensor's memory."""
+    if is_plain(tensor):
+        return tensor.detach().contiguous()
     if inner := inner_tensors(tensor):
         return _unwrapped(tensor, list(inner.values()))
     if type(tensor) is not Tensor and not _dispatches(tensor):
@@ -160,8 +176,16 @@ def _unwrapped(tensor: Tensor, inner: list[Tensor]) -> Tensor:
 
 
 def _bytes(tensor: Tensor) -> Tensor:
-    values = dense(tensor)
-    return values.as_strided((values.numel(),), (1,)).view(torch.uint8)
+    return _flat(dense(tensor)).view(torch.uint8)
+
+
+def _flat(values: Tensor) -> Tensor:
+    return values.as_strided((values.numel(),), (1,))
+
+
+def as_bytes(tensor: Tensor) -> bytes:
+    raw = _bytes(tensor).cpu()
+    return ctypes.string_at(raw.data_ptr(), raw.numel())
 
 
 def same_bits(a: Tensor, b: Tensor) -> bool:
@@ -169,7 +193,7 @@ def same_bits(a: Tensor, b: Tensor) -> bool:
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
     word = _WORDS.get(a.element_size(), torch.int64)  # Several times as fast as byte by byte.
-    return torch.equal(_bytes(a).view(word), _bytes(b).view(word))
+    return torch.equal(_flat(a).view(word), _flat(b).view(word))
 
 
 def digest(values: Iterable[Any]) -> str:

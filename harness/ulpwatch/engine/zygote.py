@@ -39,8 +39,8 @@ def main(descriptor: int) -> None:
     while purpose := control.recv(1, socket.MSG_PEEK):
         if purpose != b"t" and _BARE not in sys.argv:
             _start_dynamo()
-            if purpose == b"c":
-                _start_inductor()
+            if purpose in b"oc":
+                _start_inductor(compiles=purpose == b"c")
             if _has_started_cuda():  # No engine that is forked from here could use the GPU.
                 control.set_inheritable(True)
                 os.execv(sys.executable, [*sys.orig_argv, _BARE])
@@ -66,7 +66,12 @@ def _preload() -> None:
 
 def _start_dynamo() -> None:
     """Each engine that follows a crash or a failure would otherwise spend seconds on these."""
-    for name in ("torch._dynamo", "torch.export", "torch.testing._internal.optests"):
+    _import("torch._dynamo", "torch.export", "torch.testing._internal.optests")
+    _import("ulpwatch.engine.requests")
+
+
+def _import(*modules: str) -> None:
+    for name in modules:
         with suppress(Exception):  # An engine will meet the same fault, and report it.
             importlib.import_module(name)
     gc.freeze()
@@ -80,16 +85,18 @@ def _has_started_cuda() -> bool:
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
 
 
-def _start_inductor() -> None:
-    """It tries each vector instruction set in a process of its own, which takes seconds."""
+def _start_inductor(compiles: bool) -> None:
+    """Opcheck imports most of it too. Only compiling tries each vector instruction set, which takes
+    seconds.
+    """
     import torch
 
     if not torch.backends.cuda.is_built():  # In a CUDA build, it asks after the GPU.
+        _import("torch._inductor.compile_fx", "torch._inductor.kernel", "torch.export._trace")
+        _import("torch._dynamo.backends.debugging", "sympy.tensor.tensor")
         with suppress(Exception):
-            import torch._inductor.compile_fx
-
-            torch._inductor.cpu_vec_isa.valid_vec_isa_list()
-        gc.freeze()
+            if compiles:
+                torch._inductor.cpu_vec_isa.valid_vec_isa_list()
 
 
 def _be_engine(connection: socket.socket, runs_pytest: bool) -> None:

@@ -37,7 +37,7 @@ class Config:
         paths: Glob patterns for the files that results depend on. None means every file.
         submodules: Whether a checkout includes git submodules.
         timeout: Seconds that one stage of a result may take: a call, a compile or a probe.
-        jobs: How many checks may run at once.
+        jobs: How many checks may run at once. By default, as many as the machine allows.
         explore: How many derived inputs each case is tried on: off, quick or deep.
         dismissed: The findings that are not worth showing, by id, each with the reason.
         pytest: Paths and arguments for pytest, whose tests are then run and recorded.
@@ -50,7 +50,7 @@ class Config:
     paths: tuple[str, ...] | None = None
     submodules: bool = False
     timeout: float = DEFAULT_TIMEOUT
-    jobs: int = 1
+    jobs: int | None = None
     explore: str = "quick"
     dismissed: dict[str, str] = field(default_factory=dict)
     pytest: tuple[str, ...] = ()

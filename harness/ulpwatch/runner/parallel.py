@@ -2,27 +2,41 @@
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from ulpwatch.report import CaseInfo
 from ulpwatch.runner.supervisor import Supervisor
+from ulpwatch.runner.turns import Turns
 
 RunCase = Callable[[Supervisor, CaseInfo], None]
+
+#: Without `jobs`: the most engines, and the bytes that there must be for each.
+_MOST, _MOST_ON_A_GPU, _MEMORY_FOR_EACH = 8, 4, 2 * 2**30
+#: A suite that is done this soon would be done before further engines had started.
+_SECONDS_ALONE = 2.0
 
 
 def run_in_parallel(first: Supervisor, cases: Sequence[CaseInfo], run_case: RunCase) -> None:
     """`first` has collected the cases. The engines that join it are gone when this returns."""
-    cores = len(os.sched_getaffinity(0))
-    size = min(first.options.jobs or first.checkout.config.jobs, cores, len(cases))
+    waiting, jobs = deque(cases), first.options.jobs or first.checkout.config.jobs
+    if jobs is None:
+        on_gpu = first.environment.get("device") == "cuda"
+        jobs = min(_MOST_ON_A_GPU if on_gpu else _MOST, first.memory_limit // _MEMORY_FOR_EACH)
+        deadline = time.monotonic() + _SECONDS_ALONE
+        while time.monotonic() < deadline and (case := _take(waiting)):
+            run_case(first, case)
+    size = min(jobs, _cores(), len(waiting))
     if size <= 1:
-        for case in cases:
+        for case in waiting:
             run_case(first, case)
         return
-    waiting = deque(cases)
 
     def work(supervisor: Supervisor) -> None:
         if supervisor is not first:
@@ -38,8 +52,9 @@ def run_in_parallel(first: Supervisor, cases: Sequence[CaseInfo], run_case: RunC
             stack.enter_context(Supervisor(first.checkout, first.options)) for _ in range(size - 1)
         ]
         supervisors, pool = [first, *others], stack.enter_context(ThreadPoolExecutor(size))
+        turns = Turns()
         for supervisor in supervisors:
-            supervisor.share_memory(size)
+            supervisor.share_with([peer for peer in supervisors if peer is not supervisor], turns)
         try:
             for done in as_completed([pool.submit(work, supervisor) for supervisor in supervisors]):
                 done.result()
@@ -48,9 +63,18 @@ def run_in_parallel(first: Supervisor, cases: Sequence[CaseInfo], run_case: RunC
             for supervisor in supervisors:
                 supervisor.abort()
             raise
-    first.share_memory(1)
+    first.share_with((), Turns())
     for other in others:
         first.modules |= other.modules
+
+
+def _cores() -> int:
+    """Those that this process may use, within its container's quota."""
+    cores = len(os.sched_getaffinity(0))
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
 def _take(waiting: deque[CaseInfo]) -> CaseInfo | None:

@@ -66,6 +66,7 @@ class EngineProcess:
 
     Attributes:
         will_compile: Whether that process should do Inductor's start-up too, once for all engines.
+        will_opcheck: Whether it should at least import Inductor, as opcheck does.
         runs_pytest: Whether its engines run the project's pytest tests, and not its suites.
     """
 
@@ -81,7 +82,7 @@ class EngineProcess:
     ) -> None:
         """`import_path` holds the folders that go before Python's own, and those that go after."""
         self.timeout, self.memory_limit = timeout, memory_limit
-        self.will_compile = self.runs_pytest = False
+        self.will_compile = self.will_opcheck = self.runs_pytest = False
         self._output = None if verbose else tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         self._connection: socket.socket | None = None
@@ -112,7 +113,8 @@ class EngineProcess:
         """Replaces any running engine with a fresh one."""
         self.stop()
         ours, theirs = socket.socketpair()
-        purpose = b"t" if self.runs_pytest else b"c" if self.will_compile else b"."
+        purposes = {b"t": self.runs_pytest, b"c": self.will_compile, b"o": self.will_opcheck}
+        purpose = next((code for code, applies in purposes.items() if applies), b".")
         with theirs, suppress(OSError):
             socket.send_fds(self._control, [purpose], [theirs.fileno()])
         if (pid := self._read_status()) is None:

@@ -97,7 +97,7 @@ class _Run:
         self._results = dict.fromkeys([*skipped, *tests])
         for name, why in skipped.items():
             self._add(name, status="unsupported", reason=why)
-        jobs = self._options.jobs or self._checkout.config.jobs
+        jobs = self._options.jobs or self._checkout.config.jobs or 1  # Tests may share files.
         shares = _share_out(tests, min(jobs, len(os.sched_getaffinity(0))))
         if len(shares) > 1:
             self._run_in_parallel(engine, shares)

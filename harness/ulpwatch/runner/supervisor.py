@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from types import TracebackType
@@ -15,9 +16,12 @@ from ulpwatch.project.discovery import Checkout
 from ulpwatch.report import BROKEN_PROMISE, FAILING, CaseInfo, Measurement
 from ulpwatch.runner.explore.run import explore, hold_to
 from ulpwatch.runner.process import EngineLost, EngineProcess, default_memory_limit
+from ulpwatch.runner.turns import Turns
 
 #: Faults that are not retried: a second try could pass by luck, and no earlier case causes them.
 _NEVER_RETRIED = frozenset({"timeout", "repeat", "memcheck", "racecheck"})
+#: What may be due to the checks that run beside a case.
+_CROWDED = re.compile(r"out of memory|OutOfMemory|ALLOC_FAILED|SIGKILL|timed out")
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,16 @@ class Supervisor:
         self._suites = list(checkout.suites)
         self._plans: dict[str, dict[str, Any]] = {}
         self._has_run = self._aborted = False
+        self._peers: Sequence[Supervisor] = ()
+        self._turns = Turns()
+        self.memory_limit = options.memory_limit or default_memory_limit()
         self._engine = EngineProcess(
             checkout.python,
             checkout.root,
             checkout.config.env,
             checkout.import_path,
             options.timeout or checkout.config.timeout,
-            options.memory_limit or default_memory_limit(),
+            self.memory_limit,
             options.verbose,
         )
 
@@ -86,17 +93,19 @@ class Supervisor:
         self._aborted = True
         self._engine.abort()
 
-    def share_memory(self, engines: int) -> None:
-        """Limits its engine to an equal share of the memory, when this many run at once."""
-        self._engine.memory_limit = (self.options.memory_limit or default_memory_limit()) // engines
+    def share_with(self, peers: Sequence[Supervisor], turns: Turns) -> None:
+        """Limits its engine to an equal share of the memory, as the peers' engines run too."""
+        self._peers, self._turns = peers, turns
+        self._engine.memory_limit = self.memory_limit // (1 + len(peers))
 
     def collect(self) -> None:
         """Imports the suites. One that takes the engine down is reported and left out."""
         while True:
             try:
-                loaded = self._load()
-                if loaded["cases"]:
-                    self.environment = self._engine.ask("describe")
+                with self._turns.shared():
+                    loaded = self._load()
+                    if loaded["cases"]:
+                        self.environment = self._engine.ask("describe")
             except EngineLost as lost:
                 output = self._engine.take_output()
                 if lost.stage not in self._suites:
@@ -111,7 +120,8 @@ class Supervisor:
 
     def modes(self, case: CaseInfo, wanted: tuple[str, ...] = ()) -> tuple[str, ...]:
         """The modes that a case runs in: those of `wanted` that it allows, or else its own."""
-        own = tuple(dict.fromkeys(self._plan(case).get("modes", ())))
+        with self._turns.shared():
+            own = tuple(dict.fromkeys(self._plan(case).get("modes", ())))
         if not wanted:
             return own or self.checkout.config.modes
         return tuple(mode for mode in wanted if not own or mode in own)
@@ -119,6 +129,23 @@ class Supervisor:
     def run(
         self, case: CaseInfo, mode: str, *, should_fail: bool = False, explores: bool = True
     ) -> Measurement:
+        """A case that lacks memory or time beside others is run again with the machine to itself."""
+        with self._turns.shared():
+            measured = self._run(case, mode, should_fail, explores)
+        said = (measured.reason, *measured.notes, *(one.reason for one in measured.findings))
+        if not (self._peers and _CROWDED.search(" ".join(said))):
+            return measured
+        with self._turns.alone():
+            del self._plans[case.case]
+            for supervisor in (self, *self._peers):
+                supervisor.restart()
+            share, self._engine.memory_limit = self._engine.memory_limit, self.memory_limit
+            measured = self._run(case, mode, should_fail, explores)
+            self._engine.memory_limit = share
+            self.restart()
+        return measured
+
+    def _run(self, case: CaseInfo, mode: str, should_fail: bool, explores: bool) -> Measurement:
         """An unexpected outcome may be due to an earlier case, so it is sought in a new process."""
         self._expect([mode])
         started, known = time.monotonic(), self._plan(case).get("known")
@@ -213,6 +240,7 @@ class Supervisor:
             if answer["profiled"]:  # Its launches stay slower, which the next benchmark would show.
                 self._engine.stop()
         self._has_run = True
+        self._engine.will_opcheck |= measured.probes.get("opcheck") in ("pass", "fail")
         if measured.status in FAILING and not measured.traceback:
             measured = replace(measured, traceback=codec.clean_text(self._engine.take_output()))
         return measured

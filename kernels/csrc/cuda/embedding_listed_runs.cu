@@ -40,7 +40,7 @@ __device__ __forceinline__ void sum_run(const Occurrence* begin, const Occurrenc
 
 // Group i takes run i. N is 1 for the misaligned tables, and a launch skips the other kind.
 template <class T, int N>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 5)
     update_runs(Sorted<T> sorted, Runs runs, int lanes, Update update) {
   const Group group(lanes);
   const int64_t run = thread_in_grid() >> (__ffs(lanes) - 1), count = *runs.count;

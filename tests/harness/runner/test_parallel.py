@@ -45,6 +45,17 @@ def timed():
 def aborts():
     return case(lambda x: os.abort())
 
+held = {}
+
+@check(turn=range(3))
+def greedy(turn):
+    if turn not in held:
+        held[turn] = torch.ones(2**29 * (turn == 1))  # 2 GiB, which is more than its share.
+        time.sleep(0.2 if turn else 2)
+    if turn:
+        meet(f"greedy {turn}", f"greedy {3 - turn}")
+    return case()
+
 @check(name=["a", "b"])
 def hangs(name):
     meet(name, "nobody")
@@ -61,7 +72,7 @@ def project(tmp_path):
 
 
 def test_checks_overlap_benchmarks_run_alone_and_the_results_are_those_of_one_job(project):
-    both = ulpwatch(project, "check", *CASES, "--with-benchmarks", to=project / "both.json")
+    both = ulpwatch(project, "check", *CASES, "--with-benchmarks", to=project / "b", jobs=None)
     statuses = [(result.case, result.status) for result in both.report.results]
     assert statuses == [("left", "pass"), ("right", "fail"), ("aborts", "crash"), ("timed", "pass")]
     assert (project / "zygotes").read_text() == "1"
@@ -70,6 +81,15 @@ def test_checks_overlap_benchmarks_run_alone_and_the_results_are_those_of_one_jo
     one = ulpwatch(project, "check", *CASES, "--jobs", "1", to=project / "one.json")
     for case in ("left", "right"):
         assert replace(both[case], seconds=0) == replace(one[case], seconds=0)
+
+
+def test_by_default_checks_overlap_and_one_that_lacks_memory_gets_all_of_it(project):
+    (project / "ulpwatch.toml").write_text('suites = "suite.py"\nmodes = "eager"\ntimeout = 60')
+    (project / "greedy 1").touch()
+    flags = ("-k", "greedy", "--memory-limit=4", "--explore=off")
+    ran = ulpwatch(project, "check", *flags, to=project / "r.json", jobs=None)
+    assert [(r.status, r.flaky) for r in ran.report.results] == [("pass", False)] * 3
+    assert "[2/3] pass  greedy[turn=2]" in ran.err
 
 
 def test_an_interrupt_ends_every_engine_and_blames_no_case(project):

@@ -60,9 +60,11 @@ def _squares(errors: ElementErrors, start: Tensor | None) -> tuple[Tensor, Tenso
     size = errors.size
     if target.jumps is not None:
         size = size.masked_fill(target.jumps & (size <= _OTHER_SIDE), 0)
-    value = target.value
+    value, error = target.value, size * target.unit
+    if subsample := target.subsample:  # Its channels need every element.
+        value = widen(subsample.rounded)
+        error = (widen(errors.whole) - value).put_(subsample.places, error)
     if start is not None and start.shape == value.shape:  # A weight dwarfs its update.
         change = value - widen(start)
         value = change if 0 < finite_rms(change) < finite_rms(value) else value
-    error = (size * target.unit).nan_to_num(0, 0)
-    return error.square(), value.abs().nan_to_num(0, 0).square()
+    return error.nan_to_num(0, 0, 0).square(), value.abs().nan_to_num(0, 0).square()

@@ -13,12 +13,19 @@ from ulpwatch import rules
 from ulpwatch.engine.accuracy import measure
 from ulpwatch.engine.accuracy.approximation import approximation
 from ulpwatch.engine.accuracy.conditioning import hidden_errors
-from ulpwatch.engine.accuracy.detail import detail, element_index, element_text, worst_draw
+from ulpwatch.engine.accuracy.detail import (
+    detail,
+    element_index,
+    element_text,
+    in_whole,
+    worst_draw,
+)
 from ulpwatch.engine.accuracy.kinks import wrong_on_kinks, wrong_on_ties
 from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.calls.observe import Observation, Plain, ValueKey, starting_value
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.reference.expectation import Expectation, Target
+from ulpwatch.engine.reference.subsample import EVEN
 from ulpwatch.engine.tensors import digest, dtype_name, is_inexact, same_bits, widen
 from ulpwatch.report import Approximation, Figures, Output
 from ulpwatch.suite import Case
@@ -192,7 +199,7 @@ def _judge(
         **vars(figures),
         name=name,
         dtype=dtype_name(target.dtype),
-        digest=digest(draw.got for draw in draws),
+        digest=digest(draw.whole for draw in draws),
         count=count,
         plain=plain,
         budget=float(f"{budget:.4g}"),
@@ -203,6 +210,8 @@ def _judge(
     )
     if target.ill_conditioned:
         found.notes.append(f"{name} is so ill-conditioned here that only gross errors can show")
+    if not problem and any(d.target.subsample and d.target.subsample.is_crowded for d in draws):
+        found.notes.append(f"{name} has so many large errors that only the worst were looked at")
     if detached:
         found.notes.append(f"{name} carries no gradient, though the reference's does")
 
@@ -210,12 +219,13 @@ def _judge(
         worst = worst_draw(scores) or 0
         draw, sample = draws[worst], pooled[worst][1]
         index = element_index(scores[worst].size)
+        element = f"element {list(in_whole(draw, index))}" if index else "it"
         start = starting_value(sample, key)
-        if start is not None and same_bits(draw.got, start):
+        if start is not None and same_bits(draw.whole, start):
             problem = "the reference changes it, and the op does not"
         found.faults.setdefault(
             name,
-            f"{name}{_at(sample)}: {problem}; {f'element {list(index)}' if index else 'it'} is "
+            f"{name}{_at(sample)}: {problem}; {element} is "
             f"{element_text(draw.got, index)}, and the reference has "
             f"{element_text(draw.target.value, index, draw.got.dtype)}",
         )
@@ -257,14 +267,15 @@ def _unmeasured(
 
 def _gross(draws: list[ElementErrors], exact: bool) -> tuple[str | None, list[ElementErrors]]:
     """Finds a fault that no budget excuses. It also returns the errors that locate that fault."""
-    total = sum(draw.size.numel() for draw in draws)
+    total = sum(draw.whole.numel() for draw in draws)
+    least = "at least " * any(draw.target.subsample is not None for draw in draws)
     if count := sum(int(draw.size.isinf().sum()) for draw in draws):
-        return f"{count:,} of {total:,} elements disagree about NaN or Inf", draws
+        return f"{least}{count:,} of {total:,} elements disagree about NaN or Inf", draws
     if exact:
         if is_inexact(draws[0].got):
             draws = [replace(d, size=measure.unequal(d) * (1 + d.size)) for d in draws]
         if count := sum(int(draw.size.count_nonzero()) for draw in draws):
-            return f"{count:,} of {total:,} elements differ", draws
+            return f"{least}{count:,} of {total:,} elements differ", draws
     return None, draws
 
 
@@ -281,7 +292,7 @@ def variant_figures(draws: list[ElementErrors], name: str) -> Figures | None:
 def _checksum(target: Target) -> float:
     """A weighted sum whose terms cannot cancel, so that it can be compared by relative distance."""
     value = target.value if target.unchosen is None else widen(target.unchosen)
-    value = value if is_inexact(value) else value.double()
+    value = value[:EVEN] if target.subsample else value if is_inexact(value) else value.double()
     value = value.reshape(-1).where(value.isfinite().reshape(-1), 0)
     weights = 2 + torch.arange(value.numel(), dtype=torch.float64, device=value.device).sin()
     return float(((value.abs() + value.real / 2) * weights).mean().nan_to_num(0))

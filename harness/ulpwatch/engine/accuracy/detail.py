@@ -32,19 +32,29 @@ def detail(draws: Sequence[ElementErrors]) -> Detail | None:
         ]
     ).sum(0)
     return Detail(
-        shape=tuple(worst.size.shape),
-        index=index,
+        shape=tuple(worst.whole.shape),
+        index=in_whole(worst, index),
         value=element_text(worst.got, index),
         reference=element_text(worst.target.value, index, worst.got.dtype),
         histogram=tuple(counts.tolist()),
-        map=_map(worst.size),
+        map=_map(_spread_out(worst)),
     )
 
 
 def element_index(scores: Tensor) -> tuple[int, ...]:
     """Where the highest score is."""
-    flat, index = int(scores.reshape(-1).double().argmax()), []
-    for size in reversed(scores.shape):
+    return _unravelled(int(scores.reshape(-1).double().argmax()), scores.shape)
+
+
+def in_whole(errors: ElementErrors, index: tuple[int, ...]) -> tuple[int, ...]:
+    """Where an element of the errors lies in the whole tensor."""
+    subsample = errors.target.subsample
+    return _unravelled(int(subsample.places[index]), errors.whole.shape) if subsample else index
+
+
+def _unravelled(flat: int, shape: Sequence[int]) -> tuple[int, ...]:
+    index = []
+    for size in reversed(shape):
         flat, position = divmod(flat, size)
         index.append(position)
     return tuple(reversed(index))
@@ -58,6 +68,14 @@ def element_text(tensor: Tensor, index: tuple[int, ...], dtype: torch.dtype | No
     dtype = dtype or tensor.dtype
     digits = {1: 3, 2: 5, 4: 9}.get(dtype.to_real().itemsize, 17)
     return f"{value:.{digits}g}"
+
+
+def _spread_out(errors: ElementErrors) -> Tensor:
+    """The errors in the whole tensor's shape. Those that a subsample leaves out are 0."""
+    if not (subsample := errors.target.subsample):
+        return errors.size
+    sizes = torch.zeros(errors.whole.shape, dtype=torch.float32, device=errors.size.device)
+    return sizes.put_(subsample.places, errors.size.float())
 
 
 def _map(size: Tensor) -> tuple[tuple[float, ...], ...]:

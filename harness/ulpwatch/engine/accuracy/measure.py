@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -27,12 +27,14 @@ class ElementErrors:
     Attributes:
         size: Its magnitude in the target's unit. It is infinite where only one side is a number.
         outward: 1 where it points away from zero, and -1 where it points toward zero.
+        whole: All of what the op gave, of which `got` may be a subsample.
     """
 
     got: Tensor
     target: Target
     size: Tensor
     outward: Tensor
+    whole: Tensor
 
     def forgiving_non_finite(self) -> ElementErrors:
         """Counts NaN and Inf as no error.
@@ -40,27 +42,29 @@ class ElementErrors:
         This is for the honest variants from which limits are derived. If one of them overflows, the
         op must not get an infinite limit.
         """
-        return ElementErrors(self.got, self.target, self.size.nan_to_num(0, 0, 0), self.outward)
+        return replace(self, size=self.size.nan_to_num(0, 0, 0))
 
 
 def errors(got: Tensor, target: Target) -> ElementErrors:
-    got = got.to(target.value.device)
+    whole = got.to(target.value.device)
+    got = target.pick(whole)
     if not is_inexact(target.value):
         wrong = (got != target.value) & (target.unit == 0)
         if target.plain is not None:
             wrong &= got != target.plain
         distance = (got.double() - target.value.double()).abs().clamp(min=1)
-        return ElementErrors(got, target, distance * wrong, torch.zeros_like(distance))
+        return ElementErrors(got, target, distance * wrong, torch.zeros_like(distance), whole)
     wide, value = widen(got), target.value
     rounded = widen(value.to(target.dtype))
-    size = (wide - value).abs() / target.unit
-    outward = ((wide - value) * value.sgn().conj()).real.sign().nan_to_num(0)
-    special = ~(wide.isfinite() & rounded.isfinite())
-    if bool(special.any()):
+    gap = wide - value
+    size = gap.abs() / target.unit
+    outward = (gap * value.sgn().conj()).real.sign().nan_to_num(0)
+    if not bool((wide.sum() + rounded.sum()).isfinite()):
+        special = ~(wide.isfinite() & rounded.isfinite())
         agree = (wide == rounded) | (wide.isnan() & rounded.isnan())
         agree |= _on_the_brink(wide, target)
         size = size.masked_fill(special, math.inf).masked_fill(special & agree, 0)
-    return ElementErrors(got, target, size, outward)
+    return ElementErrors(got, target, size, outward, whole)
 
 
 def _on_the_brink(got: Tensor, target: Target) -> Tensor:
@@ -91,10 +95,11 @@ def figures(draws: Sequence[ElementErrors]) -> Figures:
         return Figures()
     largest = max(float(draw.size.max()) for draw in draws)
     loosely = max(map(peak, draws))
-    sizes = torch.cat([d.size[d.target.active] for d in draws]).clamp(max=INFINITE_ERROR)
+    active = torch.cat([draw.target.active.flatten() for draw in draws]).nonzero()[:, 0]
+    sizes = torch.cat([draw.size.flatten() for draw in draws])[active].clamp(max=INFINITE_ERROR)
     if not sizes.numel():
         return Figures(max=tidy(largest), peak=loosely)
-    outward = torch.cat([draw.outward[draw.target.active] for draw in draws])
+    outward = torch.cat([draw.outward.flatten() for draw in draws])[active]
 
     low, clip, high = _quantiles(sizes, (CLIP - 0.005, CLIP, CLIP + 0.005))
     clipped = sizes.clamp(max=clip)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -29,6 +30,7 @@ Role = Literal["output", "gradient", "argument", "state"]
 #: What an op may return besides tensors and numbers, and have compared.
 Plain = str | bytes | torch.dtype | torch.device | None
 DEFAULT_OPTIMIZER = functools.partial(torch.optim.SGD, lr=0.01)
+_WORTH_COLLECTING = 2**22
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,9 @@ def observe(
         into: An earlier observation's leaves, whose memory is used again.
         between: Called between forward and backward.
     """
+    tensors = (*sample.tensors().values(), *sample.pair.initial.values())
+    if sum(x.numel() for x in tensors) > _WORTH_COLLECTING:
+        gc.collect()  # Torch's pytrees leave cycles that hold the last call's tensors.
     run = _Run(program, sample, through, convert, between)
     with watching(sample.pair.device):
         try:

@@ -53,6 +53,8 @@ def covers(declared: Collection[str], name: str) -> bool:
 
 def resolve(case: Case, option: str) -> set[str]:
     """The entries of `overwrites` or `structured`, under the names that a sample uses."""
+    if not getattr(case, option):
+        return set()
     meanings = _meanings(case)
     if option == "overwrites":
         meanings = {name: name for name in ("output", f"{UPSTREAM}output")} | meanings

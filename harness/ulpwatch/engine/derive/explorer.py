@@ -24,6 +24,7 @@ from ulpwatch.engine.errors import summary
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.probes.guarding import GuardedAllocations, movable, relaid, wrote_outside
 from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.engine.reference.subsample import large_values
 from ulpwatch.report import Measurement
 
 #: Memory is guarded for tensors up to this size. A tail shows on them as well as on larger ones.
@@ -92,6 +93,10 @@ class Explorer:
         any_dtype = derived.retyped or self.source.needs_fp64
         if is_close(seen, plain, derived.sample, self.distances, any_dtype):
             return Trial("right")
+        if large_values(self.source.ordinary) and large_values(seen):
+            return Trial(
+                "error", "it is not close to plain PyTorch, and too large to judge in fp64"
+            )
         return Judge(self.source, self.usual, derived, seen).trial()
 
     def _call(self, derived: DerivedInput) -> Observation:

@@ -49,7 +49,7 @@ class Judge:
         """`usual` has the figures of the case's ordinary calls."""
         self.source, self.usual, self.derived, self.seen = source, usual, derived, seen
         try:
-            self.expected = expect(derived.sample, seen)
+            self.expected = expect(derived.sample, seen, whole=True)
         except Fault as fault:
             raise NotDerivable(str(fault)) from None
         self.ties = Ties(source, self.expected, seen)

@@ -21,9 +21,13 @@ from ulpwatch.engine.cases.arguments import line_to_add
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.reference.draws import Draws
-from ulpwatch.engine.reference.expectation import Expectation, expect
+from ulpwatch.engine.reference.expectation import Expectation, expect, expect_strictly
+from ulpwatch.engine.reference.subsample import large_values
 from ulpwatch.report import ProbeStatus
 from ulpwatch.suite import Case
+
+#: With fewer, some element of a sum would nearly always get too little room to be cleared.
+_FIRST_PERTURBATIONS = 2
 
 
 @dataclass
@@ -80,21 +84,35 @@ class ProbeContext:
     def verify(self, what: str, seen: Observation, like: Sample) -> None:
         """Raises unless `seen` is right for `like`, an ordinary sample with the same values."""
         judged = self.seen(like)
-        if not self.case.random and first_difference(judged, seen) is not None:
-            # It may break ties in another way than the ordinary call did.
-            expected = self.draws.expected(
-                like, replace(judged, values=judged.values | seen.values)
-            )
-            self._verify(what, seen, expected)
+        if self.case.random or first_difference(judged, seen) is None:
+            return
+        # It may break ties in another way than the ordinary call did.
+        merged = replace(judged, values=judged.values | seen.values)
+        if large_values(seen):
+            self.verify_anew(what, seen, like, merged)
+        else:
+            self._verify(what, seen, self.draws.expected(like, merged))
 
-    def verify_anew(self, what: str, seen: Observation, sample: Sample) -> None:
+    def verify_anew(
+        self, what: str, seen: Observation, sample: Sample, like: Observation | None = None
+    ) -> None:
         """Raises unless `seen` is right for a sample of the probe's own making."""
-        if not self.case.random and (expected := self.expect(sample, seen)) is not None:
+        if self.case.random:
+            return
+        strict = self.expect(sample, like or seen, _FIRST_PERTURBATIONS)
+        if strict is not None and not assess([(seen, strict)], self.ordinary).faults:
+            return
+        if (expected := self.expect(sample, like or seen)) is not None:
             self._verify(what, seen, expected)
 
-    def expect(self, sample: Sample, like: Observation) -> Expectation | None:
+    def expect(
+        self, sample: Sample, like: Observation, perturbations: int | None = None
+    ) -> Expectation | None:
+        """With a number of perturbations, it is the cheap and strict expectation."""
         try:
-            return expect(sample, like)
+            if perturbations is None:
+                return expect(sample, like)
+            return expect_strictly(sample, like, perturbations)
         except Fault:  # The reference refuses the sample, so nothing is known to be right.
             return None
 

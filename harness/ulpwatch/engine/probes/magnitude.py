@@ -12,12 +12,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ulpwatch import rules
 from ulpwatch.engine.accuracy import measure
 from ulpwatch.engine.accuracy.assess import match
+from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.probes.context import ProbeContext, status_of
 from ulpwatch.engine.probes.guarding import editable
 from ulpwatch.engine.reference.evaluate import holds_integers
+from ulpwatch.engine.reference.expectation import Expectation
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
 from ulpwatch.report import INFINITE_ERROR, ProbeStatus
 
@@ -40,26 +43,47 @@ def _variants(sample: Sample) -> Iterator[tuple[str, Sample, float]]:
     floats = [i for i, x in editable(sample).items() if _holds_data(x)]
     for n, i in enumerate(floats[:_MAX_INPUTS]):
         tensor, name = sample.leaves[i].detach(), sample.names[i]
-        wide = widen(tensor)
-        changes: dict[str, Tensor] = {f"{name} × 128": wide * 128}
+        changes = {f"{name} × 128": (128.0, 0.0)}
         if n == 0:
-            changes[f"{name} ÷ 4096"] = wide / 4096
+            changes[f"{name} ÷ 4096"] = (1 / 4096, 0.0)
             if tensor.element_size() >= 4:  # A narrower type would keep none of the data.
-                changes[f"{name} + 4096"] = wide + 4096
-        for what, values in changes.items():
-            rounded = values.to(tensor.dtype)
-            if bool((widen(rounded).isfinite() == wide.isfinite()).all()):
-                yield what, sample.changing({i: rounded}), finite_rms(values) / finite_rms(wide)
+                changes[f"{name} + 4096"] = (1, 4096.0)
+        for what, (factor, shift) in changes.items():
+            if changed := _changed(tensor, factor, shift):
+                yield what, sample.changing({i: changed[0]}), changed[1]
+
+
+def _changed(tensor: Tensor, factor: float, shift: float) -> tuple[Tensor, float] | None:
+    """None if it overflows."""
+    wide = widen(tensor)
+    values = wide + shift if shift else wide * factor
+    rounded = values.to(tensor.dtype)
+    if not torch.equal(widen(rounded).isfinite(), wide.isfinite()):
+        return None
+    return rounded, finite_rms(values) / finite_rms(wide)
 
 
 def _record(context: ProbeContext, what: str, sample: Sample, growth: float) -> bool:
     if (seen := context.attempt(f"with {what}", sample)) is None:
         return False
-    expected = context.expect(sample, seen)
-    if expected is None or not all(x.value.isfinite().all() for x in expected.targets.values()):
-        return True  # The input is beyond the reference itself.
+    # Up to this level a figure changes no verdict, as the new one or as the old. A bound will do.
+    floors = (rules.floors_for(output.precision) for output in context.ordinary.outputs.values())
+    harmless = max((one.stress for one in floors), default=0) / rules.STRESS_GROWTH
+    for perturbations in (0, None):
+        expected = context.expect(sample, seen, perturbations)
+        if expected is None or not all(x.value.isfinite().all() for x in expected.targets.values()):
+            return True  # The input is beyond the reference itself.
+        if (peak := _peak(context, seen, expected, growth)) <= harmless:
+            break
+    context.stress[what] = float(f"{peak:.3g}")
+    if peak >= INFINITE_ERROR:
+        context.notes.append(f"with {what}, the op and the reference disagree about NaN or Inf")
+    return True
+
+
+def _peak(context: ProbeContext, seen: Observation, expected: Expectation, growth: float) -> float:
     peak = 0.0
-    for key, got, problem in match(seen, expected.seen, sample, expected.targets):
+    for key, got, problem in match(seen, expected.seen, expected.sample, expected.targets):
         if not problem and is_inexact(got):
             target = expected.targets[key]
             ordinary = context.seen(context.sample).values.get(key)
@@ -73,7 +97,4 @@ def _record(context: ProbeContext, what: str, sample: Sample, growth: float) -> 
             plain = target.plain
             theirs = 0 if plain is None else measure.peak(measure.errors(plain, target))
             peak = max(peak, ours / max(1.0, theirs))
-    context.stress[what] = float(f"{peak:.3g}")
-    if peak >= INFINITE_ERROR:
-        context.notes.append(f"with {what}, the op and the reference disagree about NaN or Inf")
-    return True
+    return peak

@@ -18,6 +18,7 @@ from ulpwatch.engine.cases.sample import Sample, derive_seed, make_sample, seed_
 from ulpwatch.engine.errors import Fault, Unsupported, summary
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.expectation import Expectation, expect
+from ulpwatch.engine.reference.subsample import large_values
 from ulpwatch.engine.reference.ties import whole_numbers
 from ulpwatch.engine.tensors import digest
 from ulpwatch.names import DEVICES, MODES, PROBES, unknown_name
@@ -50,7 +51,7 @@ class Draws:
         self.case = self._build(0)
         self._samples: list[Sample] = []
         self._pairs: dict[str, OpPair] = {}
-        self._expected: dict[tuple[object, ...], Expectation] = {}
+        self._expected: dict[tuple[object, ...], tuple[str, Expectation]] = {}
         self._validate()
 
     def require_device(self) -> None:
@@ -97,9 +98,10 @@ class Draws:
 
     def expected(self, sample: Sample, like: Observation) -> Expectation:
         key = (sample, like.steps, repr(like.through), digest(whole_numbers(like).values()))
-        if key not in self._expected:
-            self._expected[key] = expect(sample, like)
-        return self._expected[key]
+        bits = digest(large_values(like))  # A subsample is chosen by the op's own errors.
+        if key not in self._expected or self._expected[key][0] != bits:
+            self._expected[key] = bits, expect(sample, like, remembered=True)
+        return self._expected[key][1]
 
     def with_parameters(self, changed: Mapping[str, Any]) -> Case:
         """The case that the check's function gives for other parameters. It raises a `Fault`."""

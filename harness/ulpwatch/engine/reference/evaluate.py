@@ -15,7 +15,7 @@ from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.errors import Fault, summary
 from ulpwatch.engine.reference.fp64 import Fp64
 from ulpwatch.engine.reference.selections import following
-from ulpwatch.engine.tensors import Convert, dense, is_inexact, widen
+from ulpwatch.engine.tensors import PIECE, Convert, dense, is_inexact, widen
 
 #: Each perturbation's number, and its size in epsilons. The last mirrors the first, so that a tie
 #: is sure to be broken both ways.
@@ -114,8 +114,8 @@ def holds_integers(tensor: Tensor) -> bool:
     """Whether a floating tensor holds only whole numbers, as a mask or a label does."""
     if not tensor.is_floating_point() or tensor.layout != torch.strided:
         return False
-    values = widen(dense(tensor))
-    return torch.equal(values, values.round())
+    pieces = map(widen, dense(tensor).reshape(-1).split(PIECE))
+    return all(torch.equal(piece, piece.round()) for piece in pieces)
 
 
 def _perturbation(generator: torch.Generator, eps: float, spare_integers: bool) -> Convert:

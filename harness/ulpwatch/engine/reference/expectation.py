@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,8 @@ from ulpwatch.engine.calls.observe import Observation, ValueKey, starting_value
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.reference import evaluate, ties
 from ulpwatch.engine.reference.precision import epsilon, inner_ulp, ulp
-from ulpwatch.engine.reference.sensitivity import Sensitivity, sensitivities
+from ulpwatch.engine.reference.sensitivity import Perturber, Sensitivity
+from ulpwatch.engine.reference.subsample import Subsample, choose, is_large, picked
 from ulpwatch.engine.tensors import dtype_name, finite_rms, is_inexact, widen
 
 #: Below this share of its tensor's size, an undetermined value is only fp64's own noise.
@@ -38,6 +40,7 @@ class Target:
         sides: The lower and the higher value beside a kink or a tie. Both are NaN away from one.
         unchosen: The reference's value with ties broken in its own way, if they were in the op's.
         computes_in: The type whose ULP the units are in, if it is narrower than `dtype`.
+        subsample: The elements that all these tensors stand for, if the whole is large.
     """
 
     value: Tensor
@@ -53,6 +56,11 @@ class Target:
     sides: tuple[Tensor, Tensor] | None = None
     unchosen: Tensor | None = None
     computes_in: str = ""
+    subsample: Subsample | None = None
+
+    def pick(self, tensor: Tensor) -> Tensor:
+        """Those of a whole tensor's elements that it has targets for."""
+        return self.subsample.of(tensor) if self.subsample else tensor
 
     @property
     def precision(self) -> str:
@@ -68,47 +76,113 @@ class Expectation:
     targets: dict[ValueKey, Target]
 
 
-def expect(sample: Sample, like: Observation) -> Expectation:
+def expect(
+    sample: Sample, like: Observation, *, remembered: bool = False, whole: bool = False
+) -> Expectation:
     """Evaluates the reference as `like` was run: as many steps, through the same outputs.
 
     Where a tie leaves a choice, the targets hold for the one that `like` made.
+
+    Args:
+        remembered: Whether spreads are kept on disk, and taken from there.
+        whole: Whether every element of a large tensor gets a target.
     """
-    inputs = [x for x in (*sample.leaves, *sample.pair.initial.values()) if is_inexact(x)]
-    input_eps = max((torch.finfo(x.dtype).eps for x in inputs), default=1.0)
-    inner = _inner_type(sample, [*inputs, *like.values.values()])
-    eps = epsilon(inner) if inner else min(input_eps, torch.finfo(torch.float32).eps)
-
-    sample, own = ties.choosing_as(sample, like, eps)
-    seen = evaluate.in_fp64(sample, like.steps, like.through)[0] if sample.choices else own
-    plain = evaluate.at_working_precision(sample, like.steps, like.through)
-    values = {key: widen(x) for key, x in seen.values.items() if isinstance(x, Tensor)}
-
-    moves = sensitivities(sample, like, values, eps, spare_integers=False)
-    jumpy = any(one.jumps().sum() > 0.1 * one.value.numel() for one in moves.values())
-    if spare := jumpy and any(map(evaluate.holds_integers, inputs)):
+    answers = _Answers(sample, like, whole)
+    sample, perturber, eps = answers.sample, answers.perturber, answers.eps
+    moves = perturber.remembered() if remembered else perturber.in_full(spare_integers=False)
+    jumpy = any(one.jumps.sum() > 0.1 * one.value.numel() for one in moves.values())
+    if spare := jumpy and any(map(evaluate.holds_integers, answers.inputs)):
         # Whole numbers were probably masks, labels or positions, and moving them hides everything.
-        moves = sensitivities(sample, like, values, eps, spare_integers=True)
-    tied = {k: x.reached for k, x in moves.items() if x.reached is not None and x.jumps().any()}
-    tied = ties.reachable(sample, like, tied, eps, spare)
-
-    largest = max((finite_rms(x) for x in values.values() if is_inexact(x)), default=0.0)
-    targets = {}
-    for key, value in values.items():
-        working = plain.values.get(key) if plain else None
-        if not isinstance(working, Tensor) or working.shape != value.shape:
-            working = None
-        start = starting_value(sample, key)
-        dtype = _expected_dtype(key, value, [start, working, like.values.get(key)])
-        if is_inexact(value):
-            narrower = inner if eps > torch.finfo(dtype).eps else ""
-            target = _float_target(moves[key], dtype, narrower, start, input_eps / eps, largest)
-        else:
-            target = _integer_target(moves[key], dtype, like.values.get(key), tied.get(key))
-        unchosen = own.values.get(key) if sample.choices else None
-        targets[key] = replace(target, plain=working, unchosen=unchosen)
-    if seen.through and input_eps > eps:
+        moves = perturber.in_full(spare_integers=True)
+    tied = {k: x.reached for k, x in moves.items() if x.reached is not None and x.jumps.any()}
+    targets = answers.targets(moves, ties.reachable(sample, like, tied, eps, spare))
+    if answers.seen.through and answers.input_eps > eps:
         _add_narrow_saves(targets, sample, like)
-    return Expectation(sample, seen, targets)
+    return Expectation(sample, answers.seen, targets)
+
+
+def expect_strictly(sample: Sample, like: Observation, perturbations: int) -> Expectation | None:
+    """A cheap expectation that gives no element more room than `expect` does, and no wider limit.
+
+    What is right by it needs no further look. It is None if a jump shows.
+    """
+    answers = _Answers(sample, like, whole=False)
+    moves = answers.perturber.at_least(perturbations)
+    if any(bool(one.jumps.any()) for one in moves.values()):
+        return None
+    targets = answers.targets(moves, {}).items()
+    strict = {key: replace(target, plain=None, rerounded=None) for key, target in targets}
+    return Expectation(answers.sample, answers.seen, strict)
+
+
+class _Answers:
+    """The reference's answers for one sample, in fp64 and at working precision."""
+
+    def __init__(self, sample: Sample, like: Observation, whole: bool) -> None:
+        self.like = like
+        self.inputs = [x for x in (*sample.leaves, *sample.pair.initial.values()) if is_inexact(x)]
+        self.input_eps = max((torch.finfo(x.dtype).eps for x in self.inputs), default=1.0)
+        self.inner = _inner_type(sample, [*self.inputs, *like.values.values()])
+        usual = min(self.input_eps, torch.finfo(torch.float32).eps)
+        self.eps = epsilon(self.inner) if self.inner else usual
+
+        sample, own = ties.choosing_as(sample, like, self.eps)
+        seen = evaluate.in_fp64(sample, like.steps, like.through)[0] if sample.choices else own
+        plain = evaluate.at_working_precision(sample, like.steps, like.through)
+        values = {key: widen(x) for key, x in seen.values.items() if isinstance(x, Tensor)}
+        working = {
+            key: x
+            for key, x in (plain.values if plain else {}).items()
+            if key in values and isinstance(x, Tensor) and x.shape == values[key].shape
+        }
+        self.dtypes = {
+            k: _expected_dtype(
+                k, x, [starting_value(sample, k), working.get(k), like.values.get(k)]
+            )
+            for k, x in values.items()
+        }
+        self.subsamples = {
+            key: choose(x, self.dtypes[key], [like.values.get(key), working.get(key)])
+            for key, x in values.items()
+            if is_large(x) and not whole
+        }
+        if self.subsamples:  # All of it in fp64 would take many times the case's own memory.
+            rounded = seen.values | {key: one.rounded for key, one in self.subsamples.items()}
+            seen = Observation(seen.steps, (), rounded, seen.through, seen.differentiable)
+        self.sample, self.seen = sample, seen
+        self.plain = picked(working, self.subsamples)
+        self.unchosen = picked(own.values, self.subsamples) if sample.choices else {}
+        values = picked(values, self.subsamples)
+        self.perturber = Perturber(sample, like, values, self.subsamples, self.eps)
+
+    def targets(
+        self, moves: dict[ValueKey, Sensitivity], tied: dict[ValueKey, Tensor]
+    ) -> dict[ValueKey, Target]:
+        largest = max(
+            (finite_rms(x.value) for x in moves.values() if is_inexact(x.value)), default=0
+        )
+        targets = {}
+        for key, moved in moves.items():
+            dtype, subsample = self.dtypes[key], self.subsamples.get(key)
+            if is_inexact(moved.value):
+                inner = self.inner if self.eps > torch.finfo(dtype).eps else ""
+                start = starting_value(self.sample, key)
+                start = subsample.of(start) if subsample and start is not None else start
+                coarseness = self.input_eps / self.eps
+                target = _float_target(moved, dtype, inner, start, coarseness, largest)
+            else:
+                target = _integer_target(moved, dtype, self.like.values.get(key), tied.get(key))
+            target = replace(target, plain=self.plain.get(key), unchosen=self.unchosen.get(key))
+            targets[key] = _counting_evenly(target, subsample) if subsample else target
+        return targets
+
+
+def _counting_evenly(target: Target, subsample: Subsample) -> Target:
+    """Elements that were chosen for their errors count towards no mean and no share."""
+    even, sides = subsample.is_even, target.sides
+    if sides is not None:
+        sides = sides[0].where(even, math.nan), sides[1].where(even, math.nan)
+    return replace(target, active=target.active & even, sides=sides, subsample=subsample)
 
 
 def _inner_type(sample: Sample, values: list[Any]) -> str:
@@ -121,7 +195,7 @@ def _inner_type(sample: Sample, values: list[Any]) -> str:
 def _integer_target(
     sensitivity: Sensitivity, dtype: torch.dtype, got: Any, reached: Tensor | None
 ) -> Target:
-    value, jumps = sensitivity.value, sensitivity.jumps()
+    value, jumps = sensitivity.value, sensitivity.jumps
     tied = torch.zeros_like(jumps)
     if reached is not None:
         tied = reached & ~ties.repeating_rows(got, value)
@@ -135,8 +209,9 @@ def _add_narrow_saves(targets: dict[ValueKey, Target], sample: Sample, like: Obs
         return
     seen = evaluate.with_narrow_saves(sample, like.steps, like.through, eps)
     for key, value in seen.values.items() if seen else ():
-        if key.role == "gradient" and key in targets and value.shape == targets[key].value.shape:
-            targets[key] = replace(targets[key], narrow_saves=value.to(targets[key].dtype))
+        target = targets.get(key) if key.role == "gradient" else None
+        if target and (ours := target.pick(value)).shape == target.value.shape:
+            targets[key] = replace(target, narrow_saves=ours.to(target.dtype))
 
 
 def _expected_dtype(key: ValueKey, value: Tensor, known: list[Any]) -> torch.dtype:
@@ -168,7 +243,7 @@ def _float_target(
     spacing = spacing.where(~null, dtype_eps * max(scale, torch.finfo(dtype).tiny))
 
     # The spread grows linearly with the perturbation, except on a jump.
-    jumps = sensitivity.jumps() & ~null
+    jumps = sensitivity.jumps & ~null
     coarseness = max(1.0, min(coarseness, dtype_eps / eps))
     growth = torch.full_like(spread, coarseness).masked_fill(jumps | null, 1.0)
     rerounded = None

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.reference import evaluate
+from ulpwatch.engine.reference import evaluate, spread_cache
+from ulpwatch.engine.reference.evaluate import PERTURBATIONS
+from ulpwatch.engine.reference.subsample import Subsample, picked
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
 
 #: An element that moves by this share of its tensor's size sits on a jump, such as a tie.
@@ -38,10 +44,12 @@ class Sensitivity:
     moves: tuple[Tensor, Tensor, Tensor] | None = None
     reached: Tensor | None = None
 
-    @property
+    @cached_property
     def spread(self) -> Tensor:
+        """The rms of the moves. It is to be read only once they have all been added."""
         return (self.squares / self.count.clamp(min=1)).sqrt()
 
+    @cached_property
     def jumps(self) -> Tensor:
         if not is_inexact(self.value):
             return self.spread > 0
@@ -66,9 +74,11 @@ class Sensitivity:
     def add(self, other: Tensor) -> None:
         value = self.value
         delta = widen(other) - value if is_inexact(value) else (other != value).double()
-        finite = delta.isfinite()
-        delta = delta.where(finite, 0)
-        self.squares += delta.abs().square()
+        finite: Tensor | bool = True
+        if not bool(delta.sum().isfinite()):
+            finite = delta.isfinite()
+            delta = delta.where(finite, 0)
+        self.squares += (delta.abs() if delta.is_complex() else delta).square()
         self.count += finite
         if self.first is None:
             self.first = delta
@@ -77,31 +87,74 @@ class Sensitivity:
             self.moves = low.minimum(delta), high.maximum(delta), total + delta
 
 
-def sensitivities(
-    sample: Sample,
-    like: Observation,
-    values: dict[ValueKey, Tensor],
-    eps: float,
-    *,
-    spare_integers: bool,
-) -> dict[ValueKey, Sensitivity]:
-    found = {}
-    for key, x in values.items():
-        squares, count = torch.zeros(2, *x.shape, dtype=torch.float64, device=x.device)
-        found[key], got = Sensitivity(x, eps, squares, count), like.values.get(key)
-        if (
-            not is_inexact(x)
-            and isinstance(got, Tensor)
-            and (got.shape, got.dtype) == (x.shape, x.dtype)
-        ):
-            found[key].reached = got == x
-    for seen in evaluate.perturbed(
-        sample, like.steps, like.through, eps, spare_integers=spare_integers
-    ):
-        for key, sensitivity in found.items():
-            other = seen.values.get(key)
-            if isinstance(other, Tensor) and other.shape == sensitivity.value.shape:
-                sensitivity.add(other)
-                if sensitivity.reached is not None:
-                    sensitivity.reached |= other == like.values[key]
-    return found
+@dataclass(frozen=True)
+class Perturber:
+    """Finds how the reference's values for one sample move.
+
+    Attributes:
+        like: What the op gave.
+        values: The reference's in fp64. Of a large one, it holds only the subsample.
+    """
+
+    sample: Sample
+    like: Observation
+    values: dict[ValueKey, Tensor]
+    subsamples: Mapping[ValueKey, Subsample]
+    eps: float
+
+    def in_full(self, *, spare_integers: bool) -> dict[ValueKey, Sensitivity]:
+        return self._adding(self._answers(PERTURBATIONS, spare_integers))
+
+    def at_least(self, count: int) -> dict[ValueKey, Sensitivity]:
+        """From the first perturbations alone. No spread is larger than it would be in full."""
+        found = self._adding(self._answers(PERTURBATIONS[:count]))
+        for one in found.values():
+            one.count.fill_(len(PERTURBATIONS))
+        return found
+
+    def remembered(self) -> dict[ValueKey, Sensitivity]:
+        """As `in_full`, but most perturbations are spared if the reference is as it once was."""
+        first, mirrored = (
+            list(self._answers([one])) for one in (PERTURBATIONS[0], PERTURBATIONS[-1])
+        )
+        sample, path = self.sample, None
+        if first and mirrored and not self.subsamples:
+            inputs = [sample.seed, self.eps, *sample.leaves, *sample.pair.initial.values()]
+            answers = (x.get(key) for x in (self.values, *first, *mirrored) for key in self.values)
+            path = spread_cache.entry([*inputs, *answers])
+            if spreads := spread_cache.load(path, list(self.values.values())):
+                found = self._adding(first)
+                for one, spread in zip(found.values(), spreads, strict=True):
+                    one.spread = spread
+                return found
+        found = self._adding(chain(first, self._answers(PERTURBATIONS[1:-1]), mirrored))
+        if path and not any(bool(one.jumps.any()) for one in found.values()):
+            spread_cache.save(path, [one.spread for one in found.values()])
+        return found
+
+    def _answers(
+        self, draws: Iterable[tuple[int, float]], spare_integers: bool = False
+    ) -> Iterator[dict[ValueKey, Any]]:
+        steps, through = self.like.steps, self.like.through
+        answers = evaluate.perturbed(
+            self.sample, steps, through, self.eps, spare_integers=spare_integers, draws=draws
+        )
+        # A loop's variable would keep one whole answer alive while the next is computed.
+        return map(lambda seen: picked(seen.values, self.subsamples), answers)  # noqa: C417
+
+    def _adding(self, answers: Iterable[dict[ValueKey, Any]]) -> dict[ValueKey, Sensitivity]:
+        found, ours = {}, self.like.values
+        for key, x in self.values.items():
+            squares, count = torch.zeros(2, *x.shape, dtype=torch.float64, device=x.device)
+            found[key], got = Sensitivity(x, self.eps, squares, count), ours.get(key)
+            if isinstance(got, Tensor) and not is_inexact(x):
+                is_alike = (got.shape, got.dtype) == (x.shape, x.dtype)
+                found[key].reached = got == x if is_alike else None
+        for values in answers:
+            for key, sensitivity in found.items():
+                other = values.get(key)
+                if isinstance(other, Tensor) and other.shape == sensitivity.value.shape:
+                    sensitivity.add(other)
+                    if sensitivity.reached is not None:
+                        sensitivity.reached |= other == ours[key]
+        return found

@@ -78,7 +78,9 @@ class Trials:
             self._ready, self._hung = False, lost.status == "timeout"
             if lost.stage not in OP_STAGES:
                 self._crashes[""] += 1
-                return Trial("untried", f"the reference {lost}")
+                # A result must not depend on how many checks share the memory, so this is said.
+                reason = f"the reference {lost}".rstrip(",")
+                return Trial("error" if "out of memory" in reason else "untried", reason)
             return replace(
                 codec.from_data(Trial, lost.so_far),
                 outcome="wrong",
