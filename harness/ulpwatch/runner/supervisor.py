@@ -129,7 +129,7 @@ class Supervisor:
     def run(
         self, case: CaseInfo, mode: str, *, should_fail: bool = False, explores: bool = True
     ) -> Measurement:
-        """A case that lacks memory or time beside others is run again with the machine to itself."""
+        """A case that lacks memory or time beside others is run again alone."""
         with self._turns.shared():
             measured = self._run(case, mode, should_fail, explores)
         said = (measured.reason, *measured.notes, *(one.reason for one in measured.findings))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 
 class Turns:
-    """A lock that many threads share, or that one holds alone. One that wants it alone goes first."""
+    """A lock that many threads share, or one holds alone. One that wants it alone goes first."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()

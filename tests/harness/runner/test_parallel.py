@@ -50,10 +50,9 @@ held = {}
 @check(turn=range(3))
 def greedy(turn):
     if turn not in held:
+        pathlib.Path(f"greedy {turn} {os.getpid()}").touch()
         held[turn] = torch.ones(2**29 * (turn == 1))  # 2 GiB, which is more than its share.
         time.sleep(0.2 if turn else 2)
-    if turn:
-        meet(f"greedy {turn}", f"greedy {3 - turn}")
     return case()
 
 @check(name=["a", "b"])
@@ -85,11 +84,10 @@ def test_checks_overlap_benchmarks_run_alone_and_the_results_are_those_of_one_jo
 
 def test_by_default_checks_overlap_and_one_that_lacks_memory_gets_all_of_it(project):
     (project / "ulpwatch.toml").write_text('suites = "suite.py"\nmodes = "eager"\ntimeout = 60')
-    (project / "greedy 1").touch()
     flags = ("-k", "greedy", "--memory-limit=4", "--explore=off")
     ran = ulpwatch(project, "check", *flags, to=project / "r.json", jobs=None)
     assert [(r.status, r.flaky) for r in ran.report.results] == [("pass", False)] * 3
-    assert "[2/3] pass  greedy[turn=2]" in ran.err
+    assert len(list(project.glob("greedy 1 *"))) > 1
 
 
 def test_an_interrupt_ends_every_engine_and_blames_no_case(project):

@@ -25,7 +25,6 @@ from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.calls.observe import Observation, Plain, ValueKey, starting_value
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.reference.expectation import Expectation, Target
-from ulpwatch.engine.reference.subsample import EVEN
 from ulpwatch.engine.tensors import digest, dtype_name, is_inexact, same_bits, widen
 from ulpwatch.report import Approximation, Figures, Output
 from ulpwatch.suite import Case
@@ -292,7 +291,8 @@ def variant_figures(draws: list[ElementErrors], name: str) -> Figures | None:
 def _checksum(target: Target) -> float:
     """A weighted sum whose terms cannot cancel, so that it can be compared by relative distance."""
     value = target.value if target.unchosen is None else widen(target.unchosen)
-    value = value[:EVEN] if target.subsample else value if is_inexact(value) else value.double()
+    value = value[target.subsample.is_even] if target.subsample else value
+    value = value if is_inexact(value) else value.double()
     value = value.reshape(-1).where(value.isfinite().reshape(-1), 0)
     weights = 2 + torch.arange(value.numel(), dtype=torch.float64, device=value.device).sin()
     return float(((value.abs() + value.real / 2) * weights).mean().nan_to_num(0))
