@@ -60,6 +60,7 @@ def main(descriptor: int) -> None:
 
 
 def _preload() -> None:
+    gc.disable()  # Imports leave little garbage, and looking for it slows them by a quarter.
     importlib.import_module("torch")
     gc.freeze()  # Otherwise garbage collection in a forked engine copies all of torch's pages.
 
@@ -101,6 +102,7 @@ def _start_inductor(compiles: bool) -> None:
 
 def _be_engine(connection: socket.socket, runs_pytest: bool) -> None:
     try:
+        gc.enable()
         os.setpgid(0, 0)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         _die_with_parent(signal.SIGKILL)
