@@ -18,11 +18,11 @@ test: install
 test-gpu:
 	$(PYTHON) kernels/check_on_gpu.py $(ARGS)
 
-lint: install
+lint: .venv/.dependencies
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports --no-cache
+	PYTHONPATH=kernels $(BIN)/lint-imports --no-cache
 
 install: .venv/.kernels
 
