@@ -111,7 +111,8 @@ class BuildLibrary(build_ext):
         def compile_command(source: Path) -> list[str]:
             if nvcc and source.suffix == ".cu":
                 flags = ["-std=c++17", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden"]
-                return [*cache, nvcc, "-Icsrc", *flags, *architecture_flags(), *words("NVCCFLAGS")]
+                # Not through ccache, which sees one architecture's code and would miss the rest.
+                return [nvcc, "-Icsrc", *flags, *architecture_flags(), *words("NVCCFLAGS")]
             return [
                 *cache,
                 *cxx,
