@@ -1,10 +1,13 @@
 """Scores paired timing on identical code and on planted slowdowns, beside a noisy neighbour.
 
-    python benchmarks/paired_timing.py [--runs N]
+    python benchmarks/paired_timing.py [--runs N] [--idle]
 
 The peer is what a tracker that only receives numbers can do: compare one run's median with the
 other's, taken at another moment. It exits 1 for over 1% of false alarms, or if it finds under 90%
 of the larger slowdowns. `docs/timing.md` has the method.
+
+With `--idle` there is no neighbour and no slowdown of 5%, and it also exits 1 unless 90% of the
+pairings of equally fast code end as `same`.
 """
 
 import argparse
@@ -14,7 +17,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from pathlib import Path
 
 from ulpwatch.project.discovery import Checkout, find_rival
@@ -25,8 +28,7 @@ from ulpwatch.runner.supervisor import Options
 from ulpwatch.verdict.confirm import plan
 from ulpwatch.verdict.paired_stats import THRESHOLD
 
-PERCENTS = (0, 5, 10)
-MOST_FALSE_ALARMS, FEWEST_FOUND = 0.01, 0.90
+MOST_FALSE_ALARMS, FEWEST_FOUND, FEWEST_SAME = 0.01, 0.90, 0.90
 
 # A call makes 20 passes of its kernel. A slowdown is planted as one or two passes more.
 SUITE = """
@@ -42,7 +44,7 @@ KERNELS = {
     "sort": (lambda x: x.sort().values, (16, 128)),
 }
 
-@benchmark(kernel=list(KERNELS), scale=[1, 2], percent=[0, 5, 10])
+@benchmark(kernel=list(KERNELS), scale=[1, 2], percent=PERCENTS)
 def passes(kernel, scale, percent):
     once, (rows, columns) = KERNELS[kernel]
     count = 20 + (percent // 5 if PLANTED else 0)
@@ -77,10 +79,10 @@ def neighbour() -> Iterator[None]:
             process.kill()
 
 
-def checkout(root: Path, planted: bool) -> Checkout:
+def checkout(root: Path, planted: bool, percents: list[int]) -> Checkout:
     root.mkdir()
     (root / "ulpwatch.toml").write_text('suites = ["suite.py"]\nbuild = []\nmodes = ["eager"]\n')
-    (root / "suite.py").write_text(f"PLANTED = {planted}\n{SUITE}")
+    (root / "suite.py").write_text(f"PLANTED = {planted}\nPERCENTS = {percents}\n{SUITE}")
     return find_rival(root, None)
 
 
@@ -103,26 +105,33 @@ def one_run(new: Checkout, old: Checkout, seed: int) -> Counter[tuple[int, str]]
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=10, help="each has 10 comparisons of each kind")
+    parser.add_argument("--runs", type=int, help="of 10 pairings of each kind (10, or 2 if idle)")
+    parser.add_argument("--idle", action="store_true", help="with no noisy neighbour")
     arguments = parser.parse_args()
-    if arguments.runs < 1:
+    idle, percents = arguments.idle, [0, 10] if arguments.idle else [0, 5, 10]
+    runs = (2 if idle else 10) if arguments.runs is None else arguments.runs
+    if runs < 1:
         parser.error("--runs must be at least 1")
     counts = Counter[tuple[int, str]]()
-    with tempfile.TemporaryDirectory() as folder, neighbour():
-        new, old = checkout(Path(folder, "new"), True), checkout(Path(folder, "old"), False)
-        for seed in range(arguments.runs):
+    with tempfile.TemporaryDirectory() as folder, nullcontext() if idle else neighbour():
+        new, old = (
+            checkout(Path(folder, side), side == "new", percents) for side in ("new", "old")
+        )
+        for seed in range(runs):
             counts += one_run(new, old, seed)
-            so_far = ", ".join(f"{p}%: {counts[p, 'slower']}/{counts[p, 'all']}" for p in PERCENTS)
+            so_far = ", ".join(f"{p}%: {counts[p, 'slower']}/{counts[p, 'all']}" for p in percents)
             print(f"run {seed + 1}, called slower so far: {so_far}", file=sys.stderr, flush=True)
 
     print("| Planted | Slower | Same | Faster | Inconclusive | Slower by 3%, unpaired |")
     print("|---|--:|--:|--:|--:|--:|")
-    for percent in PERCENTS:
+    for percent in percents:
         words = ("slower", "same", "faster", "inconclusive", "unpaired")
         cells = " | ".join(str(counts[percent, word]) for word in words)
         print(f"| {percent}%, {counts[percent, 'all']} times | {cells} |")
     calm = counts[0, "slower"] <= MOST_FALSE_ALARMS * counts[0, "all"]
-    return 0 if calm and counts[10, "slower"] >= FEWEST_FOUND * counts[10, "all"] else 1
+    found = counts[10, "slower"] >= FEWEST_FOUND * counts[10, "all"]
+    decided = not idle or counts[0, "same"] >= FEWEST_SAME * counts[0, "all"]
+    return 0 if calm and found and decided else 1
 
 
 if __name__ == "__main__":

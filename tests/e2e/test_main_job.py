@@ -33,7 +33,7 @@ def test_the_good_commit_passes_and_the_wrong_gradient_is_named(story):
     assert wrong["faults"] and all("grad" in fault for fault in wrong["faults"])
     assert (benchmark["status"], benchmark["change"]) == ("pass", "same")
     assert benchmark["timings"]["forward"]["median"] > 0
-    assert benchmark["timings"]["forward"]["paired"]["rounds"] >= 4
+    assert benchmark["timings"]["forward"]["paired"]["rounds"] >= 3
     assert wrong["device"] == bad["jobs"][0]["environment"]["device"] in ("cpu", "cuda")
     [regression] = server.regressions()
     assert (regression["checks"], regression["culprit"]) == (["cubes"], bad["commit"])

@@ -14,38 +14,77 @@ THRESHOLD = 1.03
 PLACEMENT = 1.01
 #: The chance, shared among all of a run's comparisons, that noise gets an interval past that.
 FALSE_ALARM = 0.005
-#: Rounds whose processes are forked from the same two parents. A change must outlast a set.
+#: A change is looked for after each set of rounds, and must outlast one.
 ROUNDS_PER_SET = 4
+#: `same` is looked for after each round from this one on.
+MIN_ROUNDS = 3
+#: Timing goes on, however small the change, while `same` is likely within so many rounds.
+PATIENCE = 16
+#: A round ends early once the standard error of its log ratio is this small.
+ROUND_PRECISION = 0.006
 USUAL_SETS, MAX_SETS = 5, 12
 #: Each further set is one more chance of a false alarm, so the late sets are judged more strictly.
 LATE_FALSE_ALARM = 0.002
 #: By number of sets: timing stops there if the change seen so far is smaller than this ratio.
 PROMISING = {2: 1.02, USUAL_SETS: 1.04}
 
+#: Of an interquartile mean of normal noise, in median absolute deviations.
+_ERROR_PER_DEVIATION = 1.62
 _OPPOSITE: dict[Pace, Pace] = {"slower": "faster", "faster": "slower"}
 
 
-def weigh_rounds(logs: Sequence[float], comparisons: int) -> Paired:
-    """`logs` holds each round's log of the ratio. It takes at least two."""
+def weigh_pairs(logs: Sequence[float]) -> tuple[float, float]:
+    """A round's log ratio and its standard error, from an even number of pairs of turns.
+
+    Going first can cost time or save it, so the two orders, which alternate, are averaged apart.
+    """
+    orders = logs[::2], logs[1::2]
+    centres = [_interquartile_mean(order) for order in orders]
+    deviation = statistics.median(abs(log - centres[i % 2]) for i, log in enumerate(logs))
+    return statistics.fmean(centres), _ERROR_PER_DEVIATION * deviation / math.sqrt(len(logs))
+
+
+def _interquartile_mean(values: Sequence[float]) -> float:
+    cut = (len(values) + 1) // 4
+    return statistics.fmean(sorted(values)[cut : len(values) - cut])
+
+
+def weigh_rounds(logs: Sequence[float], comparisons: int, kindred: int = ROUNDS_PER_SET) -> Paired:
+    """`logs` holds each round's log of the ratio. It takes at least two.
+
+    `kindred` is the most rounds whose processes were forked from the same two parents. They share
+    much of their memory layout, so a change counts only if they are at most half of all.
+    """
     count, mean = len(logs), statistics.fmean(logs)
     error = statistics.stdev(logs) / math.sqrt(count)
     margin = error * t_quantile(0.95, count - 1)
     chance = FALSE_ALARM if count <= USUAL_SETS * ROUNDS_PER_SET else LATE_FALSE_ALARM
     doubt = error * t_quantile(1 - chance / comparisons, count - 1)
     sure = abs(mean) - doubt > math.log(PLACEMENT)
+    is_due = count % ROUNDS_PER_SET == 0 and count >= 2 * kindred
     pace: Pace = "inconclusive"
     if abs(mean) + margin < math.log(THRESHOLD):
         pace = "same"
-    elif count > ROUNDS_PER_SET and abs(mean) >= math.log(THRESHOLD) and sure:
+    elif is_due and abs(mean) >= math.log(THRESHOLD) and sure:
         pace = "slower" if mean > 0 else "faster"
     ratio, low, high = (float(f"{math.exp(x):.5g}") for x in (mean, mean - margin, mean + margin))
     return Paired(pace, ratio, low, high, count)
 
 
 def needs_more(paired: Paired) -> bool:
-    sets, change = paired.rounds // ROUNDS_PER_SET, abs(math.log(paired.ratio))
+    if paired.pace != "inconclusive":
+        return False
+    sets, begun = divmod(paired.rounds, ROUNDS_PER_SET)
+    change, margin = abs(math.log(paired.ratio)), math.log(paired.high / paired.ratio)
     promising = all(change >= math.log(least) for due, least in PROMISING.items() if sets >= due)
-    return paired.pace == "inconclusive" and promising
+    narrowed = margin * math.sqrt(paired.rounds / PATIENCE)
+    within_reach = paired.rounds < PATIENCE and change / 2 + narrowed < math.log(THRESHOLD)
+    return bool(begun) or promising or within_reach
+
+
+def shows_change(paired: Paired) -> bool:
+    """Whether it looks like a change, which only processes of other parents can confirm."""
+    return abs(math.log(paired.ratio)) >= math.log(THRESHOLD) and not paired.low <= 1 <= paired.high
 
 
 def inverted(paired: Paired) -> Paired:

@@ -5,10 +5,12 @@ import pytest
 
 from ulpwatch.verdict.paired_stats import (
     MAX_SETS,
+    MIN_ROUNDS,
     ROUNDS_PER_SET,
     inverted,
     needs_more,
     t_quantile,
+    weigh_pairs,
     weigh_rounds,
 )
 
@@ -22,11 +24,10 @@ def test_students_quantiles(coverage, freedom, tabulated):
 
 
 def race(draw, ratio, noise, comparisons=1):
-    """Adds sets of rounds until there is a verdict, as a rematch does."""
-    logs = []
-    for _ in range(MAX_SETS):
-        logs += [draw.gauss(math.log(ratio), noise) for _ in range(ROUNDS_PER_SET)]
-        if not needs_more(paired := weigh_rounds(logs, comparisons)):
+    """Adds rounds until there is a verdict, as a rematch does."""
+    logs = [draw.gauss(math.log(ratio), noise) for _ in range(MAX_SETS * ROUNDS_PER_SET)]
+    for count in range(MIN_ROUNDS, len(logs) + 1):
+        if not needs_more(paired := weigh_rounds(logs[:count], comparisons)):
             break
     return paired
 
@@ -45,7 +46,7 @@ def test_a_change_needs_two_sets_and_a_small_one_is_ignored():
     assert (inverted(slower).pace, inverted(slower).low) == ("faster", 1 / slower.high)
     assert race(draw, 0.9, 0.002).pace == "faster"
     small = race(draw, 1.02, 0.002)
-    assert (small.pace, small.rounds) == ("same", ROUNDS_PER_SET)
+    assert (small.pace, small.rounds) == ("same", MIN_ROUNDS)
 
 
 def test_on_a_noisy_machine_a_large_change_gets_the_rounds_that_it_takes():
@@ -56,3 +57,21 @@ def test_on_a_noisy_machine_a_large_change_gets_the_rounds_that_it_takes():
 def test_more_comparisons_need_more_evidence():
     logs = [0.08, 0.02] * 6
     assert [weigh_rounds(logs, count).pace for count in (1, 100)] == ["slower", "inconclusive"]
+
+
+def test_a_change_counts_only_if_no_two_parents_gave_most_of_the_rounds():
+    paces = [weigh_rounds([0.1, 0.101] * n, 1, kindred=8).pace for n in (4, 6, 8)]
+    assert paces == ["inconclusive", "inconclusive", "slower"]
+
+
+def test_timing_goes_on_while_same_is_within_reach_and_seldom_mistakes_a_slowdown_for_it():
+    draw = random.Random(0)
+    assert sum(race(draw, 1, 0.025).pace == "same" for _ in range(100)) >= 90
+    assert sum(race(draw, 1.05, 0.025).pace == "same" for _ in range(100)) <= 3
+
+
+def test_a_round_is_moved_neither_by_a_spike_nor_by_who_goes_first():
+    logs = [0.1 + 0.2, 0.1 - 0.2] * 4
+    logs[2] = 3.0
+    assert weigh_pairs(logs) == pytest.approx((0.1, 0))
+    assert weigh_pairs([0.1, 0.1, 0.0, 0.0, -0.1, -0.1, 0.05, 0.05])[1] > 0.02

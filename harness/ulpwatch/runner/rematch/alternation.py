@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import random
-import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +12,13 @@ from typing import Any
 from ulpwatch.report import Key
 from ulpwatch.runner.process import EngineLost
 from ulpwatch.runner.supervisor import Supervisor
+from ulpwatch.verdict.paired_stats import ROUND_PRECISION, weigh_pairs
 
-#: A direction is timed for at least this many seconds in a round, and this many pairs of turns.
+#: A direction is timed for this many seconds in a round, and at least this many pairs of turns.
 ROUND_SECONDS = 0.4
 MIN_PAIRS = 4
+#: From this many pairs on, it ends as soon as they are precise enough.
+TELLING_PAIRS = 8
 
 
 class NotTimed(Exception):
@@ -51,10 +53,17 @@ def time_round(
         batch = min(one["batches"][direction], other["batches"][direction])
         pairs: list[float] = []
         deadline = time.monotonic() + ROUND_SECONDS
-        while len(pairs) < MIN_PAIRS or len(pairs) % 2 or time.monotonic() < deadline:
+        while not _are_enough(pairs, deadline):
             order.reverse()  # So that drift cancels.
             took = {s: ask(s, "turn", direction=direction, batch=batch)["seconds"] for s in order}
             first, second = (max(took[side], 1e-9) for side in sides)
             pairs.append(math.log(first / second))
-        logs[direction] = statistics.median(pairs)
+        logs[direction] = weigh_pairs(pairs)[0]
     return logs
+
+
+def _are_enough(pairs: list[float], deadline: float) -> bool:
+    if len(pairs) < MIN_PAIRS or len(pairs) % 2:
+        return False
+    is_precise = len(pairs) >= TELLING_PAIRS and weigh_pairs(pairs)[1] <= ROUND_PRECISION
+    return is_precise or time.monotonic() >= deadline

@@ -17,7 +17,14 @@ from ulpwatch.runner.pytest_run import run_tests
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
 from ulpwatch.runner.supervisor import Options, Supervisor
 from ulpwatch.verdict.costs import describe_pace
-from ulpwatch.verdict.paired_stats import MAX_SETS, ROUNDS_PER_SET, needs_more, weigh_rounds
+from ulpwatch.verdict.paired_stats import (
+    MAX_SETS,
+    MIN_ROUNDS,
+    ROUNDS_PER_SET,
+    needs_more,
+    shows_change,
+    weigh_rounds,
+)
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry, Speed
 
 
@@ -63,15 +70,15 @@ def _rematch_cases(
     timed = request.timed_keys if rival else []
     answer, timing = Answer(), _PairedTiming(timed)
     try:
-        for number in range(MAX_SETS if request else 0):
+        if request:
             with _supervised(checkouts, options) as sides:
-                if number == 0:
-                    ours, *theirs = (_retry(x, request.retries, x is not sides[0]) for x in sides)
-                    answer = Answer(ours, theirs[0] if theirs else ())
+                ours, *theirs = (_retry(x, request.retries, x is not sides[0]) for x in sides)
+                answer = Answer(ours, theirs[0] if theirs else ())
                 if timing.open:
-                    timing.run_set(*sides)
-            if not timing.open:
-                break
+                    timing.run_first_sets(*sides)
+        while timing.open and timing.sets < MAX_SETS:
+            with _supervised(checkouts, options) as sides:
+                timing.run_set(*sides)
     except _NothingCollected as error:
         timing.problems.append(str(error))
     return replace(answer, speeds=timing.speeds(), problems=tuple(timing.problems))
@@ -114,30 +121,34 @@ class _PairedTiming:
 
     Attributes:
         open: The benchmarks that have a timing with more rounds to run.
+        sets: How many sets have been run.
     """
 
     def __init__(self, keys: Sequence[Key]) -> None:
         self.open = list(keys)
+        self.sets, self._kindred = 0, ROUNDS_PER_SET
         self.problems: list[str] = []
         self._logs: dict[Key, dict[str, list[float]]] = {key: {} for key in keys}
         self._verdicts: dict[Key, dict[str, Paired]] = {key: {} for key in keys}
         self._unprofiled: set[Key] = set()
 
+    def run_first_sets(self, ours: Supervisor, theirs: Supervisor) -> None:
+        """New parents take seconds to start, so these serve two sets unless a change shows."""
+        self.run_set(ours, theirs)
+        verdicts = (paired for key in self.open for paired in self._verdicts[key].values())
+        if self.open and not any(map(shows_change, verdicts)):
+            self._kindred += ROUNDS_PER_SET
+            self.run_set(ours, theirs)
+
     def run_set(self, ours: Supervisor, theirs: Supervisor) -> None:
+        self.sets += 1
         for _ in range(ROUNDS_PER_SET):
             for side in (ours, theirs):
                 side.restart(mode for _, mode in self.open)
             for of_kernels in (False, True):  # Once the profiler has run, whole calls are slower.
                 for key in list(self.open):
                     self._run_round(ours, theirs, key, of_kernels)
-        comparisons = sum(map(len, self._logs.values()))
-        for key in list(self.open):
-            for name in self._unsettled(key):
-                logs = self._logs[key][name]
-                self._verdicts[key][name] = paired = weigh_rounds(logs, comparisons)
-                _say(f"{' '.join(key)} {name}, {len(logs)} rounds: {describe_pace(paired)}")
-            if not self._unsettled(key):
-                self.open.remove(key)
+            self._weigh()
 
     def speeds(self) -> tuple[Speed, ...]:
         return tuple(
@@ -145,6 +156,18 @@ class _PairedTiming:
             for key, verdicts in self._verdicts.items()
             for direction, paired in verdicts.items()
         )
+
+    def _weigh(self) -> None:
+        comparisons = sum(map(len, self._logs.values()))
+        for key in list(self.open):
+            for name in self._unsettled(key):
+                if len(logs := self._logs[key][name]) < MIN_ROUNDS:
+                    continue
+                self._verdicts[key][name] = paired = weigh_rounds(logs, comparisons, self._kindred)
+                if len(logs) % ROUNDS_PER_SET == 0 or not needs_more(paired):
+                    _say(f"{' '.join(key)} {name}, {len(logs)} rounds: {describe_pace(paired)}")
+            if not self._unsettled(key):
+                self.open.remove(key)
 
     def _run_round(self, ours: Supervisor, theirs: Supervisor, key: Key, of_kernels: bool) -> None:
         logs = self._logs[key]
