@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from ulpwatch.codec import clean_text
+from ulpwatch.output.text import printable
 from ulpwatch_cli.client import Client, Unreachable, project_path
 from ulpwatch_cli.terminal import decider, say, say_result
 
@@ -62,11 +63,16 @@ def _report(client: Client, run: Any, wait: bool) -> int:
 
 
 def _follow(client: Client, run: Any) -> Any:
-    shown, answered = "", time.monotonic()
+    shown, answered, told = "", time.monotonic(), []
     while run["status"] in ("queued", "running"):
         progress = ", ".join(job["progress"] or job["status"].title() for job in run["jobs"])
         if progress != shown:
             print(shown := progress, file=sys.stderr, flush=True)
+        for failure in (one for job in run["jobs"] for one in job.get("early_failures", ())):
+            if failure not in told:
+                told.append(failure)
+                line = "Failing so far: {case} in {mode}: {reason}".format_map(failure)
+                print(printable(line), file=sys.stderr, flush=True)
         time.sleep(_POLL_INTERVAL)
         try:
             run, answered = client.call("GET", f"/runs/{run['id']}"), time.monotonic()

@@ -7,7 +7,6 @@ import json
 import math
 import os
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,11 +15,12 @@ from ulpwatch import codec
 from ulpwatch.derived import input_name, parse_input
 from ulpwatch.names import DEPTHS, MODES, PYTEST
 from ulpwatch.output import junit, terminal
+from ulpwatch.output.progress import Progress
 from ulpwatch.project.config import ConfigError
 from ulpwatch.project.discovery import Checkout, find_checkout, find_rival
 from ulpwatch.project.scaffold import find_tests, initialise, offer
 from ulpwatch.project.selection import Selection
-from ulpwatch.report import FAILING, Kind, Measurement, Report
+from ulpwatch.report import FAILING, Kind, Report
 from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
@@ -105,8 +105,9 @@ def _parser() -> argparse.ArgumentParser:
         add("--timeout", type=_positive, metavar="SECONDS", help="for one call, compile or probe")
         add("--memory-limit", type=_positive, metavar="GIB", help="default: 80%% of the machine's")
         add("-v", "--verbose", action="store_true", help="show all that the kernels print")
-        # A worker reads this file to show how far a job has come.
-        add("--progress-file", type=Path, help=argparse.SUPPRESS)
+        # Through these, a worker follows a job and says which cases and suites to start with.
+        for flag in ("--progress-file", "--failures-file", "--first-file"):
+            add(flag, type=Path, help=argparse.SUPPRESS)
         if name == "check":
             add("--with-benchmarks", action="store_true", help="run the benchmarks too")
             add("-j", "--jobs", type=_count, metavar="N", help="how many checks run at once")
@@ -170,6 +171,7 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
         tuple(arguments.case),
         tuple(dict.fromkeys(arguments.mode)),
         checkout.suites if arguments.suites else (),
+        _first(arguments.first_file, baseline),
     )
     limit = arguments.memory_limit and int(arguments.memory_limit * 2**30)
     options = Options(arguments.device, arguments.seed, arguments.timeout, limit, arguments.verbose)
@@ -178,7 +180,7 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
             options, jobs=arguments.jobs, explore=arguments.explore, input=arguments.input
         )
     rival = _find_rival(arguments) if arguments.against else None
-    show_progress = _Progress(arguments.progress_file).show
+    show_progress = Progress(arguments.progress_file, arguments.failures_file).show
     report = run_session(checkout, selection, options, show_progress)
     if rival:
         baseline = run_session(rival, selection, options, show_progress)
@@ -201,6 +203,13 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     return conclude(replace(report, errors=(*report.errors, *answer.problems)), baseline, answer)
 
 
+def _first(file: Path | None, baseline: Report | None) -> tuple[str, ...]:
+    if file:
+        return tuple(json.loads(file.read_text()))
+    results = baseline.results if baseline else ()
+    return tuple(r.case for r in results if r.status in FAILING or r.change == "regressed")
+
+
 def _find_rival(arguments: argparse.Namespace) -> Checkout:
     try:
         return find_rival(arguments.against, arguments.against_python, arguments.suites)
@@ -215,20 +224,3 @@ def _read_baseline(path: Path) -> Report:
         raise _UsageError(f"cannot read the baseline {path}: {error.strerror}") from None
     except codec.ReportError as error:
         raise _UsageError(f"cannot read the baseline {path}: {error}") from None
-
-
-class _Progress:
-    """Shows each result as it comes. Of the tests that do not fail, it shows one a second."""
-
-    def __init__(self, file: Path | None) -> None:
-        self._file, self._shown_at = file, 0.0
-
-    def show(self, result: Measurement, done: int, total: int) -> None:
-        now = time.monotonic()
-        is_routine = result.node_id and result.status not in FAILING and done < total
-        if is_routine and now < self._shown_at + 1:
-            return
-        self._shown_at = now
-        if self._file:
-            self._file.write_text(json.dumps({"done": done, "total": total}))
-        print(terminal.progress_line(result, done, total), file=sys.stderr, flush=True)

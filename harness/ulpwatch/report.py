@@ -127,6 +127,7 @@ class Timing:
     Attributes:
         paired: How it compares with the baseline's, if the two were timed in alternation.
         kernels: What ran on the GPU, longest first, if this is the time of the kernels alone.
+        identical_code: It was not paired, as the baseline ran the very same code.
     """
 
     samples: tuple[float, ...]
@@ -137,6 +138,7 @@ class Timing:
     flops_per_second: float | None = None
     paired: Paired | None = None
     kernels: tuple[Kernel, ...] = ()
+    identical_code: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -335,7 +337,10 @@ class Result(CaseRun):
         values["outputs"] = tuple(
             replace(output, accepted=None) if output.accepted else output for output in self.outputs
         )
-        values["timings"] = {name: replace(t, paired=None) for name, t in self.timings.items()}
+        values["timings"] = {
+            name: replace(timing, paired=None, identical_code=False)
+            for name, timing in self.timings.items()
+        }
         findings = sorted((*self.findings, *self.broken), key=lambda finding: finding.id)
         values["findings"] = tuple(replace(finding, on_baseline=False) for finding in findings)
         return Measurement(**values)
@@ -373,6 +378,7 @@ class Report:
         error_code: Why there are no results, if every suite loaded and still nothing ran.
         modules: The file or folder of each top-level module that the suites brought in, apart
             from the standard library's.
+        code_digest: A hash of all that the cases could run or read, if a worker could tell.
     """
 
     schema: int = SCHEMA
@@ -381,6 +387,7 @@ class Report:
     errors: tuple[str, ...] = ()
     error_code: ErrorCode | None = None
     modules: dict[str, str] = field(default_factory=dict)
+    code_digest: str = ""
 
     @property
     def measurements(self) -> list[Measurement]:

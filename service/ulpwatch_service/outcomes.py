@@ -20,8 +20,8 @@ Outcome = Literal[
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 #: The sign in a table's cell. It is the outcome, except that a pass says whether its bits changed.
-#: A benchmark is `unjudged` unless paired timing found it to be the same. A pytest test that
-#: recorded neither an error nor a time is `unrecorded`.
+#: A benchmark is `unjudged` unless paired timing found it to be the same, or its code is
+#: identical. A pytest test that recorded neither an error nor a time is `unrecorded`.
 Mark = Outcome | Literal["changed", "unjudged", "new", "same", "unrecorded"]
 #: What most deserves a look comes first.
 MARKS: tuple[Mark, ...] = (
@@ -65,6 +65,17 @@ class Tally(NamedTuple):
     results: int
 
 
+class EarlyFailure(NamedTuple):
+    """A result that has newly failed, in a job whose verdict is still to come."""
+
+    check: str
+    case: str
+    mode: str
+    status: Status
+    reason: str
+    command: str
+
+
 def outcome_of(result: Result) -> Outcome:
     if result.newly_wrong:
         return "newly_wrong"
@@ -83,7 +94,11 @@ def mark_of(result: Result) -> Mark:
     outcome, change = outcome_of(result), result.change
     if outcome == "passed" and result.is_unrecorded:
         return "unrecorded"
-    paces = {timing.paired and timing.paired.pace for timing in result.timings.values()}
+    paces = {
+        timing.paired and timing.paired.pace
+        for timing in result.timings.values()
+        if not timing.identical_code
+    }
     if (outcome, change) == ("passed", "same") and paces - {"same"}:
         return "unjudged"
     return change if outcome == "passed" and change in ("changed", "new", "same") else outcome

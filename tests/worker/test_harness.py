@@ -6,8 +6,10 @@ from support.harness import ulpwatch, write_suite
 from support.reports import report
 from ulpwatch.codec import ReportError, dumps, loads
 from ulpwatch_worker.harness import (
+    FAILURES_FILE,
     MAX_REPORT_BYTES,
     PROGRESS_FILE,
+    HarnessWatch,
     harness_progress,
     read_output,
     selection_flags,
@@ -37,12 +39,24 @@ def test_a_selection_never_forces_a_mode_that_the_config_leaves_out():
     assert selection_flags((), ["eager"]) == []
 
 
-def test_progress_is_read_from_the_file_that_the_harness_keeps(tmp_path):
-    assert harness_progress(tmp_path) is None
-    suite = "@check(n=[1, 2])\ndef one(n):\n    return Case(abs, abs, args=(torch.ones(n),))"
-    flags = ("--mode=eager", "--progress-file", file := tmp_path / PROGRESS_FILE)
-    ulpwatch(tmp_path, "check", write_suite(tmp_path / "s.py", suite), *flags, to=tmp_path / "r")
-    assert harness_progress(tmp_path) == (2, 2)
+def test_the_harness_starts_with_what_it_is_told_and_is_followed_by_its_files(tmp_path):
+    failures = []
+    watch = HarnessWatch(tmp_path, failures.append)
+    assert watch.look("") is None
+    suite = "@check(n=[1, 2])\ndef one(n):\n    return Case(lambda x: x * n, abs, args=(torch.ones(n),))"
+    (tmp_path / "first").write_text('["one[n=2]"]')
+    flags = ("--mode=eager", "--explore=off", "-j1", "--first-file=first")
+    flags += ("--progress-file", file := tmp_path / PROGRESS_FILE, "--failures-file", FAILURES_FILE)
+    ran = ulpwatch(
+        tmp_path, "check", write_suite(tmp_path / "s.py", suite), *flags, to=tmp_path / "r"
+    )
+    assert [result.case for result in ran.report.results] == ["one[n=1]", "one[n=2]"]
+    first, reason, *_ = ran.err.splitlines()
+    assert "fail  one[n=2]" in first and reason.strip() == ran["one[n=2]"].reason
+    with (tmp_path / FAILURES_FILE).open("a") as half_written:
+        half_written.write('{"check": "on')
+    assert watch.look("") == watch.look("") == (2, 2)
+    assert [(one.case, one.reason) for one in failures] == [("one[n=2]", reason.strip())]
     for text in (
         '{"done": 1, "to',
         '{"done": "1", "total": 2}',

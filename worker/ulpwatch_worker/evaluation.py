@@ -1,5 +1,6 @@
 """Carrying out a job's assignment: measuring its commit, or measuring it again beside a rival."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from ulpwatch.codec import clean_text
@@ -7,6 +8,7 @@ from ulpwatch.names import PYTEST
 from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch_service.git.command import GitError
 from ulpwatch_service.queue.interface import (
     MeasureAssignment,
     RematchAssignment,
@@ -14,10 +16,11 @@ from ulpwatch_service.queue.interface import (
     Source,
 )
 from ulpwatch_worker.builds.builder import Builder
+from ulpwatch_worker.builds.code_digest import watch_reads
 from ulpwatch_worker.builds.reuse import reason_to_run
 from ulpwatch_worker.builds.shadowing import find_shadowed
 from ulpwatch_worker.errors import CommitFault
-from ulpwatch_worker.harness import harness_progress, run_harness, run_rematch, selection_flags
+from ulpwatch_worker.harness import HarnessWatch, run_harness, run_rematch, selection_flags
 from ulpwatch_worker.job_log import JobLog
 
 
@@ -40,12 +43,16 @@ def measure(
         modes = (*build.config.modes, *([PYTEST] if build.config.pytest else []))
         flags = selection_flags(assignment.selection, modes)
         what = "affected cases" if assignment.selection else "checks and benchmarks"
-        scratch = build.confinement.scratch
-        log.step("Checking", f"Running the {what}", lambda _: harness_progress(scratch))
-        report = run_harness(build, flags, builder)
+        watch = HarnessWatch(build.confinement.scratch, log.tell_failure)
+        log.step("Checking", f"Running the {what}", watch.look)
+        watched = None if assignment.selection else watch_reads(build.venv.workspace)
+        report = run_harness(build, flags, builder, _most_telling(source, assignment, builder))
         if shadowed := find_shadowed(report.modules, build.own, build.venv.workspace.root):
             raise CommitFault("\n".join(shadowed))  # The results are some other code's.
-        return report
+        digest = ""
+        if watched and any(result.kind == "benchmark" for result in report.results):
+            digest = watched.digest(builder.base_digest, build.config.env, report.environment)
+        return replace(report, code_digest=digest)
     except (CommitFault, ConfigError) as fault:
         return Report(errors=(_log_fault(fault, log),))
 
@@ -67,6 +74,16 @@ def rematch(source: Source, assignment: RematchAssignment, builder: Builder) -> 
         cause = _log_fault(fault, log).partition("\n")[0]
         answer = Answer(problems=(f"nothing was timed in pairs or retried: {cause}",))
     return replace(answer, problems=(*problems, *answer.problems))
+
+
+def _most_telling(source: Source, assignment: MeasureAssignment, builder: Builder) -> list[str]:
+    """What failed last time, then the files that have changed since, then what changed then."""
+    if (last := assignment.last_time) is None:
+        return []
+    files: list[str] = []
+    with suppress(GitError):  # This worker's mirror may lack that commit.
+        files = list(builder.mirror.changes(last.sha, source.sha, ["**/*.py"]))
+    return [*last.failed, *files, *last.changed]
 
 
 def _log_fault(fault: Exception, log: JobLog) -> str:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from ulpwatch.codec import ReportError, from_data, loads, parse, to_data
-from ulpwatch.report import Key, Report
+from ulpwatch.output.progress import MAX_TOLD_FAILURES
+from ulpwatch.report import Key, Measurement, Report
 from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.builds.builder import Build, Builder
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 MAX_REPORT_BYTES = 256 * 2**20
 MAX_RESULTS = 100_000
-PROGRESS_FILE = "progress.json"
+PROGRESS_FILE, FAILURES_FILE = "progress.json", "failures.jsonl"
 
 # A case gets less than the whole job, so that a greedy one costs one result and not the report.
 _CASE_SHARE_OF_MEMORY = 0.8
@@ -41,13 +42,19 @@ def selection_flags(selection: Collection[Key], modes: Sequence[str]) -> list[st
     return flags
 
 
-def run_harness(build: Build, flags: Sequence[str], builder: Builder) -> Report:
-    settings, output = builder.setup.settings, build.confinement.scratch / "report.json"
+def run_harness(
+    build: Build, flags: Sequence[str], builder: Builder, first: Sequence[str] = ()
+) -> Report:
+    """`first` names the cases and the suites to start with."""
+    settings, scratch = builder.setup.settings, build.confinement.scratch
+    output = scratch / "report.json"
     arguments = [
         *("ulpwatch", "check", "--with-benchmarks"),
         *("--json", str(output), "--device", settings.device),
         *("--memory-limit", f"{settings.memory_limit * _CASE_SHARE_OF_MEMORY:g}"),
-        *("--progress-file", str(build.confinement.scratch / PROGRESS_FILE)),
+        *("--progress-file", str(scratch / PROGRESS_FILE)),
+        *("--failures-file", str(scratch / FAILURES_FILE)),
+        *("--first-file", str(_write_input(scratch, list(first)))),
         *flags,
     ]
     report = _run(build, None, arguments, builder, output, loads)
@@ -56,6 +63,23 @@ def run_harness(build: Build, flags: Sequence[str], builder: Builder) -> Report:
             f"the report has {len(report.results):,} results, and the limit is {MAX_RESULTS:,}"
         )
     return report
+
+
+class HarnessWatch:
+    """Follows the files in which a running harness tells its progress and its failures."""
+
+    def __init__(self, scratch: Path, on_failure: Callable[[Measurement], None]) -> None:
+        self._scratch, self._on_failure = scratch, on_failure
+        self._offset, self._left = 0, MAX_TOLD_FAILURES
+
+    def look(self, _output: str) -> tuple[int, int] | None:
+        """Passes on the failures that are new, and gives the progress."""
+        with suppress(OSError, ReportError):
+            unread = read_output(self._scratch / FAILURES_FILE, self._offset) if self._left else b""
+            for line in unread.split(b"\n", self._left)[:-1]:  # The last may be half written.
+                self._offset, self._left = self._offset + len(line) + 1, self._left - 1
+                self._on_failure(from_data(Measurement, parse(line)))
+        return harness_progress(self._scratch)
 
 
 def harness_progress(scratch: Path) -> tuple[int, int] | None:
@@ -70,14 +94,22 @@ def harness_progress(scratch: Path) -> tuple[int, int] | None:
 
 def run_rematch(build: Build, rival: Build | None, request: Request, builder: Builder) -> Answer:
     settings, scratch = builder.setup.settings, build.confinement.scratch
-    request_file, output = scratch / f"request-{secrets.token_hex(8)}.json", scratch / "answer.json"
+    output = scratch / "answer.json"
     memory = int(settings.memory_limit * _CASE_SHARE_OF_MEMORY * GIB)
     place = rival and {"root": str(rival.venv.workspace.source), "python": str(rival.venv.python)}
     options = {"device": settings.device, "memory_limit": memory}
-    with request_file.open("x") as file:  # Its build has run here, and may have left a link.
-        json.dump({"rival": place, "request": to_data(request), "options": options}, file)
+    request_file = _write_input(
+        scratch, {"rival": place, "request": to_data(request), "options": options}
+    )
     arguments = ["ulpwatch.runner.rematch", str(request_file), str(output)]
     return _run(build, rival, arguments, builder, output, lambda raw: from_data(Answer, parse(raw)))
+
+
+def _write_input(scratch: Path, data: object) -> Path:
+    path = scratch / f"input-{secrets.token_hex(8)}.json"
+    with path.open("x") as file:  # The commit's build has run here, and may have left a link.
+        json.dump(data, file)
+    return path
 
 
 def _run(
@@ -105,7 +137,7 @@ def _run(
         raise CommitFault(f"the harness's report cannot be read: {error}") from None
 
 
-def read_output(path: Path) -> bytes:
+def read_output(path: Path, offset: int = 0) -> bytes:
     """Reads a file that the commit's code may have made a link, a pipe or far too large."""
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         status = os.fstat(file.fileno())
@@ -113,4 +145,5 @@ def read_output(path: Path) -> bytes:
             raise ReportError("it is not a regular file")
         if status.st_size > MAX_REPORT_BYTES:
             raise ReportError(f"it is larger than {MAX_REPORT_BYTES // 2**20} MiB")
+        file.seek(offset)
         return file.read()

@@ -6,7 +6,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
+from ulpwatch.report import Measurement
 from ulpwatch_service.queue.interface import JobQueue, Lease, LeaseLost, Progress
 
 logger = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ class JobLog:
         self._progress = Progress("Starting")
         self._counter: Counter | None = None
         self._unsent: list[str] = []
+        self._failures: list[Measurement] = []
         self._written = 0
         self._tail = ""
         self._total = 0
@@ -77,6 +80,11 @@ class JobLog:
                 self._unsent.append(text[:space])
         return text
 
+    def tell_failure(self, failure: Measurement) -> None:
+        """It goes with the next heartbeat."""
+        with self._lock:
+            self._failures.append(failure)
+
     def _end_step(self) -> None:
         dropped = self._written - self._head_limit - len(self._tail)
         gap = f"\n[{dropped:,} characters left out]\n" if dropped > 0 else ""
@@ -91,15 +99,15 @@ class JobLog:
         sent_at, sent_progress = 0.0, None
         while not done.wait(_BEAT_INTERVAL) and not self._lost:
             due = time.monotonic() - sent_at > self._lease.seconds / 6
-            if due or self._unsent or self._progress != sent_progress:
+            if due or self._unsent or self._failures or self._progress != sent_progress:
                 sent_at, sent_progress = time.monotonic(), self._progress
                 self._send()
 
     def _send(self) -> None:
         with self._lock:
-            pieces = list(self._unsent)
+            pieces, failures = list(self._unsent), tuple(self._failures)
         try:
-            self._queue.heartbeat(self._lease, self._progress)
+            self._queue.heartbeat(self._lease, replace(self._progress, failures=failures))
             if text := "".join(pieces):
                 self._queue.log(self._lease, text)
         except LeaseLost:
@@ -110,4 +118,4 @@ class JobLog:
             )
         else:
             with self._lock:
-                del self._unsent[: len(pieces)]
+                del self._unsent[: len(pieces)], self._failures[: len(failures)]

@@ -18,6 +18,7 @@ class Selection:
         cases: Exact names of cases. None given means any.
         modes: None given means each case's own.
         suites: The suites that were named, if not the config's.
+        first: The cases, and the suites, to run before the others.
     """
 
     kinds: tuple[Kind, ...] = ("check",)
@@ -25,6 +26,7 @@ class Selection:
     cases: tuple[str, ...] = ()
     modes: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
+    first: tuple[str, ...] = ()
 
     @property
     def takes_suites(self) -> bool:
@@ -48,6 +50,10 @@ class Selection:
     @cached_property
     def _named(self) -> frozenset[str]:
         return frozenset(self.cases)
+
+    def in_running_order(self, cases: list[CaseInfo]) -> list[CaseInfo]:
+        ranks = {name: rank for rank, name in enumerate(dict.fromkeys(self.first))}
+        return sorted(cases, key=lambda c: min(ranks.get(n, len(ranks)) for n in (c.case, c.suite)))
 
     def narrow(self, baseline: Report, report: Report) -> Report:
         """The baseline without what was left out on purpose, which is not `removed`."""

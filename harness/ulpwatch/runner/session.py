@@ -60,8 +60,8 @@ def _run_suites(
         benchmarks = [case for case in cases if case.kind == "benchmark"]
         usual = len(selection.modes or checkout.config.modes)
         collector = _ResultCollector([*checks, *benchmarks], selection.modes, usual, on_result)
-        run_in_parallel(supervisor, checks, collector.run_case)
-        for case in benchmarks:  # Nothing else may run while they are timed.
+        run_in_parallel(supervisor, selection.in_running_order(checks), collector.run_case)
+        for case in selection.in_running_order(benchmarks):  # Nothing else may run meanwhile.
             collector.run_case(supervisor, case)
         report = Report(
             environment=supervisor.environment,

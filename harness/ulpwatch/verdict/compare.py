@@ -91,6 +91,9 @@ def judge(report: Report, left_out: int = 0, unrecorded: int = 0) -> Judgement:
             any(t.paired and t.paired.pace == "inconclusive" for t in result.timings.values())
             for result in present
         ),
+        "needed no paired timing, as the code is identical": sum(
+            any(timing.identical_code for timing in result.timings.values()) for result in present
+        ),
     }
     more = "".join(f", and {count} {what}" for what, count in remarks.items() if count)
     return Judgement(True, f"{passed} of {total} results passed{more}")

@@ -19,7 +19,7 @@ MAX_RETRIED = 24
 
 
 def plan(report: Report, baseline: Report | None, once_flaky: Collection[Key] = ()) -> Request:
-    """Retries what is newly wrong, and times every benchmark that both commits passed."""
+    """Retries what is newly wrong, and times the benchmarks, unless the code is identical."""
     results = compare(report, baseline).results
     turn: Counter[str] = Counter()
     ranks = {}
@@ -32,17 +32,13 @@ def plan(report: Report, baseline: Report | None, once_flaky: Collection[Key] = 
         Retry(*key, MORE_TRIES if key in once_flaky else TRIES, key in failed)
         for key in sorted(ranks, key=ranks.__getitem__)[:MAX_RETRIED]
     ]
-    timed = [
-        result.key
-        for result in results
-        if result.timings and result.status == "pass" and result.kind == "benchmark"
-        if result.change not in (None, "new", "fixed")
-    ]
-    return Request(tuple(retries), tuple(timed))
+    timed = [r.key for r in results if _is_comparable_benchmark(r)]
+    return Request(tuple(retries), () if _ran_identical_code(report, baseline) else tuple(timed))
 
 
 def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
     """As `compare`, but with the paired times, and without blame for what is flaky."""
+    identical = _ran_identical_code(report, baseline)
     before = results_by_key(baseline) if baseline else {}
     results, tries = [], (_by_key(answer.ours), _by_key(answer.theirs))
     for first in report.measurements:
@@ -53,10 +49,24 @@ def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
         result = compare_result(new, old, {s.direction: s.paired for s in speeds if s.key == key})
         if baseline is None:
             result = replace(result, change=None)
+        if identical and _is_comparable_benchmark(result):
+            timings = {
+                k: replace(t, identical_code=not t.paired) for k, t in result.timings.items()
+            }
+            result = replace(result, timings=timings)
         if flaky:
             result = replace(result, flaky=True, notes=(*result.notes, f"flaky; {flaky}"))
         results.append(result)
     return with_removed(report, results, before)
+
+
+def _ran_identical_code(report: Report, baseline: Report | None) -> bool:
+    return bool(baseline and report.code_digest and report.code_digest == baseline.code_digest)
+
+
+def _is_comparable_benchmark(result: Result) -> bool:
+    passed = bool(result.timings) and result.status == "pass" and result.kind == "benchmark"
+    return passed and result.change not in (None, "new", "fixed")
 
 
 def _by_key(tries: Sequence[Measurement]) -> dict[Key, list[Measurement]]:

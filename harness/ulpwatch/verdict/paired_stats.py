@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
+from functools import cache
 
 from ulpwatch.report import Pace, Paired
 
@@ -93,6 +94,7 @@ def inverted(paired: Paired) -> Paired:
     return Paired(pace, 1 / paired.ratio, 1 / paired.high, 1 / paired.low, paired.rounds)
 
 
+@cache
 def t_quantile(coverage: float, freedom: int) -> float:
     """The t for which Student's distribution has `coverage` of its mass between −t and t."""
     low, high = 0.0, math.pi / 2

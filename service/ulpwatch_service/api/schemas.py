@@ -110,6 +110,17 @@ class Project(BaseModel):
     created_at: datetime
 
 
+class EarlyFailure(BaseModel):
+    """A result that has newly failed, in a job whose verdict is still to come."""
+
+    check: str
+    case: str
+    mode: str
+    status: str
+    reason: str
+    command: str
+
+
 class Job(BaseModel):
     """The part of a run that one pool does."""
 
@@ -123,6 +134,9 @@ class Job(BaseModel):
     environment: dict[str, str]
     errors: list[str] = Field(description="Why it did not build, or why a suite did not load.")
     counts: dict[str, int] = Field(description="How many results have each outcome.")
+    early_failures: list[EarlyFailure] = Field(
+        default=[], description="Some of what has newly failed so far. Empty once it has finished."
+    )
 
     @classmethod
     def of(cls, job: core.Job) -> "Job":
@@ -137,6 +151,7 @@ class Job(BaseModel):
             environment=job.environment.facts if job.environment else {},
             errors=job.errors,
             counts=job.counts,
+            early_failures=[EarlyFailure(**one._asdict()) for one in job.early_failures or ()],
         )
 
 

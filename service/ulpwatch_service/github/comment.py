@@ -14,7 +14,7 @@ from ulpwatch.report import Result
 from ulpwatch.rules import ulps
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.github.commit_status import CommitStatus
-from ulpwatch_service.outcomes import Outcome
+from ulpwatch_service.outcomes import EarlyFailure, Outcome
 from ulpwatch_service.results.before_after import figure_changes
 from ulpwatch_service.results.store import find_results, list_results, results_with_findings
 from ulpwatch_service.runs.links import history_url
@@ -39,7 +39,9 @@ def render(session: Session, status: CommitStatus, site: str, notice: str = "") 
     blocks.append(f"Commit {status.sha}{link}")
     if notice:
         blocks.append(f"**The last command was not carried out:** {notice}.")
-    if status.detail:
+    if early := [block for job in (run.jobs if run else ()) for block in _early_failures(job)]:
+        blocks += early
+    elif status.detail:
         blocks.append(code(status.detail))
     if status.state == "unapproved":
         blocks.append(
@@ -78,6 +80,14 @@ def _within_limit(blocks: list[str]) -> str:
             break
         kept.append(block)
     return "\n\n".join(kept)
+
+
+def _early_failures(job: Job) -> Iterator[str]:
+    if job.early_failures:
+        yield f"#### New failures so far{_pool(job)}"
+        yield "The run may find more, and a retry may yet show one of these to be flaky."
+    for failure in job.early_failures or ():
+        yield f"{_name(failure)}: {code(failure.reason)}\n\n{fenced(failure.command)}"
 
 
 def _wrong(session: Session, job: Job, site: str) -> Iterator[str]:
@@ -160,7 +170,7 @@ def _results(session: Session, job: Job, outcome: Outcome, limit: int) -> list[R
     return [row.data for row in list_results(session, [job], 0, limit, outcome)]
 
 
-def _name(result: Result) -> str:
+def _name(result: Result | EarlyFailure) -> str:
     return f"{code(result.case, 200)} in {code(result.mode, 20)}"
 
 

@@ -46,6 +46,11 @@ def commit_status_of(
     if run.status == "cancelled":
         return CommitStatus(sha, "cancelled", "Cancelled", "", run)
     if run.status != "finished":
+        if early := [failure for job in run.jobs for failure in job.early_failures or ()]:
+            first = f"{early[0].case} in {early[0].mode}: {early[0].reason}"
+            return CommitStatus(
+                sha, run.status, "Failing so far; the verdict is still to come", first, run
+            )
         headline = "Queued" if run.status == "queued" else "Running"
         waiting = {job.pool for job in run.jobs if job.status == "queued"}
         unserved = ", ".join(unserved_pools(session, waiting))

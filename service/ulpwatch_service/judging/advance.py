@@ -37,6 +37,7 @@ def take_report(session: Session, job: Job, report: Report) -> None:
     """Judges a running job, or keeps its report until its baseline or its rematch is ready."""
     set_status(job, "waiting")
     job.errors, job.error_code = list(report.errors), report.error_code
+    job.code_digest = report.code_digest
     whole = job.kind == "whole"
     if any(result.status != "unsupported" or not whole for result in report.results):
         job.environment = record_environment(session, job.run.project_id, report.environment)

@@ -46,8 +46,7 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
     elif (commit := run.merge_base) is None:
         return Baseline(None, "The commit shares no history with the default branch.")
 
-    query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.pool == job.pool)
-    jobs = list(session.scalars(query.where(_worth_waiting_for(job)).order_by(Job.id.desc())))
+    jobs = _jobs_of(session, commit, job)
     cancelled = [other for other in jobs if other.run.status == "cancelled"]
     jobs = [other for other in jobs if other not in cancelled]
     complete = [other for other in jobs if other.complete and other.status == "finished"]
@@ -67,6 +66,25 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
     suite_sha = complete[0].suite_sha if complete else None
     queue_run(session, commit, commit.sha, "baseline", job.pool, suite_sha)
     return Pending(commit)
+
+
+def foresee_baseline(session: Session, job: Job) -> Baseline | None:
+    """What a job that is still running will be judged against, or None if that is not yet sure.
+
+    Its environment is not known yet, so only a job that was built on the same base will do.
+    """
+    run = job.run
+    commit = _nearest_ancestor(session, job) if run.commit.mainline else run.merge_base
+    if commit is None:
+        return Baseline(None)
+    ready = (j for j in _jobs_of(session, commit, job) if j.complete and j.status == "finished")
+    return next((Baseline(j) for j in ready if j.base_digest == job.base_digest), None)
+
+
+def _jobs_of(session: Session, commit: Commit, job: Job) -> list[Job]:
+    """Those of a commit that could be this job's baseline, newest first."""
+    query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.pool == job.pool)
+    return list(session.scalars(query.where(_worth_waiting_for(job)).order_by(Job.id.desc())))
 
 
 def _worth_waiting_for(job: Job) -> ColumnElement[bool]:

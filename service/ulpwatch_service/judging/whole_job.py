@@ -10,6 +10,7 @@ from ulpwatch.verdict.confirm import conclude, plan
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.judging.baselines import Baseline, Unobtainable
+from ulpwatch_service.judging.early_failures import take_failures
 from ulpwatch_service.regressions.records import open_regressions
 from ulpwatch_service.regressions.triage import accepted_since_baseline, with_accepted_levels
 from ulpwatch_service.regressions.worsenings import keys_of, worsenings
@@ -38,6 +39,9 @@ def judge_whole_job(
         untimed = keys_of(m for one in accepted if one.kind == "speed" for m in one.members)
         if request := replace(request, timed=tuple(k for k in request.timed if k not in untimed)):
             add_rematch(job, job.baseline if before else None, request)
+            failed = {(retry.case, retry.mode) for retry in request.retries if retry.failed}
+            failures = [result.measurement for result in report.results if result.key in failed]
+            take_failures(session, job, failures, choice)
             return
 
     answer = answer_against(job, job.baseline)

@@ -7,11 +7,13 @@ from ulpwatch.codec import from_data
 from ulpwatch.verdict.rematch_records import Request
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.queue.interface import (
+    LastTime,
     MeasureAssignment,
     RematchAssignment,
     ReusableJob,
     Source,
 )
+from ulpwatch_service.results.store import cases_marked
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import next_rematch
 
@@ -26,7 +28,24 @@ def assignment_for(session: Session, job: Job) -> MeasureAssignment | RematchAss
     if (rematch := next_rematch(job)) and job.has_report:
         rival = source_of(rematch.rival) if rematch.rival else None
         return RematchAssignment(from_data(Request, rematch.request), rival)
-    return MeasureAssignment(frozenset(job.selected), _reusable_job(session, job))
+    return MeasureAssignment(
+        frozenset(job.selected), _reusable_job(session, job), _last_time(session, job)
+    )
+
+
+def _last_time(session: Session, job: Job) -> LastTime | None:
+    """From the newest job of the same ref, commit or parent, or else from the default branch's."""
+    run, commit = job.run, job.run.commit
+    query = select(Job).join(Job.run).join(Run.commit).where(Run.project_id == run.project_id)
+    query = query.where(Job.pool == job.pool, Job.complete, Job.status == "finished")
+    related = (Run.ref == run.ref) | Commit.sha.in_([commit.sha, commit.parent])
+    last = session.scalar(query.where(related).order_by(Job.id.desc()).limit(1))
+    last = last or session.scalar(mainline_results(run.project_id, job.pool).limit(1))
+    if last is None:
+        return None
+    failed = cases_marked(session, last, ("newly_wrong", "flaky"))
+    changed = cases_marked(session, last, ("already_failing", "improved", "changed", "new"))
+    return LastTime(last.run.commit.sha, failed, changed)
 
 
 def _reusable_job(session: Session, job: Job) -> ReusableJob | None:

@@ -19,6 +19,7 @@ from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job, Run
 from ulpwatch_service.judging.advance import judge_waiting, take_answer, take_report, take_reused
+from ulpwatch_service.judging.early_failures import take_failures
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.queue.assignments import assignment_for, source_of
 from ulpwatch_service.queue.interface import (
@@ -60,7 +61,7 @@ class DatabaseQueue:
             job.worker = claimant.name
             job.attempts += 1
             if not job.has_report:  # A job that has a report is being claimed for its rematch.
-                job.started_at, job.base_digest = now(), digest
+                job.started_at, job.base_digest, job.early_failures = now(), digest, None
             job.lease = secrets.token_hex(16)
             job.lease_expires_at = now() + timedelta(seconds=seconds)
             project, assignment = job.run.project, assignment_for(session, job)
@@ -73,6 +74,7 @@ class DatabaseQueue:
             job.lease_expires_at = now() + timedelta(seconds=lease.seconds)
             job.progress = progress.stage
             job.progress_done, job.progress_total = progress.done, progress.total
+            take_failures(session, job, progress.failures)
 
     def log(self, lease: Lease, text: str) -> None:
         with _reaching(), self.database.write() as session:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from ulpwatch.report import Key, Report
+from ulpwatch.report import Key, Measurement, Report
 from ulpwatch.verdict.rematch_records import Answer, Request
 
 
@@ -68,6 +68,20 @@ class ReusableJob:
 
 
 @dataclass(frozen=True)
+class LastTime:
+    """The cases that stood out in the run before. They are the likeliest to have news.
+
+    Attributes:
+        failed: Those that were newly wrong or flaky.
+        changed: Those that were new, had other bits, or had been failing for longer.
+    """
+
+    sha: str
+    failed: tuple[str, ...]
+    changed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class MeasureAssignment:
     """The task of building a commit and running its cases.
 
@@ -78,6 +92,7 @@ class MeasureAssignment:
 
     selection: frozenset[Key]
     reusable: ReusableJob | None
+    last_time: LastTime | None = None
 
 
 @dataclass(frozen=True)
@@ -107,11 +122,16 @@ class Lease:
 
 @dataclass(frozen=True)
 class Progress:
-    """What a job is doing, and how far that has come if it can be counted."""
+    """What a job is doing, and how far that has come if it can be counted.
+
+    Attributes:
+        failures: Those since the last heartbeat. One may be told twice.
+    """
 
     stage: str
     done: int | None = None
     total: int | None = None
+    failures: tuple[Measurement, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -146,7 +166,7 @@ class JobQueue(Protocol):
         """
 
     def heartbeat(self, lease: Lease, progress: Progress) -> None:
-        """Renews the lease."""
+        """Renews the lease, and passes on what has failed so far."""
 
     def log(self, lease: Lease, text: str) -> None:
         """Adds to the job's log."""

@@ -83,7 +83,9 @@ def compare_commits(
 
 def _stored(session: Session, job: Job, keys: Collection[Key]) -> Report:
     """Loads results without their accepted levels, which belong to the job's own history."""
-    found = Report(results=tuple(find_results(session, job, keys).values()))
+    found = Report(
+        results=tuple(find_results(session, job, keys).values()), code_digest=job.code_digest
+    )
     return compare(found, None)
 
 

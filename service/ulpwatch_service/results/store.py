@@ -16,6 +16,7 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.results import StoredResult
 from ulpwatch_service.outcomes import (
     FindingState,
+    Mark,
     Outcome,
     ResultSummary,
     finding_state,
@@ -98,6 +99,13 @@ def list_summaries(session: Session, job: Job) -> list[ResultSummary]:
     return list(map(ResultSummary._make, session.connection().execute(query).all()))
 
 
+def cases_marked(session: Session, job: Job, marks: Collection[Mark]) -> tuple[str, ...]:
+    """The cases that have a result with one of these marks, worst first."""
+    query = select(StoredResult.case_name).filter_by(job_id=job.id)
+    query = query.where(StoredResult.mark.in_(marks)).order_by(StoredResult.position)
+    return tuple(dict.fromkeys(session.scalars(query)))
+
+
 def list_fingerprints(session: Session, job: Job) -> dict[Key, tuple[str, str, bool]]:
     """For each of a job's results, worst first: its check, its fingerprint, and if unrecorded."""
     key = (StoredResult.case_name, StoredResult.mode)
@@ -133,6 +141,7 @@ def load_report(session: Session, job: Job, checks: Collection[str] | None = Non
     return Report(
         environment=job.environment.facts if job.environment else {},
         results=tuple(session.scalars(query.order_by(StoredResult.position))),
+        code_digest=job.code_digest,
     )
 
 

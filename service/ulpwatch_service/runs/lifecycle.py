@@ -82,6 +82,7 @@ def set_status(job: Job, status: JobStatus, progress: str = "") -> None:
 def finish_job(job: Job, verdict: Verdict | None, reason: str) -> None:
     """Ends a job, and its run too if this was the last of its jobs."""
     job.verdict, job.reason, job.finished_at, job.report = verdict, reason, now(), None
+    job.early_failures = None
     set_status(job, "finished")
 
 

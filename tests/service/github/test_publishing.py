@@ -6,6 +6,7 @@ from support.deliveries import comment, merge_group, pull, push
 from support.github import TOKEN, Refused
 from support.machine import Machine
 from support.reports import BROKEN_BUILD, explored, failed, measured, report
+from ulpwatch_service.queue.interface import Progress
 from ulpwatch_service.runs.announcements import announce
 
 BEFORE = (measured("worse"), failed("old"), measured("better", 2.0), measured("gone"))
@@ -43,6 +44,20 @@ def test_the_check_follows_the_run_and_the_one_comment_follows_the_head(linked):
     linked.answer(report(*BEFORE))
     assert "Nothing is newly wrong" in hub.comment_on(7)
     assert hub.check_of(newer)["conclusion"] == "success"
+
+
+def test_a_new_failure_reaches_the_check_while_the_run_goes_on(linked):
+    hub, sha = linked.hub, open_pull(linked, *BEFORE)
+    lease = linked.site.claim()
+    failures = (failed("old").measurement, failed("worse").measurement)
+    for _ in range(2):
+        linked.site.queue.heartbeat(lease, Progress("Checking", failures=failures))
+        linked.settle()
+    check = hub.check_of(sha)
+    assert hub.history == ["queued", "in_progress"]
+    assert check["output"]["title"] == "Failing so far; the verdict is still to come"
+    assert "`worse` in `eager`: `output: too far off`" in check["output"]["summary"]
+    assert "`old`" not in check["output"]["summary"]
 
 
 def test_the_comment_has_broken_inputs_and_only_the_new_findings(linked):

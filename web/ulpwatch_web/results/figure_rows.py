@@ -107,6 +107,8 @@ def _time(change: FigureChange, timing: Timing) -> FigureRow:
     if paired := timing.paired:
         rounds = f"{paired.rounds} paired rounds"
         limits = (describe_pace(paired), rounds, f"regresses from {THRESHOLD}×")
+    elif timing.identical_code:
+        limits = ("identical code, so not paired",)
     elif change.before:
         limits = (f"{number(change.after / change.before)}× the time, not paired",)
     rate = timing.bytes_per_second

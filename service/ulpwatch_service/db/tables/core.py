@@ -15,7 +15,7 @@ from sqlalchemy.orm import (
 
 from ulpwatch.report import ErrorCode, Report
 from ulpwatch_service.db.columns import BigId, Moment, Packed, PackedAs, now
-from ulpwatch_service.outcomes import Tally
+from ulpwatch_service.outcomes import EarlyFailure, Tally
 from ulpwatch_service.settings import DEFAULT_POOL
 
 Purpose = Literal["commit", "baseline", "backfill", "bisection", "timing"]
@@ -158,11 +158,13 @@ class Job(Base):
         selection: The case and mode of each result that a partial job needs.
         suite_sha: The commit whose config and suites it uses, if not its own.
         base_digest: A hash of what its worker built on: the packages, compilers and variables.
+        code_digest: That of its report.
         reused: The job that measured its results, if it ran nothing itself.
         unsearched: Whether it added times that have yet to be searched for steps.
         pruned: Its results were dropped, some time after its pull request was closed.
         counts: How many results have each outcome.
         tallies: The same by check and mode.
+        early_failures: What has newly failed so far, only until the job is finished.
         errors: With `error_code`, those of its report.
         report: The report, only while the job waits for its baseline or a rematch.
         has_report: Whether it had one when it was loaded, told without unpacking it.
@@ -194,6 +196,7 @@ class Job(Base):
     selection: Mapped[list[list[str]] | None] = mapped_column(Packed)
     suite_sha: Mapped[str | None]
     base_digest: Mapped[str] = mapped_column(default="")
+    code_digest: Mapped[str] = mapped_column(server_default="", default="")
     reused_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     unsearched: Mapped[bool] = mapped_column(default=False, index=True)
     baseline_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
@@ -205,6 +208,7 @@ class Job(Base):
     errors: Mapped[list[str]] = mapped_column(JSON, default=list)
     error_code: Mapped[ErrorCode | None]
     tallies: Mapped[list[Tally]] = mapped_column(PackedAs(list[Tally]), default=list, deferred=True)
+    early_failures: Mapped[list[EarlyFailure] | None] = mapped_column(PackedAs(list[EarlyFailure]))
     report: Mapped[Report | None] = mapped_column(PackedAs(Report), deferred=True)
     has_report: Mapped[bool] = column_property(report.is_not(None))
 
