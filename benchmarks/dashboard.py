@@ -40,7 +40,7 @@ from ulpwatch_service.projects.registry import register_project
 from ulpwatch_service.settings import Settings
 from ulpwatch_web import pages
 
-MOST_P95_MS, MOST_GROWTH, MOST_JUDGING_SECONDS = 200, 2, 2
+MOST_P95_MS, MOST_GROWTH, MOST_JUDGING_SECONDS = 150, 2, 2
 WIDE_RESULTS, WIDE_COMMITS = 2000, 4
 _P, _API = "/projects/long", "/api/v1/projects/long"
 _ERROR = "check={check}&case={check}[size={size}]&part=grad+of+x"
@@ -174,7 +174,7 @@ def measure(folder: Path, url: str, shas: list[str], options: argparse.Namespace
     tenth, whole = p95
     slowest = max(whole, key=whole.get)
     return figures | {
-        "worst_p95_ms": whole[slowest],
+        "worst_p95_ms": max(whole[slowest], *wide.values()),
         "slowest": slowest,
         "slowest_over_tenth": round(whole[slowest] / tenth[slowest], 2),
         "judging_seconds": round(max(seconds for _, seconds, _ in judged), 2),

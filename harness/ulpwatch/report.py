@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import shlex
 from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
 from typing import Any, Literal, TypeVar
 
 from ulpwatch.figures import (
@@ -19,6 +20,8 @@ from ulpwatch.figures import (
     Output,
     Side,
 )
+from ulpwatch.records import altered, assemble
+from ulpwatch.timings import Kernel, Pace, Paired, Timing
 
 __all__ = [
     "BROKEN_PROMISE",
@@ -65,7 +68,6 @@ Kind = Literal["check", "benchmark"]
 Status = Literal["pass", "fail", "crash", "timeout", "known", "unsupported"]
 Change = Literal["same", "changed", "improved", "regressed", "fixed", "new", "removed"]
 ProbeStatus = Literal["pass", "fail", "partly refused", "refused", "skipped"]
-Pace = Literal["slower", "faster", "same", "inconclusive"]
 CauseKind = Literal["input", "accuracy", "gradient", "stress", "speed", "memory"]
 #: What an op did with a derived input. A `doubtful` error lies between `right` and `wrong`.
 InputOutcome = Literal["right", "doubtful", "wrong", "refused"]
@@ -93,52 +95,6 @@ def case_name(check: str, params: dict[str, Param]) -> str:
     if not params:
         return check
     return f"{check}[{','.join(f'{key}={params[key]}' for key in sorted(params))}]"
-
-
-@dataclass(frozen=True)
-class Paired:
-    """The ratio of a time to another commit's, when the two were timed in alternation.
-
-    Attributes:
-        low: With `high`, the ratio's 95% confidence interval.
-        rounds: How many pairs of fresh processes it rests on.
-    """
-
-    pace: Pace
-    ratio: float
-    low: float
-    high: float
-    rounds: int
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """A kernel, a copy or a memset on a GPU, with its seconds and its launches in one call."""
-
-    name: str
-    seconds: float
-    launches: float
-
-
-@dataclass(frozen=True)
-class Timing:
-    """One direction of a benchmark. Times are in seconds and memory is in bytes.
-
-    Attributes:
-        paired: How it compares with the baseline's, if the two were timed in alternation.
-        kernels: What ran on the GPU, longest first, if this is the time of the kernels alone.
-        identical_code: It was not paired, as the baseline ran the very same code.
-    """
-
-    samples: tuple[float, ...]
-    median: float
-    peak_memory: int | None = None
-    reference_median: float | None = None
-    bytes_per_second: float | None = None
-    flops_per_second: float | None = None
-    paired: Paired | None = None
-    kernels: tuple[Kernel, ...] = ()
-    identical_code: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -270,6 +226,7 @@ class CaseRun(CaseInfo):
 
 
 _RUN_FIELDS = [one.name for one in fields(CaseRun)]
+_run_values = attrgetter(*_RUN_FIELDS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -324,7 +281,9 @@ class Result(CaseRun):
     def of(cls, measurement: Measurement, **judgement: Any) -> Result:
         """`judgement` holds the fields that a comparison sets."""
         own = Remarks(measurement.reason, measurement.notes, measurement.flaky)
-        return cls(**(vars(measurement) | judgement), measured=own if judgement else None)
+        unjudged: dict[str, Any] = {"change": None, "causes": (), "broken": (), "losses": {}}
+        values = vars(measurement) | unjudged | judgement
+        return assemble(cls, values | {"measured": own if judgement else None})
 
     @property
     def measurement(self) -> Measurement:
@@ -333,17 +292,16 @@ class Result(CaseRun):
         if own is None and self.change is not None:
             # Earlier releases mixed the comparison's remarks with the measurement's own.
             own = Remarks("" if self.status == "pass" else self.reason)
-        values = {name: getattr(self, name) for name in _RUN_FIELDS} | (vars(own) if own else {})
+        values = dict(zip(_RUN_FIELDS, _run_values(self), strict=True)) | (vars(own) if own else {})
         values["outputs"] = tuple(
-            replace(output, accepted=None) if output.accepted else output for output in self.outputs
+            altered(o, accepted=None) if o.accepted else o for o in self.outputs
         )
         values["timings"] = {
-            name: replace(timing, paired=None, identical_code=False)
-            for name, timing in self.timings.items()
+            k: altered(t, paired=None, identical_code=False) for k, t in self.timings.items()
         }
         findings = sorted((*self.findings, *self.broken), key=lambda finding: finding.id)
-        values["findings"] = tuple(replace(finding, on_baseline=False) for finding in findings)
-        return Measurement(**values)
+        values["findings"] = tuple(altered(finding, on_baseline=False) for finding in findings)
+        return assemble(Measurement, values)
 
     @property
     def broken_input(self) -> str | None:

@@ -43,7 +43,7 @@ def test_the_harness_starts_with_what_it_is_told_and_is_followed_by_its_files(tm
     failures = []
     watch = HarnessWatch(tmp_path, failures.append)
     assert watch.look("") is None
-    suite = "@check(n=[1, 2])\ndef one(n):\n    return Case(lambda x: x * n, abs, args=(torch.ones(n),))"
+    suite = "@check(n=[1, 2])\ndef one(n): return Case(lambda x: x * n, abs, (torch.ones(n),))"
     (tmp_path / "first").write_text('["one[n=2]"]')
     flags = ("--mode=eager", "--explore=off", "-j1", "--first-file=first")
     flags += ("--progress-file", file := tmp_path / PROGRESS_FILE, "--failures-file", FAILURES_FILE)

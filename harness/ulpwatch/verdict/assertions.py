@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import PurePosixPath
 
 from ulpwatch.names import file_of_test
+from ulpwatch.records import altered
 from ulpwatch.report import CaseRun, Cause, Figures, Output, Result, Side
 
 GROWTH = 3.0
@@ -36,7 +36,7 @@ def compare_assertions(new: Result, old: Result) -> tuple[Result, dict[Cause, st
     if _code(new) != _code(old):
         note = "the test was edited, so its errors start a new baseline"
         if new.outputs or old.outputs:
-            new = replace(new, change="new", notes=(*new.notes, note))
+            new = altered(new, change="new", notes=(*new.notes, note))
         return new, {}, []
     earlier = {output.name: output for output in old.outputs}
     worse, better, notes, outputs = {}, [], list(new.notes), []
@@ -63,9 +63,9 @@ def compare_assertions(new: Result, old: Result) -> tuple[Result, dict[Cause, st
                 level = Figures(rms=min(accepted, limit) / after.unit)
         if before and (widened := _widening(before, after)):
             notes.append(widened)
-        outputs.append(replace(after, accepted=level) if level else after)
+        outputs.append(altered(after, accepted=level) if level else after)
     if len(notes) > len(new.notes) or any(output.accepted for output in outputs):
-        new = replace(new, outputs=tuple(outputs), notes=tuple(notes))
+        new = altered(new, outputs=tuple(outputs), notes=tuple(notes))
     return new, worse, better
 
 

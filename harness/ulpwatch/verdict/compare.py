@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from operator import attrgetter
 
+from ulpwatch.records import altered, assemble
 from ulpwatch.report import (
     FAILING,
     CaseRun,
@@ -28,7 +29,8 @@ from ulpwatch.verdict.known_failures import new_failure
 
 #: How much of a probe ran, from nothing to all of it.
 _REACH = {"pass": 2, "fail": 2, "partly refused": 1, "refused": 0, "skipped": 0}
-_FIGURES = attrgetter(*(field.name for field in fields(Figures)))
+_FIGURE_NAMES = [field.name for field in fields(Figures)]
+_FIGURES = attrgetter(*_FIGURE_NAMES)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Judgement:
 def compare(report: Report, baseline: Report | None) -> Report:
     """Judges a report's measurements against a baseline. Any earlier judgement is set aside."""
     if baseline is None:
-        return replace(report, results=tuple(map(Result.of, report.measurements)))
+        return altered(report, results=tuple(map(Result.of, report.measurements)))
     before = results_by_key(baseline)
     results = [compare_result(new, before.get(new.key)) for new in report.measurements]
     return with_removed(report, results, before)
@@ -56,11 +58,11 @@ def results_by_key(baseline: Report) -> dict[Key, Result]:
 def with_removed(report: Report, results: Sequence[Result], before: Mapping[Key, Result]) -> Report:
     """The report with these results, and a `removed` one for each that only the baseline has."""
     if report.errors:  # A missing case may only have failed to import.
-        return replace(report, results=tuple(results))
+        return altered(report, results=tuple(results))
     present = {result.key for result in results}
     skipped = {r.case: r.reason for r in results if r.node_id == r.check}
     removed = (_missing(old, skipped) for key, old in before.items() if key not in present)
-    return replace(report, results=(*results, *removed))
+    return altered(report, results=(*results, *removed))
 
 
 def judge(report: Report, left_out: int = 0, unrecorded: int = 0) -> Judgement:
@@ -103,7 +105,7 @@ def _missing(old: Result, skipped: Mapping[str, str]) -> Result:
     """A test whose whole file now skips itself has not been removed. It is skipped."""
     removed = _removed(old)
     if old.node_id and (why := skipped_with(old.node_id, skipped)):
-        return compare_result(replace(removed.measurement, reason=why, seed=old.seed), old)
+        return compare_result(altered(removed.measurement, reason=why, seed=old.seed), old)
     return removed
 
 
@@ -127,7 +129,7 @@ def compare_result(
 ) -> Result:
     """Judges one measurement. `paired` has its time over the baseline's, by direction."""
     timings = {
-        direction: replace(timing, paired=(paired or {}).get(direction))
+        direction: altered(timing, paired=(paired or {}).get(direction))
         for direction, timing in new.timings.items()
     }
     if old is None:
@@ -140,7 +142,7 @@ def compare_result(
     if new.status == old.status == "known":
         is_other_case = new.inputs and old.inputs and _new_baseline_cause(result, old)
         if not is_other_case and (how := new_failure(new, old, _pairs(old, new))):
-            return replace(result, change="regressed", reason=how, notes=(new.reason, *notes))
+            return altered(result, change="regressed", reason=how, notes=(new.reason, *notes))
     return _compare_figures(result, old) if new.status == old.status == "pass" else result
 
 
@@ -226,14 +228,14 @@ def _compare_figures(new: Result, old: Result) -> Result:
             )
     if changed := _new_baseline_cause(new, old):
         note = f"the case's {changed} changed, so its figures start a new baseline"
-        return replace(new, change="new", notes=(*new.notes, note))
+        return altered(new, change="new", notes=(*new.notes, note))
     new, broken = compare_inputs(new, old)
     worse, better = compare_costs(new, old)
     # An output's accepted level is its error when a change was last reported. Comparing with it,
     # and not only with the baseline, catches an error that creeps up in small steps.
     levels = {}
     for before, after in _pairs(old, new):
-        level, cause = before.accepted or Figures(*_FIGURES(before)), Cause("accuracy", after.name)
+        level, cause = before.accepted or _figures_of(before), Cause("accuracy", after.name)
         if _FIGURES(after) == _FIGURES(before):  # The baseline was held to this level already.
             levels[after.name] = level
         elif step := worsening(after.precision, before, after):
@@ -254,17 +256,21 @@ def _compare_figures(new: Result, old: Result) -> Result:
         if name in old.stress and stress_worsened(dtypes, old.stress[name], peak):
             rise = f"from {ulps(old.stress[name])} to {ulps(peak)} ULP"
             worse[Cause("stress", name)] = f"with {name}, the peak error rose {rise}"
-    new = replace(new, outputs=tuple(replace(o, accepted=levels.get(o.name)) for o in new.outputs))
+    new = altered(new, outputs=tuple(altered(o, accepted=levels.get(o.name)) for o in new.outputs))
     if worse:
         return _regressed(new, worse)
-    return replace(new, change="improved", reason=better[0]) if better else new
+    return altered(new, change="improved", reason=better[0]) if better else new
+
+
+def _figures_of(output: Output) -> Figures:
+    return assemble(Figures, dict(zip(_FIGURE_NAMES, _FIGURES(output), strict=True)))
 
 
 def _compare_tests(new: Result, old: Result) -> Result:
     new, worse, better = compare_assertions(new, old)
     if worse:
         return _regressed(new, worse)
-    return replace(new, change="improved", reason=better[0]) if better else new
+    return altered(new, change="improved", reason=better[0]) if better else new
 
 
 def _regressed(result: Result, worse: Mapping[Cause, str]) -> Result:
@@ -272,7 +278,7 @@ def _regressed(result: Result, worse: Mapping[Cause, str]) -> Result:
     first: dict[str, Cause] = {}
     for cause in worse:
         first.setdefault(cause.kind, cause)
-    return replace(
+    return altered(
         result,
         change="regressed",
         reason=next(iter(worse.values())),

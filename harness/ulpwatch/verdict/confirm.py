@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
+from ulpwatch.records import altered
 from ulpwatch.report import FAILING, Key, Measurement, Report, Result
 from ulpwatch.verdict.assertions import is_repeated_by
 from ulpwatch.verdict.compare import compare, compare_result, results_by_key, with_removed
@@ -48,14 +48,14 @@ def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
         speeds = answer.speeds if new.timings else ()
         result = compare_result(new, old, {s.direction: s.paired for s in speeds if s.key == key})
         if baseline is None:
-            result = replace(result, change=None)
+            result = altered(result, change=None)
         if identical and _is_comparable_benchmark(result):
             timings = {
-                k: replace(t, identical_code=not t.paired) for k, t in result.timings.items()
+                k: altered(t, identical_code=not t.paired) for k, t in result.timings.items()
             }
-            result = replace(result, timings=timings)
+            result = altered(result, timings=timings)
         if flaky:
-            result = replace(result, flaky=True, notes=(*result.notes, f"flaky; {flaky}"))
+            result = altered(result, flaky=True, notes=(*result.notes, f"flaky; {flaky}"))
         results.append(result)
     return with_removed(report, results, before)
 

@@ -6,8 +6,7 @@ no such history is only a finding.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from ulpwatch.records import altered
 from ulpwatch.report import CaseRun, Cause, Finding, Result
 
 
@@ -15,12 +14,14 @@ def mark_old_findings(new: CaseRun, old: Result) -> tuple[Finding, ...]:
     """The findings, each marked with whether the baseline has it too."""
     ids = {finding.id for finding in (*old.findings, *old.broken)}
     return tuple(
-        replace(one, on_baseline=one.id in ids or _was_wrong(one, old)) for one in new.findings
+        altered(one, on_baseline=one.id in ids or _was_wrong(one, old)) for one in new.findings
     )
 
 
 def compare_inputs(new: Result, old: Result) -> tuple[Result, dict[Cause, str]]:
     """For two results of the same case and reference. It also gives the cause of a regression."""
+    if not (old.derived or new.findings):
+        return new, {}
     now = {name: new.derived.get(name) for name, then in old.derived.items() if then == "right"}
     notes = list(new.notes)
     if refused := [name for name, outcome in now.items() if outcome == "refused"]:
@@ -39,7 +40,7 @@ def compare_inputs(new: Result, old: Result) -> tuple[Result, dict[Cause, str]]:
     broken = [one for one in new.findings if not set(wrong).isdisjoint(one.inputs)]
     broken.sort(key=lambda one: -len(one.inputs))  # The widest is likeliest to be the cause.
     findings = tuple(one for one in new.findings if one not in broken)
-    new = replace(new, notes=tuple(notes), findings=findings, broken=tuple(broken))
+    new = altered(new, notes=tuple(notes), findings=findings, broken=tuple(broken))
     if not broken:
         return new, {Cause("input", name): f"wrong with {name}" for name in wrong[:1]}
     first = broken[0]

@@ -1,6 +1,5 @@
 """Reading one figure of one case back along the commits."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
@@ -173,16 +172,15 @@ def _points(
     """By series, and then by job."""
     figures: tuple[Any, ...] = (SeriesPoint.value, SeriesPoint.plain, SeriesPoint.budget)
     value, plain, budget = (SeriesPoint.bias, null(), null()) if shown == "bias" else figures
-    query = select(
-        SeriesPoint.series_id, SeriesPoint.job_id, value, plain, budget, SeriesPoint.changed
-    )
-    query = query.where(SeriesPoint.series_id.in_([one.id for one in series]))
+    query = select(SeriesPoint.job_id, value, plain, budget, SeriesPoint.changed)
     if len(jobs) <= _MOST_LOOKED_UP:
         query = query.where(SeriesPoint.job_id.in_(jobs))
     else:
         query = query.where(SeriesPoint.job_id.between(min(jobs), max(jobs)))
-    points: dict[int, dict[int, Point]] = defaultdict(dict)
-    for series_id, job_id, *point in session.connection().execute(query).all():
-        if job_id in jobs:
-            points[series_id][job_id] = Point._make(point)
+    points: dict[int, dict[int, Point]] = {}
+    for one in series:
+        rows = session.connection().execute(query.where(SeriesPoint.series_id == one.id)).all()
+        # `Point(...)` would take as long as the query does.
+        if found := {row[0]: tuple.__new__(Point, row[1:]) for row in rows if row[0] in jobs}:
+            points[one.id] = found
     return points

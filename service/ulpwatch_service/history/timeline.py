@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import exists, select
+from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.tables.core import Commit, Environment, Job, Run
@@ -58,8 +58,9 @@ def timeline(
         window.append(Commit.depth <= newest)
     has_results = exists().where(Run.commit_id == Commit.id, Job.run_id == Run.id, *judged)
     depths = select(Commit.depth).where(*window, has_results).order_by(Commit.depth.desc())
-    too_old = session.scalar(depths.offset(length - bool(last)).limit(1))
-    if too_old is not None:
+    room = length - bool(last)
+    all_fit = (session.scalar(select(func.max(Commit.depth)).where(*window)) or 0) < room
+    if not all_fit and (too_old := session.scalar(depths.offset(room).limit(1))) is not None:
         window.append(Commit.depth > too_old)
     found = session.connection().execute(_ROWS.where(*window, *judged)).all()
     # Of a commit's jobs the newest complete one sorts last, and so is the one kept.

@@ -15,7 +15,8 @@ from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.errors import Conflict, Refusal
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.outcomes import ResultSummary, rank, summary_of
-from ulpwatch_service.results.store import find_results, list_fingerprints
+from ulpwatch_service.results.outlines import quiet_change
+from ulpwatch_service.results.store import find_results, list_outlines
 from ulpwatch_service.runs.environments import describe_change
 from ulpwatch_service.runs.rematches import answer_against
 
@@ -27,8 +28,7 @@ class Comparison:
     Attributes:
         environment_change: How the two jobs' environments differ, if they do.
         summaries: The head's results, judged against the base's, worst first.
-        compared: Those of them whose fingerprints differ, and which were therefore compared in
-            full.
+        compared: Those of them whose outlines did not tell, and which were compared in full.
         compared_with: The base's results of the same keys.
     """
 
@@ -45,8 +45,8 @@ class Comparison:
     ) -> tuple[list[Result], dict[Key, Result]]:
         """These summaries' results, and the base's of the same keys."""
         keys = [summary.key for summary in summaries]
-        equal = set(keys) - self.compared.keys()
-        olds, news = (_stored(session, job, equal).results for job in (self.base, self.head))
+        quiet = set(keys) - self.compared.keys()
+        olds, news = (_stored(session, job, quiet).results for job in (self.base, self.head))
         before = self.compared_with | {one.key: one for one in olds}
         found = self.compared | {
             one.key: compare_result(one.measurement, before[one.key]) for one in news
@@ -62,22 +62,22 @@ def compare_commits(
     alike = ((b, h) for h in heads for b in bases if b.environment_id == h.environment_id)
     old, new = next(alike, (bases[0], heads[0]))
     speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
-    before, after = list_fingerprints(session, old), list_fingerprints(session, new)
-    equal = {
-        key: ResultSummary(check, *key, "pass", "passed", "unrecorded" if unrecorded else "same")
-        for key, (check, fingerprint, unrecorded) in after.items()
-        if fingerprint and before.get(key, ())[:2] == (check, fingerprint)
+    before, after = list_outlines(session, old), list_outlines(session, new)
+    quiet = {
+        key: ResultSummary(check, *key, "pass", "passed", "unrecorded" if unrecorded else change)
+        for key, (check, outline, unrecorded) in after.items()
+        if key in before and (change := quiet_change(before[key][1], outline))
     }
-    baseline = _stored(session, old, before.keys() - equal)
-    report = conclude(_stored(session, new, after.keys() - equal), baseline, speeds)
-    summaries = [*map(summary_of, report.results), *equal.values()]
+    baseline = _stored(session, old, before.keys() - quiet)
+    report = conclude(_stored(session, new, after.keys() - quiet), baseline, speeds)
+    summaries = [*map(summary_of, report.results), *quiet.values()]
     noted = {r.key for r in report.results if r.measured and r.notes != r.measured.notes}
     summaries.sort(key=lambda summary: rank(summary.outcome, summary.key in noted, summary.mark))
     change = describe_change(old.environment, new.environment)
     compared, olds = ({one.key: one for one in side.results} for side in (report, baseline))
-    unrecorded = sum(summary.mark == "unrecorded" for summary in equal.values())
+    unrecorded = sum(summary.mark == "unrecorded" for summary in quiet.values())
     return Comparison(
-        old, new, judge(report, len(equal), unrecorded), change, summaries, compared, olds
+        old, new, judge(report, len(quiet), unrecorded), change, summaries, compared, olds
     )
 
 

@@ -1,15 +1,12 @@
 """Storing a job's judged results, worst first, and reading them back."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
-from typing import Any
 
-from pydantic_core import to_json
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from ulpwatch.records import altered
 from ulpwatch.report import Detail, Key, Report, Result
 from ulpwatch_service.db.bulk import insert_many
 from ulpwatch_service.db.tables.core import Job
@@ -24,6 +21,7 @@ from ulpwatch_service.outcomes import (
     tally,
     worst_first,
 )
+from ulpwatch_service.results.outlines import from_fingerprint, outline_of
 
 #: A page or a comment shows no more than these, and unpacking them all could take seconds.
 _MAX_WITH_FINDINGS = 100
@@ -45,7 +43,7 @@ def store_results(session: Session, job: Job, report: Report) -> None:
     summaries = [summary_of(result) for result in ordered]
     rows = [
         dict(zip(_SUMMARY.selected_columns.keys(), summary, strict=True))
-        | {"job_id": job.id, "position": at, "gist": _fingerprint(result)}
+        | {"job_id": job.id, "position": at, "gist": "", "outline": outline_of(result)}
         | {"findings": finding_state(result)}
         | {"data": result, "details": [output.detail for output in result.outputs]}
         for at, (summary, result) in enumerate(zip(summaries, ordered, strict=True))
@@ -78,7 +76,7 @@ def results_with_findings(session: Session, job: Job, state: FindingState) -> li
 
 def with_details(result: Result, details: Sequence[Detail | None]) -> Result:
     pairs = zip(result.outputs, details, strict=True)
-    return replace(result, outputs=tuple(replace(o, detail=detail) for o, detail in pairs))
+    return altered(result, outputs=tuple(altered(o, detail=detail) for o, detail in pairs))
 
 
 def find_details(session: Session, job: Job, key: Key) -> dict[str, Detail]:
@@ -106,15 +104,15 @@ def cases_marked(session: Session, job: Job, marks: Collection[Mark]) -> tuple[s
     return tuple(dict.fromkeys(session.scalars(query)))
 
 
-def list_fingerprints(session: Session, job: Job) -> dict[Key, tuple[str, str, bool]]:
-    """For each of a job's results, worst first: its check, its fingerprint, and if unrecorded."""
-    key = (StoredResult.case_name, StoredResult.mode)
-    query = select(*key, StoredResult.check_name, StoredResult.fingerprint, StoredResult.mark)
+def list_outlines(session: Session, job: Job) -> dict[Key, tuple[str, bytes | None, bool]]:
+    """For each of a job's results, worst first: its check, its outline, and if it is unrecorded."""
+    query = select(StoredResult.case_name, StoredResult.mode, StoredResult.check_name)
+    query = query.add_columns(StoredResult.outline, StoredResult.fingerprint, StoredResult.mark)
     query = query.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
     rows = session.connection().execute(query).all()
     return {
-        (case, mode): (check, digest, mark == "unrecorded")
-        for case, mode, check, digest, mark in rows
+        (case, mode): (check, outline or from_fingerprint(fingerprint), mark == "unrecorded")
+        for case, mode, check, outline, fingerprint, mark in rows
     }
 
 
@@ -143,20 +141,3 @@ def load_report(session: Session, job: Job, checks: Collection[str] | None = Non
         results=tuple(session.scalars(query.order_by(StoredResult.position))),
         code_digest=job.code_digest,
     )
-
-
-def _fingerprint(result: Result) -> str:
-    """A hash of all that a passing check measured, apart from how long it took.
-
-    Two results with one hash are the same, so a comparison need not unpack them. It is empty for
-    other results, which are always unpacked.
-    """
-    measurement = result.measurement
-    if measurement.status != "pass" or measurement.timings or measurement.flaky:
-        return ""
-    left_out: dict[str, Any] = {
-        "seconds": True,
-        "compile_seconds": True,
-        "outputs": {"__all__": {"detail"}},
-    }
-    return hashlib.blake2b(to_json(measurement, exclude=left_out), digest_size=12).hexdigest()

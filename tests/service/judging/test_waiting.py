@@ -37,7 +37,8 @@ def test_only_a_new_failure_is_shown_early_and_only_until_the_verdict(site):
     assert "verdict is still to come" in page and "&lt;script&gt;it died" in page
 
     site.queue.finish(lease, Released())
-    assert tell(site, id, lease := site.claim()) == []
+    lease = site.claim()
+    assert tell(site, id, lease) == []
     tell(site, id, lease, bad)
     site.rematcher = lambda lease: retried(ours=(measured("a"),))
     site.answer(report(bad, measured("slow")), lease)

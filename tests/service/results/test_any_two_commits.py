@@ -8,6 +8,9 @@ from support.reports import BROKEN_BUILD, crashed, failed, measured, report, tim
 from support.server import ulpwatch
 from ulpwatch.verdict.compare import compare, judge
 from ulpwatch_cli.client import Client
+from ulpwatch_service.db.tables.core import Project
+from ulpwatch_service.outcomes import summary_of
+from ulpwatch_service.results.any_two_commits import compare_commits
 
 PATH = "/projects/demo/comparison"
 
@@ -61,7 +64,10 @@ def test_skipping_what_has_not_changed_gives_the_answer_of_comparing_everything(
         *(measured(probes={"nan": status}) for status in ("pass", "skipped")),
         *(measured(stress={"large": peak}) for peak in (1.0, 1e6)),
         replace(plain, outputs=(replace(plain.outputs[0], detached=True),)),
-        replace(plain, outputs=(replace(plain.outputs[0], checksum=1.0),)),
+        *(
+            replace(plain, outputs=(replace(plain.outputs[0], **{figure: value}),))
+            for figure, value in {"checksum": 1.0, "bias": 0.28, "peak": 900.0, "max": 0.3}.items()
+        ),
     ]
     pairs = [(old, new) for old in variants for new in variants]
     random.Random(0).shuffle(pairs)
@@ -74,5 +80,15 @@ def test_skipping_what_has_not_changed_gives_the_answer_of_comparing_everything(
     expected = compare(after, before)
     assert {r["case"]: (r["change"], r["reason"], tuple(r["notes"])) for r in found["items"]} == {
         r.case: (r.change, r.reason, r.notes) for r in expected.results
+    }
+    with site.database.read() as session:
+        project = session.get_one(Project, 1)
+        compared = compare_commits(
+            session, project, site.mirrors.mirror(project), base, head, "default"
+        )
+    assert sorted(compared.summaries) == sorted(map(summary_of, expected.results))
+    assert {one.mark for one in compared.summaries if one.key not in compared.compared} == {
+        "same",
+        "changed",
     }
     assert found["reason"].rpartition("(and")[2] == judge(expected).reason.rpartition("(and")[2]

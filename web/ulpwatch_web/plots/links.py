@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import urlencode
 
 from ulpwatch.names import is_test
@@ -60,4 +61,10 @@ class Plot:
 
     def _query(self, **changes: None) -> str:
         query = {**self.metric._asdict(), **self.view, **changes}
-        return urlencode({name: value for name, value in query.items() if value})
+        return "&".join(_parameter(name, str(value)) for name, value in query.items() if value)
+
+
+@lru_cache(maxsize=256)
+def _parameter(name: str, value: str) -> str:
+    """A page of results has hundreds of addresses, which share most of their parameters."""
+    return urlencode({name: value})

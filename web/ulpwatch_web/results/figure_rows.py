@@ -61,11 +61,9 @@ def _error(change: FigureChange, old: Output | None, new: Output, held: bool) ->
             limits.insert(0, f"regresses above {number(ceiling)}")
     if new.rms_noise:
         limits.append(f"noise ±{number(float(f'{new.rms_noise:.1g}'))}")
-    remarks = tuple(
-        f"{name} {number(getattr(old, field))} → {number(getattr(new, field))}"
-        if old and number(getattr(old, field)) != number(getattr(new, field))
-        else f"{name} {number(getattr(new, field))}"
-        for name, field in (("largest", "max"), ("bias", "bias"))
+    remarks = (
+        _step("largest", old.max if old else None, new.max),
+        _step("bias", old.bias if old else None, new.bias),
     )
     return FigureRow(
         "error",
@@ -78,6 +76,12 @@ def _error(change: FigureChange, old: Output | None, new: Output, held: bool) ->
         plain=f"{number(new.plain.rms)} ULP" if new.plain else "",
         remarks=(new.dtype, *remarks),
     )
+
+
+def _step(name: str, old: float | None, new: float) -> str:
+    after = number(new)
+    before = after if old is None else number(old)
+    return f"{name} {after}" if before == after else f"{name} {before} → {after}"
 
 
 def _assertion(change: FigureChange, old: Output | None, new: Output, held: bool) -> FigureRow:

@@ -22,7 +22,8 @@ class StoredResult(Base):
     Attributes:
         position: Puts a job's results in order, worst first.
         findings: Whether it has findings, and of what kind the most notable is.
-        fingerprint: A hash of the measurement, which lets a comparison skip equal results.
+        outline: The measurement in brief, which lets a comparison skip unremarkable results.
+        fingerprint: What earlier releases stored in its place. It shows only that two are equal.
         details: Those of its outputs. They are most of its size and seldom read, so lie apart.
     """
 
@@ -38,6 +39,7 @@ class StoredResult(Base):
     mark: Mapped[Mark] = mapped_column(Text)
     findings: Mapped[FindingState | None] = mapped_column(Text)
     fingerprint: Mapped[str] = mapped_column("gist")
+    outline: Mapped[bytes | None]
     data: Mapped[Result] = mapped_column(PackedAs(Result, {"outputs": {"__all__": {"detail"}}}))
     details: Mapped[list[Detail | None]] = mapped_column(PackedAs(list[Detail | None]))
 
