@@ -64,9 +64,9 @@ def compare_commits(
     speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
     before, after = list_outlines(session, old), list_outlines(session, new)
     quiet = {
-        key: ResultSummary(check, *key, "pass", "passed", "unrecorded" if unrecorded else change)
+        key: ResultSummary(check, *key, "pass", "passed", "unrecorded" if unrecorded else mark)
         for key, (check, outline, unrecorded) in after.items()
-        if key in before and (change := quiet_change(before[key][1], outline))
+        if key in before and (mark := quiet_change(before[key][1], outline))
     }
     baseline = _stored(session, old, before.keys() - quiet)
     report = conclude(_stored(session, new, after.keys() - quiet), baseline, speeds)

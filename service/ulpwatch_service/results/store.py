@@ -106,8 +106,9 @@ def cases_marked(session: Session, job: Job, marks: Collection[Mark]) -> tuple[s
 
 def list_outlines(session: Session, job: Job) -> dict[Key, tuple[str, bytes | None, bool]]:
     """For each of a job's results, worst first: its check, its outline, and if it is unrecorded."""
-    query = select(StoredResult.case_name, StoredResult.mode, StoredResult.check_name)
-    query = query.add_columns(StoredResult.outline, StoredResult.fingerprint, StoredResult.mark)
+    key = (StoredResult.case_name, StoredResult.mode)
+    brief = (StoredResult.outline, StoredResult.fingerprint)
+    query = select(*key, StoredResult.check_name, *brief, StoredResult.mark)
     query = query.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
     rows = session.connection().execute(query).all()
     return {
