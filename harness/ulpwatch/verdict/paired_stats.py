@@ -83,9 +83,12 @@ def needs_more(paired: Paired) -> bool:
     return bool(begun) or promising or within_reach
 
 
-def shows_change(paired: Paired) -> bool:
-    """Whether it looks like a change, which only processes of other parents can confirm."""
-    return abs(math.log(paired.ratio)) >= math.log(THRESHOLD) and not paired.low <= 1 <= paired.high
+def needs_new_parents(paired: Paired) -> bool:
+    """Whether it may be a change, which only processes of other parents can confirm."""
+    change = abs(math.log(paired.ratio))
+    if paired.rounds <= ROUNDS_PER_SET:
+        return change >= math.log(THRESHOLD) and not paired.low <= 1 <= paired.high
+    return needs_more(paired) and change >= math.log(min(PROMISING.values()))
 
 
 def inverted(paired: Paired) -> Paired:

@@ -9,6 +9,7 @@ from ulpwatch.verdict.paired_stats import (
     ROUNDS_PER_SET,
     inverted,
     needs_more,
+    needs_new_parents,
     t_quantile,
     weigh_pairs,
     weigh_rounds,
@@ -62,6 +63,12 @@ def test_more_comparisons_need_more_evidence():
 def test_a_change_counts_only_if_no_two_parents_gave_most_of_the_rounds():
     paces = [weigh_rounds([0.1, 0.101] * n, 1, kindred=8).pace for n in (4, 6, 8)]
     assert paces == ["inconclusive", "inconclusive", "slower"]
+
+
+def test_new_parents_are_started_only_for_what_may_be_a_change():
+    clear, noise, slight = [0.1, 0.101] * 2, [0.1, -0.02] * 2, [0.04, -0.03] * 4
+    found = [needs_new_parents(weigh_rounds(logs, 1)) for logs in (clear, noise, noise * 2, slight)]
+    assert found == [True, False, True, False]
 
 
 def test_timing_goes_on_while_same_is_within_reach_and_seldom_mistakes_a_slowdown_for_it():

@@ -20,9 +20,10 @@ from ulpwatch.verdict.costs import describe_pace
 from ulpwatch.verdict.paired_stats import (
     MAX_SETS,
     MIN_ROUNDS,
+    PATIENCE,
     ROUNDS_PER_SET,
     needs_more,
-    shows_change,
+    needs_new_parents,
     weigh_rounds,
 )
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry, Speed
@@ -133,10 +134,12 @@ class _PairedTiming:
         self._unprofiled: set[Key] = set()
 
     def run_first_sets(self, ours: Supervisor, theirs: Supervisor) -> None:
-        """New parents take seconds to start, so these serve two sets unless a change shows."""
+        """New parents take seconds to start, so these serve on for as long as no change shows."""
         self.run_set(ours, theirs)
-        verdicts = (paired for key in self.open for paired in self._verdicts[key].values())
-        if self.open and not any(map(shows_change, verdicts)):
+        while self.open and self._kindred < PATIENCE:
+            verdicts = (paired for key in self.open for paired in self._verdicts[key].values())
+            if any(map(needs_new_parents, verdicts)):
+                return
             self._kindred += ROUNDS_PER_SET
             self.run_set(ours, theirs)
 
