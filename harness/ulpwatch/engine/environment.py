@@ -12,6 +12,9 @@ from pathlib import Path
 
 import torch
 
+#: Engines that are forked from one process run one checkout's code, and so may share graphs.
+_GRAPH_CACHE_TAG = uuid.uuid4().hex
+
 
 def choose_device(wanted: str) -> torch.device:
     """Raises ValueError for a device that is not there. It never falls back to the CPU."""
@@ -72,7 +75,7 @@ def forget_compiled_graphs() -> None:
     The graph caches do not key on a custom op's Python backward, so they would hide a change to it.
     They stay on all the same, since users have them on, and some faults only come through them.
     """
-    torch.compiler.config.cache_key_tag = uuid.uuid4().hex
+    torch.compiler.config.cache_key_tag = _GRAPH_CACHE_TAG
 
 
 def synchronize(device: torch.device) -> None:
