@@ -12,9 +12,15 @@ SLOWEST = (
     "suite",
     "examples",
     "sanitized",
+    "build",
     "modes",
     "faults",
     "warm_caches",
+    "derived_inputs",
+    "interruptions",
+    "adoption",
+    "bisection",
+    "kinds",
 )
 
 

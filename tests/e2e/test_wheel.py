@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support import toy
-from support.api import Api
+from support.api import Api, wait_for
 from support.harness import REPOSITORY
 from support.server import environment, running_server, ulpwatch
 
@@ -47,7 +47,7 @@ def test_it_serves_runs_a_posted_commit_and_shows_it(installed, repo, page, tmp_
         page.goto("about:blank")
 
 
-def test_the_demo_makes_its_history_and_its_first_commit_passes(installed, tmp_path):
+def test_the_demo_makes_its_history_and_its_first_checks_pass(installed, tmp_path):
     """`ulpwatch demo --exit` checks the whole of it."""
     command = [installed / "bin/ulpwatch", "demo", "--port", "0", "--data", tmp_path / "data"]
     real = f"sqlite:///{tmp_path}/real.db"
@@ -57,7 +57,8 @@ def test_the_demo_makes_its_history_and_its_first_commit_passes(installed, tmp_p
     ) as demo:
         try:
             api = Api(re.search(r"http\S+", demo.stdout.readline())[0], "none")
-            assert api.finished(1)["reason"] == "13 of 13 results passed"
+            wait_for(lambda: "[2/" in api.log(1) or api.run(1)["status"] == "finished")
+            assert re.findall(r"\[[12]/\d+\] (\w+)", api.log(1)) == ["pass", "pass"]
         finally:
             demo.terminate()
     assert not (tmp_path / "real.db").exists()

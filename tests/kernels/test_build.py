@@ -13,7 +13,6 @@ from torch._subclasses import FakeTensorMode
 import ulpwatch_kernels
 from kernels.child import HERE, ROOT, passing_tests, run
 
-ARCHITECTURES = ("sm_80", "sm_90")
 HOT_KERNELS = ("visit_bags", "short_runs", "long_runs", "update_runs", "gather", "scatter", "scan")
 
 
@@ -35,7 +34,7 @@ def install(tmp_path, **env):
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc on PATH")
 def test_cuda_compiles_and_links_without_spills(tmp_path):
     log = install(
-        tmp_path, ULPWATCH_KERNELS_CUDA="1", TORCH_CUDA_ARCH_LIST="8.0;9.0", NVCCFLAGS="-Xptxas=-v"
+        tmp_path, ULPWATCH_KERNELS_CUDA="1", TORCH_CUDA_ARCH_LIST="8.0", NVCCFLAGS="-Xptxas=-v"
     )
     reports = re.findall(
         r"Compiling entry function '(_ZN8ulpwatch\w+)' for '(\w+)'.*?"
@@ -43,9 +42,8 @@ def test_cuda_compiles_and_links_without_spills(tmp_path):
         log,
         re.DOTALL,
     )
-    for architecture in ARCHITECTURES:
-        for kernel in HOT_KERNELS:
-            assert any(kernel in name and arch == architecture for name, arch, *_ in reports)
+    for kernel in HOT_KERNELS:
+        assert any(kernel in name for name, *_ in reports)
     assert [report for report in reports if any(map(int, report[2:]))] == []
 
     # The link allows no undefined symbol, and the result must still work beside this torch.

@@ -13,11 +13,12 @@ int cuInit(int flags) { started = 1; return 0; }
 int cuDeviceGetCount(int* count) { *count = 1; return started ? 0 : 3; }
 """
 ON_IMPORT = """
-import ctypes, sys
+import ctypes, os, sys
 
 class Finder:
     def find_spec(self, name, *_):
         if name == "torch._dynamo":
+            sys.importer = os.getpid()
             driver = ctypes.CDLL({driver!r})
             if {starts}:
                 driver.cuInit(0)
@@ -25,8 +26,8 @@ class Finder:
 sys.meta_path.insert(0, Finder())
 """
 SUITE = """
-    import sys
-    PRELOADED = "torch._dynamo" in sys.modules
+    import os, sys, torch._dynamo
+    PRELOADED = sys.importer != os.getpid()
 
     @check(preloaded=PRELOADED)
     def case(preloaded):
