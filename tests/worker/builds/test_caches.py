@@ -1,7 +1,10 @@
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
+
+import pytest
 
 from support.requirements import require
 from ulpwatch_service.settings import Settings
@@ -67,6 +70,29 @@ def test_the_compiler_cache_serves_other_commits_and_hides_no_new_header(tmp_pat
     assert compile_and_run("first", old) == (1, 0)
     assert compile_and_run("same", old) == (1, 1)
     assert compile_and_run("hidden", old | {"a/n.h": "#define N 2"}) == (2, 1)
+
+
+CUDA_BUILD = """
+import os, shlex, subprocess
+from torch.utils.cpp_extension import _wrap_compiler
+nvcc = shlex.split(os.environ.get("PYTORCH_NVCC", "")) or _wrap_compiler("nvcc")
+nvcc = shlex.split(os.environ.get("CMAKE_CUDA_COMPILER_LAUNCHER", "")) + nvcc
+targets = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 90)]
+for value in ("first value", "other value"):
+    with open("k.cu", "w") as file:
+        file.write(f'#ifndef __CUDA_ARCH__\\nconst char* text = "{value}";\\n#endif\\n')
+    subprocess.run([*nvcc, *targets, "-c", "k.cu", "-o", "k.o"], check=True)
+"""
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc on PATH")
+def test_the_compiler_cache_hides_no_change_to_the_host_side_of_a_cuda_file(tmp_path):
+    require("ccache")
+    with open_caches(tmp_path, 10**9, 1) as caches:
+        confinement = open_confinement(set_up_worker(Settings(sandbox="off")), caches, "a", False)
+        env = with_compiler_cache({"PATH": os.environ["PATH"]}, confinement, 10**8)
+        subprocess.run([sys.executable, "-c", CUDA_BUILD], cwd=tmp_path, env=env, check=True)
+    assert b"other value" in (tmp_path / "k.o").read_bytes()
 
 
 def test_a_new_package_or_flag_is_another_base(tmp_path, monkeypatch):

@@ -4,6 +4,8 @@ import sys
 import threading
 from dataclasses import replace
 
+import pytest
+
 from ulpwatch_worker.builds.shadowing import editable_copies
 from ulpwatch_worker.builds.venv import Venv
 from ulpwatch_worker.builds.workspace import Workspace
@@ -40,3 +42,14 @@ def test_a_job_sees_the_base_but_not_an_editable_copy_of_its_own_package(site, t
     venv.inject_harness()
     found = subprocess.check_output([venv.python, "-c", code], env=venv.variables({}), text=True)
     assert found.split() == ["torch", "dependency", "ulpwatch"]
+
+
+@pytest.mark.only_on("sqlite")
+def test_a_base_without_pip_keeps_its_own_setuptools(site, tmp_path):
+    site.post("main")
+    log = JobLog(site.queue, site.claim(), threading.Event())
+    venv = Venv(Workspace(tmp_path), replace(inspect_base(sys.executable), has_pip=False))
+    venv.create(set(), os.environ, ResourceLimits(120, 1), log)
+    code = "import setuptools, pip; print(pip.__file__); print(setuptools.__file__)"
+    pip, tools = subprocess.check_output([venv.python, "-c", code], text=True).splitlines()
+    assert (pip.startswith(str(venv.site)), tools.startswith(sys.prefix)) == (True, True)

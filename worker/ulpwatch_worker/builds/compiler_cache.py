@@ -4,11 +4,10 @@ import os
 import platform
 import shutil
 from collections.abc import Mapping
-from pathlib import Path
 
 from ulpwatch_worker.builds.confinement import Confinement
 
-# Not nvcc: builds find the CUDA toolkit by where it lies.
+# Not nvcc: ccache hashes one of its device passes, and would miss a change to the others.
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 
 
@@ -32,11 +31,9 @@ def with_compiler_cache(
         "CCACHE_NOHASHDIR": "1",
         # The direct mode would miss a new header that hides an older one of the same name.
         "CCACHE_NODIRECT": "1",
-        "CMAKE_CUDA_COMPILER_LAUNCHER": ccache,
+        # Torch would put ccache in front of nvcc by itself.
+        "TORCH_NO_COMPILER_WRAPPER": "1",
     }
     if confinement.fork:
         ours |= {"CCACHE_READONLY": "1", "CCACHE_TEMPDIR": str(confinement.scratch)}
-    home = env.get("CUDA_HOME") or env.get("CUDA_PATH")
-    if nvcc := shutil.which("nvcc", path=Path(home, "bin") if home else path):
-        ours["PYTORCH_NVCC"] = f"{ccache} {nvcc}"
     return {**env, **ours, "PATH": f"{wrappers}{os.pathsep}{path}"}

@@ -40,6 +40,10 @@ class Venv:
         exit = run_command(command, self.workspace.root, env, limits, log)
         if not exit.succeeded:
             raise WorkerFault(f"python -m venv {exit}: {exit.ending[-300:]}")
+        if not self.base.has_pip:  # Until Python 3.12, an old setuptools comes with pip.
+            command = [str(self.python), "-m", "pip", "uninstall", "--quiet", "--yes", "setuptools"]
+            if not (exit := run_command(command, self.workspace.root, env, limits, log)).succeeded:
+                raise WorkerFault(f"pip uninstall setuptools {exit}: {exit.ending[-300:]}")
         # Path files load in the order of their names, and an editable install of the commit must
         # come before the base.
         (self.site / "zzz-ulpwatch-base.pth").write_text("\n".join(self._base_lines(hidden)) + "\n")
