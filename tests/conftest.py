@@ -25,7 +25,13 @@ SLOWEST = (
 
 
 def pytest_collection_modifyitems(items):
+    items[:] = filter(_is_on_its_database, items)
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOWEST)
+
+
+def _is_on_its_database(item):
+    mark, given = item.get_closest_marker("only_on"), getattr(item, "callspec", None)
+    return not (mark and given) or given.params.get("database_url", mark.args[0]) in mark.args
 
 
 @pytest.fixture

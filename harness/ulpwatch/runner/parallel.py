@@ -19,8 +19,8 @@ RunCase = Callable[[Supervisor, CaseInfo], None]
 
 #: Without `jobs`: the most engines, and the bytes that there must be for each.
 _MOST, _MOST_ON_A_GPU, _MEMORY_FOR_EACH = 8, 4, 2 * 2**30
-#: A suite that is done this soon would be done before further engines had started.
-_SECONDS_ALONE = 2.0
+#: A few cases may be done this soon, and so before further engines would have started.
+_FEW_CASES, _SECONDS_ALONE = 20, 2.0
 
 
 def run_in_parallel(first: Supervisor, cases: Sequence[CaseInfo], run_case: RunCase) -> None:
@@ -29,7 +29,7 @@ def run_in_parallel(first: Supervisor, cases: Sequence[CaseInfo], run_case: RunC
     if jobs is None:
         on_gpu = first.environment.get("device") == "cuda"
         jobs = min(_MOST_ON_A_GPU if on_gpu else _MOST, first.memory_limit // _MEMORY_FOR_EACH)
-        deadline = time.monotonic() + _SECONDS_ALONE
+        deadline = time.monotonic() + (_SECONDS_ALONE if len(cases) <= _FEW_CASES else 0)
         while time.monotonic() < deadline and (case := _take(waiting)):
             run_case(first, case)
     size = min(jobs, _cores(), len(waiting))

@@ -8,6 +8,8 @@ from support.reports import failed, report
 from support.site import TOKEN, running_site
 from ulpwatch_service.db.tables.access import Token
 
+pytestmark = pytest.mark.only_on("sqlite")
+
 OPEN_TO_ALL = ("/healthz", "/login", "/docs", "/openapi.json", "/static/")
 
 

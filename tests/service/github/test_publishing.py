@@ -9,6 +9,8 @@ from support.reports import BROKEN_BUILD, explored, failed, measured, report
 from ulpwatch_service.queue.interface import Progress
 from ulpwatch_service.runs.announcements import announce
 
+pytestmark = pytest.mark.only_on("postgresql")
+
 BEFORE = (measured("worse"), failed("old"), measured("better", 2.0), measured("gone"))
 AFTER = report(measured("worse", 1.4), failed("old"), measured("better"))
 

@@ -8,6 +8,8 @@ from support.reports import failed, report
 from ulpwatch_service.api.routes.webhook import is_signed
 from ulpwatch_service.github.inbox import MAX_ATTEMPTS
 
+pytestmark = pytest.mark.only_on("postgresql")
+
 ABSENT = "f" * 40
 
 

@@ -5,6 +5,8 @@ from support.reports import report, timed
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.regressions.slow_creep import find_rise
 
+pytestmark = pytest.mark.only_on("sqlite")
+
 
 @pytest.fixture
 def machine(site):

@@ -1,8 +1,11 @@
+import pytest
 from playwright.sync_api import expect
 
 from support.reports import BROKEN_BUILD, crashed, measured, report, timed
 from ulpwatch.report import INFINITE_ERROR
 from ulpwatch_service.queue.interface import Progress
+
+pytestmark = pytest.mark.only_on("sqlite")
 
 MARKUP = '</pre></script>\'"><a href="/planted">x</a><b class=planted>&amp;'
 
