@@ -78,4 +78,4 @@ def test_a_build_without_cuda_refuses_a_cuda_tensor():
 
 def test_the_gpu_script_says_when_there_is_no_gpu():
     with pytest.raises(AssertionError, match="sees no GPU"):
-        run(["make", "test-gpu", f"PYTHON={sys.executable}"], CUDA_VISIBLE_DEVICES="")
+        run(["make", "test-gpu", f"PYTHON={sys.executable}", "ARGS="], CUDA_VISIBLE_DEVICES="")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib.util
 import json
+import os
 import socket
 import sys
 from pathlib import Path
@@ -73,6 +74,9 @@ class PytestHandler:
             environment.choose_device(device)
         environment.start_vector_maths()
         environment.forget_compiled_graphs()
+        # Plugins would take this for a worker of xdist, if ulpwatch was started from one.
+        for name in [name for name in os.environ if name.startswith("PYTEST_XDIST_")]:
+            del os.environ[name]
         # As with `python -m pytest`, but a package that was installed still comes first.
         sys.path.append(str(Path.cwd()))
         sys.argv = ["pytest", *arguments]
