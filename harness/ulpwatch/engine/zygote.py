@@ -60,7 +60,7 @@ def main(descriptor: int) -> None:
 
 
 def _preload() -> None:
-    gc.disable()  # Imports leave little garbage, and looking for it slows them by a quarter.
+    gc.disable()  # Imports leave little garbage, and looking for it slows them.
     importlib.import_module("torch")
     gc.freeze()  # Otherwise garbage collection in a forked engine copies all of torch's pages.
 

@@ -40,12 +40,13 @@ def weigh_pairs(logs: Sequence[float]) -> tuple[float, float]:
     Going first can cost time or save it, so the two orders, which alternate, are averaged apart.
     """
     orders = logs[::2], logs[1::2]
-    centres = [_interquartile_mean(order) for order in orders]
+    centres = [interquartile_mean(order) for order in orders]
     deviation = statistics.median(abs(log - centres[i % 2]) for i, log in enumerate(logs))
     return statistics.fmean(centres), _ERROR_PER_DEVIATION * deviation / math.sqrt(len(logs))
 
 
-def _interquartile_mean(values: Sequence[float]) -> float:
+def interquartile_mean(values: Sequence[float]) -> float:
+    """The mean of the middle half. Unlike a median, it does not move in steps of a clock."""
     cut = (len(values) + 1) // 4
     return statistics.fmean(sorted(values)[cut : len(values) - cut])
 

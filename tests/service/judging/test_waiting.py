@@ -8,8 +8,6 @@ from support.reports import crashed, failed, measured, report, retried, timed
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.queue.interface import LastTime, Progress, Released
 
-ON_SQLITE = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-
 
 def start(site):
     return site.post(site.repo.commit()), site.claim()
@@ -46,7 +44,7 @@ def test_only_a_new_failure_is_shown_early_and_only_until_the_verdict(site):
     assert "still to come" not in site.http.get(f"/runs/{id}").text
 
 
-@ON_SQLITE
+@pytest.mark.only_on("sqlite")
 def test_nothing_is_shown_until_the_baseline_is_known_to_be_comparable(site):
     first = start(site)[1]
     id, lease = start(site)
@@ -62,7 +60,7 @@ def test_nothing_is_shown_until_the_baseline_is_known_to_be_comparable(site):
     assert tell(site, id, site.claim()) == ["norm"], "the report shows the same environment"
 
 
-@ON_SQLITE
+@pytest.mark.only_on("sqlite")
 def test_a_job_is_told_what_stood_out_last_time(site):
     site.judge(report(measured("calm"), measured("moved"), measured("broke"), failed("old")))
     last = site.judge(
@@ -73,7 +71,7 @@ def test_a_job_is_told_what_stood_out_last_time(site):
     )
 
 
-@ON_SQLITE
+@pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize(("old", "new"), [("one", "one"), ("one", "other"), ("", "")])
 def test_only_identical_code_is_not_timed_in_pairs(site, old, new):
     asked, identical = [], old == new != ""

@@ -1,5 +1,6 @@
 """A result's figures before and after, each with the limit that the verdict held it to. Pure."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ulpwatch.output.text import duration, number
@@ -65,6 +66,12 @@ def _error(change: FigureChange, old: Output | None, new: Output, held: bool) ->
         _step("largest", old.max if old else None, new.max),
         _step("bias", old.bias if old else None, new.bias),
     )
+    return _error_row(change, old, new, limits, remarks)
+
+
+def _error_row(
+    change: FigureChange, old: Output | None, new: Output, limits: list[str], remarks: Iterable[str]
+) -> FigureRow:
     return FigureRow(
         "error",
         new.name,
@@ -94,16 +101,7 @@ def _assertion(change: FigureChange, old: Output | None, new: Output, held: bool
         f"{name} {number(ulps * new.unit)}"
         for name, ulps in (("rms", new.rms), ("largest", new.max), ("tolerance", new.budget or 0))
     )
-    return FigureRow(
-        "error",
-        new.name,
-        before=f"{number(old.rms)} ULP" if old else "",
-        after=f"{number(new.rms)} ULP",
-        limits=tuple(limits),
-        blamed=change.blamed,
-        weight=new.rms / (new.rms + (new.budget or 1)),
-        remarks=(new.dtype, *absolute),
-    )
+    return _error_row(change, old, new, limits, absolute)
 
 
 def _time(change: FigureChange, timing: Timing) -> FigureRow:

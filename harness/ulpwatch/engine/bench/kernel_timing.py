@@ -7,7 +7,6 @@ whole call afterwards.
 from __future__ import annotations
 
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,6 +15,7 @@ import torch
 
 from ulpwatch.engine.bench.timing import Setup
 from ulpwatch.report import Kernel
+from ulpwatch.verdict.paired_stats import interquartile_mean
 
 #: The fewest calls in one recording.
 MIN_CALLS = 3
@@ -85,12 +85,6 @@ def busy_seconds(call: Sequence[Span]) -> float:
     return total
 
 
-def typical(seconds: Sequence[float]) -> float:
-    """The mean of the middle half. A median would move in steps of the GPU's 32 ns clock."""
-    cut = (len(seconds) + 1) // 4
-    return statistics.fmean(sorted(seconds)[cut : len(seconds) - cut])
-
-
 def list_kernels(calls: Sequence[Sequence[Span]]) -> tuple[Kernel, ...]:
     times: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(calls))
     launches: dict[str, int] = defaultdict(int)
@@ -101,7 +95,7 @@ def list_kernels(calls: Sequence[Sequence[Span]]) -> tuple[Kernel, ...]:
     kernels = [
         Kernel(
             name.removeprefix("void ").replace("(anonymous namespace)::", "")[:_LONGEST_NAME],
-            float(f"{typical(seconds):.5g}"),
+            float(f"{interquartile_mean(seconds):.5g}"),
             round(launches[name] / len(calls), 2),
         )
         for name, seconds in times.items()

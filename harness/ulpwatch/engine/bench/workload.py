@@ -22,6 +22,7 @@ from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.tensors import copy_leaves, dense, digest
 from ulpwatch.names import call_of, kernels_of
+from ulpwatch.verdict.paired_stats import interquartile_mean
 
 #: Input sets that take turns, so that the cache is not what is measured.
 ROTATION = 3
@@ -88,7 +89,7 @@ class Stopwatch:
         with self.program.context():
             if direction not in self.setups:
                 calls = kernel_timing.record(setup, batch, self.device)
-                return kernel_timing.typical(list(map(kernel_timing.busy_seconds, calls)))
+                return interquartile_mean(list(map(kernel_timing.busy_seconds, calls)))
             return statistics.median(
                 timing.time_batch(setup, batch, self.device) for _ in range(ROTATION)
             )
