@@ -21,8 +21,8 @@ from ulpwatch_service.github.inbox import handle_next
 from ulpwatch_service.github.outbox import Sender
 from ulpwatch_service.loops import Loop, background, repeat
 from ulpwatch_service.posting.polling import Poller
+from ulpwatch_service.posting.project_changes import change_project
 from ulpwatch_service.projects.mirrors import Mirrors
-from ulpwatch_service.projects.registry import change_project
 from ulpwatch_service.queue.database_queue import DatabaseQueue
 from ulpwatch_service.runs.pools import stay_present
 from ulpwatch_service.settings import Settings
@@ -42,7 +42,7 @@ def serve_repo(settings: Settings, host: str, port: int, path: Path, poll: int |
     def start(context: Context, url: str) -> list[str]:
         project, run_id = run_head(context.database, context.mirrors, repo, settings.pool)
         if poll is not None:
-            change_project(context.database, context.mirrors.github, project, poll_seconds=poll)
+            change_project(context.database, context.mirrors, project, poll_seconds=poll)
         edits = " (uncommitted changes are left out)" if repo.edited else ""
         return [
             f"The project {project.name} is at {url}/projects/{project.name}",

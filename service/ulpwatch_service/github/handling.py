@@ -10,7 +10,6 @@ from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.db.tables.github import Head, PullRequest
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.github.events import Event
-from ulpwatch_service.judging.advance import join_mainline
 from ulpwatch_service.posting.run_control import cancel, rerun
 from ulpwatch_service.posting.submission import Again, Unapproved, approve_commit, submit_commit
 from ulpwatch_service.projects.github_client import GitHubError
@@ -42,9 +41,7 @@ def _push(database: Database, mirrors: Mirrors, project: Project, event: Event) 
         return  # Such as a branch of web pages.
     # A branch's push may arrive after a newer one has had its run cancelled.
     again: Again = "if_unjudged" if to_default else "never"
-    run_id = submit_commit(database, mirrors, project, name, event.sha, again, from_webhook=True)
-    if to_default:
-        join_mainline(database, project.id, run_id)
+    submit_commit(database, mirrors, project, name, event.sha, again, from_webhook=True)
 
 
 def _may_have_a_config(mirrors: Mirrors, project: Project, sha: str) -> bool:

@@ -9,7 +9,7 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.mirror import Mirror
-from ulpwatch_service.posting.submission import record_commit, record_mainline, unknown_between
+from ulpwatch_service.posting.mainline import record_commit, record_mainline, unknown_between
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.lifecycle import queue_run

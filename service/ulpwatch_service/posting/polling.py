@@ -10,10 +10,10 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.remote import tip_of
+from ulpwatch_service.posting.mainline import is_recorded_tip
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.runs.queries import latest_run_of
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ def poll(database: Database, mirrors: Mirrors, project: Project) -> None:
     try:
         tip = tip_of(project.url, project.default_branch, mirrors.mirror(project).credentials())
         with database.read() as session:
-            known = latest_run_of(session, project.id, tip)
+            known = is_recorded_tip(session, project.id, tip)
         if not known:
-            submit_commit(database, mirrors, project, project.default_branch, tip)
+            submit_commit(database, mirrors, project, project.default_branch, tip, "never")
     except Refusal as refusal:
         cause = str(refusal)
     if cause != project.poll_error:

@@ -5,15 +5,15 @@ All that judging needs from git is written down here, so judging reads only the 
 
 from typing import Literal
 
-from sqlalchemy import select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import select
 
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Commit, Project, Run
 from ulpwatch_service.db.tables.github import Head
 from ulpwatch_service.errors import Conflict
-from ulpwatch_service.git.mirror import CommitFacts, Mirror
+from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.git.remote import is_local
+from ulpwatch_service.posting.mainline import record_commit, record_mainline, unknown_between
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.announcements import head_of
@@ -115,47 +115,8 @@ def _is_a_forks(
     )
 
 
-def unknown_between(
-    database: Database, project_id: int, mirror: Mirror, line: list[str], posted: set[str]
-) -> list[CommitFacts]:
-    """The mainline's commits that lie between known ones, any of which a bisection may run."""
-    with database.read() as session:
-        known = {*posted, *session.scalars(select(Commit.sha).filter_by(project_id=project_id))}
-    places = [place for place, sha in enumerate(line) if sha in known] or [0]
-    if not (missing := [p for p in range(places[0], places[-1]) if line[p] not in known]):
-        return []
-    first, last = missing[0], missing[-1]
-    found = mirror.describe_line(line[first], len(line) - 1 - first, last - first + 1)
-    return [facts for facts in found if facts.sha not in known]
-
-
 def _commits_without_merge_base(database: Database, project_id: int) -> list[str]:
     with database.read() as session:
         query = select(Commit.sha).join(Run, Run.commit_id == Commit.id)
         query = query.where(Run.project_id == project_id, Run.status.in_(_UNFINISHED))
         return list(session.scalars(query.where(Run.merge_base_id.is_(None))))
-
-
-def record_commit(session: Session, project_id: int, facts: CommitFacts) -> Commit:
-    query = select(Commit).where(Commit.project_id == project_id, Commit.sha == facts.sha)
-    if (commit := session.scalar(query)) is None:
-        commit = Commit(project_id=project_id, mainline=False, **vars(facts))
-        session.add(commit)
-        session.flush()
-    return commit
-
-
-def record_mainline(
-    session: Session, project_id: int, line: list[str], gaps: list[CommitFacts]
-) -> None:
-    session.add_all(Commit(project_id=project_id, mainline=True, **vars(gap)) for gap in gaps)
-    # Depths are refreshed too: they all move when a shallow repository is deepened.
-    depths = {sha: depth for depth, sha in enumerate(reversed(line))}
-    known = select(Commit.id, Commit.sha, Commit.mainline, Commit.depth)
-    changes = [
-        {"id": id, "mainline": sha in depths, "depth": depths.get(sha, depth)}
-        for id, sha, mainline, depth in session.execute(known.filter_by(project_id=project_id))
-        if mainline != (sha in depths) or depth != depths.get(sha, depth)
-    ]
-    if changes:
-        session.execute(update(Commit), changes)

@@ -21,7 +21,8 @@ from ulpwatch_service.api.security_headers import policy
 from ulpwatch_service.db.tables.access import Scope
 from ulpwatch_service.db.tables.github import Delivery, Installed, OutboxMessage
 from ulpwatch_service.github.manifest import creation_url, finish_creation, manifest
-from ulpwatch_service.projects.registry import change_project, list_projects, register_project
+from ulpwatch_service.posting.project_changes import change_project
+from ulpwatch_service.projects.registry import list_projects, register_project
 from ulpwatch_service.settings import DEFAULT_POOL
 from ulpwatch_web.forms import FROM_ADMIN, FormField, see, validated
 from ulpwatch_web.rendering import render
@@ -67,7 +68,7 @@ def register(context: AppContext, fields: _ProjectFields, name: FormField = "") 
 @router.post("/projects/{name}", dependencies=FROM_ADMIN)
 def change(project: NamedProject, context: AppContext, fields: _ProjectFields) -> Response:
     changes = validated(ProjectChange, **fields).model_dump()
-    change_project(context.database, context.mirrors.github, project, **changes)
+    change_project(context.database, context.mirrors, project, **changes)
     return see("/settings#projects")
 
 

@@ -8,6 +8,7 @@ from ulpwatch_service.api.access import ADMIN_ONLY, NamedProject, Visible
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.paging import Page, Paging
 from ulpwatch_service.api.schemas import NewProject, Project, ProjectChange
+from ulpwatch_service.posting import project_changes
 from ulpwatch_service.projects import registry
 
 router = APIRouter(prefix="/projects", tags=["projects"])
@@ -40,5 +41,5 @@ def change_project(project: NamedProject, body: ProjectChange, context: AppConte
     """Changes the fields that are given. A null `github` unlinks it."""
     given = body.model_dump(exclude_unset=True)
     changes = {key: value for key, value in given.items() if value is not None or key == "github"}
-    changed = registry.change_project(context.database, context.mirrors.github, project, **changes)
+    changed = project_changes.change_project(context.database, context.mirrors, project, **changes)
     return Project.model_validate(changed)

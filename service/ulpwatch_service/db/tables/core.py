@@ -3,7 +3,17 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import JSON, Double, ForeignKey, Index, MetaData, Text, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Double,
+    ForeignKey,
+    Index,
+    MetaData,
+    Text,
+    UniqueConstraint,
+    true,
+)
 from sqlalchemy.orm import (
     DeclarativeBase,
     Mapped,
@@ -51,6 +61,9 @@ class Project(Base):
         pools: Each run has a job on each of these.
         poll_seconds: How often its default branch is looked at for a new commit. 0 means never.
         poll_error: Why the last look failed, if it did.
+        subfolder: Where in the repository its package and config are. Empty means the root.
+        github_id: GitHub's number for the repository, which outlasts a rename or a transfer.
+        unsettled: Its regressions have yet to be brought in line with its stored results.
     """
 
     __tablename__ = "projects"
@@ -63,6 +76,9 @@ class Project(Base):
     pools: Mapped[list[str]] = mapped_column(JSON, default=lambda: [DEFAULT_POOL])
     poll_seconds: Mapped[int] = mapped_column(default=0)
     poll_error: Mapped[str] = mapped_column(default="")
+    subfolder: Mapped[str] = mapped_column(server_default="", default="")
+    github_id: Mapped[int | None] = mapped_column(BigInteger)
+    unsettled: Mapped[bool] = mapped_column(server_default=true(), default=False)
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 

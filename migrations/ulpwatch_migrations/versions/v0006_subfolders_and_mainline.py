@@ -1,0 +1,19 @@
+"""Adds a project's subfolder and its id on GitHub, and the comparisons along the default branch.
+
+Every project starts as unsettled, so the server fills in its comparisons from its stored results.
+"""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    for column in (
+        sa.Column("subfolder", sa.Text(), nullable=False, server_default=""),
+        sa.Column("github_id", sa.BigInteger(), nullable=True),
+        sa.Column("unsettled", sa.Boolean(), nullable=False, server_default=sa.true()),
+    ):
+        op.add_column("projects", column)

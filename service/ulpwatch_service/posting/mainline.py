@@ -1,0 +1,55 @@
+"""Writing down the default branch's first-parent line, so that judging needs no git."""
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Commit
+from ulpwatch_service.git.mirror import CommitFacts, Mirror
+from ulpwatch_service.runs.queries import latest_run_of
+
+
+def unknown_between(
+    database: Database, project_id: int, mirror: Mirror, line: list[str], posted: set[str]
+) -> list[CommitFacts]:
+    """The mainline's commits that lie between known ones, any of which a bisection may run."""
+    with database.read() as session:
+        known = {*posted, *session.scalars(select(Commit.sha).filter_by(project_id=project_id))}
+    places = [place for place, sha in enumerate(line) if sha in known] or [0]
+    if not (missing := [p for p in range(places[0], places[-1]) if line[p] not in known]):
+        return []
+    first, last = missing[0], missing[-1]
+    found = mirror.describe_line(line[first], len(line) - 1 - first, last - first + 1)
+    return [facts for facts in found if facts.sha not in known]
+
+
+def record_commit(session: Session, project_id: int, facts: CommitFacts) -> Commit:
+    query = select(Commit).where(Commit.project_id == project_id, Commit.sha == facts.sha)
+    if (commit := session.scalar(query)) is None:
+        commit = Commit(project_id=project_id, mainline=False, **vars(facts))
+        session.add(commit)
+        session.flush()
+    return commit
+
+
+def record_mainline(
+    session: Session, project_id: int, line: list[str], gaps: list[CommitFacts]
+) -> None:
+    session.add_all(Commit(project_id=project_id, mainline=True, **vars(gap)) for gap in gaps)
+    # Depths are refreshed too: they all move when a shallow repository is deepened.
+    depths = {sha: depth for depth, sha in enumerate(reversed(line))}
+    known = select(Commit.id, Commit.sha, Commit.mainline, Commit.depth)
+    changes = [
+        {"id": id, "mainline": sha in depths, "depth": depths.get(sha, depth)}
+        for id, sha, mainline, depth in session.execute(known.filter_by(project_id=project_id))
+        if mainline != (sha in depths) or depth != depths.get(sha, depth)
+    ]
+    if changes:
+        session.execute(update(Commit), changes)
+
+
+def is_recorded_tip(session: Session, project_id: int, sha: str) -> bool:
+    """Whether a commit has been posted, and the recorded line ends at it."""
+    line = select(Commit.sha).filter_by(project_id=project_id, mainline=True)
+    newest = session.scalar(line.order_by(Commit.depth.desc()).limit(1))
+    return newest == sha and latest_run_of(session, project_id, sha) is not None
