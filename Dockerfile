@@ -10,7 +10,9 @@ RUN apt-get update \
 
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV PATH=/opt/venv/bin:$PATH
+# Debian's own pip is too old for PyTorch's index: it would discard typing_extensions there.
 RUN python3 -m venv /opt/venv \
+    && pip install --no-cache-dir --upgrade pip \
     && pip install --no-cache-dir --index-url "${TORCH_INDEX}" torch==2.13.0
 
 COPY . /tmp/ulpwatch

@@ -83,7 +83,9 @@ services:
         BASE: nvidia/cuda:13.0.1-devel-ubuntu24.04
         TORCH_INDEX: https://download.pytorch.org/whl/cu130
     command: [worker, --pool, gpu]
-    volumes: [gpu-worker:/data]
+    # NVIDIA's runtime mounts over a part of /proc. The kernel then gives the sandbox a /proc of its
+    # own only if a whole one is mounted too. This one lies where the worker's user cannot go.
+    volumes: [gpu-worker:/data, whole-proc:/root/proc]
     deploy:
       resources:
         reservations:
@@ -94,3 +96,5 @@ volumes:
   server:
   worker:
   gpu-worker:
+  whole-proc:
+    driver_opts: {type: proc, device: proc}

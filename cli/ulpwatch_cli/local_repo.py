@@ -5,10 +5,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ulpwatch.project.config import has_config
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import GitError, git
+from ulpwatch_service.git.remote import tip_of
+from ulpwatch_service.posting.project_changes import change_project
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import list_projects, register_project
@@ -17,9 +20,14 @@ from ulpwatch_service.runs.queries import latest_run_of
 
 @dataclass(frozen=True)
 class LocalRepo:
-    """A git working copy on this machine."""
+    """A git working copy on this machine.
+
+    Attributes:
+        subfolder: Where in it the config is. Empty means the root.
+    """
 
     root: Path
+    subfolder: str
     head: str
     edited: bool
 
@@ -34,14 +42,20 @@ def open_repo(path: Path) -> LocalRepo:
     except GitError:
         raise Refusal(f"--repo: {root} has no commit yet") from None
     changes = git("--no-optional-locks", "status", "--porcelain", cwd=root)
-    return LocalRepo(root, head, edited=bool(changes))
+    return LocalRepo(root, _subfolder(root, path.resolve()), head, edited=bool(changes))
+
+
+def _subfolder(root: Path, path: Path) -> str:
+    """The nearest folder at or above `path` with a config, which `ulpwatch check` would use too."""
+    below = (folder for folder in (path, *path.parents) if root in folder.parents)
+    return next((f.relative_to(root).as_posix() for f in below if has_config(f)), "")
 
 
 def run_head(
     database: Database, mirrors: Mirrors, repo: LocalRepo, pool: str
 ) -> tuple[Project, int]:
     """The repository's project and the id of HEAD's run. Each is made only if it is missing."""
-    project = _find_or_register(database, mirrors, repo.root, pool)
+    project = _find_or_register(database, mirrors, repo, pool)
     with database.read() as session:
         run = latest_run_of(session, project.id, repo.head)
         if run and run.verdict != "error":
@@ -49,14 +63,20 @@ def run_head(
     return project, submit_commit(database, mirrors, project, repo.head)
 
 
-def _find_or_register(database: Database, mirrors: Mirrors, root: Path, pool: str) -> Project:
+def _find_or_register(database: Database, mirrors: Mirrors, repo: LocalRepo, pool: str) -> Project:
     with database.read() as session:
         projects = list_projects(session)
+    url, folder = str(repo.root), repo.root / repo.subfolder
     for project in projects:
-        if project.url == str(root):
+        if (project.url, project.subfolder) == (url, repo.subfolder):
+            try:
+                tip_of(url, project.default_branch, {})
+            except Refusal:  # The branch has been renamed, so it is chosen anew.
+                return change_project(database, mirrors, project, default_branch=None)
             return project
-    stem = re.sub(r"[^A-Za-z0-9._-]+", "-", root.name).strip("._-")[:90] or "project"
+    stem = re.sub(r"[^A-Za-z0-9._-]+", "-", folder.name).strip("._-")[:90] or "project"
     names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     taken = {project.name for project in projects}
     name = next(name for name in names if name not in taken)
-    return register_project(database, mirrors.github, name, str(root), pools=[pool])
+    fields = {"pools": [pool], "subfolder": repo.subfolder}
+    return register_project(database, mirrors.github, name, url, None, **fields)

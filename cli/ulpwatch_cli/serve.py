@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,9 +18,10 @@ from ulpwatch_cli.starting import open_database, start_logging, tune_garbage_col
 from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.data_folder import DataFolder
-from ulpwatch_service.github.inbox import handle_next
+from ulpwatch_service.git.command import stop_remote_calls
+from ulpwatch_service.github.inbox import Inbox
 from ulpwatch_service.github.outbox import Sender
-from ulpwatch_service.loops import Loop, background, repeat
+from ulpwatch_service.loops import Loop, ThreadPerKey, background, repeat
 from ulpwatch_service.posting.polling import Poller
 from ulpwatch_service.posting.project_changes import change_project
 from ulpwatch_service.projects.mirrors import Mirrors
@@ -34,6 +36,18 @@ from ulpwatch_worker.worker import Worker
 
 #: Queues a server's first work, given its address, and returns lines to print about it.
 Starter = Callable[[Context, str], list[str]]
+
+
+class _Server(uvicorn.Server):
+    """A server that stops the background work, and git, before it waits for its requests."""
+
+    def __init__(self, config: uvicorn.Config, stop: threading.Event) -> None:
+        super().__init__(config)
+        self._stop = stop
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._stop.set()
+        await super().shutdown(sockets)
 
 
 def serve_repo(settings: Settings, host: str, port: int, path: Path, poll: int | None) -> None:
@@ -71,13 +85,13 @@ def serve(
         token = given.get_secret_value() if given else folder.ensure_token()
         mirrors = Mirrors(folder, github)
         context = Context(database, mirrors, token, settings.public_url or url, settings.private)
-        loops, workers = _loops(context, settings)
+        stop = threading.Event()
+        loops, workers = _loops(context, settings, stop)
         app = create_app(context)
         add_dashboard(app)
         tune_garbage_collection()
-        server = uvicorn.Server(
-            uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
-        )
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=4)
+        server = _Server(config, stop)
 
         def watch_and_end(stop: threading.Event) -> None:
             if watch and watch(context, stop):
@@ -92,23 +106,25 @@ def serve(
         ]
         # Uvicorn shuts down on either signal and then raises it again, which must unwind us too.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt), background([*loops, watch_and_end]):
+        with suppress(KeyboardInterrupt), background([*loops, watch_and_end], stop):
             print("\n".join(lines), flush=True)
             server.run([listener])
 
 
-def _loops(context: Context, settings: Settings) -> tuple[list[Loop], str]:
+def _loops(context: Context, settings: Settings, stop: threading.Event) -> tuple[list[Loop], str]:
     """The background work, and a line that says who runs the jobs."""
     database, mirrors = context.database, context.mirrors
     lease = settings.lease_timeout
+    inbox = Inbox(database, mirrors, ThreadPerKey(stop, "A delivery"))
     steps: list[tuple[str, Callable[[], object], float]] = [
         ("The sweep", Sweeper(database, lease).sweep, min(5, lease / 4)),
-        ("Polling", Poller(database, mirrors).poll_next, 1),
-        ("A delivery", partial(handle_next, database, mirrors), 0.25),
+        ("Polling", Poller(database, mirrors, ThreadPerKey(stop, "A poll")).poll_due, 1),
+        ("The inbox", inbox.handle_due, 0.25),
+        ("Catching up", inbox.ask_to_catch_up, 2),
         ("A report", Sender(database, mirrors.github, context.public_url).send_next, 0.5),
         ("Pruning", partial(prune, database, timedelta(days=settings.keep_days)), 3600),
     ]
-    loops: list[Loop] = []
+    loops: list[Loop] = [stop_remote_calls]
     if settings.broker_url:
         from ulpwatch_service.queue.broker import Waker, make_app
 

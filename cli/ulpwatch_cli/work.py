@@ -12,6 +12,7 @@ from pathlib import Path
 from ulpwatch_cli.starting import open_database, start_logging, tune_garbage_collection
 from ulpwatch_service.data_folder import DataFolder, FolderInUse
 from ulpwatch_service.errors import Refusal
+from ulpwatch_service.git.command import stop_remote_calls
 from ulpwatch_service.loops import background
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.queue.broker import make_app
@@ -44,7 +45,7 @@ def work(settings: Settings) -> None:
             print(f"The worker {name} serves {setup}", flush=True)
         pool, seconds = settings.pool, settings.lease_timeout
         loops = (partial(stay_present, database, w.name, pool, seconds) for w in workers)
-        stop = stack.enter_context(background(loops))
+        stop = stack.enter_context(background([*loops, stop_remote_calls]))
         consume(app, pool, workers, stop)
 
 

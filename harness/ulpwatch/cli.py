@@ -6,8 +6,10 @@ import argparse
 import json
 import math
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from ulpwatch.project.discovery import Checkout, find_checkout, find_rival
 from ulpwatch.project.scaffold import find_tests, initialise, offer
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import FAILING, Kind, Report
+from ulpwatch.runner.pytest_run import INTERRUPTED
 from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
@@ -145,16 +148,35 @@ def _run(arguments: argparse.Namespace) -> int:
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise _UsageError(f"cannot write {path}")
 
-    report = _report(arguments, baseline)
+    with _sigterm_as_interrupt() as received:
+        report = _report(arguments, baseline)
     for path, write in outputs:
         path.write_text(write(report), encoding="utf-8")
     text = terminal.render(report, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, errors="replace").decode(encoding))
+    if INTERRUPTED in report.errors:
+        return 128 + (signal.SIGTERM if received else signal.SIGINT)
     code = exit_code(report)
     if code == COULD_NOT_RUN and not report.errors:
         print("error: nothing passed, since nothing could run or all of it is known to fail")
     return code
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[list[int]]:
+    """The list is empty until that signal comes."""
+    received: list[int] = []
+
+    def interrupt(number: int, _frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
@@ -182,8 +204,12 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     rival = _find_rival(arguments) if arguments.against else None
     show_progress = Progress(arguments.progress_file, arguments.failures_file).show
     report = run_session(checkout, selection, options, show_progress)
+    if INTERRUPTED in report.errors:  # A comparison would call the other results removed.
+        return report
     if rival:
         baseline = run_session(rival, selection, options, show_progress)
+        if INTERRUPTED in baseline.errors:
+            return _interrupted(report)
         if baseline.errors:
             errors = (f"in {rival.root}, {error}" for error in baseline.errors)
             return replace(report, errors=(*report.errors, *errors))
@@ -199,8 +225,15 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     baseline = selection.narrow(baseline, report)
     if rival is None:
         return compare(report, baseline)
-    answer = run_rematch(checkout, rival, plan(report, baseline), options)
+    try:
+        answer = run_rematch(checkout, rival, plan(report, baseline), options)
+    except KeyboardInterrupt:
+        return _interrupted(report)
     return conclude(replace(report, errors=(*report.errors, *answer.problems)), baseline, answer)
+
+
+def _interrupted(report: Report) -> Report:
+    return replace(report, errors=(*report.errors, INTERRUPTED))
 
 
 def _first(file: Path | None, baseline: Report | None) -> tuple[str, ...]:

@@ -10,6 +10,16 @@ from pathlib import Path
 
 from ulpwatch_service.errors import Refusal
 
+#: With fewer bytes free than this, a disk counts as full.
+_LEAST_FREE = 8 * 2**20
+
+
+def is_disk_full(path: Path) -> bool:
+    """Whether the disk of a path, which may not exist yet, lacks space or inodes."""
+    disk = os.statvfs(next(folder for folder in (path, *path.parents) if folder.exists()))
+    lacks_space = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_FREE
+    return bool(lacks_space or (disk.f_files and not disk.f_favail))
+
 
 class FolderInUse(Refusal):
     """Another process is using the data folder."""

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import psutil
 from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 from sqlalchemy import make_url
 
+from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch_service.errors import Refusal
 
 DEFAULT_DATA = Path(".ulpwatch")
@@ -33,7 +33,7 @@ Address = Annotated[str, AfterValidator(_address)]
 
 
 def _most_of_memory() -> float:
-    return round(0.8 * psutil.virtual_memory().total / GIB, 1)
+    return round(default_memory_limit() / GIB, 2)
 
 
 class Settings(BaseSettings):

@@ -48,6 +48,7 @@ def test_only_the_server_is_published_and_all_have_health_checks(services):
     assert all(service["healthcheck"]["test"] for service in services.values())
     assert services["gpu-worker"]["profiles"] == ["gpu"]
     assert TOKEN not in str(services["worker"])
+    assert "whole-proc" in str(services["gpu-worker"]["volumes"])
 
 
 def test_its_commands_run_a_commit_and_go_on_after_redis_restarts(

@@ -8,7 +8,7 @@ import uuid
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
-from support.github import REPO, SECRET
+from support.github import REPO, REPO_ID, SECRET
 
 _seconds = itertools.count(1_700_000_000)
 
@@ -18,7 +18,7 @@ def signed(event, body, *, guid=None, form=False, secret=SECRET):
     raw = (
         body
         if isinstance(body, bytes)
-        else json.dumps({"repository": {"full_name": REPO}} | body).encode()
+        else json.dumps({"repository": {"full_name": REPO, "id": REPO_ID}} | body).encode()
     )
     raw = urlencode({"payload": raw}).encode() if form else raw
     headers = {
@@ -47,6 +47,11 @@ def pull(sha, action="opened", number=7, fork=False, before=None, at=None, **fie
         "before": before,
         "pull_request": pull_request | fields,
     }
+
+
+def unannounced_pull(hub, sha, number=7, state="open", **options):
+    """Opens or changes a pull request, with no delivery."""
+    hub.pulls[number] = pull(sha, number=number, state=state, **options)[1]["pull_request"]
 
 
 def comment(text, user="maintainer", number=7):

@@ -19,7 +19,7 @@ import jwt
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-REPO, APP_ID, INSTALLATION = "octo/kernels", 2**33, 2**34
+REPO, REPO_ID, APP_ID, INSTALLATION = "octo/kernels", 2**32, 2**33, 2**34
 TOKEN, SECRET = "ghp_planted-token", "planted-webhook-secret"
 CONCLUSIONS = {
     "action_required",
@@ -63,6 +63,8 @@ class Hub:
     faults: Answers to give to the next writes. Status 0 carries one out and loses its answer.
     refused: What it turned down of its own accord, which a test expects to be empty.
     repo: The private repository that it serves to git.
+    name: What that is called now. GitHub would redirect from the old one, but need not for ever.
+    pulls: Its pull requests, by number.
     """
 
     def __init__(self):
@@ -74,6 +76,7 @@ class Hub:
             count(2**35),
         )
         self.url, self.repo, self.clock, self.manifest = "", None, time.monotonic, None
+        self.name, self.pulls = REPO, {}
 
     def check_of(self, sha):
         return [check for check in self.checks.values() if check["head_sha"] == sha][-1]
@@ -102,21 +105,28 @@ class Hub:
             }
         if path in (
             f"/repos/{REPO}/installation",
+            f"/repos/{self.name}/installation",
             f"/app/installations/{INSTALLATION}/access_tokens",
         ):
             claims = jwt.decode(token, key().public_key(), ["RS256"], issuer=str(APP_ID))
             need(claims["exp"] <= time.time() + 600, "The JWT lasts too long", 401)
             if method == "GET":
                 return {"id": INSTALLATION}
-            need(body == {"repositories": ["kernels"]}, "The token is not narrowed")
+            narrowed = (
+                {"repositories": [self.name.partition("/")[2]]},
+                {"repository_ids": [REPO_ID]},
+            )
+            need(body in narrowed, "The token is not narrowed to this repository")
             self.tokens.add(minted := f"ghs_planted{secrets.token_hex(40)}")
             return {"token": minted}
         need(token in self.tokens, "Bad credentials", 401)
         if path == "/user":
             need(token == TOKEN, "Resource not accessible by integration", 403)
             return {"id": 1}
-        need(path.startswith(f"/repos/{REPO}/"), "Not Found", 404)
-        kind, *rest = path.removeprefix(f"/repos/{REPO}/").split("/")
+        if path in (f"/repos/{self.name}", f"/repositories/{REPO_ID}"):
+            return {"id": REPO_ID, "full_name": self.name}
+        need(path.startswith(f"/repos/{self.name}/"), "Not Found", 404)
+        kind, *rest = path.removeprefix(f"/repos/{self.name}/").split("/")
         if method == "GET":
             return self._read(kind, rest, query)
         self.writes.append(now := self.clock())
@@ -132,8 +142,14 @@ class Hub:
         if kind == "collaborators":
             need(rest[0] in self.permissions, "Not Found", 404)
             return {"permission": self.permissions[rest[0]]}
+        if kind == "pulls" and rest:
+            need(int(rest[0]) in self.pulls, "Not Found", 404)
+            return self.pulls[int(rest[0])]
         size, page = min(int(query["per_page"][0]), 100), int(query["page"][0])
-        found = [c for c in self.comments.values() if c["number"] == int(rest[0])]
+        if kind == "pulls":
+            found = [pull for pull in self.pulls.values() if pull["state"] == "open"]
+        else:
+            found = [c for c in self.comments.values() if c["number"] == int(rest[0])]
         more = {"Link": f'<{self.url}/next>; rel="next"'} if len(found) > size * page else {}
         return found[size * (page - 1) : size * page], more
 
@@ -182,8 +198,8 @@ class Handler(BaseHTTPRequestHandler):
         hub, (path, _, query) = self.server.hub, self.path.partition("?")
         raw = self.rfile.read(int(self.headers.get("content-length", 0)))
         token = self.headers.get("authorization", "").partition(" ")[2]
-        if path.startswith(f"/{REPO}.git/"):
-            return self._git(hub, path.removeprefix(f"/{REPO}.git"), query, token, raw)
+        if path.startswith(f"/{hub.name}.git/"):
+            return self._git(hub, path.removeprefix(f"/{hub.name}.git"), query, token, raw)
         if path.endswith("/settings/apps/new"):
             hub.manifest = json.loads(parse_qs(raw.decode())["manifest"][0])
             return self._send(

@@ -24,12 +24,13 @@ def ulpwatch(*arguments, cwd=None, **variables):
 
 
 class Server(Api):
-    def __init__(self, process, data, output):
-        self.process, self.data, self._output = process, data, output
+    def __init__(self, process, data, output, has_own_mounts):
+        self.process, self._output = process, output
         wait_for(lambda: "admin token" in self.output or process.poll() is not None)
         assert process.poll() is None, self.output
         url = re.search(r"serving at (\S+)", self.output)[1]
-        super().__init__(url, (data / "admin-token").read_text().strip())
+        self.data = Path(f"/proc/{process.pid}/root{data}") if has_own_mounts else data
+        super().__init__(url, (self.data / "admin-token").read_text().strip())
 
     @property
     def output(self):
@@ -37,13 +38,13 @@ class Server(Api):
 
 
 @contextmanager
-def running_server(data, *arguments, program=COMMAND, **variables):
-    command = [program, "serve", "--data", str(data), "--port", "0", *map(str, arguments)]
+def running_server(data, *arguments, program=COMMAND, before=(), **variables):
+    command = [*before, program, "serve", "--data", str(data), "--port", "0", *map(str, arguments)]
     with tempfile.NamedTemporaryFile() as output:
         env = environment(**variables)
         process = subprocess.Popen(command, env=env, stdout=output, stderr=subprocess.STDOUT)
         try:
-            server = Server(process, data, Path(output.name))
+            server = Server(process, data, Path(output.name), bool(before))
             yield server
             server.http.close()
         finally:

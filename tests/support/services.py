@@ -23,6 +23,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
+@contextmanager
+def silent_host():
+    """The address of a git host that accepts connections and says nothing."""
+    with socket.create_server(("127.0.0.1", 0), backlog=200) as listener:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/silent.git"
+
+
 class Service:
     def __enter__(self):
         self.folder, self.port, self.process = Path(tempfile.mkdtemp()), free_port(), None
@@ -100,6 +107,9 @@ class Postgres(Service):
 class Redis(Service):
     STOP = signal.SIGKILL
 
+    def __init__(self, *flags):
+        self.flags = flags
+
     @staticmethod
     def program():
         return shutil.which("redis-server")
@@ -116,7 +126,7 @@ class Redis(Service):
             PASSWORD,
         ]
         return subprocess.Popen(
-            [self.program(), *flags], cwd=self.folder, stdout=subprocess.DEVNULL
+            [self.program(), *flags, *self.flags], cwd=self.folder, stdout=subprocess.DEVNULL
         )
 
     def url(self):

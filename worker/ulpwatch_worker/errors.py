@@ -9,5 +9,9 @@ class WorkerFault(Exception):
     """The worker could not do its part. The job is tried again, and then ends as `error`."""
 
 
+class DiskFull(WorkerFault):
+    """The disk of the worker's caches is full."""
+
+
 class Interrupted(Exception):
     """The worker is shutting down, or has lost the job's lease."""

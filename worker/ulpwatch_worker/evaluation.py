@@ -9,6 +9,7 @@ from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.git.command import GitError
+from ulpwatch_service.git.mirror import under
 from ulpwatch_service.queue.interface import (
     MeasureAssignment,
     RematchAssignment,
@@ -35,7 +36,9 @@ def measure(
         else:
             config = builder.check_out(source)
             if (reusable := assignment.reusable) and config.paths is not None:
-                if (why := reason_to_run(builder.mirror, reusable.sha, source.sha, config)) is None:
+                old, new = reusable.sha, source.sha
+                why = reason_to_run(builder.mirror, old, new, config, source.subfolder)
+                if why is None:
                     log.step("Reusing", f"Nothing in `paths` has changed since {reusable.sha}")
                     return reusable
                 log.write(f"The results of {reusable.sha[:8]} are not reused: {why}\n")
@@ -82,7 +85,8 @@ def _most_telling(source: Source, assignment: MeasureAssignment, builder: Builde
         return []
     files: list[str] = []
     with suppress(GitError):  # This worker's mirror may lack that commit.
-        files = list(builder.mirror.changes(last.sha, source.sha, ["**/*.py"]))
+        changed = builder.mirror.changes(last.sha, source.sha, [under(source.subfolder, "**/*.py")])
+        files = [file.removeprefix(f"{source.subfolder}/") for file in changed]
     return [*last.failed, *files, *last.changed]
 
 

@@ -4,25 +4,28 @@ import json
 import os
 import secrets
 import stat
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from ulpwatch.codec import ReportError, from_data, loads, parse, to_data
 from ulpwatch.output.progress import MAX_TOLD_FAILURES
-from ulpwatch.report import Key, Measurement, Report
+from ulpwatch.report import FAILING, Key, Measurement, Report, Result
 from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.builds.builder import Build, Builder
-from ulpwatch_worker.commands.processes import ResourceLimits
-from ulpwatch_worker.errors import CommitFault
+from ulpwatch_worker.commands.machine_faults import machine_faults
+from ulpwatch_worker.commands.processes import ResourceLimits, run_command
+from ulpwatch_worker.errors import CommitFault, WorkerFault
 
 T = TypeVar("T")
 
 MAX_REPORT_BYTES = 256 * 2**20
 MAX_RESULTS = 100_000
 PROGRESS_FILE, FAILURES_FILE = "progress.json", "failures.jsonl"
+
+_IMPORT_SECONDS = 300
 
 # A case gets less than the whole job, so that a greedy one costs one result and not the report.
 _CASE_SHARE_OF_MEMORY = 0.8
@@ -62,7 +65,31 @@ def run_harness(
         raise CommitFault(
             f"the report has {len(report.results):,} results, and the limit is {MAX_RESULTS:,}"
         )
+    if any(error.startswith("the harness cannot start") for error in report.errors):
+        _try_the_base(build, builder)
+    _look_for_machine_faults(build, report.errors, report.results)
     return report
+
+
+def _try_the_base(build: Build, builder: Builder) -> None:
+    """A commit's build may break torch in its own environment, but not in the base."""
+    command, confinement = [builder.setup.base.python, "-c", "import torch"], build.confinement
+    limits = ResourceLimits(_IMPORT_SECONDS, builder.setup.settings.memory_limit)
+    exit = run_command(command, Path("/"), confinement.inherited(), limits, builder.log)
+    if not exit.succeeded:
+        cause = exit.ending.rpartition("\n")[2][:300] or f"it {exit}"
+        raise WorkerFault(f"The worker's own torch does not import: {cause}")
+
+
+def _look_for_machine_faults(
+    build: Build, errors: Sequence[str], results: Iterable[Measurement | Result]
+) -> None:
+    """A test that cannot reach its own server is no sign that the worker's network is down."""
+    failures = [f"{one.reason}\n{one.traceback}" for one in results if one.status in FAILING]
+    faults = machine_faults("\n".join(failures))
+    faults.pop("network", None)
+    if errors or failures:
+        build.confinement.blame_worker((machine_faults("\n".join(errors)) | faults).values())
 
 
 class HarnessWatch:
@@ -96,13 +123,15 @@ def run_rematch(build: Build, rival: Build | None, request: Request, builder: Bu
     settings, scratch = builder.setup.settings, build.confinement.scratch
     output = scratch / "answer.json"
     memory = int(settings.memory_limit * _CASE_SHARE_OF_MEMORY * GIB)
-    place = rival and {"root": str(rival.venv.workspace.source), "python": str(rival.venv.python)}
+    place = rival and {"root": str(rival.venv.workspace.package), "python": str(rival.venv.python)}
     options = {"device": settings.device, "memory_limit": memory}
     request_file = _write_input(
         scratch, {"rival": place, "request": to_data(request), "options": options}
     )
     arguments = ["ulpwatch.runner.rematch", str(request_file), str(output)]
-    return _run(build, rival, arguments, builder, output, lambda raw: from_data(Answer, parse(raw)))
+    answer = _run(build, rival, arguments, builder, output, lambda b: from_data(Answer, parse(b)))
+    _look_for_machine_faults(build, answer.problems, (*answer.ours, *answer.theirs))
+    return answer
 
 
 def _write_input(scratch: Path, data: object) -> Path:
@@ -127,14 +156,17 @@ def _run(
     exit = build.confinement.run(
         command, build.variables(), limits, builder.log, rival.confinement if rival else None
     )
-    if exit.breach or exit.status not in (0, 1, 2):
-        raise CommitFault(f"the harness {exit}\n{exit.ending}")
     try:
-        return decode(read_output(output))
+        if exit.breach or exit.status not in (0, 1, 2):
+            cause = f"the harness {exit}\n{exit.ending}"
+        else:
+            return decode(read_output(output))
     except FileNotFoundError:
-        raise CommitFault(f"the harness {exit} and left no report\n{exit.ending}") from None
+        cause = f"the harness {exit} and left no report\n{exit.ending}"
     except (OSError, ReportError) as error:
-        raise CommitFault(f"the harness's report cannot be read: {error}") from None
+        cause = f"the harness's report cannot be read: {error}"
+    build.confinement.blame_worker(machine_faults(exit.ending).values())
+    raise CommitFault(cause)
 
 
 def read_output(path: Path, offset: int = 0) -> bytes:

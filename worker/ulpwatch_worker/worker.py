@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from functools import cache
 
+from ulpwatch_service.git.command import Stopped
 from ulpwatch_service.loops import repeat
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.queue.interface import (
@@ -76,7 +77,7 @@ class Worker:
             with log.beating():
                 work = self._carry_out(lease, digest, log)
             self._hand_in(lease, work, stop)
-        except Interrupted:
+        except (Interrupted, Stopped):
             self.queue.finish(lease, Released())
         except WorkerFault as fault:
             self.queue.finish(lease, Abandoned(str(fault)))

@@ -13,6 +13,7 @@ from typing import Any
 
 from ulpwatch.names import DEPTHS, MODES, unknown_name
 
+CONFIG_FILES = ("ulpwatch.toml", "pyproject.toml")
 DEFAULT_MODES = ("eager", "compile", "export")
 DEFAULT_TIMEOUT = 300.0
 
@@ -30,7 +31,7 @@ class Config:
     """A project's settings, as its config file gives them.
 
     Attributes:
-        suites: Glob patterns, from the repository's root.
+        suites: Glob patterns, from the config's folder.
         build: Shell commands. With none, the root goes on the import path.
         env: Variables for the build and the checks.
         modes: The modes of a case that names none.
@@ -69,6 +70,15 @@ def load_config(root: Path) -> Config:
         "there is no ulpwatch.toml and no [tool.ulpwatch] in pyproject.toml; "
         "`ulpwatch init` writes one"
     )
+
+
+def has_config(folder: Path) -> bool:
+    """Whether it has one, valid or not."""
+    try:
+        load_config(folder)
+    except ConfigError as error:
+        return not isinstance(error, MissingConfigError)
+    return True
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -117,11 +127,12 @@ def _strings(key: str, value: Any) -> tuple[str, ...]:
 
 
 def _patterns(key: str, value: Any) -> tuple[str, ...]:
+    """Only `paths` may lead upwards, to what a package shares with the rest of its repository."""
     patterns = tuple(item.strip().replace("\\", "/") for item in _strings(key, value))
     if not patterns:
         raise ValueError(f"{key} is empty")
     for pattern in patterns:
-        if pattern.startswith("/") or ".." in PurePosixPath(pattern).parts:
+        if pattern.startswith("/") or (key != "paths" and ".." in PurePosixPath(pattern).parts):
             raise ValueError(f"{key}: {pattern!r} must lie inside the repository")
     return patterns
 

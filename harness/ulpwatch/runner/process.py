@@ -223,14 +223,6 @@ class EngineProcess:
         return int(line) if line.endswith(b"\n") else None
 
 
-def default_memory_limit() -> int:
-    """Four fifths of what the machine, or the container, has."""
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total * 4 // 5
-
-
 def _resident_bytes(pid: int) -> int:
     try:
         pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])

@@ -17,9 +17,12 @@ from ulpwatch.names import PYTEST, file_of_test
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import Measurement, Report, Result
-from ulpwatch.runner.process import EngineLost, EngineProcess, default_memory_limit
+from ulpwatch.runner.memory import default_memory_limit
+from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.verdict.assertions import skipped_with
+
+INTERRUPTED = "the run was interrupted, so it has only the results until then"
 
 #: Is given each result, and how many there will be.
 OnTest = Callable[[Measurement, int], None]
@@ -31,8 +34,11 @@ def run_tests(
     """If the selection names its tests, only their files are collected."""
     run = _Run(checkout, options, on_test)
     with closing(run.new_engine()) as engine:
-        if run.describe(engine):
-            run.run(engine, selection)
+        try:
+            if run.describe(engine):
+                run.run(engine, selection)
+        except KeyboardInterrupt:
+            return run.report(INTERRUPTED)
     return run.report()
 
 
@@ -66,11 +72,11 @@ class _Run:
         engine.runs_pytest = True
         return engine
 
-    def report(self) -> Report:
+    def report(self, *errors: str) -> Report:
         return Report(
             environment=self._environment,
             results=tuple(Result.of(one) for one in self._results.values() if one),
-            errors=tuple(dict.fromkeys(map(codec.clean_text, self._errors))),
+            errors=tuple(dict.fromkeys(map(codec.clean_text, [*self._errors, *errors]))),
             modules=self._modules,
         )
 

@@ -12,7 +12,7 @@ from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import CaseInfo, Measurement, Report, Result
 from ulpwatch.runner.parallel import run_in_parallel
-from ulpwatch.runner.pytest_run import run_tests
+from ulpwatch.runner.pytest_run import INTERRUPTED, run_tests
 from ulpwatch.runner.supervisor import Options, Supervisor
 
 #: Is given each result, how many are done, and how many there seem to be.
@@ -22,14 +22,17 @@ OnResult = Callable[[Measurement, int, int], None]
 def run_session(
     checkout: Checkout, selection: Selection, options: Options, on_result: OnResult | None = None
 ) -> Report:
-    """Runs the suites, and then the project's own pytest tests."""
-    report, has_tests = Report(), bool(checkout.config.pytest)
+    """Runs the suites, and then the project's own pytest tests.
+
+    After a `KeyboardInterrupt` the report has the results so far, and the error `INTERRUPTED`.
+    """
+    report, has_tests, before = Report(), bool(checkout.config.pytest), 0
     cases: list[CaseInfo] = []
     if checkout.suites and selection.takes_suites:
         modes = tuple(mode for mode in selection.modes if mode != PYTEST)
-        report, cases = _run_suites(checkout, replace(selection, modes=modes), options, on_result)
-    if has_tests and selection.takes_tests:
-        before = len(report.results)
+        of_suites = replace(selection, modes=modes)
+        report, cases, before = _run_suites(checkout, of_suites, options, on_result)
+    if has_tests and selection.takes_tests and INTERRUPTED not in report.errors:
         done = count(before + 1)
 
         def on_test(test: Measurement, total: int) -> None:
@@ -51,25 +54,29 @@ def run_session(
 
 def _run_suites(
     checkout: Checkout, selection: Selection, options: Options, on_result: OnResult | None
-) -> tuple[Report, list[CaseInfo]]:
-    """It also gives all the cases that the suites declare."""
+) -> tuple[Report, list[CaseInfo], int]:
+    """It also gives all the cases that the suites declare, and the total that its progress told."""
+    usual = len(selection.modes or checkout.config.modes)
+    collector = _ResultCollector((), selection.modes, usual, on_result)
     with Supervisor(checkout, options) as supervisor:
-        supervisor.collect()
-        cases = [case for case in supervisor.cases if selection.takes(case)]
-        checks = [case for case in cases if case.kind == "check"]
-        benchmarks = [case for case in cases if case.kind == "benchmark"]
-        usual = len(selection.modes or checkout.config.modes)
-        collector = _ResultCollector([*checks, *benchmarks], selection.modes, usual, on_result)
-        run_in_parallel(supervisor, selection.in_running_order(checks), collector.run_case)
-        for case in selection.in_running_order(benchmarks):  # Nothing else may run meanwhile.
-            collector.run_case(supervisor, case)
+        try:
+            supervisor.collect()
+            cases = [case for case in supervisor.cases if selection.takes(case)]
+            checks = [case for case in cases if case.kind == "check"]
+            benchmarks = [case for case in cases if case.kind == "benchmark"]
+            collector = _ResultCollector([*checks, *benchmarks], selection.modes, usual, on_result)
+            run_in_parallel(supervisor, selection.in_running_order(checks), collector.run_case)
+            for case in selection.in_running_order(benchmarks):  # Nothing else may run meanwhile.
+                collector.run_case(supervisor, case)
+        except KeyboardInterrupt:
+            supervisor.errors.append(INTERRUPTED)
         report = Report(
             environment=supervisor.environment,
             results=collector.results(),
             errors=tuple(supervisor.errors),
             modules=supervisor.modules,
         )
-        return report, supervisor.cases
+        return report, supervisor.cases, collector.total
 
 
 class _ResultCollector:
@@ -82,23 +89,24 @@ class _ResultCollector:
         usual: int,
         on_result: OnResult | None,
     ) -> None:
-        """Until a case is built, it is taken to have the `usual` number of modes."""
+        """A case counts for at least the `usual` number of modes, so the total never shrinks."""
         self._results: dict[str, list[Measurement]] = {case.case: [] for case in cases}
         self._wanted, self._usual, self._on_result = wanted, usual, on_result
-        self._done, self._total = 0, len(cases) * usual
+        self._done, self.total = 0, len(cases) * usual
         self._lock = threading.Lock()
 
     def run_case(self, supervisor: Supervisor, case: CaseInfo) -> None:
         modes = supervisor.modes(case, self._wanted)
         with self._lock:
-            self._total += len(modes) - self._usual
+            self.total += max(0, len(modes) - self._usual)
+            self._done += max(0, self._usual - len(modes))  # Those that it does not run in.
         for mode in modes:
             result = supervisor.run(case, mode)
             with self._lock:
                 self._results[case.case].append(result)
                 self._done += 1
                 if self._on_result is not None:
-                    self._on_result(result, self._done, self._total)
+                    self._on_result(result, self._done, self.total)
 
     def results(self) -> tuple[Result, ...]:
         return tuple(Result.of(one) for ones in self._results.values() for one in ones)

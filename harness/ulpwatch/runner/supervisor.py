@@ -15,7 +15,8 @@ from ulpwatch.names import INDUCTOR_MODES
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.report import BROKEN_PROMISE, FAILING, CaseInfo, Measurement
 from ulpwatch.runner.explore.run import explore, hold_to
-from ulpwatch.runner.process import EngineLost, EngineProcess, default_memory_limit
+from ulpwatch.runner.memory import default_memory_limit
+from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.turns import Turns
 
 #: Faults that are not retried: a second try could pass by luck, and no earlier case causes them.

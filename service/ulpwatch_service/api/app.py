@@ -22,6 +22,7 @@ from ulpwatch_service.api.routes import (
     webhook,
 )
 from ulpwatch_service.api.security_headers import SecurityHeaders
+from ulpwatch_service.api.turns import WRITES_MAY_FETCH, Turns
 
 
 def create_app(context: Context) -> FastAPI:
@@ -33,7 +34,9 @@ def create_app(context: Context) -> FastAPI:
         docs_url=None,  # FastAPI's pages load their scripts from a CDN. The dashboard has its own.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
+        dependencies=WRITES_MAY_FETCH,
     )
+    app.state.turns = Turns()
     app.state.context, app.state.batcher = context, webhook.DeliveryBatcher(context)
     for module in (projects, runs, comparison, history, regressions, pools, tokens):
         refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}}

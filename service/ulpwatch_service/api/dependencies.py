@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 from sqlalchemy.orm import Session
 
+from ulpwatch_service.api.turns import session_turn
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.projects.mirrors import Mirrors
 
@@ -35,9 +36,12 @@ def context_of(request: Request) -> Context:
 AppContext = Annotated[Context, Depends(context_of)]
 
 
-def _session(context: AppContext) -> Iterator[Session]:
+def _session(
+    context: AppContext, _: Annotated[None, Depends(session_turn, scope="function")]
+) -> Iterator[Session]:
     with context.database.read() as session:
         yield session
 
 
-Reading = Annotated[Session, Depends(_session)]
+#: It is closed before the response is sent, so a slow client holds no connection.
+Reading = Annotated[Session, Depends(_session, scope="function")]

@@ -9,8 +9,14 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from ulpwatch_service.errors import Refusal
 
-# Seconds and milliseconds. Without them, a database that vanished would hang its clients.
-_POSTGRESQL_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 20, "tcp_user_timeout": 60_000}
+_POSTGRESQL_OPTIONS = {
+    # Seconds and milliseconds. Without them, a database that vanished would hang its clients.
+    "connect_timeout": 10,
+    "keepalives_idle": 20,
+    "tcp_user_timeout": 60_000,
+    # Behind PgBouncer, the next transaction may be on a connection that prepared other statements.
+    "prepare_threshold": None,
+}
 
 
 class Database:
@@ -29,13 +35,13 @@ class Database:
                 raise ValueError
             if address.get_backend_name() == "sqlite" and address.database in (None, ":memory:"):
                 raise ValueError
-            timeouts = {} if address.get_backend_name() == "sqlite" else _POSTGRESQL_TIMEOUTS
+            options = {} if address.get_backend_name() == "sqlite" else _POSTGRESQL_OPTIONS
             self._engine = create_engine(
                 address,
                 pool_pre_ping=True,
                 max_overflow=45,
                 hide_parameters=True,
-                connect_args=timeouts,
+                connect_args=options,
             )
         except (ArgumentError, ValueError):
             raise Refusal(

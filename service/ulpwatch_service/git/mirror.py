@@ -1,6 +1,7 @@
 """The server's bare copy of a project's repository."""
 
 import fcntl
+import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,12 +13,24 @@ from pathlib import Path
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import GitError, git
 
+#: The modes that git gives these two kinds of file.
+SUBMODULE_MODE, LINK_MODE = "160000", "120000"
+
 _HEAD = "refs/ulpwatch/head"
 _FULL_SHA = re.compile(r"[0-9a-fA-F]{40}")
 _SHORT_SHA = re.compile(r"[0-9a-fA-F]{4,39}")
 # No ref's name holds these, and git would read them as an expression or a refspec.
 _NOT_A_NAME = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{")
 _LATEST_TIME = 253_402_214_400  # The last day of the year 9999.
+
+
+class Unreachable(Refusal):
+    """The repository could not be fetched."""
+
+
+def under(subfolder: str, pattern: str) -> str:
+    """A glob pattern from a subfolder, as one from the repository's root."""
+    return f"{glob.escape(subfolder)}/{pattern}" if subfolder else pattern
 
 
 @dataclass(frozen=True)
@@ -50,12 +63,13 @@ class Mirror:
         self.path.mkdir(parents=True, exist_ok=True)
         with self.path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (self.path / "HEAD").exists():
+            self._remove_stale_locks()
+            if not all((self.path / name).exists() for name in ("HEAD", "objects", "refs")):
                 git("init", "--quiet", "--bare", "--template=", cwd=self.path)
             try:
                 self._fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
             except GitError as error:
-                raise Refusal(f"cannot fetch {self.url}: {error}") from None
+                raise Unreachable(f"cannot fetch {self.url}: {error}") from None
             yield
 
     def obtain(self, sha: str) -> None:
@@ -63,6 +77,24 @@ class Mirror:
         if not self._commit(sha):
             with self.updated():
                 self.keep(self.resolve(sha))
+
+    def held(self, name: str) -> str | None:
+        """The commit that a full or short SHA names, if it is here already."""
+        return self._commit(name) if re.fullmatch(r"[0-9a-fA-F]{4,40}", name) else None
+
+    def tips(self) -> dict[str, tuple[str, datetime]]:
+        """Each branch's and tag's commit at the last fetch, and when it or its tag was made."""
+        fields = "%(refname) %(creatordate:unix) %(objecttype)%(*objecttype)"
+        fields += " %(objectname) %(*objectname)"
+        listing = self._git("for-each-ref", f"--format={fields}", "refs/heads", "refs/tags")
+        found = re.findall(r"^(\S+) (\d+) (?:tag)?commit (\w+) (\w*)$", listing, re.MULTILINE)
+        return {ref: (peeled or sha, _moment(time)) for ref, time, sha, peeled in found}
+
+    def is_cut_short(self, sha: str) -> bool:
+        """Whether a commit's first-parent line ends only because the repository is shallow."""
+        if not (boundary := self._boundary()):
+            return False
+        return self._git("rev-list", "--first-parent", "--max-parents=0", sha, "--") in boundary
 
     def fetch_pull(self, ref: str) -> None:
         """Tries to fetch a pull request's head. If that fails, its SHA can still be fetched."""
@@ -122,7 +154,7 @@ class Mirror:
                 depth=depth - behind,
                 subject=subject[:500],
                 author=author[:200],
-                committed_at=datetime.fromtimestamp(min(int(time or 0), _LATEST_TIME), UTC),
+                committed_at=_moment(time),
             )
             for behind, (found, parents, time, author, subject) in enumerate(commits)
         ]
@@ -130,7 +162,8 @@ class Mirror:
     def changes(self, old: str, new: str, patterns: Sequence[str]) -> dict[str, str]:
         """The files that differ and match a glob pattern, if any is given, with their modes."""
         globs = [f":(glob){pattern}" for pattern in patterns]
-        fields = self._git("diff-tree", "-r", "--no-renames", old, new, "--", *globs).splitlines()
+        command = ("-c", "core.quotePath=false", "diff-tree", "-r", "--no-renames")
+        fields = filter(None, self._git(*command, old, new, "--", *globs).split("\n"))
         return {line.partition("\t")[2]: line.split()[1] for line in fields}
 
     def diff(self, old: str, new: str) -> str:
@@ -180,9 +213,40 @@ class Mirror:
             return None
 
     def _fetch(self, *refspecs: str) -> None:
-        options = ("--quiet", "--prune", "--no-tags", "--update-shallow")
+        depth = "--unshallow" if self._boundary() else "--update-shallow"
+        options = ("--quiet", "--progress", "--prune", "--no-tags", depth)
         fetch = ("fetch", *options, "--", self.url, *refspecs)
-        git("--git-dir", str(self.path), *fetch, env=self.credentials())
+        git("--git-dir", str(self.path), *fetch, env=self.credentials(), remote=True)
+        self._rejoin_history()
+
+    def _boundary(self) -> list[str]:
+        """The commits whose parents git takes to be missing."""
+        with suppress(FileNotFoundError):
+            return (self.path / "shallow").read_text().split()
+        return []
+
+    def _rejoin_history(self) -> None:
+        """A fetch copies a shallow repository's boundary, though the parents may be here."""
+        boundary, file = self._boundary(), self.path / "shallow"
+        cut = [sha for sha in boundary if not all(map(self._commit, self._true_parents(sha)))]
+        if cut and cut != boundary:
+            file.with_suffix(".lock").write_text("".join(f"{sha}\n" for sha in cut))
+            file.with_suffix(".lock").replace(file)
+        elif not cut:
+            file.unlink(missing_ok=True)
+
+    def _true_parents(self, sha: str) -> list[str]:
+        header = self._git("cat-file", "commit", sha).partition("\n\n")[0]
+        return re.findall(r"^parent (\w+)$", header, re.MULTILINE)
+
+    def _remove_stale_locks(self) -> None:
+        """Git writes here only under our own lock, so its locks are of one that was killed."""
+        for stale in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
+            stale.unlink(missing_ok=True)
 
     def _git(self, *arguments: str) -> str:
         return git("--git-dir", str(self.path), *arguments)
+
+
+def _moment(seconds: str) -> datetime:
+    return datetime.fromtimestamp(min(int(seconds or 0), _LATEST_TIME), UTC)

@@ -58,6 +58,6 @@ def tip_of(url: str, branch: str, env: Mapping[str, str]) -> str:
 
 def _list_remote(url: str, env: Mapping[str, str], *patterns: str) -> str:
     try:
-        return git("ls-remote", "--symref", "--", url, *patterns, timeout=60, env=env)
+        return git("ls-remote", "--symref", "--", url, *patterns, timeout=60, env=env, remote=True)
     except GitError as error:
         raise Refusal(f"cannot read the repository at {url}: {error}") from None

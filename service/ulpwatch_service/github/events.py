@@ -13,7 +13,7 @@ from ulpwatch_service.errors import Refusal
 Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 RepositoryName = Annotated[str, Field(pattern=r"^[\w.-]{1,100}/[\w.-]{1,100}$")]
 EventKind = Literal[
-    "push", "pull", "closed", "queued", "dequeued", "rerun", "command", "installation"
+    "push", "pull", "closed", "queued", "dequeued", "rerun", "command", "installation", "catch_up"
 ]
 
 _PULL_ACTIONS = ("opened", "reopened", "synchronize", "ready_for_review")
@@ -24,6 +24,8 @@ class Event(BaseModel):
     """The facts of one webhook delivery that the service acts on.
 
     Attributes:
+        kind: `catch_up` asks for the repository to be searched for events that never arrived.
+        repo_id: GitHub's number for `repo`.
         sha: The commit that it is about, and `other_sha` a pull request's last head or its merge.
         text: What follows `/ulpwatch` in a comment by `user`.
         added: With `removed`, the repositories of an installation. None removes them all.
@@ -31,6 +33,7 @@ class Event(BaseModel):
 
     kind: EventKind
     repo: RepositoryName | None = None
+    repo_id: int | None = Field(None, ge=1, lt=2**63)
     sha: Sha = "0" * 40
     other_sha: Sha | None = None
     ref: str = ""
@@ -53,6 +56,7 @@ def read_event(name: str, body: Any) -> Event | None:
             return None
         if facts["kind"] != "installation":
             facts["repo"] = body["repository"]["full_name"]
+            facts["repo_id"] = body["repository"].get("id")
         return Event(**facts)
     except ValidationError as error:
         cause = f"has a bad {error.errors()[0]['loc'][0]}"
@@ -117,6 +121,10 @@ def _comment(body: Any, action: str) -> dict[str, Any] | None:
     return {"kind": "command", "text": _text(command[1], 2000).strip(), **facts}
 
 
+def _repository(body: Any, action: str) -> dict[str, Any] | None:
+    return {"kind": "catch_up"} if action in ("renamed", "transferred", "edited") else None
+
+
 def _installation(body: Any, action: str) -> dict[str, Any]:
     def names(key: str) -> list[str]:
         return [repository["full_name"] for repository in body.get(key) or ()]
@@ -141,6 +149,7 @@ _READERS = {
     "check_run": _check,
     "check_suite": _check,
     "issue_comment": _comment,
+    "repository": _repository,
     "installation": _installation,
     "installation_repositories": _installation,
 }

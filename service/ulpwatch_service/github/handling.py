@@ -5,10 +5,12 @@ import re
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from ulpwatch.project.config import CONFIG_FILES
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.db.tables.github import Head, PullRequest
 from ulpwatch_service.errors import Conflict
+from ulpwatch_service.git.mirror import under
 from ulpwatch_service.github.events import Event
 from ulpwatch_service.posting.run_control import cancel, rerun
 from ulpwatch_service.posting.submission import Again, Unapproved, approve_commit, submit_commit
@@ -47,7 +49,7 @@ def _push(database: Database, mirrors: Mirrors, project: Project, event: Event) 
 def _may_have_a_config(mirrors: Mirrors, project: Project, sha: str) -> bool:
     mirror = mirrors.mirror(project)
     mirror.obtain(sha)
-    return bool(mirror.files(sha, ["ulpwatch.toml", "pyproject.toml"]))
+    return bool(mirror.files(sha, [under(project.subfolder, name) for name in CONFIG_FILES]))
 
 
 def _pull(database: Database, mirrors: Mirrors, project: Project, event: Event) -> None:

@@ -1,10 +1,14 @@
 """The inbox: deliveries are stored at once, and handled later, in order and with retries."""
 
 import logging
+import math
+import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import ColumnElement, delete, func, insert, select, update
 from sqlalchemy.exc import OperationalError
 
 from ulpwatch_service.db.columns import now
@@ -12,8 +16,12 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.db.tables.github import Delivery, Installed, OutboxMessage
 from ulpwatch_service.errors import Refusal
+from ulpwatch_service.git.command import Stopped
+from ulpwatch_service.github.catch_up import missed_events
 from ulpwatch_service.github.events import Event
 from ulpwatch_service.github.handling import handle
+from ulpwatch_service.github.renames import follow, projects_of
+from ulpwatch_service.loops import ThreadPerKey
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.announcements import announce, head_of
@@ -22,6 +30,44 @@ logger = logging.getLogger(__name__)
 
 #: With waits that double from two seconds, they span about an hour.
 MAX_ATTEMPTS = 12
+#: How often each repository is searched for events that never arrived.
+CATCH_UP_SECONDS = 600
+
+_REPOSITORY = func.lower(func.coalesce(Delivery.event["repo"].as_string(), ""))
+
+
+@dataclass(frozen=True)
+class Inbox:
+    """Handles each repository's deliveries in order, and apart from any other's."""
+
+    database: Database
+    mirrors: Mirrors
+    threads: ThreadPerKey
+    _caught_up: dict[tuple[int, str], float] = field(default_factory=dict)
+
+    def handle_due(self) -> None:
+        with self.database.read() as session:
+            due = select(_REPOSITORY).where(Delivery.due_at <= now()).distinct()
+            repos = session.scalars(due).all()
+        for repo in repos:
+            step = partial(handle_next, self.database, self.mirrors, _REPOSITORY.in_([repo]))
+            self.threads.start(repo, step)
+
+    def ask_to_catch_up(self) -> None:
+        """Does so for a project when the server starts, when it is linked, and now and then."""
+        if not self.mirrors.github.can_publish():
+            return
+        with self.database.read() as session:
+            linked = session.execute(select(Project.id, Project.github)).all()
+        for id, repo in linked:
+            if repo and time.monotonic() >= self._caught_up.get((id, repo), -math.inf):
+                # As a delivery it is retried, and its error is shown, like any other's.
+                guid = f"catch up {id}"
+                with self.database.write() as session:
+                    session.execute(delete(Delivery).filter_by(guid=guid))
+                    event = {"kind": "catch_up", "repo": repo}
+                    session.add(Delivery(guid=guid, event=event))
+                self._caught_up[id, repo] = time.monotonic() + CATCH_UP_SECONDS
 
 
 def receive(database: Database, events: Mapping[str, Event]) -> set[str]:
@@ -41,25 +87,23 @@ def receive(database: Database, events: Mapping[str, Event]) -> set[str]:
     return new
 
 
-def handle_next(database: Database, mirrors: Mirrors) -> bool:
+def handle_next(database: Database, mirrors: Mirrors, *among: ColumnElement[bool]) -> bool:
     """Handles the oldest delivery that is due, and says whether there was one.
 
     A crash may repeat one, so all that an event does can be done twice.
     """
     with database.read() as session:
-        due = select(Delivery).where(Delivery.due_at <= now()).order_by(Delivery.id)
+        due = select(Delivery).where(Delivery.due_at <= now(), *among).order_by(Delivery.id)
         if (delivery := session.scalar(due.limit(1))) is None:
             return False
         event = Event.model_validate(delivery.event)
-        named = select(Project).where(func.lower(Project.github) == (event.repo or "").lower())
-        projects = session.scalars(named.order_by(Project.id)).all()
     attempts, error = delivery.attempts + 1, ""
     if event.kind == "installation":
         _note_installation(database, event)
-    for project in projects:
+    for project in projects_of(database, event):
         try:
-            handle(database, mirrors, project, event)
-        except OperationalError:
+            _handle(database, mirrors, project, event)
+        except (OperationalError, Stopped):
             raise
         except Exception as fault:
             error = str(fault) if isinstance(fault, Refusal) else f"{fault!r:.300}"
@@ -72,8 +116,17 @@ def handle_next(database: Database, mirrors: Mirrors) -> bool:
     again = now() + timedelta(seconds=2**attempts) if error and attempts < MAX_ATTEMPTS else None
     with database.write() as session:
         values = {"attempts": attempts, "error": error, "due_at": again}
-        session.execute(update(Delivery).filter_by(id=delivery.id).values(values))
+        session.execute(update(Delivery).filter_by(guid=delivery.guid).values(values))
     return True
+
+
+def _handle(database: Database, mirrors: Mirrors, seen: Project, event: Event) -> None:
+    if (project := follow(database, mirrors.github, seen, event)) is None:
+        return
+    if event.kind != "catch_up":
+        handle(database, mirrors, project, event)
+    elif mirrors.github.can_publish():
+        receive(database, missed_events(database, mirrors, project))
 
 
 def _give_up(database: Database, project: Project, sha: str, cause: str) -> None:

@@ -24,7 +24,7 @@ def manifest(site: str) -> dict[str, object]:
             "merge_queues": "read",
             "metadata": "read",
         },
-        "default_events": ["push", "pull_request", "merge_group", "issue_comment"],
+        "default_events": ["push", "pull_request", "merge_group", "issue_comment", "repository"],
     }
 
 

@@ -22,6 +22,9 @@ LIMITS = ((70, 60), (450, 3600))
 LONGEST_WAIT = 300
 #: A message that GitHub keeps refusing is dropped after this. One that meets an outage never is.
 GIVE_UP_AFTER = timedelta(days=3)
+#: One that it calls invalid gets so many quick tries, as it may not have had the commit yet. Then
+#: it gets one a day, and so its error stays on the settings page.
+INVALID_ATTEMPTS = 6
 
 
 class Sender:
@@ -69,10 +72,9 @@ class Sender:
                     "due_at": now() + timedelta(seconds=wait),
                     "attempts": message.attempts + 1,
                 }
+                cause = f"Reporting {message.sha[:8]}: {error}"
                 with self._database.write() as session:
-                    session.execute(
-                        update(OutboxMessage).where(these).values(error=str(error), **retry)
-                    )
+                    session.execute(update(OutboxMessage).where(these).values(error=cause, **retry))
                 return True
         with self._database.write() as session:
             session.execute(delete(OutboxMessage).where(these))
@@ -84,8 +86,10 @@ class Sender:
             self._paused_until = self._clock() + error.pause
             return 0
         refused = 400 <= error.status < 500
-        if error.status == 422 or (refused and now() - message.created_at > GIVE_UP_AFTER):
-            return None  # 422 is its answer for a commit that it does not have.
+        if refused and now() - message.created_at > GIVE_UP_AFTER:
+            return None
+        if error.status == 422 and message.attempts + 1 >= INVALID_ATTEMPTS:
+            return timedelta(days=1).total_seconds()
         return min(2.0 ** min(message.attempts, 20), LONGEST_WAIT)
 
     def _count_write(self) -> None:

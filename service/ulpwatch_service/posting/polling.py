@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from sqlalchemy import select
 
@@ -10,6 +11,7 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.remote import tip_of
+from ulpwatch_service.loops import ThreadPerKey
 from ulpwatch_service.posting.mainline import is_recorded_tip
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.mirrors import Mirrors
@@ -18,22 +20,22 @@ from ulpwatch_service.projects.registry import lock_project
 
 @dataclass(frozen=True)
 class Poller:
-    """Looks at each polled project's default branch in turn, and posts any new tip."""
+    """Looks at each polled project's default branch, and posts any new tip."""
 
     database: Database
     mirrors: Mirrors
+    threads: ThreadPerKey
     _looked: dict[int, float] = field(default_factory=dict)
 
-    def poll_next(self) -> bool:
-        """Polls the project that has waited longest, if one is due, and says whether one was."""
+    def poll_due(self) -> None:
+        """Starts a poll of each project that is due, unless its last one is still under way."""
         with self.database.read() as session:
             projects = session.scalars(select(Project).where(Project.poll_seconds > 0)).all()
-        times = {p: self._looked.get(p.id, -math.inf) + p.poll_seconds for p in projects}
-        if not times or times[project := min(times, key=times.__getitem__)] > time.monotonic():
-            return False
-        self._looked[project.id] = time.monotonic()
-        poll(self.database, self.mirrors, project)
-        return True
+        for project in projects:
+            due = self._looked.get(project.id, -math.inf) + project.poll_seconds
+            look = partial(poll, self.database, self.mirrors, project)
+            if due <= time.monotonic() and self.threads.start(project.id, look):
+                self._looked[project.id] = time.monotonic()
 
 
 def poll(database: Database, mirrors: Mirrors, project: Project) -> None:

@@ -7,7 +7,7 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job, Rematch, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import Conflict
-from ulpwatch_service.posting.submission import submit_commit
+from ulpwatch_service.posting.submission import run_again, submit_commit
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.bisection.progress import advance_bisections
@@ -41,11 +41,12 @@ def rerun(database: Database, mirrors: Mirrors, run_id: int) -> int:
     with database.read() as session:
         run = find_run(session, run_id)
         project, sha, ref, purpose = run.project, run.commit.sha, run.ref, run.purpose
-        if not run.finished_at:
-            return run_id
         plain = all(job.kind == "whole" and job.suite_sha is None for job in run.jobs)
+        if not run.finished_at and not (plain and purpose == "commit"):
+            return run_id
     if plain:
-        return submit_commit(database, mirrors, project, ref, sha)
+        again = run_again(database, project.id, sha, ref)
+        return again or submit_commit(database, mirrors, project, ref, sha)
     with database.write() as session:
         lock_project(session, project.id)
         old = find_run(session, run_id).jobs[0]

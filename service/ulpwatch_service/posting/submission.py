@@ -6,18 +6,19 @@ All that judging needs from git is written down here, so judging reads only the 
 from typing import Literal
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Commit, Project, Run
+from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.db.tables.github import Head
-from ulpwatch_service.errors import Conflict
-from ulpwatch_service.git.mirror import Mirror
+from ulpwatch_service.errors import Conflict, Refusal
+from ulpwatch_service.git.mirror import Mirror, Unreachable
 from ulpwatch_service.git.remote import is_local
 from ulpwatch_service.posting.mainline import record_commit, record_mainline, unknown_between
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.announcements import head_of
-from ulpwatch_service.runs.lifecycle import queue_run
+from ulpwatch_service.runs.lifecycle import cancel_jobs, queue_run
 from ulpwatch_service.runs.queries import latest_run_of
 
 _UNFINISHED = ("queued", "running")
@@ -47,6 +48,41 @@ def submit_commit(
     delivery named it, so it is a fork's only if one said so.
     """
     mirror = mirrors.mirror(project)
+    try:
+        return _fetch_and_queue(database, mirror, project, ref, sha, again, from_webhook)
+    except Unreachable:
+        held = mirror.held(sha or ref) if again == "always" else None
+        if held and (run_id := run_again(database, project.id, held, ref)):
+            return run_id
+        raise
+
+
+def run_again(database: Database, project_id: int, sha: str, ref: str) -> int | None:
+    """Runs a commit again without git. None if it has had no run, or its place is not known."""
+    with database.write() as session:
+        lock_project(session, project_id)
+        if (last := latest_run_of(session, project_id, sha)) is None:
+            return None
+        commit, base = last.commit, last.merge_base
+        if not (commit.mainline or (base and base.mainline)):
+            return None
+        if not _make_way(session, last, "always"):
+            return last.id
+        run = queue_run(session, commit, ref, "commit")
+        if not commit.mainline:
+            run.fork, run.merge_base = last.fork, base
+        return run.id
+
+
+def _fetch_and_queue(
+    database: Database,
+    mirror: Mirror,
+    project: Project,
+    ref: str,
+    sha: str | None,
+    again: Again,
+    from_webhook: bool,
+) -> int:
     with mirror.updated():
         if sha:
             mirror.fetch_pull(ref)
@@ -58,6 +94,9 @@ def submit_commit(
         # A force push may have taken the commit of an unfinished run off the mainline.
         off_mainline = {facts.sha, *_commits_without_merge_base(database, project.id)} - mainline
         bases = {s: mirror.keep(b) for s in off_mainline if (b := mirror.merge_base(s, line))}
+        if facts.sha not in mainline and facts.sha not in bases:
+            _refuse_if_shallow(mirror, facts.sha, project.default_branch)
+        _keep_known_history(database, project, mirror, line)
         posted = {facts.sha, *(base.sha for base in bases.values())}
         gaps = unknown_between(database, project.id, mirror, line, posted)
 
@@ -65,7 +104,7 @@ def submit_commit(
             lock_project(session, project.id)
             commit = record_commit(session, project.id, facts)
             run = latest_run_of(session, project.id, facts.sha)
-            if run is None or _wants_another(run, again):
+            if run is None or _make_way(session, run, again):
                 run = queue_run(session, commit, ref, "commit")
                 run.fork = fork
             for off_mainline_sha, base in bases.items():
@@ -87,10 +126,35 @@ def approve_commit(
     return submit_commit(database, mirrors, project, ref, sha, "if_unjudged")
 
 
-def _wants_another(run: Run, again: Again) -> bool:
+def _make_way(session: Session, run: Run, again: Again) -> bool:
+    """Whether the commit gets another run. One that waits for a pool that was dropped gives way."""
+    if any(job.status == "queued" and job.pool not in run.project.pools for job in run.jobs):
+        unfinished = select(Job).where(Job.run_id == run.id, Job.status != "finished")
+        cancel_jobs(run, session.scalars(unfinished.with_for_update(key_share=True)).all())
+        return True
     if run.status in _UNFINISHED or again == "never":
         return False
     return again == "always" or run.verdict not in ("pass", "fail") or run.jobs[0].pruned
+
+
+def _keep_known_history(
+    database: Database, project: Project, mirror: Mirror, line: list[str]
+) -> None:
+    """A shallow line that misses the known commits would pass for a new start, with no baseline."""
+    if mirror.is_cut_short(line[0]):
+        with database.read() as session:
+            recorded = select(Commit.sha).filter_by(project_id=project.id, mainline=True)
+            known = set(session.scalars(recorded))
+        if known and known.isdisjoint(line):
+            _refuse_if_shallow(mirror, line[0], "the commits that were run before")
+
+
+def _refuse_if_shallow(mirror: Mirror, sha: str, wanted: str) -> None:
+    if mirror.is_cut_short(sha):
+        raise Refusal(
+            f"{mirror.url} is shallow, and lacks the commits that join {sha[:8]} to {wanted}, "
+            "so there would be no baseline; run `git fetch --unshallow` there"
+        )
 
 
 def _is_a_forks(

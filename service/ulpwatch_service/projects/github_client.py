@@ -1,6 +1,7 @@
 """Calls to GitHub's REST API, as an App or with a token."""
 
 import base64
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -47,6 +48,13 @@ class AppKey:
         return jwt.encode({"iat": issued, "exp": issued + 540, "iss": self.id}, self.pem, "RS256")
 
 
+def api_url(site: str) -> str:
+    """GitHub's own hosts have their API on a host apart, and an Enterprise Server under a path."""
+    if re.fullmatch(r"https://(github\.com|[\w-]+\.ghe\.com)", site, re.IGNORECASE):
+        return site.replace("://", "://api.")
+    return f"{site}/api/v3"
+
+
 class GitHub:
     """A client for GitHub's REST API.
 
@@ -56,9 +64,7 @@ class GitHub:
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self.url = settings.github_url
-        self._api = (
-            "https://api.github.com" if self.url == "https://github.com" else f"{self.url}/api/v3"
-        )
+        self._api = api_url(self.url)
         self._settings, self._database = settings, database
         self._own_key = _key_from(settings)
         self._http = httpx.Client(headers=_HEADERS, timeout=20, follow_redirects=True)
@@ -87,6 +93,20 @@ class GitHub:
     def call(self, repo: str, method: str, path: str, body: object = None) -> Any:
         """`path` is below the repository's own."""
         return self._as_installed(repo, method, f"/repos/{repo}{path}", body)[0]
+
+    def repository(self, repo: str, id: int | None) -> Any:
+        """The repository that has this id, whatever it is called by now, or else this name."""
+        if id:
+            try:
+                app = self.app()
+                token = (
+                    self._mint(app, repo, {"repository_ids": [id]}) if app else self._token(repo)
+                )
+                return self._send(token, "GET", f"/repositories/{id}", None)[0]
+            except GitHubError as error:
+                if error.status not in (404, 422):  # Or else it was deleted, and may be made anew.
+                    raise
+        return self.call(repo, "GET", "")
 
     def pages(self, repo: str, path: str) -> Iterator[Any]:
         for page in count(1):
@@ -138,12 +158,14 @@ class GitHub:
             return self._settings.github_token.get_secret_value()
         token, expiry = self._tokens.get(repo, ("", 0.0))
         if expiry <= time.time():
-            installation = self._send(app.sign(), "GET", f"/repos/{repo}/installation", None)[0]
-            path = f"/app/installations/{installation['id']}/access_tokens"
-            only = {"repositories": [repo.partition("/")[2]]}
-            token = self._send(app.sign(), "POST", path, only)[0]["token"]
+            token = self._mint(app, repo, {"repositories": [repo.partition("/")[2]]})
             self._tokens[repo] = token, time.time() + _TOKEN_SECONDS
         return token
+
+    def _mint(self, app: AppKey, repo: str, only: object) -> str:
+        installation = self._send(app.sign(), "GET", f"/repos/{repo}/installation", None)[0]
+        path = f"/app/installations/{installation['id']}/access_tokens"
+        return str(self._send(app.sign(), "POST", path, only)[0]["token"])
 
     def _send(
         self, token: str | None, method: str, path: str, body: object
@@ -159,6 +181,7 @@ class GitHub:
             if response.is_success:
                 return response.json(), response
             message = str(response.json()["message"])[:200]
+            message += f" ({response.json()['errors']})"[:300]
         pause = _pause(response, message) if status in (403, 429) else None
         raise GitHubError(f"GitHub answered {call} with {status}: {message}", status, pause)
 

@@ -21,7 +21,7 @@ from ulpwatch_service.runs.rematches import next_rematch
 def source_of(job: Job) -> Source:
     """What to build for a job. If it reused results, that is the commit that they came from."""
     job = job.reused or job
-    return Source(job.run.commit.sha, job.suite_sha, job.run.fork)
+    return Source(job.run.commit.sha, job.suite_sha, job.run.fork, job.run.project.subfolder)
 
 
 def assignment_for(session: Session, job: Job) -> MeasureAssignment | RematchAssignment:

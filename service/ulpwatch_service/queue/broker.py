@@ -4,6 +4,7 @@ A message only tells a worker to look at the table of jobs, so losing one loses 
 """
 
 import logging
+import ssl
 import time
 from dataclasses import dataclass, field
 
@@ -43,6 +44,8 @@ def make_app(settings: Settings) -> Celery:
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
     )
+    if url.startswith("rediss://"):  # By default, any certificate would do.
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     return app
 
 

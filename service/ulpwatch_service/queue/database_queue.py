@@ -61,7 +61,9 @@ class DatabaseQueue:
             job.worker = claimant.name
             job.attempts += 1
             if not job.has_report:  # A job that has a report is being claimed for its rematch.
-                job.started_at, job.base_digest, job.early_failures = now(), digest, None
+                job.started_at, job.early_failures = now(), None
+                # With the subfolder, so that the results of another one are never reused.
+                job.base_digest = f"{digest} {job.run.project.subfolder}".rstrip()
             job.lease = secrets.token_hex(16)
             job.lease_expires_at = now() + timedelta(seconds=seconds)
             project, assignment = job.run.project, assignment_for(session, job)

@@ -52,11 +52,13 @@ class Source:
 
     Attributes:
         fork: It may run only in a sandbox, with no network and no cache to write to.
+        subfolder: Where in the repository the package and its config are. Empty means the root.
     """
 
     sha: str
     suite_sha: str | None = None
     fork: bool = False
+    subfolder: str = ""
 
 
 @dataclass(frozen=True)

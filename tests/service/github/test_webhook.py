@@ -1,11 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy import update
 
 from support.deliveries import comment, merge_group, pull, push, signed
 from support.github import INSTALLATION, REPO
 from support.reports import failed, report
 from ulpwatch_service.api.routes.webhook import is_signed
+from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.github.inbox import MAX_ATTEMPTS
 
 pytestmark = pytest.mark.only_on("postgresql")
@@ -138,3 +140,12 @@ def test_installations_are_listed_on_the_settings_page(linked):
     event = "installation_repositories"
     assert installed(event, "removed", repositories_removed=["octo/other"]) == (True, False)
     assert installed("installation", "deleted") == (False, False)
+
+
+def test_a_branch_is_run_if_the_projects_subfolder_has_a_config(linked):
+    with linked.site.database.write() as session:
+        session.execute(update(Project).values(subfolder="ops"))
+    linked.repo.branch("topic")
+    for files in ({"pyproject.toml": ""}, {"ops/ulpwatch.toml": ""}):
+        linked.deliver(push(sha := linked.repo.commit(files=files), "refs/heads/topic"))
+    assert linked.runs() == [(sha, "queued")]

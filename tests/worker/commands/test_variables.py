@@ -3,6 +3,8 @@ from ulpwatch_worker.commands.variables import inherited_variables
 
 def test_a_job_gets_its_tools_settings_and_no_secret():
     kept = ["PATH", "PIP_INDEX_URL", "https_proxy", "CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"]
+    kept += ["TRITON_PTXAS_PATH", "TRITON_LIBCUDA_PATH", "ROCR_VISIBLE_DEVICES"]
+    kept += ["HSA_OVERRIDE_GFX_VERSION", "PYTORCH_ROCM_ARCH"]
     dropped = ["ULPWATCH_ADMIN_TOKEN", "GITHUB_TOKEN", "AWS_SECRET_ACCESS_KEY", "SSH_AUTH_SOCK"]
     dropped += ["UV_PUBLISH_TOKEN", "PIP_TARGET", "PYTHONPATH", "ANYTHING_ELSE"]
     assert list(inherited_variables(dict.fromkeys(kept + dropped, "x"), "")) == kept

@@ -2,22 +2,14 @@
 
 import os
 import socket
-import threading
 
 import pytest
 
 from support.requirements import require_sandbox
+from support.workers import work
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.machine.devices import device_of, set_up_worker
-from ulpwatch_worker.worker import Worker
-
-
-def work(site, **settings):
-    settings = Settings(data=site.mirrors.folder.path, device="cpu", **settings)
-    worker = Worker(site.queue, site.mirrors, set_up_worker(settings), "test")
-    while worker.work_once(threading.Event()):
-        pass
 
 
 def build(site, script, *, fork=False, config="", **settings):

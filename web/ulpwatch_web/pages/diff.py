@@ -2,10 +2,12 @@
 
 from fastapi import APIRouter, Request, Response
 
-from ulpwatch_service.api.access import NumberedRegression, known_caller
+from ulpwatch_service.api.access import known_caller
 from ulpwatch_service.api.dependencies import AppContext
+from ulpwatch_service.api.turns import MAY_FETCH
 from ulpwatch_service.db.tables.regressions import Regression
-from ulpwatch_service.errors import NotFound
+from ulpwatch_service.errors import NotFound, Refusal
+from ulpwatch_service.regressions.records import find_regression
 from ulpwatch_web.rendering import render
 
 router = APIRouter()
@@ -30,19 +32,29 @@ def diff_url(regression: Regression, github_url: str) -> str:
     )
 
 
-@router.get("/regressions/{id}/diff")
-def diff_page(request: Request, regression: NumberedRegression, context: AppContext) -> Response:
+@router.get("/regressions/{id}/diff", dependencies=MAY_FETCH)
+def diff_page(request: Request, id: int, context: AppContext) -> Response:
     """The repository may be private though the server is not, so its source takes a token."""
-    if known_caller(request).project_id not in (None, regression.project_id):
-        raise NotFound(f"unknown regression {regression.id}")
-    project = regression.job.run.project
-    mirror = context.mirrors.mirror(project)
-    lines = mirror.diff(regression.last_good.sha, regression.first_bad.sha).split("\n", _MOST_LINES)
-    return render(
-        request,
-        "diff.html",
-        project=project,
-        regression=regression,
-        lines=[line[:500] for line in lines[:_MOST_LINES] if line],
-        cut=len(lines) > _MOST_LINES,
-    )
+    caller = known_caller(request)
+    with context.database.read() as session:
+        regression = find_regression(session, id)
+        if caller.project_id not in (None, regression.project_id):
+            raise NotFound(f"unknown regression {id}")
+        mirror = context.mirrors.mirror(regression.job.run.project)
+        good, bad = regression.last_good.sha, regression.first_bad.sha
+    try:
+        for sha in (good, bad):
+            mirror.obtain(sha)
+    except Refusal as refusal:
+        raise NotFound(f"the server's copy of the repository lacks {sha[:8]}: {refusal}") from None
+    lines = mirror.diff(good, bad).split("\n", _MOST_LINES)
+    with context.database.read() as session:
+        regression = find_regression(session, id)
+        return render(
+            request,
+            "diff.html",
+            project=regression.job.run.project,
+            regression=regression,
+            lines=[line[:500] for line in lines[:_MOST_LINES] if line],
+            cut=len(lines) > _MOST_LINES,
+        )

@@ -7,9 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ulpwatch.project.config import Config, ConfigError, load_config
+from ulpwatch.project.config import (
+    CONFIG_FILES,
+    Config,
+    ConfigError,
+    MissingConfigError,
+    has_config,
+    load_config,
+)
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER
-from ulpwatch_service.git.mirror import Mirror
+from ulpwatch_service.git.mirror import LINK_MODE, Mirror
 from ulpwatch_service.queue.interface import Source
 from ulpwatch_worker.builds.caches import SHARES, Caches
 from ulpwatch_worker.builds.checkout import check_out, check_out_submodules
@@ -70,7 +77,7 @@ class Builder:
             return self.build(source, self.check_out(source))
         self.log.step("Preparing", f"Using the build of {source.sha} that was kept")
         own = frozenset(map(os.fsdecode, mark.read_bytes().split(b"\0")))
-        return Build(_config_in(confinement.workspace.source), confinement, own)
+        return Build(_config_in(confinement.workspace.source, source.subfolder), confinement, own)
 
     def check_out(self, source: Source) -> Config:
         """Checks a commit out into an empty workspace, and returns its config."""
@@ -83,15 +90,20 @@ class Builder:
             self.log.write(f"The config and the suites are those of {source.suite_sha}\n")
             other = self.caches.new_scratch() / "suites"
             check_out(self.mirror, source.suite_sha, other, self._limits(), self.log)
-            overlay_suites(other, workspace.source)
-        return _config_in(workspace.source)
+            overlay_suites(
+                *(_package(root, source.subfolder) for root in (other, workspace.source))
+            )
+        try:
+            return _config_in(workspace.source, source.subfolder)
+        except MissingConfigError as error:
+            raise ConfigError(self._where_else(source, workspace.source) or str(error)) from None
 
     def build(self, source: Source, config: Config) -> Build:
         """Builds what `check_out` left."""
         confinement, base, log = self._confinement(source), self.setup.base, self.log
-        root = confinement.workspace.source
+        checkout, root = confinement.workspace.source, confinement.workspace.package
         if config.submodules:
-            check_out_submodules(self.mirror, root, source.fork, self._limits(), log)
+            check_out_submodules(self.mirror, checkout, source.fork, self._limits(), log)
         with suppress(FileExistsError):
             (root / EXTENSIONS_FOLDER).mkdir()
         build = Build(config, confinement, frozenset(own_modules(root, base.sites)))
@@ -112,26 +124,47 @@ class Builder:
             log.step("Building", f"$ {command}", _ninja_steps)
             exit = confinement.run(["/bin/sh", "-e", "-c", command], env, limits, log)
             if not exit.succeeded:
+                confinement.blame_worker(exit.machine_faults)
                 name = " ".join(command.split())[:200]
                 raise CommitFault(f"the build failed: `{name}` {exit}\n{exit.ending}")
         confinement.workspace.built_mark.write_bytes(b"\0".join(map(os.fsencode, build.own)))
         return build
 
+    def _where_else(self, source: Source, checkout: Path) -> str:
+        """A sentence on where the commit has a config, if that is not where it was looked for."""
+        files = self.mirror.files(source.sha, [f"**/{name}" for name in CONFIG_FILES])
+        links = {Path(file).parent for file, mode in files.items() if mode == LINK_MODE}
+        folders = sorted({Path(file).parent for file in files} - links)
+        if not (found := [str(folder) for folder in folders if has_config(checkout / folder)]):
+            return ""
+        here = f"in {source.subfolder}/" if source.subfolder else "at the repository's root"
+        there = " and ".join("at the root" if f == "." else f"in {f}/" for f in found[:3])
+        return f"there is no config {here}, but there is one {there}; set the project's subfolder"
+
     def _confinement(self, source: Source) -> Confinement:
         if source not in self._confinements:
             digest = hashlib.sha256(f"{source} {self.base_digest}".encode()).hexdigest()
             key = f"{source.sha[:8]}-{digest[:12]}"
-            self._confinements[source] = open_confinement(self.setup, self.caches, key, source.fork)
+            self._confinements[source] = open_confinement(self.setup, self.caches, key, source)
         return self._confinements[source]
 
     def _limits(self, seconds: float = _SETUP_SECONDS) -> ResourceLimits:
         return ResourceLimits(seconds, self.setup.settings.memory_limit)
 
 
-def _config_in(root: Path) -> Config:
+def _package(checkout: Path, subfolder: str) -> Path:
+    if not Path(os.path.realpath(checkout / subfolder)).is_relative_to(checkout.resolve()):
+        raise ConfigError(f"{subfolder} is a link that leads out of the repository")
+    if not (checkout / subfolder).is_dir():
+        raise MissingConfigError(f"the project's subfolder, {subfolder}, is not in this commit")
+    return checkout / subfolder
+
+
+def _config_in(checkout: Path, subfolder: str) -> Config:
     """The worker reads it outside the sandbox, and its errors go to the log."""
-    for name in ("ulpwatch.toml", "pyproject.toml"):
-        if not Path(os.path.realpath(root / name)).is_relative_to(root.resolve()):
+    root = _package(checkout, subfolder)
+    for name in CONFIG_FILES:
+        if not Path(os.path.realpath(root / name)).is_relative_to(checkout.resolve()):
             raise ConfigError(f"{name} is a link that leads out of the repository")
     return load_config(root)
 

@@ -1,12 +1,15 @@
 """What a worker keeps between jobs. `docs/service.md` says why none of it can hide a change."""
 
 import os
+import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ulpwatch_service.data_folder import is_disk_full
 from ulpwatch_worker.builds.workspace import Workspace, remove_tree
+from ulpwatch_worker.errors import DiskFull, WorkerFault
 
 #: Each cache's share of the capacity. A cache is a folder of entries, which are dropped whole.
 SHARES = {"builds": 0.5, "compiler": 0.25, "kernels": 0.25}
@@ -28,15 +31,16 @@ class Caches:
     capacity: int
     project_id: int
     builds_used: list[Path] = field(default_factory=list)
+    _aliases: ExitStack = field(default_factory=ExitStack)
 
     @property
     def scratch(self) -> Path:
         """Empty at the start of each job."""
         return self.root / "tmp"
 
-    def workspace(self, key: str) -> Workspace:
+    def workspace(self, key: str, subfolder: str = "") -> Workspace:
         self.builds_used.append(folder := self._entry("builds", f"{self.project_id}-{key}"))
-        return Workspace(folder)
+        return Workspace(folder, subfolder)
 
     def compiler_folder(self) -> Path:
         return self._entry("compiler", str(self.project_id))
@@ -47,6 +51,12 @@ class Caches:
     def new_scratch(self) -> Path:
         (folder := self.scratch / str(len(list(self.scratch.iterdir())))).mkdir()
         return folder
+
+    def alias(self, folder: Path) -> Path:
+        """Another path to a folder, in the system's temporary one, until the job ends."""
+        parent = self._aliases.enter_context(tempfile.TemporaryDirectory(prefix="ulpwatch-"))
+        (link := Path(parent, folder.name)).symlink_to(folder)
+        return link
 
     def _entry(self, cache: str, name: str) -> Path:
         folder = self.root / cache / name
@@ -60,9 +70,16 @@ def open_caches(root: Path, capacity: int, project_id: int) -> Iterator[Caches]:
     """Tidies before the job too, as the last one may have been killed."""
     caches = Caches(root, capacity, project_id)
     _clear_leftovers(caches)
-    caches.scratch.mkdir(parents=True)
     try:
-        yield caches
+        caches.scratch.mkdir(parents=True)
+        with caches._aliases:
+            yield caches
+    except (WorkerFault, OSError) as fault:
+        if not (isinstance(fault, DiskFull) or is_disk_full(root)):
+            raise
+        remove_tree(root)  # That may make room for the next attempt, and a file may be cut short.
+        cause = fault.strerror if isinstance(fault, OSError) else fault
+        raise DiskFull(f"The disk of the worker's caches, {root}, is full. {cause}") from None
     finally:
         _clear_leftovers(caches)
         for cache, share in SHARES.items():

@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ulpwatch.project.config import CONFIG_FILES
 from ulpwatch_worker.builds.workspace import Workspace
 
-#: The harness reads one of these, so if neither seems read, the filesystem keeps no access times.
-_CONFIG_FILES = ("ulpwatch.toml", "pyproject.toml")
 #: An installer's records. They differ between two builds of the same code.
 _RECORDS = ("*.dist-info/RECORD", "*.dist-info/direct_url.json")
 #: Bytecode starts with its source's time of modification.
@@ -47,7 +46,8 @@ class WatchedBuild:
 
     def _can_tell_reads(self, marked: dict[Path, int]) -> bool:
         """A file that was changed or removed may have been read first."""
-        configs = (self.workspace.source / name for name in _CONFIG_FILES)
+        # The harness reads one of these. If neither seems read, no access times are kept here.
+        configs = (self.workspace.package / name for name in CONFIG_FILES)
         untouched = all(path.lstat().st_ctime_ns == time for path, time in marked.items())
         return untouched and any(path in marked and path.lstat().st_atime_ns for path in configs)
 

@@ -2,22 +2,30 @@
 
 import getpass
 import os
-from collections.abc import Mapping, Sequence
+import shlex
+import signal
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER
+from ulpwatch_service.data_folder import is_disk_full
+from ulpwatch_service.queue.interface import Source
 from ulpwatch_worker.builds.caches import Caches
 from ulpwatch_worker.builds.workspace import Workspace
+from ulpwatch_worker.commands.machine_faults import MachineFault
 from ulpwatch_worker.commands.processes import Exit, ResourceLimits, run_command
 from ulpwatch_worker.commands.variables import inherited_variables, without_index_settings
+from ulpwatch_worker.errors import DiskFull, WorkerFault
 from ulpwatch_worker.job_log import JobLog
 from ulpwatch_worker.machine.devices import WorkerSetup
 from ulpwatch_worker.machine.sandbox import SCRATCH
 
 # A Unix socket's path has about 100 bytes, and multiprocessing makes sockets under TMPDIR.
 _LONGEST_TMPDIR = 64
+# From the kernel when the machine lacks memory, or from whoever shuts it down.
+_FROM_OUTSIDE = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class Confinement:
 
     Attributes:
         scratch: Its own, so that a fork leaves nothing where its baseline is then built.
+        temporary: The path by which its commands reach `scratch`. It needs no quoting.
         kernels: The caches of Inductor and Triton. A fork's are in its scratch folder.
         compiler: The compiler cache, which a fork may only read.
     """
@@ -33,6 +42,7 @@ class Confinement:
     setup: WorkerSetup
     workspace: Workspace
     scratch: Path
+    temporary: Path
     kernels: Path
     compiler: Path
     fork: bool
@@ -43,8 +53,10 @@ class Confinement:
         return inherited_variables(os.environ, self.setup.settings.pass_env)
 
     def variables(self) -> dict[str, str]:
+        # Inductor does not quote its cache's path in a compiler's command line.
+        inductor = (self.kernels if _is_plain(self.kernels) else self.temporary) / "inductor"
         env = {
-            "TORCHINDUCTOR_CACHE_DIR": str(self.kernels / "inductor"),
+            "TORCHINDUCTOR_CACHE_DIR": str(inductor),
             "TRITON_CACHE_DIR": str(self.kernels / "triton"),
         }
         if self.setup.gpu:
@@ -54,8 +66,8 @@ class Confinement:
             env |= {"TMPDIR": SCRATCH, "HOME": SCRATCH, "XDG_CACHE_HOME": f"{SCRATCH}/.cache"}
             env |= {"XDG_CONFIG_HOME": config, "PIP_CACHE_DIR": str(self.kernels / "pip")}
             env |= {"CCACHE_DIR": f"{SCRATCH}/ccache"}
-        elif len(bytes(self.scratch)) <= _LONGEST_TMPDIR:
-            env["TMPDIR"] = str(self.scratch)
+        elif len(bytes(self.temporary)) <= _LONGEST_TMPDIR:
+            env["TMPDIR"] = str(self.temporary)
         return env
 
     def run(
@@ -88,7 +100,18 @@ class Confinement:
                 *words,
             ]
             env = {}
-        return run_command(command, self.workspace.source, env, limits, log)
+        exit = run_command(command, self.workspace.package, env, limits, log)
+        if exit.status in _FROM_OUTSIDE and not exit.breach:
+            raise WorkerFault(f"A command {exit}, so the worker's machine may lack memory.")
+        return exit
+
+    def blame_worker(self, faults: Iterable[MachineFault]) -> None:
+        """Call it when something has failed. It raises unless that is the commit's doing."""
+        for fault in faults:
+            if not (fault.part == "network" and self.fork):  # A fork is meant to have none.
+                raise (DiskFull if fault.part == "disk" else WorkerFault)(str(fault))
+        if is_disk_full(self.workspace.root):
+            raise DiskFull("A command failed there.")
 
     def _mounts(self, rival: "Confinement | None") -> list[tuple[str, ...]]:
         workspace = self.workspace
@@ -102,24 +125,33 @@ class Confinement:
             ("--bind", str(self.scratch), SCRATCH),
         ]
         if rival and rival.workspace != workspace:
-            other, extensions = rival.workspace, rival.workspace.source / EXTENSIONS_FOLDER
+            other, extensions = rival.workspace, rival.workspace.package / EXTENSIONS_FOLDER
             mounts.append(_bind("--ro-bind", other.root))
             if not (self.fork or rival.fork):
                 mounts.append(_bind("--bind", other.source))
             elif extensions.is_dir() and not extensions.is_symlink():  # Loading one takes a lock.
                 mounts.append(("--tmpfs", str(extensions)))
-        return [*mounts, ("--chdir", str(workspace.source))]
+        return [*mounts, ("--chdir", str(workspace.package))]
 
 
-def open_confinement(setup: WorkerSetup, caches: Caches, key: str, fork: bool) -> Confinement:
+def open_confinement(setup: WorkerSetup, caches: Caches, key: str, source: Source) -> Confinement:
     scratch = caches.new_scratch()
-    kernels = scratch if fork else caches.kernels_folder()
+    kernels = scratch if source.fork else caches.kernels_folder()
     (kernels / "inductor").mkdir(exist_ok=True)
+    if not source.fork:
+        (scratch / "inductor").symlink_to(kernels / "inductor")
     with suppress(KeyError, OSError):  # Precompiled headers go here, whatever the variable says.
         (scratch / f"torchinductor_{getpass.getuser()}").symlink_to(kernels / "inductor")
-    return Confinement(
-        setup, caches.workspace(key), scratch, kernels, caches.compiler_folder(), fork
-    )
+    if setup.sandbox:
+        temporary = Path(SCRATCH)
+    else:
+        temporary = scratch if _is_plain(scratch) else caches.alias(scratch)
+    workspace, compiler = caches.workspace(key, source.subfolder), caches.compiler_folder()
+    return Confinement(setup, workspace, scratch, temporary, kernels, compiler, source.fork)
+
+
+def _is_plain(path: Path) -> bool:
+    return shlex.quote(str(path)) == str(path)
 
 
 def _bind(how: str, path: Path) -> tuple[str, ...]:

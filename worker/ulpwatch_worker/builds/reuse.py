@@ -4,33 +4,40 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from ulpwatch.names import file_of_test
-from ulpwatch.project.config import Config
+from ulpwatch.project.config import CONFIG_FILES, Config
 from ulpwatch_service.git.command import GitError
-from ulpwatch_service.git.mirror import Mirror
+from ulpwatch_service.git.mirror import LINK_MODE, SUBMODULE_MODE, Mirror, under
 
-_CONFIG_FILES = ("ulpwatch.toml", "pyproject.toml")
+_PYTEST_SETUP = ("conftest.py", "*pytest.ini", "*pytest.toml", "tox.ini", "setup.cfg")
 _PYTEST_FILES = (
-    *("**/conftest.py", "**/*pytest.ini", "**/*pytest.toml", "**/tox.ini", "**/setup.cfg"),
+    *(f"**/{name}" for name in _PYTEST_SETUP),
     *("**/test*", "**/test*/**", "**/*_test.py", "**/*_test*/**"),
 )
-_SUBMODULE, _LINK = "160000", "120000"
 
 
-def reason_to_run(mirror: Mirror, old: str, new: str, config: Config) -> str | None:
+def reason_to_run(
+    mirror: Mirror, old: str, new: str, config: Config, subfolder: str = ""
+) -> str | None:
     """Why the results of `old` cannot serve for `new`, or None if they can. In doubt, it runs."""
     if config.paths is None:
         return "the config has no paths"
-    watched = [*config.paths, *_CONFIG_FILES, *map(_with_helpers, config.suites)]
+    watched = [*config.paths, *CONFIG_FILES, *map(_with_helpers, config.suites)]
     watched += _read_by_pytest(config.pytest) if config.pytest else ()
+    watched = [under(subfolder, pattern) for pattern in watched]
+    if config.pytest:  # It also reads what lies in the folders above.
+        above = (str(folder) for folder in PurePosixPath(subfolder).parents)
+        watched += [
+            under(folder, name) for folder in above for name in (*_PYTEST_SETUP, "pyproject.toml")
+        ]
     try:
         for pattern in config.paths:  # A misspelt pattern would hide every change.
-            if not mirror.files(new, [pattern]):
+            if not mirror.files(new, [under(subfolder, pattern)]):
                 return f"nothing matches {pattern!r} in the config's paths"
         if changed := mirror.changes(old, new, watched):
             return f"{next(iter(changed))} has changed"
-        if _SUBMODULE in mirror.changes(old, new, []).values():
+        if SUBMODULE_MODE in mirror.changes(old, new, []).values():
             return "a submodule has changed"
-        if _LINK in mirror.files(new, watched).values():
+        if LINK_MODE in mirror.files(new, watched).values():
             return "a symbolic link may lead out of the config's paths"
     except GitError as error:
         return f"git could not compare the commits: {error}"

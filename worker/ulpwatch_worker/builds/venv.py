@@ -73,7 +73,7 @@ class Venv:
             "PIP_NO_INPUT": "1",
             "PIP_USER": "0",
             # One shared with another commit could serve that commit's code.
-            "TORCH_EXTENSIONS_DIR": str(self.workspace.source / EXTENSIONS_FOLDER),
+            "TORCH_EXTENSIONS_DIR": str(self.workspace.package / EXTENSIONS_FOLDER),
         }
 
     def _base_lines(self, hidden: set[str]) -> Iterator[str]:

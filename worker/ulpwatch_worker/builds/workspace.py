@@ -16,10 +16,16 @@ class Workspace:
     """
 
     root: Path
+    subfolder: str = ""
 
     @property
     def source(self) -> Path:
         return self.root / "source"
+
+    @property
+    def package(self) -> Path:
+        """Where the config is, and so where the build and the harness run."""
+        return self.source / self.subfolder
 
     @property
     def venv(self) -> Path:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import os
 import re
 import select
@@ -17,6 +18,7 @@ from pathlib import Path
 import psutil
 
 from ulpwatch_service.settings import GIB
+from ulpwatch_worker.commands.machine_faults import MachineFault, Part, machine_faults
 from ulpwatch_worker.errors import Interrupted
 from ulpwatch_worker.job_log import JobLog
 
@@ -28,10 +30,15 @@ _COMPILER_ERROR = re.compile(r"[:(]\d+\)?: (fatal )?error\b")
 
 @dataclass(frozen=True)
 class ResourceLimits:
-    """The time and memory that one stage of a job may use. The time counts from their creation."""
+    """The time and memory that one stage of a job may use. The time counts from their creation.
+
+    Attributes:
+        silence: The seconds for which a command may print nothing.
+    """
 
     seconds: float
     memory_gib: float
+    silence: float = math.inf
     started: float = field(default_factory=time.monotonic)
 
 
@@ -42,11 +49,13 @@ class Exit:
     Attributes:
         breach: The limit that the command was stopped for, or "".
         ending: The last lines that it printed, after the first error of any compiler.
+        machine_faults: What it printed, anywhere, that blames the worker and not the commit.
     """
 
     status: int
     breach: str
     ending: str
+    machine_faults: tuple[MachineFault, ...] = ()
 
     @property
     def succeeded(self) -> bool:
@@ -75,6 +84,8 @@ def run_command(
     assert reaper.stdin and reaper.stdout
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     breach, ending, first_error, checked = "", "", "", 0.0
+    faults: dict[Part, MachineFault] = {}
+    heard = time.monotonic()
     with reaper:  # Leaving the block closes the reaper's input, and waits for it.
         request = {"args": list(args), "cwd": str(cwd), "env": dict(env)}
         reaper.stdin.write(json.dumps(request).encode() + b"\n")
@@ -88,15 +99,19 @@ def run_command(
                     break
                 text = log.write(decoder.decode(raw))
                 first_error = first_error or _compiler_error(ending + text)
+                faults = machine_faults(ending.rpartition("\n")[2] + text) | faults
+                heard = time.monotonic()
                 ending = (ending + text)[-_ENDING_CHARACTERS:]
             elif reaper.poll() is not None:
                 break
             if time.monotonic() - checked >= _CHECK_INTERVAL:
-                breach, checked = _breach(reaper.pid, limits), time.monotonic()
+                breach, checked = _breach(reaper.pid, limits, heard), time.monotonic()
     ending = "\n".join(ending.rstrip().splitlines()[-30:])
     if first_error not in ending:
         ending = f"{first_error}\n[…]\n{ending}"
-    return Exit(reaper.returncode, breach, ending)
+    if first_error:  # The build got as far as compiling, so it did without what it could not reach.
+        faults.pop("network", None)
+    return Exit(reaper.returncode, breach, ending, tuple(faults.values()))
 
 
 def _compiler_error(text: str) -> str:
@@ -106,7 +121,9 @@ def _compiler_error(text: str) -> str:
     return next((line.strip()[:500] for line in whole_lines if _COMPILER_ERROR.search(line)), "")
 
 
-def _breach(reaper: int, limits: ResourceLimits) -> str:
+def _breach(reaper: int, limits: ResourceLimits, heard: float) -> str:
+    if time.monotonic() - heard > limits.silence:
+        return f"the limit of {limits.silence:g} s with no output"
     if time.monotonic() - limits.started > limits.seconds:
         return f"the time limit of {limits.seconds:g} s"
     resident = 0

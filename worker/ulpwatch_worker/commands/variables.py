@@ -14,7 +14,9 @@ _KEPT = (
     *("LIBRARY_PATH", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_*", "CCACHE_*", "MAX_JOBS"),
     "CONDA_PREFIX",
     # Devices and threads.
-    *("CUDA*", "CUBLAS_*", "CUDNN_*", "NVCC_*", "NVIDIA_*", "NCCL_*", "ROCM_*", "HIP_*"),
+    *("CUDA*", "CUBLAS_*", "CUDNN_*", "NVCC_*", "NVIDIA_*", "NCCL_*", "TRITON_*_PATH"),
+    *("ROCM_*", "ROCR_*", "ROCBLAS_*", "HIP_*", "HIPCC_*", "HIPBLASLT_*", "HSA_*", "MIOPEN_*"),
+    *("PYTORCH_ROCM_ARCH", "AMDGPU_TARGETS", "GPU_TARGETS", "GPU_ARCHS", "GPU_DEVICE_ORDINAL"),
     *("TORCH_CUDA_ARCH_LIST", "PYTORCH_*ALLOC_CONF", "OMP_*", "MKL_*"),
 )
 _DROPPED = (

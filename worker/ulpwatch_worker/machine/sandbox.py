@@ -16,6 +16,7 @@ from ulpwatch_worker.machine.base_environment import BaseEnvironment
 #: Where a command finds its own scratch folder. It is short enough for a Unix socket's path.
 SCRATCH = "/scratch"
 
+_APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys", "/nix/store")
 # Not all of /etc, where a server's secrets are often kept.
 _ETC = (
@@ -26,8 +27,10 @@ _ETC_FOR_NETWORK = (
     *("resolv.conf", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates"),
     *("pki/tls/certs", "pki/ca-trust", "pip.conf", "xdg/pip"),
 )
-_TOOLS = ("cc", "c++", "nvcc", "cmake", "ninja", "ccache")
-_NAMES_TOOLCHAIN_PATHS = re.compile(r"(\w+_)?PATH|CPATH|CUDA_HOME|CUDA_ROOT|CONDA_PREFIX|CC|CXX")
+_TOOLS = ("cc", "c++", "nvcc", "hipcc", "cmake", "ninja", "ccache")
+_NAMES_TOOLCHAIN_PATHS = re.compile(
+    r"(\w+_)?PATH|CPATH|(CUDA|ROCM)_HOME|CUDA_ROOT|CONDA_PREFIX|CC|CXX"
+)
 _NAMES_NETWORK_PATHS = re.compile(
     r"\w*(CERT|CA_BUNDLE|CAINFO)\w*|PIP_(CONFIG_FILE|FIND_LINKS|CONSTRAINT)"
 )
@@ -106,8 +109,17 @@ def open_sandbox(settings: Settings, base: BaseEnvironment) -> Sandbox:
     command = sandbox.confine([base.python, "-c", code], [], network=False)
     done = subprocess.run(command, cwd="/", env=env, capture_output=True, text=True, timeout=300)
     if done.returncode:
-        raise Unusable(" ".join(done.stderr.split())[-300:] or "torch cannot be found inside it")
+        cause = " ".join(done.stderr.split())[-300:] or "torch cannot be found inside it"
+        raise Unusable(cause + _remedy(cause))
     return sandbox
+
+
+def _remedy(cause: str) -> str:
+    if "mount proc" in cause:
+        return "; part of /proc is mounted over, so mount a whole one too: see docker-compose.yml"
+    if cause.startswith("bwrap:") and _APPARMOR.exists() and _APPARMOR.read_text().strip() == "1":
+        return f"; the host forbids it until you run: sysctl kernel.{_APPARMOR.name}=0"
+    return ""
 
 
 def gpu_nodes() -> tuple[Path, ...]:

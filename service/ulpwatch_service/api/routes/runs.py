@@ -74,8 +74,9 @@ def cancel_run(request: Request, run: NumberedRun, context: AppContext) -> Run:
 
 
 @router.post("/runs/{id}/rerun", status_code=202, dependencies=SUBMITTERS)
-def rerun(request: Request, run: NumberedRun, context: AppContext) -> Run:
+def rerun(request: Request, run: NumberedRun, session: Reading, context: AppContext) -> Run:
     """Queues a new run of the same commit, or returns its unfinished one."""
+    session.close()  # It may have to wait for git.
     return _as_it_stands(
         request, context, run_control.rerun(context.database, context.mirrors, run.id)
     )

@@ -3,11 +3,18 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, ForeignKey, Index
+from sqlalchemy import JSON, BigInteger, ForeignKey, Index, event
 from sqlalchemy.orm import Mapped, mapped_column
 
 from ulpwatch_service.db.columns import BigId, now
-from ulpwatch_service.db.tables.core import Base
+from ulpwatch_service.db.tables.core import Base, Project
+
+
+@event.listens_for(Project.github, "set", active_history=True)
+def _forget_id(project: Project, new: str | None, old: object, _initiator: object) -> None:
+    """A project that is linked to another repository must not follow the one that it had."""
+    if new != old:
+        project.github_id = None
 
 
 class App(Base):

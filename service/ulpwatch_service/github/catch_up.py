@@ -1,0 +1,80 @@
+"""Finding the events that never arrived, since GitHub does not deliver one twice."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import func, select
+
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Project, Run
+from ulpwatch_service.db.tables.github import Head, PullRequest
+from ulpwatch_service.github.events import Event, read_event
+from ulpwatch_service.posting.mainline import is_recorded_tip
+from ulpwatch_service.posting.project_changes import change_project
+from ulpwatch_service.projects.mirrors import Mirrors
+from ulpwatch_service.runs.queries import latest_run_of
+
+#: What tells a missed delivery from the project's others, its event's name and its body.
+_Missed = tuple[str, str, dict[str, Any]]
+
+
+def missed_events(database: Database, mirrors: Mirrors, project: Project) -> dict[str, Event]:
+    """They are given by a GUID that is the same each time, so the inbox takes each once."""
+    repository = {"repository": {"full_name": project.github, "id": project.github_id}}
+    missed = [*_pushes(database, mirrors, project), *_pulls(database, mirrors, project)]
+    return {
+        f"missed {project.id} {what}": event
+        for what, name, body in missed
+        if (event := read_event(name, body | repository))
+    }
+
+
+def _pushes(database: Database, mirrors: Mirrors, project: Project) -> Iterator[_Missed]:
+    """The default branch's tip, and any other that was made after the project and has no run."""
+    mirror = mirrors.mirror(project)
+    with mirror.updated():
+        tips = mirror.tips()
+    if tips and project.default_branch != "HEAD" and _default_ref(project) not in tips:
+        project = change_project(database, mirrors, project, default_branch=None)  # Renamed.
+    with database.read() as session:
+        if default := tips.pop(_default_ref(project), None):
+            sha = default[0]
+            if not is_recorded_tip(session, project.id, sha):
+                # A force push may bring back a tip that was caught up with before.
+                last = session.scalar(select(func.max(Run.id)).filter_by(project_id=project.id))
+                yield f"{sha} after {last}", "push", {"ref": _default_ref(project), "after": sha}
+        for ref, (sha, made_at) in tips.items():
+            is_old = made_at < project.created_at.replace(microsecond=0)
+            if is_old or latest_run_of(session, project.id, sha):
+                continue
+            if ref.startswith("refs/heads/gh-readonly-queue/"):
+                group = {"head_sha": sha, "head_ref": ref}
+                yield sha, "merge_group", {"action": "checks_requested", "merge_group": group}
+            else:
+                yield sha, "push", {"ref": ref, "after": sha}
+
+
+def _default_ref(project: Project) -> str:
+    return f"refs/heads/{project.default_branch}"
+
+
+def _pulls(database: Database, mirrors: Mirrors, project: Project) -> Iterator[_Missed]:
+    """The pull requests that are not as we know them, or whose head has had no run."""
+    github, repo = mirrors.github, project.github or ""
+    with database.read() as session:
+        query = select(PullRequest).filter_by(project_id=project.id, closed_at=None)
+        known = {pull.number: pull.sha for pull in session.scalars(query)}
+        served = {
+            sha
+            for sha in known.values()
+            if latest_run_of(session, project.id, sha)
+            or ((head := session.get(Head, (project.id, sha))) and head.fork)
+        }
+    pulls = {pull["number"]: pull for pull in github.pages(repo, "/pulls")}
+    pulls |= {n: github.call(repo, "GET", f"/pulls/{n}") for n in known.keys() - pulls.keys()}
+    for number, pull in sorted(pulls.items()):
+        sha, is_open = pull["head"]["sha"], pull["state"] == "open"
+        if not (is_open and known.get(number) == sha and sha in served):
+            action = "synchronize" if is_open else "closed"
+            what = f"#{number} {action} {sha} {pull['updated_at']}"
+            yield what, "pull_request", {"action": action, "pull_request": pull}

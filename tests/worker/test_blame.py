@@ -1,0 +1,73 @@
+"""A fault of the machine, the network or the installation is never a commit's."""
+
+import pytest
+
+from support.fleet import SMALL_PROJECT
+from support.repos import Repo
+from support.services import free_port
+from support.workers import work
+from ulpwatch_service.queue import database_queue
+
+pytestmark = pytest.mark.only_on("sqlite")
+
+
+def run(site, files):
+    id = site.post(site.repo.commit(files=files))
+    work(site)
+    return site.run(id)
+
+
+def building(command):
+    return {"ulpwatch.toml": f"suites = 'x.py'\nbuild = '''{command}'''"}
+
+
+def assert_is_an_error(site, run, cause):
+    assert (run["verdict"], site.regressions()) == ("error", []), run["reason"]
+    assert run["reason"].startswith("Gave up after 3 attempts") and cause in run["reason"]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("git clone http://127.0.0.1:{port}/cutlass.git", "network failed: fatal: unable"),
+        ("PATH=/nowhere; g++ a.cpp", "g++: not found"),
+        ("kill -KILL $$", "may lack memory"),
+    ],
+    ids=["network", "compiler", "killed"],
+)
+def test_a_build_that_the_machine_lets_down_is_retried_and_ends_as_an_error(site, command, cause):
+    assert_is_an_error(site, run(site, building(command.format(port=free_port()))), cause)
+
+
+def test_a_compilers_error_is_the_commits_even_after_a_failed_download(site):
+    command = f"git clone http://127.0.0.1:{free_port()}/x.git || g++ a.cpp"
+    assert run(site, building(command) | {"a.cpp": "int x = y;"})["verdict"] == "fail"
+
+
+def test_a_case_that_meets_a_full_disk_does_not_fail_its_commit(site, monkeypatch):
+    monkeypatch.setattr(database_queue, "MAX_ATTEMPTS", 1)  # Each imports torch.
+    op = "lambda x: open('/dev/full', 'wb', buffering=0).write(b'x')"
+    suite = SMALL_PROJECT["suite.py"].replace("Case(torch.neg", f"Case({op}")
+    ended = run(site, SMALL_PROJECT | {"suite.py": suite})
+    assert (ended["verdict"], "No space left on device" in ended["reason"]) == ("error", True)
+
+
+def test_a_submodules_host_is_to_blame_unless_the_commit_names_what_is_not_there(site, tmp_path):
+    def with_a_submodule(url, sha):
+        (site.repo.path / "lib").mkdir(exist_ok=True)
+        site.repo.git("update-index", "--add", "--cacheinfo", f"160000,{sha},lib")
+        modules = f'[submodule "lib"]\npath = lib\nurl = {url}\n'
+        return run(site, {".gitmodules": modules, "ulpwatch.toml": "suites='x'\nsubmodules=true"})
+
+    sha = (library := Repo(tmp_path / "library")).commit()
+    down = with_a_submodule(f"http://127.0.0.1:{free_port()}/lib.git", sha)
+    assert_is_an_error(site, down, "could not get the submodules: fatal: unable to access")
+    assert with_a_submodule(library.path, "1" * 40)["verdict"] == "fail"
+
+
+def test_the_log_says_when_git_lfs_left_pointers(site, monkeypatch):
+    for name in ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"):  # They would set it up.
+        monkeypatch.setenv(name, "/dev/null")
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    files = {".gitattributes": "*.pt filter=lfs", "weights.pt": pointer, "small.pt": "itself"}
+    assert "only a pointer was checked out for weights.pt. " in site.log(run(site, files)["id"])
