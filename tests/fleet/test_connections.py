@@ -16,8 +16,10 @@ from ulpwatch_service.settings import Settings
 
 def test_rediss_verifies_the_certificate_and_its_name(tmp_path):
     def wake(address):
-        with make_app(Settings(broker_url=f"rediss://:{PASSWORD}@{address}")) as app:
-            app.send_task(WAKE_TASK)
+        app = make_app(Settings(broker_url=f"rediss://:{PASSWORD}@{address}"))
+        with app.connection_for_write() as connection:  # The pool would give the last one again.
+            connection.ensure_connection(max_retries=0)
+            app.send_task(WAKE_TASK, connection=connection)
 
     certificate, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
