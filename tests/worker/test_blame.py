@@ -1,14 +1,23 @@
 """A fault of the machine, the network or the installation is never a commit's."""
 
+import venv
+
 import pytest
 
 from support.fleet import SMALL_PROJECT
+from support.reports import measured, report
 from support.repos import Repo
 from support.services import free_port
 from support.workers import work
 from ulpwatch_service.queue import database_queue
 
 pytestmark = pytest.mark.only_on("sqlite")
+
+
+@pytest.fixture(autouse=True)
+def baseline(site):
+    """After it, a commit that fails becomes a regression's culprit."""
+    site.judge(report(measured()))
 
 
 def run(site, files):
@@ -41,7 +50,8 @@ def test_a_build_that_the_machine_lets_down_is_retried_and_ends_as_an_error(site
 
 def test_a_compilers_error_is_the_commits_even_after_a_failed_download(site):
     command = f"git clone http://127.0.0.1:{free_port()}/x.git || g++ a.cpp"
-    assert run(site, building(command) | {"a.cpp": "int x = y;"})["verdict"] == "fail"
+    broken = run(site, building(command) | {"a.cpp": "int x = y;"})
+    assert [regression["first_bad"] for regression in site.regressions()] == [broken["commit"]]
 
 
 def test_a_case_that_meets_a_full_disk_does_not_fail_its_commit(site, monkeypatch):
@@ -50,6 +60,16 @@ def test_a_case_that_meets_a_full_disk_does_not_fail_its_commit(site, monkeypatc
     suite = SMALL_PROJECT["suite.py"].replace("Case(torch.neg", f"Case({op}")
     ended = run(site, SMALL_PROJECT | {"suite.py": suite})
     assert (ended["verdict"], "No space left on device" in ended["reason"]) == ("error", True)
+
+
+def test_a_base_whose_torch_does_not_import_is_no_commits_fault(site, tmp_path):
+    venv.create(base := tmp_path / "base", symlinks=True)
+    [packages] = base.glob("lib/*/site-packages")
+    (packages / "pip.py").touch()
+    (packages / "torch.py").write_text("raise ImportError('libtorch.so is cut short')")
+    id = site.post(site.repo.commit(files=SMALL_PROJECT))
+    work(site, python=str(base / "bin/python"))
+    assert_is_an_error(site, site.run(id), "libtorch.so is cut short")
 
 
 def test_a_submodules_host_is_to_blame_unless_the_commit_names_what_is_not_there(site, tmp_path):

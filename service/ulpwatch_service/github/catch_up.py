@@ -11,6 +11,7 @@ from ulpwatch_service.db.tables.github import Head, PullRequest
 from ulpwatch_service.github.events import Event, read_event
 from ulpwatch_service.posting.mainline import is_recorded_tip
 from ulpwatch_service.posting.project_changes import change_project
+from ulpwatch_service.projects.github_client import GitHubError
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.runs.queries import latest_run_of
 
@@ -71,7 +72,12 @@ def _pulls(database: Database, mirrors: Mirrors, project: Project) -> Iterator[_
             or ((head := session.get(Head, (project.id, sha))) and head.fork)
         }
     pulls = {pull["number"]: pull for pull in github.pages(repo, "/pulls")}
-    pulls |= {n: github.call(repo, "GET", f"/pulls/{n}") for n in known.keys() - pulls.keys()}
+    for number in known.keys() - pulls.keys():
+        try:
+            pulls[number] = github.call(repo, "GET", f"/pulls/{number}")
+        except GitHubError as error:
+            if error.status != 404:  # GitHub hides those of a banned user.
+                raise
     for number, pull in sorted(pulls.items()):
         sha, is_open = pull["head"]["sha"], pull["state"] == "open"
         if not (is_open and known.get(number) == sha and sha in served):

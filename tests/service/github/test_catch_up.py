@@ -32,6 +32,7 @@ def test_every_push_and_pull_request_that_was_missed_gets_its_check_once(linked,
     updated, closed = on("updated"), on("closed")
     linked.deliver(pull(updated, number=1))
     linked.deliver(pull(closed, number=2))
+    linked.deliver(pull(repo.git("rev-parse", "main"), number=5))  # GitHub will have lost it.
     repo.switch("updated")
     unannounced_pull(hub, newer := repo.commit(), 1)
     unannounced_pull(hub, closed, 2, "closed")

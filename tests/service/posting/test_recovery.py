@@ -2,7 +2,9 @@
 
 import re
 import shutil
+import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -108,6 +110,18 @@ def test_a_host_that_says_nothing_is_given_up_on(site, monkeypatch):
     with silent_host() as url:
         response = site.http.post("/api/v1/projects", json={"name": "silent", "url": url})
     assert "its host said nothing for 0.3 s" in response.json()["detail"]
+
+
+def test_git_dies_with_a_server_that_is_killed():
+    code = "import sys, ulpwatch_service.git.remote as r; r.tip_of(sys.argv[1], 'main', {})"
+    with socket.create_server(("127.0.0.1", 0)) as host:
+        url = f"http://127.0.0.1:{host.getsockname()[1]}/a.git"
+        with subprocess.Popen([sys.executable, "-c", code, url]) as server:
+            connection, _ = host.accept()
+            server.kill()
+    connection.settimeout(5)
+    with connection, connection.makefile("rb") as until_it_closes:
+        assert until_it_closes.read()[:4] in (b"GET ", b"")
 
 
 def test_serve_repo_follows_a_renamed_branch_and_finds_a_subfolder(site):
