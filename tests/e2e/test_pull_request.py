@@ -40,6 +40,8 @@ def test_from_making_the_app_to_a_forks_check_and_comment(server, hub, repo, pag
     repo.git("update-ref", "refs/pull/7/head", sha)
     repo.switch("main")
     server.register(repo, url=f"{hub.url}/{github.REPO}.git", github=github.REPO)
+    wait_for(lambda: "success" in hub.history)  # It catches up with main by itself.
+    hub.history.clear()
     limits = [
         Refused(403, "A secondary rate limit", retry_after=1),
         Refused(429, "Wait", retry_after=1),
@@ -47,17 +49,15 @@ def test_from_making_the_app_to_a_forks_check_and_comment(server, hub, repo, pag
     hub.faults.extend([*limits, Refused(502, "Bad gateway")])
     server.http.post(**signed(*pull(sha, fork=True))).raise_for_status()
     wait_for(lambda: hub.comments)
-    assert (hub.check_of(sha)["status"], server.get("/projects/demo/runs")["items"]) == (
-        "queued",
-        [],
-    )
+    runs = server.get("/projects/demo/runs")["items"]
+    assert (hub.check_of(sha)["status"], [run["ref"] for run in runs]) == ("queued", ["main"])
 
     command = re.search("/ulpwatch approve .*", hub.comment_on(7))[0]
     server.http.post(**signed(*comment(command), form=True)).raise_for_status()
     wait_for(lambda: "Newly wrong" in hub.comment_on(7) or "could not" in hub.comment_on(7), 300)
-    assert (hub.check_of(sha)["conclusion"], len(hub.checks)) == ("failure", 1)
+    assert (hub.check_of(sha)["conclusion"], len(hub.checks)) == ("failure", 2)
     assert "grad of x" in hub.comment_on(7) and "in_progress" in hub.history
-    assert "as it is a fork's, no network" in server.log(1)
+    assert "as it is a fork's, no network" in server.log(2)
     page.goto(re.search(r"\[plot\]\((\S+)\)", hub.comment_on(7))[1])
     expect(page.locator("figure", has_text="Error of grad").locator(".point").first).to_be_visible()
 

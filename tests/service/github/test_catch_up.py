@@ -6,15 +6,14 @@ import pytest
 
 from support import repos
 from support.deliveries import pull, push, unannounced_pull
-from support.github import REPO, REPO_ID, Refused
+from support.github import REPO, REPO_ID, Refused, need
 from support.reports import failed, report
 from ulpwatch_service.github import inbox
+from ulpwatch_service.loops import ThreadPerKey
 from ulpwatch_service.projects import github_client
 
 
 def start_again(linked):
-    from ulpwatch_service.loops import ThreadPerKey
-
     threads = ThreadPerKey(threading.Event(), "A delivery")
     inbox.Inbox(linked.site.database, linked.site.mirrors, threads).ask_to_catch_up()
     linked.settle()
@@ -59,9 +58,10 @@ def test_every_push_and_pull_request_that_was_missed_gets_its_check_once(linked,
     repo.git("branch", "--move", "main", "trunk")
     start_again(linked)
     assert linked.site.get("/projects/demo")["default_branch"] == "trunk"
-    hub.tokens.clear()
+    monkeypatch.setattr(hub, "_read", lambda *_: need(False, "Pulls are unavailable", 503))
     start_again(linked)
-    assert f"cannot fetch {hub.url}" in linked.site.http.get("/settings").text
+    assert "Pulls are unavailable" in linked.site.http.get("/settings").text
+    hub.refused.clear()
 
 
 @pytest.mark.only_on("sqlite")

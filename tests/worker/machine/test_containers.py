@@ -7,6 +7,7 @@ import pytest
 
 from support.mounts import with_mounts
 from support.requirements import require_sandbox
+from ulpwatch.runner.memory import default_memory_limit
 
 SET_UP = """
 from ulpwatch_service.settings import Settings
@@ -39,8 +40,6 @@ def test_a_whole_proc_elsewhere_lets_the_sandbox_start_when_proc_is_mounted_over
     ids=["container", "systemd", "version-1"],
 )
 def test_the_default_memory_limit_is_within_the_cgroups(tmp_path, membership, files):
-    from ulpwatch.runner.memory import default_memory_limit
-
     named = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (named | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
