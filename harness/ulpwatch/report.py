@@ -269,6 +269,8 @@ class Result(CaseRun):
         broken: What would be findings, but for inputs that were right on the baseline.
         losses: How a benchmark regressed: a sentence under "speed", "memory" or both.
         measured: The measurement's own remarks, if it has been compared.
+        last_pass: If it does not pass, how it last did, with its accepted levels. A result that
+            passes has this only if it follows a failure and is worse than it was before that.
     """
 
     change: Change | None = None
@@ -276,13 +278,14 @@ class Result(CaseRun):
     broken: tuple[Finding, ...] = ()
     losses: dict[str, str] = field(default_factory=dict)
     measured: Remarks | None = None
+    last_pass: Measurement | None = None
 
     @classmethod
     def of(cls, measurement: Measurement, **judgement: Any) -> Result:
         """`judgement` holds the fields that a comparison sets."""
         own = Remarks(measurement.reason, measurement.notes, measurement.flaky)
         unjudged: dict[str, Any] = {"change": None, "causes": (), "broken": (), "losses": {}}
-        values = vars(measurement) | unjudged | judgement
+        values = vars(measurement) | unjudged | {"last_pass": None} | judgement
         return assemble(cls, values | {"measured": own if judgement else None})
 
     @property

@@ -137,13 +137,37 @@ def compare_result(
     notes = (*new.notes, *_relaxations(new, old))
     change, findings = _status_change(new, old), mark_old_findings(new, old)
     result = Result.of(new, change=change, notes=notes, timings=timings, findings=findings)
-    if new.node_id:
-        return _compare_tests(result, old) if new.status == old.status == "pass" else result
-    if new.status == old.status == "known":
+    if new.status == old.status == "pass":
+        return _compare_tests(result, old) if new.node_id else _compare_figures(result, old)
+    if new.status == "pass":
+        return _compare_with_last_pass(result, old.last_pass) if old.last_pass else result
+    result = altered(result, last_pass=_last_pass(old))
+    if new.status == old.status == "known" and not new.node_id:
         is_other_case = new.inputs and old.inputs and _new_baseline_cause(result, old)
         if not is_other_case and (how := new_failure(new, old, _pairs(old, new))):
             return altered(result, change="regressed", reason=how, notes=(new.reason, *notes))
-    return _compare_figures(result, old) if new.status == old.status == "pass" else result
+    return result
+
+
+def levels_of(result: Result) -> tuple[object, ...]:
+    """All that a result hands on to the next comparison, beyond its own measurement."""
+    last_pass = None if result.status == "pass" else result.last_pass
+    return last_pass, *(_FIGURES(output.accepted or output) for output in result.outputs)
+
+
+def _last_pass(old: Result) -> Measurement | None:
+    if old.status != "pass":
+        return old.last_pass
+    return altered(old.measurement, outputs=tuple(altered(o, detail=None) for o in old.outputs))
+
+
+def _compare_with_last_pass(new: Result, last_pass: Measurement) -> Result:
+    """For a result that passes again. Otherwise a failure would wipe out the level before it."""
+    again = compare_result(new.measurement, Result.of(last_pass))
+    if not again.newly_wrong:
+        return altered(new, outputs=again.outputs)
+    reason = f"{again.reason}, since it last passed"
+    return altered(again, reason=reason, last_pass=last_pass)
 
 
 def _status_change(new: Measurement, old: Result) -> Change:

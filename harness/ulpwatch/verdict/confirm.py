@@ -66,7 +66,7 @@ def _ran_identical_code(report: Report, baseline: Report | None) -> bool:
 
 def _is_comparable_benchmark(result: Result) -> bool:
     passed = bool(result.timings) and result.status == "pass" and result.kind == "benchmark"
-    return passed and result.change not in (None, "new", "fixed")
+    return passed and result.change not in (None, "new", "fixed") and not result.last_pass
 
 
 def _by_key(tries: Sequence[Measurement]) -> dict[Key, list[Measurement]]:

@@ -17,3 +17,16 @@ def upgrade() -> None:
         sa.Column("unsettled", sa.Boolean(), nullable=False, server_default=sa.true()),
     ):
         op.add_column("projects", column)
+    op.create_table(
+        "mainline_comparisons",
+        sa.Column("job_id", sa.Integer(), nullable=False),
+        sa.Column("basis", sa.Text(), nullable=False),
+        sa.Column("reach", sa.Integer(), nullable=False),
+        sa.Column("builds", sa.Boolean(), nullable=True),
+        sa.Column("worse", sa.LargeBinary(), nullable=True),
+        sa.Column("levels_digest", sa.Text(), nullable=False),
+        sa.Column("levels", sa.LargeBinary(), nullable=True),
+        sa.Column("tallies", sa.LargeBinary(), nullable=True),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_mainline_comparisons_job_id"),
+        sa.PrimaryKeyConstraint("job_id", name="pk_mainline_comparisons"),
+    )

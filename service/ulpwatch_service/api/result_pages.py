@@ -19,7 +19,7 @@ class ResultQuery(Paging):
     outcome: Outcome | None = None
 
     def respond(
-        self, request: Request, rows: Sequence[tuple[Result, str]], **fields: str
+        self, request: Request, rows: Sequence[tuple[Result, str]], **fields: object
     ) -> Response:
         """`rows` are results with their pools, from the cursor on. `fields` join the page's own."""
         page = self.page(request, rows, lambda row: _item(*row), lambda _: self.cursor + self.limit)

@@ -123,7 +123,7 @@ def load_history(
 ) -> History:
     """With no `pool` or `mode`, it has them all. With `run_id`, it ends at that run."""
     pools = [pool] if pool else project.pools
-    plotted = timeline(session, project.id, pools, commits, run_to_end_at(session, project, run_id))
+    until = run_to_end_at(session, project, run_id)
     query = select(Series).filter_by(project_id=project.id, check_name=metric.check)
     query = query.filter_by(case_name=metric.case).where(Series.pool.in_(pools))
     wanted = ((_series_figure(metric.figure), metric.part), ("failure", ""))
@@ -132,6 +132,7 @@ def load_history(
         for one in session.scalars(query.order_by(Series.id))
         if (one.figure, one.part) in wanted and mode in ("", one.mode)
     ]
+    plotted = timeline(session, project.id, pools, commits, until, [one.id for one in series])
     points = _points(session, series, {commit.job_id for commit in plotted}, metric.figure)
     lines: dict[tuple[str, str], Line] = {}
     for one in (one for one in series if one.id in points):

@@ -20,10 +20,9 @@ from ulpwatch_service.judging.baselines import Baseline, Pending, choose_baselin
 from ulpwatch_service.judging.partial_job import judge_partial_job
 from ulpwatch_service.judging.whole_job import judge_whole_job
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.regressions.acceptance import carry_acceptances, stored_worsenings
+from ulpwatch_service.regressions.acceptance import carry_acceptances
 from ulpwatch_service.regressions.bisection.progress import advance_bisections
-from ulpwatch_service.regressions.fixes import notice_fixes
-from ulpwatch_service.regressions.records import open_regressions
+from ulpwatch_service.regressions.settling import settle
 from ulpwatch_service.regressions.slow_creep import search_for_slow_creep
 from ulpwatch_service.results.store import load_report
 from ulpwatch_service.runs.environments import record_environment
@@ -73,16 +72,6 @@ def judge_waiting(database: Database) -> None:
             break
     _resume_bisections(database)
     search_for_slow_creep(database)
-
-
-def join_mainline(database: Database, project_id: int, run_id: int) -> None:
-    """Opens and closes regressions for a branch's run, once its commit is on the default branch."""
-    with database.write() as session:
-        lock_project(session, project_id)
-        for job in session.get_one(Run, run_id).jobs:
-            if job.run.commit.mainline and job.verdict in ("pass", "fail"):
-                open_regressions(session, job, stored_worsenings(session, job))
-                _follow_up(session, job)
 
 
 def _resume_bisections(database: Database) -> None:
@@ -142,6 +131,6 @@ def _stored_report(job: Job) -> Report:
 
 def _follow_up(session: Session, job: Job) -> None:
     """Updates the project's regressions with what a finished job shows."""
-    advance_bisections(session, job)
-    notice_fixes(session, job)
+    if settle(session, job.run.project_id, job.pool):
+        advance_bisections(session, job)
     carry_acceptances(session, job.run.project_id)

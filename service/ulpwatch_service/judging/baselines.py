@@ -50,10 +50,18 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
     cancelled = [other for other in jobs if other.run.status == "cancelled"]
     jobs = [other for other in jobs if other not in cancelled]
     complete = [other for other in jobs if other.complete and other.status == "finished"]
-    for other in complete:
+    # If the commit broke on another base than the baseline had, the upgrade may be the cause.
+    in_doubt = bool(job.errors and complete) and not any(_same_base(o, job) for o in complete)
+    broken = [o for o in jobs if o.errors and o.status == "finished" and _same_base(o, job)]
+    if in_doubt and broken:
+        return Unobtainable(
+            f"Since the worker's environment changed, the baseline, {commit.short}, cannot be "
+            f"checked either: {broken[0].cause}"
+        )
+    for other in () if in_doubt else complete:
         if other.environment_id == job.environment_id or job.environment is None:
             return Baseline(other)
-    if job.environment is None and not run.commit.mainline:
+    if job.environment is None and not run.commit.mainline and not in_doubt:
         return Baseline(None, "There was nothing to compare.")
     if any(other.status != "finished" for other in jobs):
         return Pending(commit)
@@ -110,6 +118,10 @@ def _nearest_ancestor(session: Session, job: Job) -> Commit | None:
     )
 
 
+def _same_base(one: Job, other: Job) -> bool:
+    return one.base_digest == other.base_digest
+
+
 def _started_after(jobs: list[Job], job: Job) -> bool:
     started = jobs[0].started_at if jobs else None
     return bool(started and job.started_at and started >= job.started_at)
@@ -122,6 +134,8 @@ def _use_latest(latest: Job, job: Job) -> Baseline | Unobtainable:
         return Unobtainable(f"The baseline, {commit.short}, could not be run. {latest.reason}")
     if not latest.complete:
         return _without_results(commit)
+    if job.environment is None or latest.environment_id == job.environment_id:
+        return Baseline(latest)
     change = describe_change(latest.environment, job.environment)
     return Baseline(latest, f"The commit's own build or config changes the environment: {change}.")
 

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from ulpwatch.report import Report
 from ulpwatch.verdict.confirm import conclude, plan
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.regressions.records import open_regressions
+from ulpwatch_service.regressions.slowdowns import open_slowdown
 from ulpwatch_service.regressions.worsenings import only, worsenings
 from ulpwatch_service.results.series import once_flaky
 from ulpwatch_service.results.store import load_report, store_results
@@ -44,4 +44,4 @@ def judge_partial_job(session: Session, job: Job, report: Report) -> None:
         return
     finish_job(job, None, f"Only timed beside {job.baseline.run.commit.short}: {found}")
     if job.run.commit.mainline and (slower := worsenings(report).get("speed")):
-        open_regressions(session, job, {"speed": slower})
+        open_slowdown(session, job.baseline, job, slower)

@@ -11,11 +11,11 @@ from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.judging.baselines import Baseline, Unobtainable
 from ulpwatch_service.judging.early_failures import take_failures
-from ulpwatch_service.regressions.records import open_regressions
+from ulpwatch_service.regressions.rule.comparisons import load_levels
 from ulpwatch_service.regressions.triage import accepted_since_baseline, with_accepted_levels
-from ulpwatch_service.regressions.worsenings import keys_of, worsenings
+from ulpwatch_service.regressions.worsenings import keys_of
 from ulpwatch_service.results.series import once_flaky, settle_times, store_points
-from ulpwatch_service.results.store import load_report, store_results
+from ulpwatch_service.results.store import store_results
 from ulpwatch_service.runs.lifecycle import finish_job
 from ulpwatch_service.runs.rematches import add_rematch, answer_against
 
@@ -33,7 +33,7 @@ def judge_whole_job(
     accepted, before = accepted_since_baseline(session, job), None
     # When nothing ran, listing all of the baseline's results as removed would only hide the cause.
     if job.baseline and job.environment:
-        before = with_accepted_levels(session, load_report(session, job.baseline), accepted)
+        before = with_accepted_levels(session, load_levels(session, job.baseline), accepted)
     if not job.rematches and not _is_its_baseline_again(job):
         request = plan(report, before, once_flaky(session, job))
         untimed = keys_of(m for one in accepted if one.kind == "speed" for m in one.members)
@@ -52,7 +52,6 @@ def judge_whole_job(
     judgement = judge(report)
     finish_job(job, "pass" if judgement.passed else "fail", judgement.reason + _caveat(job, answer))
     if job.run.commit.mainline:
-        open_regressions(session, job, worsenings(report))
         timed = [result for result in report.results if result.timings and not result.node_id]
         settle_times(
             session, job, {r.key for r in timed if r.change == "new" or "speed" in r.losses}

@@ -2,13 +2,36 @@
 
 from typing import Any
 
+from sqlalchemy import exists, select
+
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Project
+from ulpwatch_service.db.tables.core import Project, Run
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.posting.mainline import record_mainline
+from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects import registry
 from ulpwatch_service.projects.mirrors import Mirrors
+from ulpwatch_service.regressions.settling import settle
 
 
 def change_project(
     database: Database, mirrors: Mirrors, project: Project, **changes: Any
 ) -> Project:
-    return registry.change_project(database, mirrors.github, project, **changes)
+    """A project that has runs goes over to the new branch at once, whose tip is run if need be."""
+    before = project.url, project.default_branch
+    project = registry.change_project(database, mirrors.github, project, **changes)
+    with database.read() as session:
+        has_runs = session.scalar(select(exists().where(Run.project_id == project.id)))
+    if before == (project.url, project.default_branch) or not has_runs:
+        return project
+    cause = ""
+    try:
+        submit_commit(database, mirrors, project, project.default_branch, again="if_unjudged")
+    except Refusal as refusal:
+        cause = str(refusal)
+    with database.write() as session:
+        registry.lock_project(session, project.id).poll_error = cause
+        if cause:  # Better no history until the next fetch than another branch's.
+            record_mainline(session, project.id, [], [])
+        settle(session, project.id, wait=False)
+    return project

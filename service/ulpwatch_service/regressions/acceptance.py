@@ -3,17 +3,16 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.report import Report
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Job, Run
+from ulpwatch_service.db.tables.core import Run
 from ulpwatch_service.db.tables.github import Head, PullRequest
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.records import UNRESOLVED, change_state
 from ulpwatch_service.regressions.triage import accepted_since_baseline
-from ulpwatch_service.regressions.worsenings import Worsenings, keys_of, worsenings
-from ulpwatch_service.results.store import list_results
+from ulpwatch_service.regressions.worsenings import keys_of, worsenings
+from ulpwatch_service.results.store import load_newly_wrong
 from ulpwatch_service.runs.announcements import announce_run
 from ulpwatch_service.runs.queries import find_run, latest_run_of
 
@@ -57,16 +56,11 @@ def carry_acceptances(session: Session, project_id: int) -> None:
     )
     for regression in session.scalars(query).all():
         # One that a person has reopened or acknowledged is theirs to decide.
-        if regression.members and not any(change.by for change in regression.changes):
+        is_a_commits = regression.members and not regression.by_upgrade
+        if is_a_commits and not any(change.by for change in regression.changes):
             run = _accepted_run(session, project_id, regression.first_bad.sha)
             if run and _worsenings_of_regression(regression) <= _worsenings_of_run(session, run):
                 change_state(session, regression, "accepted", run.accepted_by, run.accepted_why)
-
-
-def stored_worsenings(session: Session, job: Job) -> Worsenings:
-    rows = list_results(session, [job], 0, job.counts.get("newly_wrong", 0), "newly_wrong")
-    results = tuple(row.data for row in rows)
-    return worsenings(Report(results=results, errors=tuple(job.errors)))
 
 
 def _can_be_accepted(run: Run) -> bool:
@@ -89,7 +83,7 @@ def _worsenings_of_run(session: Session, run: Run) -> set[_Worsening]:
     return {
         (job.pool, kind, *key)
         for job in run.jobs
-        for kind, members in stored_worsenings(session, job).items()
+        for kind, members in worsenings(load_newly_wrong(session, job)).items()
         for key in keys_of(members)
     }
 

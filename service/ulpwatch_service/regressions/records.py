@@ -1,4 +1,4 @@
-"""Finding regressions, and opening them when the default branch gets worse."""
+"""Finding regressions, and changing their ranges and their states."""
 
 from collections.abc import Collection
 from typing import get_args
@@ -15,8 +15,9 @@ from ulpwatch_service.db.tables.regressions import (
     StateChange,
 )
 from ulpwatch_service.errors import NotFound
-from ulpwatch_service.regressions.worsenings import Member, Worsenings, keys_of, without
+from ulpwatch_service.regressions.worsenings import Member, keys_of, without
 from ulpwatch_service.runs.announcements import announce_run
+from ulpwatch_service.runs.environments import describe_change
 
 #: The states of a regression that is still there, and that nobody has agreed to keep.
 UNRESOLVED: tuple[RegressionState, ...] = ("open", "acknowledged")
@@ -68,10 +69,10 @@ def blamed_on(session: Session, pool: str, commit_ids: Collection[int]) -> dict[
     return found
 
 
-def of_pool(job: Job) -> Select[Regression]:
-    """The regressions of a job's project and pool, joined to their first bad commits."""
+def of_pool(project_id: int, pool: str) -> Select[Regression]:
+    """The regressions of one pool of a project, joined to their first bad commits."""
     query = select(Regression).join(Regression.job).join(Job.run).join(Run.commit)
-    query = query.where(Regression.project_id == job.run.project_id, Job.pool == job.pool)
+    query = query.where(Regression.project_id == project_id, Job.pool == pool)
     return query.order_by(Regression.id)
 
 
@@ -79,30 +80,20 @@ def since_baseline(session: Session, job: Job) -> list[Regression]:
     """The regressions that began between a mainline job's baseline and its commit, oldest first."""
     if not (job.baseline and job.run.commit.mainline):
         return []
-    query = of_pool(job).where(Commit.mainline, Commit.depth > job.baseline.run.commit.depth)
+    query = of_pool(job.run.project_id, job.pool).where(Commit.mainline)
+    query = query.where(Commit.depth > job.baseline.run.commit.depth)
     query = query.where(Commit.depth <= job.run.commit.depth)
     return list(session.scalars(query.order_by(None).order_by(Commit.depth, Regression.id)))
 
 
-def open_regressions(session: Session, job: Job, worse: Worsenings) -> None:
-    """Records what a mainline job shows to be worse, unless it is on record already."""
-    if job.baseline is None:
-        return
-    bad, good = job.run.commit, job.baseline.run.commit
-    query = of_pool(job).where(Commit.mainline, Commit.depth > good.depth)
-    for kind, members in worse.items():
-        known = [
-            other
-            for other in session.scalars(query.where(Regression.kind == kind))
-            if other.last_good.depth < bad.depth
-            and (other.fixed_job is None or other.fixed_job.run.commit.depth > bad.depth)
-        ]
-        members = without(members, keys_of(m for other in known for m in other.members))
-        if members or not known:
-            regression = Regression(project_id=bad.project_id, kind=kind, state="open")
-            regression.trail = [job.baseline.id, job.id]
-            place(session, regression, job.baseline, job, members)
-            merge_duplicates(session, regression)
+def split_off(regression: Regression) -> Regression:
+    """A new regression for some of its members. What was said of the whole holds for its parts."""
+    part = Regression(
+        project_id=regression.project_id, kind=regression.kind, state=regression.state
+    )
+    part.fixed_job, part.recheck_job = regression.fixed_job, regression.recheck_job
+    part.trail, part.changes = regression.trail, [change.copy() for change in regression.changes]
+    return part
 
 
 def place(
@@ -119,8 +110,10 @@ def place(
 
 def merge_duplicates(session: Session, regression: Regression) -> None:
     """Merges regressions of one range and kind into the oldest, in the least resolved state."""
-    query = of_pool(regression.job).where(Regression.kind == regression.kind)
-    query = query.where(Regression.awaited_job_id.is_(None))
+    if regression.by_upgrade:
+        return
+    query = of_pool(regression.project_id, regression.job.pool)
+    query = query.where(Regression.kind == regression.kind, Regression.awaited_job_id.is_(None))
     same_end = session.scalars(query.where(Commit.id == regression.first_bad.id))
     kept, *duplicates = [other for other in same_end if other.last_good is regression.last_good]
     states = get_args(RegressionState)
@@ -136,6 +129,12 @@ def merge_duplicates(session: Session, regression: Regression) -> None:
     session.flush()
 
 
+def mark_fixed(session: Session, regression: Regression, proof: Job | None, why: str) -> None:
+    if regression.state != "fixed":
+        change_state(session, regression, "fixed", None, why)
+    regression.fixed_job = proof
+
+
 def change_state(
     session: Session, regression: Regression, state: RegressionState, by: str | None, why: str
 ) -> None:
@@ -147,3 +146,11 @@ def change_state(
     failed = failed.where(Commit.depth >= regression.first_bad.depth).order_by(Commit.depth)
     for run in session.scalars(failed.limit(5)).all() if by else ():
         announce_run(run)
+
+
+def upgrade_of(regression: Regression) -> str:
+    """What changed in the environment, if that is the cause, as in "torch 2.13.0 → 2.14.0"."""
+    if not regression.by_upgrade:
+        return ""
+    change = describe_change(regression.good_job.environment, regression.job.environment)
+    return change if regression.kind != "build" else "the worker's packages or compilers changed"

@@ -12,8 +12,8 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.regressions.fixes import notice_fixes
 from ulpwatch_service.regressions.records import change_state, find_regression, since_baseline
+from ulpwatch_service.regressions.settling import settle
 from ulpwatch_service.regressions.worsenings import keys_of, only
 from ulpwatch_service.results.store import load_report
 
@@ -27,13 +27,13 @@ def triage(database: Database, regression_id: int, state: Decision, by: str, why
     with database.write() as session:
         lock_project(session, project_id)
         regression = find_regression(session, regression_id)
-        if regression.fixed_job:
-            where = regression.fixed_job.run.commit.short
-            raise Conflict(f"regression {regression_id} was fixed at {where}")
+        if regression.state == "fixed":
+            where = f" at {regression.fixed_job.run.commit.short}" if regression.fixed_job else ""
+            raise Conflict(f"regression {regression_id} was fixed{where}")
         if state == "accepted" and regression.kind == "build":
             raise Conflict("a broken build has no results to accept; acknowledge it instead")
         change_state(session, regression, state, by, why)
-        notice_fixes(session, regression.job)  # It may have gone while it was accepted.
+        settle(session, project_id, regression.job.pool)  # It may have gone while it was accepted.
 
 
 def accepted_since_baseline(session: Session, job: Job) -> Sequence[Regression]:

@@ -18,6 +18,10 @@ def worsenings(report: Report) -> Worsenings:
         if r.newly_wrong:
             is_wrong = r.status != "pass" or r.broken_input is not None
             reasons = r.losses or {"failure" if is_wrong else "accuracy": r.reason}
+            if r.losses and (
+                output := next((c.part for c in r.causes if c.kind == "accuracy"), "")
+            ):
+                reasons = reasons | {"accuracy": f"{output}: its error rose"}
             for kind in (kind for kind in get_args(RegressionKind) if kind in reasons):
                 member = {"check": r.check, "case": r.case, "mode": r.mode}
                 member |= {"reason": reasons[kind], "command": r.command}

@@ -2,22 +2,26 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from ulpwatch.names import PYTEST
+from ulpwatch.records import altered
 from ulpwatch.report import Key, Report, Result
 from ulpwatch.verdict.compare import Judgement, compare, compare_result, judge
 from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
-from ulpwatch_service.errors import Conflict, Refusal
+from ulpwatch_service.db.tables.regressions import Regression
+from ulpwatch_service.errors import Conflict, NotFound, Refusal
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.outcomes import ResultSummary, rank, summary_of
 from ulpwatch_service.results.outlines import quiet_change
 from ulpwatch_service.results.store import find_results, list_outlines
 from ulpwatch_service.runs.environments import describe_change
+from ulpwatch_service.runs.queries import find_run, job_on
 from ulpwatch_service.runs.rematches import answer_against
 
 
@@ -30,6 +34,7 @@ class Comparison:
         summaries: The head's results, judged against the base's, worst first.
         compared: Those of them whose outlines did not tell, and which were compared in full.
         compared_with: The base's results of the same keys.
+        regressions: Those that began after the base, and that the head still has.
     """
 
     base: Job
@@ -39,6 +44,17 @@ class Comparison:
     summaries: list[ResultSummary]
     compared: dict[Key, Result]
     compared_with: dict[Key, Result]
+    regressions: Sequence[Regression]
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether one of the two has only the results that a bisection asked for."""
+        return "partial" in (self.base.kind, self.head.kind)
+
+    @property
+    def untimed(self) -> set[Key]:
+        """The benchmarks whose times were not judged. A test's own timing never is."""
+        return {one.key for one in self.summaries if one.mark == "unjudged" and one.mode != PYTEST}
 
     def pairs(
         self, session: Session, summaries: Sequence[ResultSummary]
@@ -57,12 +73,25 @@ class Comparison:
 def compare_commits(
     session: Session, project: Project, mirror: Mirror, base: str, head: str, pool: str
 ) -> Comparison:
-    """Uses the newest pair of jobs that share an environment, or else the newest of each."""
-    bases, heads = (_whole_jobs(session, project, mirror, name, pool) for name in (base, head))
+    """Uses the newest pair of jobs that share an environment, or else the newest of each.
+
+    A name such as `run:12` stands for that very run.
+    """
+    bases, heads = (_jobs_of(session, project, mirror, name, pool) for name in (base, head))
     alike = ((b, h) for h in heads for b in bases if b.environment_id == h.environment_id)
-    old, new = next(alike, (bases[0], heads[0]))
+    return _compare_jobs(session, *next(alike, (bases[0], heads[0])))
+
+
+def _compare_jobs(session: Session, old: Job, new: Job) -> Comparison:
     speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
     before, after = list_outlines(session, old), list_outlines(session, new)
+    if not (old.complete and new.complete):
+        before, after = (
+            {k: v for k, v in a.items() if k in b} for a, b in ((before, after), (after, before))
+        )
+        if not after:
+            run = (new if old.complete else old).run
+            raise Conflict(_how_to_run(run.project, run.commit, "has none of the other's results"))
     quiet = {
         key: ResultSummary(check, *key, "pass", "passed", "unrecorded" if unrecorded else mark)
         for key, (check, outline, unrecorded) in after.items()
@@ -76,9 +105,48 @@ def compare_commits(
     change = describe_change(old.environment, new.environment)
     compared, olds = ({one.key: one for one in side.results} for side in (report, baseline))
     unrecorded = sum(summary.mark == "unrecorded" for summary in quiet.values())
-    return Comparison(
-        old, new, judge(report, len(quiet), unrecorded), change, summaries, compared, olds
-    )
+    judgement = judge(altered(report, errors=tuple(new.errors)), len(quiet), unrecorded)
+    regressions = _regressions_between(session, old, new)
+    found = Comparison(old, new, judgement, change, summaries, compared, olds, regressions)
+    return replace(found, judgement=_in_full(found))
+
+
+def _in_full(found: Comparison) -> Judgement:
+    """Adds what the two jobs' results cannot tell."""
+    if not found.judgement.passed:
+        return found.judgement
+    untimed = found.untimed
+    for regression in (one for one in found.regressions if one.kind == "speed"):
+        for m in (m for m in regression.members if (m["case"], m["mode"]) in untimed):
+            return Judgement(
+                False, f"{m['case']} in {m['mode']}: {m['reason']}, by regression {regression.id}"
+            )
+    reason = found.judgement.reason
+    if untimed:
+        reason += f"; the times of {len(untimed)} were not judged"
+    if found.is_partial:
+        reason += "; a bisection ran only these"
+    return Judgement(True, reason)
+
+
+def _regressions_between(session: Session, old: Job, new: Job) -> list[Regression]:
+    low, high = map(_mainline_depth, (old, new))
+    query = select(Regression).join(Regression.job).join(Job.run).join(Run.commit)
+    query = query.where(Regression.project_id == new.run.project_id, Job.pool == new.pool)
+    query = query.where(Commit.mainline.is_(True), Commit.depth >= low, Commit.depth <= high)
+    return [
+        one
+        for one in session.scalars(query.order_by(Commit.depth, Regression.id))
+        if (old.id < one.job_id <= new.id if one.by_upgrade else one.last_good.depth >= low)
+        and not (
+            one.state == "fixed" and (not one.fixed_job or _mainline_depth(one.fixed_job) <= high)
+        )
+    ]
+
+
+def _mainline_depth(job: Job) -> int:
+    commit = job.run.commit if job.run.commit.mainline else job.run.merge_base
+    return commit.depth if commit else -1
 
 
 def _stored(session: Session, job: Job, keys: Collection[Key]) -> Report:
@@ -89,18 +157,29 @@ def _stored(session: Session, job: Job, keys: Collection[Key]) -> Report:
     return compare(found, None)
 
 
-def _whole_jobs(
-    session: Session, project: Project, mirror: Mirror, name: str, pool: str
-) -> list[Job]:
+def _jobs_of(session: Session, project: Project, mirror: Mirror, name: str, pool: str) -> list[Job]:
+    """A commit's complete jobs, newest first, or else those that a bisection ran."""
+    if number := re.fullmatch("run:([0-9]{1,18})", name):
+        if (run := find_run(session, int(number[1]))).project_id != project.id:
+            raise NotFound(f"unknown run {run.id}")
+        if not (job := job_on(run, pool)).counts or job.pruned:
+            raise Conflict(f"run {run.id} has no results to compare")
+        return [job]
     commit = _find_commit(session, project, mirror, name)
     query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.pool == pool)
-    query = query.where(Job.complete, Job.status == "finished").order_by(Job.id.desc())
-    if jobs := list(session.scalars(query)):
-        return jobs
-    raise Conflict(
-        f"{commit.short} has no results of a whole run: it did not build, or has yet to be run "
-        f"with `ulpwatch submit {project.name} {commit.short} --wait`"
-    )
+    jobs = session.scalars(query.where(Job.status == "finished").order_by(Job.id.desc())).all()
+    complete = [job for job in jobs if job.complete]
+    if found := complete or [job for job in jobs if job.kind == "partial" and job.counts]:
+        return found
+    broken = next((job for job in jobs if job.errors and job.verdict == "fail"), None)
+    if broken:
+        raise Conflict(f"{commit.short} has no results of a whole run: {broken.cause}")
+    raise Conflict(_how_to_run(project, commit, "has no results of a whole run"))
+
+
+def _how_to_run(project: Project, commit: Commit, problem: str) -> str:
+    command = f"ulpwatch submit {project.name} {commit.short} --wait"
+    return f"{commit.short} {problem}; run it with `{command}`"
 
 
 def _find_commit(session: Session, project: Project, mirror: Mirror, name: str) -> Commit:

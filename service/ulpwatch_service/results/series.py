@@ -5,7 +5,7 @@ import json
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from sqlalchemy import insert, select
+from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import FAILING, INFINITE_ERROR, Key, Report, Result
@@ -46,18 +46,52 @@ def points_of(report: Report, before: Report | None) -> dict[SeriesKey, PointVal
             points[SeriesKey(result.check, case, result.mode, figure, part)] = point
             if figure in ("error", "failure"):
                 whole = SeriesKey(result.check, WHOLE_CHECK, result.mode, figure, "")
-                other = points.get(whole, point)
-                worst = point if point.value > other.value else other
-                points[whole] = PointValues(*worst[:-1], point.changed or other.changed)
+                points[whole] = _worst(points.get(whole, point), point)
     return points
+
+
+def _worst(one: PointValues, other: PointValues) -> PointValues:
+    """Each figure's own worst, so that the guides do not jump when another case takes the lead."""
+    plain, budget = (
+        max((x for x in pair if x is not None), default=None)
+        for pair in ((one.plain, other.plain), (one.budget, other.budget))
+    )
+    worst = other if other.value > one.value else one
+    return PointValues(worst.value, plain, budget, worst.bias, one.changed or other.changed)
+
+
+def _points_of_some_cases(report: Report, before: Report) -> dict[SeriesKey, PointValues]:
+    """A whole check gets a point only if its worst case is among them."""
+    points, ran = points_of(report, before), {result.key for result in report.results}
+    rest = Report(results=tuple(result for result in before.results if result.key not in ran))
+    for key, other in points_of(rest, None).items():
+        if (
+            key.figure == "error"
+            and (point := points.pop(key, None))
+            and point.value >= other.value
+        ):
+            points[key] = _worst(point, other)
+    return points
+
+
+def delete_points(session: Session, job: Job) -> None:
+    series = select(Series.id).filter_by(project_id=job.run.project_id, pool=job.pool)
+    points = delete(SeriesPoint).filter_by(job_id=job.id)
+    session.execute(points.where(SeriesPoint.series_id.in_(series)))
+
+
+def replace_points(session: Session, job: Job, report: Report, before: Report) -> None:
+    delete_points(session, job)
+    store_points(session, job, report, before)
 
 
 def store_points(session: Session, job: Job, report: Report, before: Report | None) -> None:
     """Adds a report's points to the project's series. The caller holds the project's lock."""
     project_id = job.run.project_id
+    found_by = _points_of_some_cases if job.kind == "partial" else points_of
     points = {
         _digest(job.pool, key): (key, value)
-        for key, value in points_of(report, before).items()
+        for key, value in found_by(report, before or Report()).items()
         # A time that was only copied would pass for one that was measured twice alike.
         if not (job.reused and key.figure in ("time", "bandwidth", "compile"))
     }

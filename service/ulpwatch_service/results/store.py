@@ -63,6 +63,13 @@ def list_results(
     return list(session.scalars(query.offset(offset).limit(limit)))
 
 
+def load_newly_wrong(session: Session, job: Job) -> Report:
+    """Only those of a job's results that were newly wrong beside its baseline."""
+    count = job.counts.get("newly_wrong", 0)
+    rows = list_results(session, [job], 0, count, "newly_wrong") if count else []
+    return Report(results=tuple(row.data for row in rows), errors=tuple(job.errors))
+
+
 def results_with_findings(session: Session, job: Job, state: FindingState) -> list[Result]:
     """The results whose most notable finding is in this state, the first of each check first."""
     place = func.row_number().over(

@@ -28,3 +28,7 @@ def describe_change(old: Environment | None, new: Environment | None) -> str:
         for name in sorted(before.keys() | after.keys())
         if before.get(name) != after.get(name)
     )
+
+
+def is_same_device(old: Environment | None, new: Environment | None) -> bool:
+    return not (old and new) or old.facts.get("device_name") == new.facts.get("device_name")

@@ -57,10 +57,16 @@ def queue_partial_job(
     like: Job,
 ) -> Job:
     """Adds a run whose one job gets only these results, with the pool and suites of `like`."""
-    [job] = queue_run(session, commit, commit.sha, purpose, like.pool, like.suite_sha).jobs
+    suite_sha = suite_between(baseline, like)
+    [job] = queue_run(session, commit, commit.sha, purpose, like.pool, suite_sha).jobs
     job.kind = "partial"
     job.selection, job.baseline = [list(key) for key in sorted(keys)], baseline
     return job
+
+
+def suite_between(earlier: Job | None, later: Job) -> str | None:
+    """The suites for a commit between two. If the earlier had to borrow some, it may have to."""
+    return later.suite_sha or (earlier.suite_sha if earlier else None)
 
 
 def set_status(job: Job, status: JobStatus, progress: str = "") -> None:

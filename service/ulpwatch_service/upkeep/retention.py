@@ -10,8 +10,9 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.access import Login
 from ulpwatch_service.db.tables.core import Commit, Job, LiveWorker, LogChunk, Rematch, Run
 from ulpwatch_service.db.tables.github import Delivery, Head, PullRequest
-from ulpwatch_service.db.tables.results import Series, SeriesPoint, StoredResult
+from ulpwatch_service.db.tables.results import StoredResult
 from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.results.series import delete_points
 
 _AT_ONCE = 20  # Jobs, so that no writer waits long.
 
@@ -51,10 +52,7 @@ def prune(database: Database, keep: timedelta) -> bool:
 def _drop_details(session: Session, job: Job) -> None:
     if job.run.commit.mainline:  # It may have landed a moment ago.
         return
-    series = select(Series.id).filter_by(project_id=job.run.project_id, pool=job.pool)
-    session.execute(
-        delete(SeriesPoint).filter_by(job_id=job.id).where(SeriesPoint.series_id.in_(series))
-    )
+    delete_points(session, job)
     session.execute(delete(StoredResult).filter_by(job_id=job.id))
     session.execute(delete(Rematch).filter_by(job_id=job.id))
     job.pruned, job.complete, job.tallies = True, False, []

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.judging.advance import judge_waiting
 from ulpwatch_service.queue.database_queue import expire_leases
+from ulpwatch_service.regressions.settling import settle_all
 
 
 @dataclass
 class Sweeper:
-    """Requeues the jobs whose lease has expired, and judges those that were left waiting."""
+    """Requeues the jobs whose lease has expired, and judges and settles what was left."""
 
     database: Database
     lease_timeout: float
@@ -27,3 +28,4 @@ class Sweeper:
         if time.monotonic() >= self._lenient_until:
             expire_leases(self.database)
         judge_waiting(self.database)
+        settle_all(self.database)

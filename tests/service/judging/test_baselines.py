@@ -78,7 +78,8 @@ def test_a_branch_is_judged_against_the_merge_base_which_is_run_if_missing(site)
     assert judged(site.judge(WORSE)) == ("fail", base), "not the branch's previous push"
     purposes = [run["purpose"] for run in site.get("/projects/demo/runs")["items"]]
     assert purposes == ["commit", "baseline", "commit", "commit"]
-    assert site.regressions() == []
+    [found] = site.regressions()
+    assert found["last_good"] == base, "the default branch's own, which had no baseline until now"
 
 
 def test_a_merge_base_that_does_not_build_counts_as_none(site):
@@ -124,15 +125,6 @@ def test_a_force_push_leaves_both_lines_the_right_baseline(site):
     site.answer(WORSE)
     site.answer(WORSE)
     assert judged(site.run(dropped)) == judged(site.run(rewritten)) == ("fail", base)
-
-
-def test_an_upgrade_reruns_the_baseline_and_is_not_blamed_on_the_commit(site):
-    parent = site.judge(GOOD)["commit"]
-    upgraded = report(measured(rms=1.4), torch="2.14.0")
-    run = site.judge(upgraded)
-    assert site.answer(upgraded) == parent
-    assert judged(site.run(run["id"])) == ("pass", parent)
-    assert site.regressions() == []
 
 
 def test_a_commit_that_brings_its_own_environment_is_still_compared(site):

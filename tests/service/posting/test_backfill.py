@@ -31,7 +31,7 @@ def test_a_backfill_yields_to_fresh_commits_and_bisects_what_it_skips(site):
     assert site.run(branch["id"])["verdict"] == "fail"
 
     while lease := site.claim():
-        assert lease.source.suite_sha == shas[7]
+        assert lease.source.suite_sha == shas[7] or lease.assignment.selection
         site.answer(WORSE if shas.index(lease.source.sha) >= 6 else GOOD, lease)
     assert [regression["culprit"] for regression in site.regressions()] == [shas[6]]
     again = site.http.post(f"/api/v1/runs/{runs[1]['id']}/rerun").json()

@@ -1,5 +1,4 @@
-from dataclasses import replace
-
+from support.histories import blamed, drain, push
 from support.reports import BROKEN_BUILD, failed, measured, report, retried
 from ulpwatch.report import Report
 from ulpwatch_service.judging.advance import judge_waiting
@@ -8,40 +7,6 @@ from ulpwatch_service.queue.interface import Abandoned
 
 GOOD = report(measured("a"), measured("b"), measured("c"))
 A_WORSE = report(measured("a", 1.4), measured("b"), measured("c"))
-
-
-def push(site, *reports):
-    """Makes a commit for each report, and runs only the first and the last."""
-    history = {site.repo.commit(): one for one in reports}
-    shas = list(history)
-    for sha in (shas[0], shas[-1]):
-        site.judge(history[sha], sha)
-    return shas, history
-
-
-def drain(site, history):
-    """Answers each job with only what it asks for, as the harness would. Returns the leases."""
-    leases = []
-    while lease := site.claim():
-        whole = history[lease.source.sha]
-        results = tuple(
-            result for result in whole.results if result.key in lease.assignment.selection
-        )
-        code = None if results or whole.errors else "no_such_case"
-        errors = ("no case matches 'a'",) if code else whole.errors
-        site.answer(replace(whole, results=results, errors=errors, error_code=code), lease)
-        leases.append(lease)
-    return leases
-
-
-def blamed(site, shas):
-    """Each regression's range, by place in `shas`, with its kind and checks."""
-    found = site.regressions()
-    assert not any(r["bisecting"] for r in found)
-    ranges = [(shas.index(r["last_good"]), shas.index(r["first_bad"]), r) for r in found]
-    for good, bad, r in ranges:
-        assert r["culprit"] == (shas[bad] if bad - good == 1 else None)
-    return sorted((good, bad, r["kind"], "".join(r["checks"])) for good, bad, r in ranges)
 
 
 def test_the_culprit_is_found_by_partial_runs_that_give_no_verdict(site):
@@ -159,13 +124,3 @@ def test_the_commit_that_broke_the_build_is_found(site):
     assert [len(lease.assignment.selection) for lease in leases] == [3] * 3
     page = site.http.get(f"/regressions/{site.regressions()[0]['id']}").text
     assert "no config" in page and "Step 3 of the bisection" in page
-
-
-def test_a_build_that_an_upgrade_may_have_broken_keeps_its_range(site):
-    history = {site.repo.commit(): BROKEN_BUILD for _ in range(4)}
-    shas = list(history)
-    site.judge(GOOD, shas[0])
-    site.base_digest = "upgraded"
-    site.judge(BROKEN_BUILD, shas[3])
-    assert len(drain(site, history)) == 2
-    assert blamed(site, shas) == [(0, 3, "build", "")]

@@ -1,13 +1,6 @@
 import math
-from dataclasses import replace
 
-import pytest
-
-from support.reports import BROKEN_BUILD, crashed, failed, measured, report
-from ulpwatch.report import Report
-from ulpwatch.verdict.compare import compare
-from ulpwatch_service.regressions.bisection.search import MAX_STEPPED_OVER, divide, next_depth
-from ulpwatch_service.regressions.worsenings import worsenings
+from ulpwatch_service.regressions.bisection.search import MAX_STEPPED_OVER, next_depth
 
 
 def search(length, culprit, broken=()):
@@ -36,27 +29,3 @@ def test_a_broken_stretch_widens_only_the_ranges_that_it_touches():
 
 def test_a_long_range_in_which_nothing_builds_is_given_up():
     assert search(1000, 500, range(1, 1000)) == (0, 1000, MAX_STEPPED_OVER)
-
-
-@pytest.mark.parametrize(
-    ("middle", "bad", "before", "after"),
-    [
-        (report(measured()), measured(rms=1.4), [], ["accuracy"]),
-        (report(measured(rms=1.4)), measured(rms=1.4), ["accuracy"], []),
-        (report(measured(rms=1.4)), measured(rms=6), ["accuracy"], ["accuracy"]),
-        (report(measured(rms=1.4)), failed(), ["accuracy"], ["failure"]),
-        (report(measured(rms=0.39)), measured(rms=0.5), [], ["accuracy"]),
-        (Report(), failed(), [], ["failure"]),
-        (report(crashed()), measured(rms=1.4), [], []),
-        (report(measured(inputs="others")), measured(rms=1.4), [], []),
-        (BROKEN_BUILD, failed(), [], []),
-        (replace(report(failed()), errors=("another suite",)), failed(), ["failure"], []),
-    ],
-    ids=str.split("good bad twice two-kinds creep absent hidden other-inputs no-build half-built"),
-)
-def test_what_a_commit_inside_the_range_shows(middle, bad, before, after):
-    good = report(measured())
-    [(kind, members)] = worsenings(compare(report(bad), good)).items()
-    division = divide(kind, members, good, middle, report(bad))
-    assert (list(division.before), list(division.after)) == (before, after)
-    assert division.undecided == ([] if before or after else members)

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.regressions.standing import newest_judged
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.rendering import render
@@ -17,10 +18,11 @@ router = APIRouter()
 
 @dataclass(frozen=True)
 class _Pool:
-    """One pool's part of the coverage table."""
+    """One pool's part of the coverage table. `unchecked` is a later job that has no results."""
 
     name: str
     job: Job | None
+    unchecked: Job | None
     cells: dict[tuple[str, str], Cell]
 
 
@@ -33,7 +35,9 @@ def coverage_page(
     for name in project.pools:
         job = session.scalar(mainline_results(project.id, name).limit(1))
         present = (tally for tally in (job.tallies if job else ()) if tally.mark != "removed")
-        pools.append(_Pool(name, job, gather(present, lambda tally: (tally.check, tally.mode))))
+        cells = gather(present, lambda tally: (tally.check, tally.mode))
+        newest = newest_judged(session, project.id, name)
+        pools.append(_Pool(name, job, None if newest is job else newest, cells))
     known = {key for pool in pools for key in pool.cells}
     modes = sorted({mode for _, mode in known}, key=mode_rank)
 

@@ -18,7 +18,9 @@ router = APIRouter(tags=["runs"])
 class ComparisonQuery(ResultQuery):
     """The two commits to compare, and the page of results to return."""
 
-    base: Name = Field(description="A full or short SHA, a branch or a tag.")
+    base: Name = Field(
+        description="A full or short SHA, a branch, a tag, or `run:` and a run's id."
+    )
     head: Name = Field(description="The commit that is judged against `base`.")
     pool: Name | None = Field(None, description="By default, the project's first.")
 
@@ -31,6 +33,9 @@ class Comparison(Page[Result]):
     verdict: Literal["pass", "fail"] = Field(description="Had `base` been the baseline.")
     reason: str
     environment_change: str = Field(description="Empty when both ran in the same environment.")
+    regressions: list[int] = Field(description="Those that began after `base`, and `head` has.")
+    untimed: int = Field(description="How many benchmarks' times could not be judged.")
+    partial: bool = Field(description="Whether one side has only the results of a bisection.")
 
 
 @router.get("/projects/{name}/comparison", response_model=Comparison)
@@ -54,4 +59,7 @@ def compare(
         verdict="pass" if found.judgement.passed else "fail",
         reason=found.judgement.reason,
         environment_change=found.environment_change,
+        regressions=[regression.id for regression in found.regressions],
+        untimed=len(found.untimed),
+        partial=found.is_partial,
     )

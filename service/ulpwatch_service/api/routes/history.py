@@ -68,7 +68,8 @@ class HistoryPoint(BaseModel):
     values: dict[str, float] = Field(description="By mode: ULP, seconds, bytes or bytes a second.")
     plain: float | None = Field(description="The same figure of plain PyTorch.")
     budget: float | None = Field(description="The error above which it fails.")
-    changed: bool = Field(description="Whether any mode's bits differ from the baseline's.")
+    changed: bool = Field(description="Whether any mode's bits differ from the commit before.")
+    environment_change: str = Field(description="Since the pool's previous point. Mostly empty.")
     failing: list[str] = Field(description="The modes in which it fails.")
 
 
@@ -131,6 +132,7 @@ def _points(history: History) -> Iterator[dict[str, Any]]:
                 "plain": first and first.plain,
                 "budget": first and first.budget,
                 "changed": changed,
+                "environment_change": commit.upgrade,
                 "failing": failing,
             }
 

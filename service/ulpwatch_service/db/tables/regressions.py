@@ -1,7 +1,7 @@
-"""The tables of regressions and of the decisions on them."""
+"""The tables of regressions, of the comparisons that they follow from, and of decisions."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import (
@@ -10,15 +10,52 @@ from sqlalchemy.orm import (
     relationship,
 )
 
-from ulpwatch_service.db.columns import now
+from ulpwatch.report import Result
+from ulpwatch_service.db.columns import PackedAs, now
 from ulpwatch_service.db.tables.core import Base, Commit, Job
+from ulpwatch_service.outcomes import Tally
 
 RegressionKind = Literal["build", "failure", "accuracy", "speed", "memory"]
 RegressionState = Literal["open", "acknowledged", "accepted", "fixed"]
 
 
+class Worse(NamedTuple):
+    """The results that a job has worse, in one way, than the job `good_id`."""
+
+    kind: RegressionKind
+    good_id: int
+    members: list[dict[str, str]]
+
+
+class MainlineComparison(Base):
+    """A job's results, compared with those that now come just before them on the default branch.
+
+    Those need not be its baseline's. All of it can be worked out again from the stored results.
+
+    Attributes:
+        basis: A hash of what it was compared with. When that changes, it is compared again.
+        reach: The depth of the earliest commit that `worse` names.
+        builds: Whether the job shows that its commit builds, that it does not, or neither.
+        levels: The results that hand on other levels than the job's stored ones do.
+        tallies: Those of this comparison, or None if the job's own serve.
+    """
+
+    __tablename__ = "mainline_comparisons"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    basis: Mapped[str]
+    reach: Mapped[int]
+    builds: Mapped[bool | None]
+    worse: Mapped[list[Worse] | None] = mapped_column(PackedAs(list[Worse]))
+    levels_digest: Mapped[str]
+    levels: Mapped[list[Result] | None] = mapped_column(PackedAs(list[Result]))
+    tallies: Mapped[list[Tally] | None] = mapped_column(PackedAs(list[Tally]))
+
+
 class Regression(Base):
     """Something that got worse on the default branch, between a good commit and a bad one.
+
+    If an upgrade caused it, the two are one commit, in the old environment and in the new.
 
     Attributes:
         job: The earliest job known to show it.
@@ -70,6 +107,10 @@ class Regression(Base):
     @property
     def reason(self) -> str:
         return self.members[0]["reason"] if self.members else self.job.cause
+
+    @property
+    def by_upgrade(self) -> bool:
+        return self.first_bad is self.last_good
 
     @property
     def first_bad(self) -> Commit:

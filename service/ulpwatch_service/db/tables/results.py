@@ -78,7 +78,8 @@ class SeriesPoint(Base):
     Attributes:
         plain: The same figure of the reference, run in plain PyTorch.
         budget: With `bias` and `changed`, it is an error's alone.
-        changed: Whether the result's bits differ from the baseline's.
+        changed: Whether its bits differ from the result before it on the default branch, or
+            elsewhere from the baseline's.
     """
 
     __tablename__ = "measurements"

@@ -1,16 +1,15 @@
 """What the jobs inside a regression's range say about it."""
 
-from dataclasses import replace
-
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.report import Key, Report
+from ulpwatch.report import Key
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import Regression
-from ulpwatch_service.regressions.bisection.search import Division, divide, divide_slowdown
+from ulpwatch_service.regressions.bisection.search import Division, divide_slowdown
 from ulpwatch_service.regressions.worsenings import keys_of
-from ulpwatch_service.results.store import list_summaries, load_report
+from ulpwatch_service.results.store import list_summaries
+from ulpwatch_service.runs.lifecycle import suite_between
 from ulpwatch_service.runs.rematches import answer_against, rematch_against
 
 
@@ -40,10 +39,12 @@ def jobs_inside(session: Session, regression: Regression) -> list[Job]:
     query = query.where(Commit.depth > regression.last_good.depth)
     query = query.where(Commit.depth < regression.first_bad.depth)
     keys = affected_keys(session, regression)
+    suite_sha = suite_between(regression.good_job, regression.job)
     jobs = [
         job
         for job in session.scalars(query.order_by(Job.id.desc()))
-        if job.kind == "whole" or (keys and keys <= job.selected)
+        if (job.kind == "whole" or (keys and keys <= job.selected))
+        and not (job.errors and suite_sha and not job.suite_sha)  # It may only have lacked suites.
     ]
     if regression.kind != "speed":
         return jobs
@@ -57,32 +58,10 @@ def jobs_inside(session: Session, regression: Regression) -> list[Job]:
     ]
 
 
-def division_by(session: Session, regression: Regression, job: Job) -> Division | None:
-    """How a job divides the regression, or None if it says nothing of it."""
+def division_by(slowdown: Regression, job: Job) -> Division | None:
+    """How a job's pairings divide a slowdown, or None if they say nothing of it."""
     if job.run.status != "finished" or job.verdict == "error":
         return None
-    if regression.kind == "build":
-        return _division_of_build(regression, job)
-    ends = regression.good_job, regression.job
-    if regression.kind == "speed":
-        speeds = (answer_against(job, end).speeds for end in ends)
-        division = divide_slowdown(regression.members, *speeds)
-        return division if division.before or division.after else None
-    if job.lacks_its_cases:
-        middle = Report()
-    elif job.environment_id in {end.environment_id for end in ends} - {None}:
-        middle = replace(load_report(session, job, regression.checks), errors=tuple(job.errors))
-    else:
-        return None  # Nothing ran, or it ran in another environment than either end.
-    good, bad = (load_report(session, end, regression.checks) for end in ends)
-    division = divide(regression.kind, regression.members, good, middle, bad)
+    speeds = (answer_against(job, end).speeds for end in (slowdown.good_job, slowdown.job))
+    division = divide_slowdown(slowdown.members, *speeds)
     return division if division.before or division.after else None
-
-
-def _division_of_build(regression: Regression, job: Job) -> Division | None:
-    partial = job.kind == "partial"
-    if job.complete or (partial and (not job.errors or job.lacks_its_cases)):
-        return Division({}, {"build": []}, [])
-    # After an upgrade, every commit may fail to build, the last good one too.
-    upgraded = job.base_digest != regression.good_job.base_digest
-    return Division({"build": []}, {}, []) if job.errors and not upgraded else None

@@ -1,8 +1,10 @@
-"""Narrowing regressions, and queueing the runs that narrow them further.
+"""Queueing the runs that narrow a regression's range.
 
 A bisection keeps no state of its own: each step follows from the jobs inside the range, whoever
 asked for them. Every caller holds the project's lock.
 """
+
+from collections.abc import Collection
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -16,21 +18,27 @@ from ulpwatch_service.regressions.bisection.evidence import (
     whole_good_job,
 )
 from ulpwatch_service.regressions.bisection.search import MAX_UNDIVIDING, Division, next_depth
-from ulpwatch_service.regressions.records import merge_duplicates, of_pool, place
+from ulpwatch_service.regressions.records import merge_duplicates, of_pool, place, split_off
 from ulpwatch_service.runs.lifecycle import queue_partial_job
 from ulpwatch_service.runs.rematches import queue_timing
 
 
 def advance_bisections(session: Session, job: Job) -> None:
-    """Moves on every regression that waited for this job, or whose range holds its commit."""
-    depth = job.run.commit.depth
-    pending = [
-        regression
-        for regression in session.scalars(of_pool(job).where(Regression.culprit_id.is_(None)))
-        if regression.awaited_job_id == job.id
-        or regression.last_good.depth < depth <= regression.first_bad.depth
-    ]
-    for regression in pending:  # The list grows as regressions are narrowed and split.
+    """Moves on every regression whose range holds a job's commit."""
+    project_id, depth = job.run.project_id, job.run.commit.depth
+    unblamed = of_pool(project_id, job.pool).where(Regression.culprit_id.is_(None))
+    around = (r for r in session.scalars(unblamed) if r.last_good.depth < depth < r.first_bad.depth)
+    bisect(session, project_id, job.pool, list(around))
+
+
+def bisect(session: Session, project_id: int, pool: str, changed: Collection[Regression]) -> None:
+    """Takes the next step for these regressions, and for each whose awaited job has ended."""
+    waiting = session.scalars(
+        of_pool(project_id, pool).where(Regression.awaited_job_id.is_not(None))
+    )
+    ended = (r for r in waiting if r.awaited_job and r.awaited_job.status == "finished")
+    pending = list(dict.fromkeys((*changed, *ended)))
+    for regression in pending:  # The list grows as slowdowns are narrowed and split.
         pending += _step(session, regression)
     # Two regressions with one range may have different culprits, so they are merged only once
     # their bisections have ended.
@@ -40,13 +48,13 @@ def advance_bisections(session: Session, job: Job) -> None:
 
 
 def _step(session: Session, regression: Regression) -> list[Regression]:
-    """Returns the regressions that it made of this one, if it narrowed it."""
+    """Returns the regressions that it made of a slowdown, if it narrowed one."""
     regression.awaited_job = None
     if regression.culprit or not regression.first_bad.mainline:
         return []
     jobs = jobs_inside(session, regression)
-    for job in jobs:
-        if division := division_by(session, regression, job):
+    for job in jobs if regression.kind == "speed" else ():
+        if division := division_by(regression, job):
             return _split(session, regression, job, division)
     regression.awaited_job = _next_job(session, regression, jobs)
     return []
@@ -55,24 +63,13 @@ def _step(session: Session, regression: Regression) -> list[Regression]:
 def _split(
     session: Session, regression: Regression, middle: Job, division: Division
 ) -> list[Regression]:
-    kind, good, bad = regression.kind, regression.good_job, regression.job
-    parts = [(k, good, middle, members) for k, members in division.before.items()]
-    parts += [(k, middle, bad, members) for k, members in division.after.items()]
-    if division.undecided:
-        parts.append((kind, good, bad, division.undecided))
-    parts.sort(key=lambda part: part[0] != kind)  # The first of its own kind keeps its number.
-    made = [regression]
-    for part_kind, *_ in parts[1:]:
-        part = Regression(project_id=regression.project_id, kind=part_kind, state="open")
-        if part_kind == kind:  # What was said of the whole holds for its parts.
-            part.state, part.fixed_job = regression.state, regression.fixed_job
-            part.recheck_job = regression.recheck_job
-            part.changes = [change.copy() for change in regression.changes]
-        made.append(part)
-    trail = [*regression.trail, middle.id]
-    for part, (_, part_good, part_bad, members) in zip(made, parts, strict=True):
-        part.trail = trail
-        place(session, part, part_good, part_bad, members)
+    good, bad = regression.good_job, regression.job
+    ranges = zip(((good, middle), (middle, bad), (good, bad)), division, strict=True)
+    parts = [(ends, members) for ends, members in ranges if members]
+    regression.trail = [*regression.trail, middle.id]
+    made = [regression, *(split_off(regression) for _ in parts[1:])]
+    for part, (ends, members) in zip(made, parts, strict=True):
+        place(session, part, *ends, members)
     return made
 
 
@@ -94,8 +91,8 @@ def _next_job(session: Session, regression: Regression, jobs: list[Job]) -> Job 
             return None
         return queue_timing(session, commit, "bisection", keys, (good, bad), bad)
     # One run serves every regression whose range holds the commit.
-    others = of_pool(bad).where(Regression.culprit_id.is_(None), Regression.kind != "speed")
-    for other in session.scalars(others):
+    others = of_pool(regression.project_id, bad.pool).where(Regression.culprit_id.is_(None))
+    for other in session.scalars(others.where(Regression.kind != "speed")):
         if other.first_bad.mainline and other.last_good.depth < depth < other.first_bad.depth:
             keys |= affected_keys(session, other)
     return queue_partial_job(session, commit, "bisection", keys, whole_good_job(regression), bad)

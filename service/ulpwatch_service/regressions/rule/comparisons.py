@@ -1,0 +1,208 @@
+"""Comparing each job with what comes just before it on the default branch.
+
+Mostly that is its baseline, and its stored results tell. It is compared again when a bisection, a
+backfill or a push puts other results before it. A run's own verdict and results never change.
+"""
+
+import hashlib
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from pydantic_core import to_json
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ulpwatch.report import Key, Report, Result
+from ulpwatch.verdict.compare import levels_of
+from ulpwatch.verdict.confirm import conclude
+from ulpwatch.verdict.rematch_records import Answer, Speed
+from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.db.tables.regressions import MainlineComparison, Worse
+from ulpwatch_service.outcomes import summary_of, tally
+from ulpwatch_service.regressions.records import since_baseline
+from ulpwatch_service.regressions.rule.line import Compared, Line
+from ulpwatch_service.regressions.rule.order import Evidence, Link
+from ulpwatch_service.regressions.slowdowns import open_slowdown
+from ulpwatch_service.regressions.worsenings import Member, only, worsenings
+from ulpwatch_service.results.series import replace_points
+from ulpwatch_service.results.store import find_results, load_newly_wrong, load_report
+from ulpwatch_service.runs.environments import is_same_device
+from ulpwatch_service.runs.rematches import answer_against
+
+#: One transaction compares about so many results, as other writers wait for it.
+_RESULTS_AT_ONCE = 20_000
+_LEAST_COST = 20
+
+
+def load_levels(session: Session, job: Job, checks: Collection[str] | None = None) -> Report:
+    """A job's results, with the levels that the default branch's history gives them."""
+    report = load_report(session, job, checks)
+    query = select(MainlineComparison.levels).filter_by(job_id=job.id)
+    if not (levels := {result.key: result for result in session.scalar(query) or ()}):
+        return report
+    return replace(report, results=tuple(levels.get(r.key, r) for r in report.results))
+
+
+def update_comparisons(session: Session, line: Line) -> bool:
+    """Makes those that are missing or stale. False means that some are left for another turn."""
+    allowance = _RESULTS_AT_ONCE
+    for job_id, link in line.links.items():
+        known = line.compared.get(job_id)
+        if known and known.basis == _basis(line, link, known.reach):
+            continue
+        if allowance <= 0:
+            return False
+        job = session.get_one(Job, job_id)
+        row, cost = _compare(session, line, link, job, is_first=known is None)
+        session.merge(row)
+        line.compared[job_id] = Compared._make(getattr(row, name) for name in Compared._fields)
+        allowance -= max(cost, _LEAST_COST)
+    return True
+
+
+def _basis(line: Line, link: Link, reach: int) -> str:
+    if link.previous is None:
+        return ""
+    sources = [link.previous, *link.between]
+    words = [f"{job.job_id}{line.compared[job.job_id].levels_digest}" for job in sources]
+    if reach < link.previous.depth:  # It looked back past a failure.
+        words += [str(job.job_id) for job in _looking_back(line, link) if job.depth >= reach]
+    return ",".join(words)
+
+
+def _compare(
+    session: Session, line: Line, link: Link, job: Job, is_first: bool
+) -> tuple[MainlineComparison, int]:
+    """Also returns how many results it had to unpack."""
+    row = MainlineComparison(job_id=job.id, builds=_builds(job), reach=link.job.depth)
+    row.worse, row.levels, row.levels_digest, row.tallies = None, None, "", None
+    cost = 0
+    if link.previous:
+        previous = session.get_one(Job, link.previous.job_id)
+        judged = own = load_newly_wrong(session, job)
+        if not (is_first and _was_judged_against(session, line, link, job)):
+            judged = _compare_again(session, line, link, job, row)
+            cost = sum(job.counts.values())
+        row.worse = list(_worse(session, line, link, judged)) or None
+        if not is_same_device(previous.environment, job.environment):
+            row.worse = [w for w in row.worse or () if w.kind == "failure"] or None
+        row.reach = min(
+            (line.links[w.good_id].job.depth for w in row.worse or ()), default=row.reach
+        )
+        if is_first and job.kind == "whole" and (slower := worsenings(own).get("speed")):
+            on_line = job.baseline and job.baseline.run.commit.mainline
+            open_slowdown(
+                session, job.baseline if job.baseline and on_line else previous, job, slower
+            )
+    row.basis = _basis(line, link, row.reach)
+    return row, cost
+
+
+def _builds(job: Job) -> bool | None:
+    if job.complete or job.lacks_its_cases:
+        return True
+    if job.errors:
+        return False
+    # A commit may break only when all of its cases are run.
+    counts = job.baseline.counts if job.baseline and job.kind == "partial" else {}
+    every = sum(counts.values()) - counts.get("removed", 0)
+    return True if counts and len(job.selected) >= every else None
+
+
+def _was_judged_against(session: Session, line: Line, link: Link, job: Job) -> bool:
+    """Whether the job's stored results are just what a new comparison would give."""
+    assert link.previous
+    return (
+        job.kind == "whole"
+        and (job.baseline_id, link.between) == (link.previous.job_id, ())
+        and not line.compared[link.previous.job_id].levels_digest
+        and not since_baseline(session, job)  # Such a one may have been accepted.
+    )
+
+
+def _compare_again(
+    session: Session, line: Line, link: Link, job: Job, row: MainlineComparison
+) -> Report:
+    """Fills in the row's levels and tallies, and brings the job's points up to date."""
+    stored = load_report(session, job)
+    checks = None if job.complete else {result.check for result in stored.results}
+    before = _results_before(session, link, checks)
+    rivals = before if job.complete else only(before, {result.key for result in stored.results})
+    judged = conclude(stored, rivals, Answer(speeds=_own_speeds(session, line, link, job)))
+    own = {result.key: result for result in stored.results}
+    # Only its retries could tell that a result is flaky, so that judgement stands.
+    results = [own[r.key] if r.key in own and own[r.key].flaky else r for r in judged.results]
+    judged = replace(judged, results=tuple(results))
+    row.levels = [
+        r for r in results if r.key in own and levels_of(r) != levels_of(own[r.key])
+    ] or None
+    if row.levels:
+        levels = to_json([(result.key, levels_of(result)) for result in row.levels])
+        row.levels_digest = ":" + hashlib.blake2b(levels, digest_size=8).hexdigest()
+    row.tallies = tally(map(summary_of, results))
+    replace_points(session, job, judged, before)
+    return judged
+
+
+def _results_before(session: Session, link: Link, checks: Collection[str] | None) -> Report:
+    assert link.previous
+    before = load_levels(session, session.get_one(Job, link.previous.job_id), checks)
+    results = {result.key: result for result in before.results}
+    for other in (session.get_one(Job, job.job_id) for job in link.between):
+        if other.lacks_its_cases or not other.errors:  # Otherwise a case may have failed to import.
+            for key in other.selected:
+                results.pop(key, None)
+        results |= {result.key: result for result in load_levels(session, other, checks).results}
+    return replace(before, results=tuple(results.values()))
+
+
+def _own_speeds(session: Session, line: Line, link: Link, job: Job) -> tuple[Speed, ...]:
+    """Its times beside its baseline, but for changes that a commit in between showed first."""
+    speeds = answer_against(job, job.baseline).speeds if job.baseline else ()
+    if not (job.baseline and any(s.paired.pace in ("slower", "faster") for s in speeds)):
+        return speeds
+    low, high = job.baseline.run.commit.depth, link.job.depth
+    inside = (session.get_one(Job, id) for id, o in line.links.items() if low < o.job.depth < high)
+    shown = {
+        (speed.key, speed.direction, speed.paired.pace)
+        for other in inside
+        for speed in answer_against(other, other.baseline).speeds
+        if speed.paired.pace != "same"
+    }
+    return tuple(s for s in speeds if (s.key, s.direction, s.paired.pace) not in shown)
+
+
+def _worse(session: Session, line: Line, link: Link, judged: Report) -> Iterator[Worse]:
+    goods = _last_good(session, line, link, [r for r in judged.results if r.newly_wrong])
+    for kind, members in worsenings(judged).items():
+        by_good: dict[int, list[Member]] = {}
+        for member in members if kind != "speed" else ():
+            by_good.setdefault(goods[member["case"], member["mode"]], []).append(member)
+        yield from (Worse(kind, good_id, some) for good_id, some in by_good.items())
+
+
+def _last_good(session: Session, line: Line, link: Link, wrong: list[Result]) -> dict[Key, int]:
+    """For each result, the job that it is worse than."""
+    goods: dict[Key, int] = {}
+    left = {result.key: result for result in wrong}
+    for earlier in _looking_back(line, link) if left else ():
+        job = session.get_one(Job, earlier.job_id)
+        found = find_results(session, job, left)
+        asked = job.selected if job.lacks_its_cases or not job.errors else set()
+        for key, result in list(left.items()):
+            goods[key] = job.id
+            if result.status == "pass" and result.last_pass:  # A failure hid its accuracy.
+                settled = key in found and found[key].status == "pass"
+            else:
+                settled = job.complete or key in found or key in asked
+            if settled:
+                del left[key]
+        if not left:
+            break
+    return goods
+
+
+def _looking_back(line: Line, link: Link) -> Iterator[Evidence]:
+    while link.previous:
+        yield from (*reversed(link.between), link.previous)
+        link = line.links[link.previous.job_id]
