@@ -1,9 +1,13 @@
 """The default branch's commits, each with the job that shows what it changed."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session, contains_eager, undefer
 
 from ulpwatch_service.db.tables.core import Commit, Job, Run
+from ulpwatch_service.db.tables.regressions import MainlineComparison
+from ulpwatch_service.outcomes import Tally
 
 
 def grid_jobs(
@@ -22,6 +26,24 @@ def grid_jobs(
 
 
 def _preference(job: Job) -> tuple[bool, bool, bool, int]:
-    """Ranks a commit's jobs. A baseline run is judged against nothing, so it shows no change."""
+    """Ranks a commit's jobs. One that ran it again may show what an upgrade did instead."""
     run = job.run
-    return run.status != "cancelled", job.kind == "whole", run.purpose != "baseline", job.id
+    is_own = run.purpose not in ("baseline", "schedule")
+    return run.status != "cancelled", job.kind == "whole", is_own, job.id
+
+
+def grid_tallies(session: Session, jobs: Sequence[Job]) -> list[list[Tally]]:
+    """What each job changed since the commit before it, which need not be its baseline."""
+    query = select(MainlineComparison.job_id, MainlineComparison.tallies)
+    ids = [job.id for job in jobs]
+    compared = dict(session.execute(query.where(MainlineComparison.job_id.in_(ids))).all())
+    return [compared.get(job.id) or _own_tallies(job) for job in jobs]
+
+
+def _own_tallies(job: Job) -> list[Tally]:
+    if job.run.purpose != "baseline":
+        return job.tallies
+    # It had no baseline, so its failures may be old ones.
+    return [
+        t._replace(mark="already_failing") if t.mark == "newly_wrong" else t for t in job.tallies
+    ]

@@ -40,6 +40,10 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
     run = job.run
     if run.purpose == "baseline":
         return Baseline(None, "This run was made to be another's baseline.")
+    if run.purpose == "schedule" and (earlier := _earlier_run(session, job)):
+        change = describe_change(earlier.environment, job.environment) if job.environment else ""
+        since = f" Since then, the environment has changed: {change}." if change else ""
+        return Baseline(earlier, f"The baseline is the same commit's last run.{since}")
     if run.commit.mainline:
         if (commit := _nearest_ancestor(session, job)) is None:
             return Baseline(None, "No earlier commit of the default branch has results.")
@@ -93,6 +97,11 @@ def _jobs_of(session: Session, commit: Commit, job: Job) -> list[Job]:
     """Those of a commit that could be this job's baseline, newest first."""
     query = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.pool == job.pool)
     return list(session.scalars(query.where(_worth_waiting_for(job)).order_by(Job.id.desc())))
+
+
+def _earlier_run(session: Session, job: Job) -> Job | None:
+    jobs = _jobs_of(session, job.run.commit, job)
+    return next((other for other in jobs if other.complete and other.status == "finished"), None)
 
 
 def _worth_waiting_for(job: Job) -> ColumnElement[bool]:

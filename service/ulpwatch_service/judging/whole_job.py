@@ -34,17 +34,20 @@ def judge_whole_job(
     # When nothing ran, listing all of the baseline's results as removed would only hide the cause.
     if job.baseline and job.environment:
         before = with_accepted_levels(session, load_levels(session, job.baseline), accepted)
+    # The same commit, built again here, would be no rival: it would have the new environment too.
+    rival = None if job.baseline and job.baseline.run.commit is job.run.commit else job.baseline
     if not job.rematches and not _is_its_baseline_again(job):
         request = plan(report, before, once_flaky(session, job))
         untimed = keys_of(m for one in accepted if one.kind == "speed" for m in one.members)
-        if request := replace(request, timed=tuple(k for k in request.timed if k not in untimed)):
-            add_rematch(job, job.baseline if before else None, request)
+        timed_keys = tuple(key for key in request.timed if rival and key not in untimed)
+        if request := replace(request, timed=timed_keys):
+            add_rematch(job, rival if before else None, request)
             failed = {(retry.case, retry.mode) for retry in request.retries if retry.failed}
             failures = [result.measurement for result in report.results if result.key in failed]
             take_failures(session, job, failures, choice)
             return
 
-    answer = answer_against(job, job.baseline)
+    answer = answer_against(job, rival)
     report = conclude(report, before, answer)
     _store(session, job, report, before)
     notes = [f"The level of regression {regression.id} was accepted." for regression in accepted]

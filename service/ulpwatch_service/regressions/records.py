@@ -92,6 +92,7 @@ def split_off(regression: Regression) -> Regression:
         project_id=regression.project_id, kind=regression.kind, state=regression.state
     )
     part.fixed_job, part.recheck_job = regression.fixed_job, regression.recheck_job
+    part.notified = regression.notified
     part.trail, part.changes = regression.trail, [change.copy() for change in regression.changes]
     return part
 

@@ -16,6 +16,7 @@ CANCELLED = "The run was cancelled."
 _PRIORITIES: dict[Purpose, int] = {
     "baseline": 1,
     "commit": 3,
+    "schedule": 4,
     "bisection": 5,
     "timing": 5,
     "backfill": 7,

@@ -28,7 +28,7 @@ from ulpwatch_service.db.columns import BigId, Moment, Packed, PackedAs, now
 from ulpwatch_service.outcomes import EarlyFailure, Tally
 from ulpwatch_service.settings import DEFAULT_POOL
 
-Purpose = Literal["commit", "baseline", "backfill", "bisection", "timing"]
+Purpose = Literal["commit", "baseline", "backfill", "bisection", "timing", "schedule"]
 RunStatus = Literal["queued", "running", "finished", "cancelled"]
 #: A whole job runs every case and gets a verdict. A partial one runs only its `selection`.
 JobKind = Literal["whole", "partial"]
@@ -61,6 +61,7 @@ class Project(Base):
         pools: Each run has a job on each of these.
         poll_seconds: How often its default branch is looked at for a new commit. 0 means never.
         poll_error: Why the last look failed, if it did.
+        schedule_seconds: How often its tip is run again, changed or not. 0 means never.
         subfolder: Where in the repository its package and config are. Empty means the root.
         github_id: GitHub's number for the repository, which outlasts a rename or a transfer.
         unsettled: Its regressions have yet to be brought in line with its stored results.
@@ -76,6 +77,7 @@ class Project(Base):
     pools: Mapped[list[str]] = mapped_column(JSON, default=lambda: [DEFAULT_POOL])
     poll_seconds: Mapped[int] = mapped_column(default=0)
     poll_error: Mapped[str] = mapped_column(default="")
+    schedule_seconds: Mapped[int] = mapped_column(server_default="0", default=0)
     subfolder: Mapped[str] = mapped_column(server_default="", default="")
     github_id: Mapped[int | None] = mapped_column(BigInteger)
     unsettled: Mapped[bool] = mapped_column(server_default=true(), default=False)

@@ -68,6 +68,7 @@ class Regression(Base):
         recheck_job: The last job queued to tell whether a slowdown is gone.
         fixed_job: The job that showed it to be gone.
         removed_job: The job that showed the suite to have none of its members, while that lasts.
+        notified: How it stood when the project's hooks were last told of it, if they have been.
     """
 
     __tablename__ = "regressions"
@@ -87,6 +88,7 @@ class Regression(Base):
     removed_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     members: Mapped[list[dict[str, str]]] = mapped_column(JSON)
     trail: Mapped[list[int]] = mapped_column(JSON)
+    notified: Mapped[str] = mapped_column(server_default="", default="")
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     job: Mapped[Job] = relationship(foreign_keys=job_id)
