@@ -3,15 +3,37 @@
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Form, Request
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import check_csrf, identify_by, known_admin, known_submitter
+from ulpwatch_service.errors import Refusal
 
 FormField = Annotated[str, Form()]
 Model = TypeVar("Model", bound=BaseModel)
+
+#: The fields that a sentence calls otherwise than the API does.
+_SUBJECTS = {
+    "url": "repository",
+    "default_branch": "default branch",
+    "github": "name on GitHub",
+    "poll_seconds": "seconds between polls",
+    "by": "name under “Who”",
+    "why": "reason under “Why”",
+}
+#: By Pydantic's type of error.
+_RULES = {
+    "broken_rule": "{rule}",
+    "string_too_short": "must not be empty",
+    "string_too_long": "must have at most {max_length} characters",
+    "too_long": "must be at most {max_length} in number",
+    "int_parsing": "must be a whole number",
+    "greater_than_equal": "must be at least {ge}",
+    "less_than_equal": "must be at most {le}",
+    "literal_error": "must be {expected}",
+}
 
 
 def _sent_here(request: Request, csrf: FormField = "", token: FormField = "") -> None:
@@ -36,8 +58,13 @@ def validated(model: type[Model], **fields: Any) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        causes = [{**cause, "loc": ("body", *cause["loc"])} for cause in error.errors()]
-        raise RequestValidationError(causes) from None
+        raise Refusal(" ".join(dict.fromkeys(map(_sentence, error.errors())))) from None
+
+
+def _sentence(cause: ErrorDetails) -> str:
+    field = str(cause["loc"][0])
+    rule = _RULES.get(cause["type"], "cannot have that value").format(**cause.get("ctx", {}))
+    return f"The {_SUBJECTS.get(field, field)} {rule}."
 
 
 def see(path: str) -> RedirectResponse:

@@ -12,7 +12,6 @@ from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.access import Login
 
-COOKIE = "ulpwatch_login"
 LIFETIME = timedelta(days=14)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
-from ulpwatch_service.access.logins import COOKIE, caller_of_cookie
+from ulpwatch_service.access.logins import caller_of_cookie
 from ulpwatch_service.access.tokens import Caller, caller_of, digest_of
 from ulpwatch_service.api.dependencies import AppContext, Reading, context_of
 from ulpwatch_service.db.tables.core import Project, Run
@@ -18,12 +18,22 @@ from ulpwatch_service.regressions.records import find_regression
 from ulpwatch_service.runs.queries import find_run
 
 
+def cookie_name(request: Request) -> str:
+    """A browser shares cookies among all the ports of a host, so each server names its own."""
+    server = f"{context_of(request).public_url} {request.headers.get('host')}"
+    return f"ulpwatch_login_{digest_of(server)[:8]}"
+
+
+def login_cookie(request: Request) -> str:
+    return request.cookies.get(cookie_name(request), "")
+
+
 def identify(request: Request) -> Caller | None:
     """Finds the caller by the bearer token, or by the login cookie if there is no token."""
     with suppress(AttributeError):
         known: Caller | None = request.state.caller
         return known
-    context, token, cookie = context_of(request), _bearer(request), request.cookies.get(COOKIE)
+    context, token, cookie = context_of(request), _bearer(request), login_cookie(request)
     caller = None
     if token or cookie:
         with context.database.read() as session:
@@ -38,8 +48,11 @@ def identify(request: Request) -> Caller | None:
 def known_caller(request: Request) -> Caller:
     if caller := identify(request):
         return caller
-    missing = "this route needs the header 'Authorization: Bearer TOKEN'"
-    cause = "the token is wrong" if _bearer(request) else missing
+    cause = "this route needs the header 'Authorization: Bearer TOKEN'"
+    if _bearer(request):
+        cause = "the token is wrong"
+    elif login_cookie(request):
+        cause = "your login has ended; log in again"
     raise HTTPException(401, cause, headers={"WWW-Authenticate": "Bearer"})
 
 
@@ -102,14 +115,18 @@ def _submitter(request: Request, _: _Documented) -> None:
     check_csrf(known_submitter(request), request.headers.get("x-csrf-token", ""))
 
 
-def _reader_of_all(request: Request) -> None:
+def _reader(request: Request, _: _Documented) -> None:
+    only_visible(request)
+
+
+def _reader_of_all(request: Request, _: _Documented) -> None:
     if only_visible(request) is not None:
         raise HTTPException(403, "this covers every project, and the token is for one")
 
 
 ADMIN_ONLY = [Depends(_admin)]
 SUBMITTERS = [Depends(_submitter)]
-READERS = [Depends(only_visible)]
+READERS = [Depends(_reader)]
 READERS_OF_ALL = [Depends(_reader_of_all)]
 
 

@@ -6,13 +6,39 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ulpwatch.report import Change, Kind, Param, Status
+from ulpwatch_service.api.field_rules import inside_repository, pattern_means
 from ulpwatch_service.db.tables import core
 from ulpwatch_service.outcomes import Outcome
 from ulpwatch_service.posting.backfill import DEFAULT_COUNT, MAX_RUNS
 from ulpwatch_service.projects.registry import NAME_PATTERN
 from ulpwatch_service.settings import DEFAULT_POOL, MAX_POLL_SECONDS, POOL_PATTERN
 
-Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
+Name = Annotated[
+    str,
+    Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$"),
+    pattern_means("must be one line, with no tab or other control character"),
+]
+ProjectName = Annotated[
+    str,
+    Field(pattern=NAME_PATTERN, examples=["my-kernels"]),
+    pattern_means(
+        "must start with a letter or a digit, and have at most 100 letters, digits, dots, "
+        "hyphens and underscores"
+    ),
+]
+PoolName = Annotated[
+    str,
+    Field(pattern=POOL_PATTERN),
+    pattern_means(
+        "must each start with a lower-case letter or a digit, and have at most 40 of those, "
+        "hyphens and underscores"
+    ),
+]
+Subfolder = Annotated[
+    str,
+    Field(max_length=1000, description="The folder of its config and package. Empty is the root."),
+    AfterValidator(inside_repository),
+]
 GitAddress = Annotated[str, Field(min_length=1, max_length=2000)]
 RepositoryName = Annotated[
     str,
@@ -21,13 +47,18 @@ RepositoryName = Annotated[
         max_length=200,
         examples=["owner/repo"],
     ),
+    pattern_means("must be an owner and a repository, such as pytorch/pytorch, and not a URL"),
 ]
 Pools = Annotated[
-    list[Annotated[str, Field(pattern=POOL_PATTERN)]],
+    list[PoolName],
     Field(min_length=1, max_length=16, description="Each run has a job on each."),
     AfterValidator(lambda names: list(dict.fromkeys(names))),
 ]
-Reason = Annotated[str, Field(min_length=1, max_length=2000, pattern=r"^[^\x00]+$")]
+Reason = Annotated[
+    str,
+    Field(min_length=1, max_length=2000, pattern=r"^[^\x00]+$"),
+    pattern_means("must have no NUL character"),
+]
 PollSeconds = Annotated[
     int,
     Field(ge=0, le=MAX_POLL_SECONDS, description="How often to look for a new commit. 0 is never."),
@@ -43,22 +74,25 @@ class Body(BaseModel):
 class NewProject(Body):
     """A request to register a repository."""
 
-    name: str = Field(pattern=NAME_PATTERN, examples=["my-kernels"])
+    name: ProjectName
     url: GitAddress = Field(description="A git URL, or a path on the server.")
     default_branch: Name | None = Field(None, description="By default, the repository's own.")
     github: RepositoryName | None = None
     pools: Pools = [DEFAULT_POOL]
     poll_seconds: PollSeconds = 0
+    subfolder: Subfolder = ""
 
 
 class ProjectChange(Body):
     """A request to change some of a project's settings."""
 
+    name: ProjectName | None = None
     url: GitAddress | None = None
     default_branch: Name | None = None
     github: RepositoryName | None = None
     pools: Pools | None = None
     poll_seconds: PollSeconds | None = None
+    subfolder: Subfolder | None = None
 
 
 class NewRun(Body):
@@ -70,7 +104,11 @@ class NewRun(Body):
 class Approval(Body):
     """Permission for one commit of a fork to run."""
 
-    commit: str = Field(pattern=r"^[0-9a-f]{40}$", description="The full SHA of a fork's commit.")
+    commit: Annotated[
+        str,
+        Field(pattern=r"^[0-9a-f]{40}$", description="The full SHA of a fork's commit."),
+        pattern_means("must be a full SHA, of 40 lower-case hexadecimal digits"),
+    ]
     by: Name = Field(description="Who approved it. It is recorded as given.")
 
 
@@ -106,6 +144,7 @@ class Project(BaseModel):
     github: str | None
     pools: list[str]
     poll_seconds: int
+    subfolder: str
     poll_error: str = Field(description="Why the last look for a new commit failed, if it did.")
     created_at: datetime
 

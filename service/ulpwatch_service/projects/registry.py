@@ -1,6 +1,8 @@
 """Registering and finding projects."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import select
@@ -12,6 +14,7 @@ from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.errors import Conflict, NotFound
 from ulpwatch_service.git.remote import choose_default_branch, normalize_url
 from ulpwatch_service.projects.github_client import GitHub
+from ulpwatch_service.projects.numbering import next_project_id
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 
@@ -24,33 +27,39 @@ def register_project(
     default_branch: str | None = None,
     **fields: Any,
 ) -> Project:
-    """`fields` are further columns: `github`, `pools` and `poll_seconds`."""
+    """`fields` are further columns: `github`, `pools`, `poll_seconds` and `subfolder`."""
     url = normalize_url(url)
     credentials = github_client.git_variables(fields.get("github"), url)
     branch = choose_default_branch(url, default_branch, credentials)
     project = Project(name=name, url=url, default_branch=branch, **fields)
-    try:
-        with database.write() as session:
-            session.add(project)
-    except IntegrityError:
-        raise Conflict(f"a project named {name!r} exists already") from None
+    with _naming(name), database.write() as session:
+        project.id = next_project_id(session) or project.id
+        session.add(project)
     return project
 
 
 def change_project(
     database: Database, github_client: GitHub, project: Project, **changes: Any
 ) -> Project:
-    """Takes what `register_project` does, but for the name."""
+    """Takes what `register_project` does."""
     if "url" in changes or "default_branch" in changes:
         changes["url"] = url = normalize_url(changes.get("url", project.url))
         credentials = github_client.git_variables(changes.get("github", project.github), url)
         wanted = changes.get("default_branch", project.default_branch)
         changes["default_branch"] = choose_default_branch(url, wanted, credentials)
-    with database.write() as session:
+    with _naming(changes.get("name", project.name)), database.write() as session:
         project = lock_project(session, project.id)
         for name, value in {**changes, "poll_error": ""}.items():
             setattr(project, name, value)
     return project
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except IntegrityError:
+        raise Conflict(f"a project named {name!r} exists already") from None
 
 
 def find_project(session: Session, name: str) -> Project:
@@ -70,4 +79,6 @@ def list_projects(
 def lock_project(session: Session, project_id: int) -> Project:
     """Makes the transactions that add a project's runs, or judge them, take turns."""
     query = select(Project).where(Project.id == project_id).with_for_update(key_share=True)
-    return session.scalars(query).one()
+    if project := session.scalar(query):
+        return project
+    raise NotFound("the project has been removed")

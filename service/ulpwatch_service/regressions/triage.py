@@ -7,9 +7,10 @@ from typing import Literal
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Report
+from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.db.tables.regressions import Regression
+from ulpwatch_service.db.tables.regressions import Regression, StateChange
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.fixes import notice_fixes
@@ -21,7 +22,10 @@ from ulpwatch_service.results.store import load_report
 Decision = Literal["open", "acknowledged", "accepted"]
 
 
-def triage(database: Database, regression_id: int, state: Decision, by: str, why: str) -> None:
+def triage(
+    database: Database, regression_id: int, state: Decision | None, by: str, why: str
+) -> None:
+    """With no state it adds a note, which is a change to the state that the regression has."""
     with database.read() as session:
         project_id = find_regression(session, regression_id).project_id
     with database.write() as session:
@@ -30,6 +34,9 @@ def triage(database: Database, regression_id: int, state: Decision, by: str, why
         if regression.fixed_job:
             where = regression.fixed_job.run.commit.short
             raise Conflict(f"regression {regression_id} was fixed at {where}")
+        if state is None:
+            regression.changes.append(StateChange(state=regression.state, by=by, why=why, at=now()))
+            return
         if state == "accepted" and regression.kind == "build":
             raise Conflict("a broken build has no results to accept; acknowledge it instead")
         change_state(session, regression, state, by, why)

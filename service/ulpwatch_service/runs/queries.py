@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session, contains_eager, joinedload, selectinload
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.errors import NotFound
+from ulpwatch_service.runs.pull_requests import of_pull, pull_number_in
 
 _WORST_FIRST = ("fail", "error", None, "pass")
 
@@ -42,11 +43,17 @@ def list_runs(
     return list(session.scalars(query.order_by(Run.id.desc()).limit(limit)))
 
 
-def mentioning(text: str) -> ColumnElement[bool]:
-    """For `list_runs`: the start of a SHA, or a part of a subject, an author or a ref."""
+def mentioning(project_id: int, text: str) -> ColumnElement[bool]:
+    """For `list_runs`: a pull request, the start of a SHA, or a part of a subject, an author or a
+    ref.
+    """
     places = (Commit.subject, Commit.author, Run.ref)
     sha = Commit.sha.startswith(text.lower(), autoescape=True)
-    return or_(sha, *(place.icontains(text, autoescape=True) for place in places))
+    words = or_(sha, *(place.icontains(text, autoescape=True) for place in places))
+    if (number := pull_number_in(text)) is None:
+        return words
+    pull = or_(of_pull(project_id, number), Run.ref == f"refs/pull/{number}/head")
+    return or_(pull, words) if text.isdecimal() else pull
 
 
 def latest_run_of(session: Session, project_id: int, sha: str) -> Run | None:

@@ -13,6 +13,10 @@ import schemathesis
 def before_call(context, case, kwargs):
     if isinstance(case.body, dict) and "url" in case.body:
         case.body["url"] = REPOSITORY
+    if case.method == "PATCH" and isinstance(case.body, dict) and "name" in case.body:
+        case.body["name"] = "demo"
+    if case.method == "DELETE":  # The other routes need the project, under its name.
+        return
     if "name" in (case.path_parameters or {}) and len(str(case.path_parameters["name"])) % 4:
         case.path_parameters["name"] = "demo"
 """

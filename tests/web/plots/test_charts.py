@@ -84,6 +84,17 @@ def test_a_culprit_that_only_a_bisection_ran_is_marked_between_its_neighbours():
     assert marks["hovertext"][0].endswith("&lt;i&gt;")
 
 
+def test_markers_that_would_hide_each_other_become_one_that_leads_to_them_all():
+    markers = [RegressionMarker(id, depth, "open", "") for id, depth in enumerate((20, 22, 20, 90))]
+    plotted = [commit(job) for job in range(60)]
+    plotted[45] = plotted[45]._replace(upgrade="torch 2.14")
+    history = History(Metric("norm", "", "error", ""), plotted, [])
+    *_, upgrades, marks = history_chart(history, markers, project="demo")["data"]
+    assert (marks["x"], marks["text"]) == ([10, 45], ["3", ""])
+    assert marks["customdata"] == ["/projects/demo/regressions?ids=0,2,1", "/regressions/3"]
+    assert marks["y"][1] > upgrades["y"][0]
+
+
 def test_a_subject_is_no_markup_in_a_hover_label():
     figure = draw([commit(0, '<a href="/x">link</a>')], {0: 0.5})
     assert figure["data"][0]["hovertext"][0].endswith('&lt;a href="/x"&gt;link&lt;/a&gt;')

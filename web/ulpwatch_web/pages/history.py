@@ -47,6 +47,7 @@ def history_page(
     check: Text = "",
     case: str = "",
     figure: Shown | Literal[""] = "",
+    part: str = "",
     run: int | None = None,
     commits: Annotated[int, Query(ge=1, le=MAX_COMMITS)] = DEFAULT_COMMITS,
     pool: str = "",
@@ -54,7 +55,9 @@ def history_page(
     guides: Switch = "on",
     q: str = "",
 ) -> Response:
-    """With `run`, the history ends at that run, which may be on a branch."""
+    """With `run`, the history ends at that run, which may be on a branch. The plot of `part` comes
+    first.
+    """
     if not check:
         found = [
             c for c in list_checks(session, project.id) if q.strip().casefold() in c.casefold()
@@ -73,6 +76,8 @@ def history_page(
     metrics.sort(
         key=lambda t: (t.case != WHOLE_CHECK, "time" in figures and t.figure in ("error", "bias"))
     )
+    if part:
+        metrics.sort(key=lambda metric: metric.part != part)
     view = {"run": run, "commits": commits, "pool": pool, "mode": mode, "guides": guides}
     return render(
         request,
@@ -99,6 +104,6 @@ def chart(
 ) -> Response:
     history = query.load(session, project)
     markers = markers_of(session, project.id, history)
-    figure = history_chart(history, markers, query.guides == "on")
+    figure = history_chart(history, markers, query.guides == "on", project.name)
     headers = {"Cache-Control": "private, no-cache"}
     return Response(to_json(figure), headers=headers, media_type="application/json")

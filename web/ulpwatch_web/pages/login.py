@@ -6,8 +6,8 @@ from urllib.parse import urlencode, urlsplit
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
-from ulpwatch_service.access.logins import COOKIE, LIFETIME, log_in, log_out
-from ulpwatch_service.api.access import check_csrf, known_caller
+from ulpwatch_service.access.logins import LIFETIME, log_in, log_out
+from ulpwatch_service.api.access import check_csrf, cookie_name, identify, login_cookie
 from ulpwatch_service.api.dependencies import AppContext
 from ulpwatch_web.forms import FormField
 from ulpwatch_web.rendering import render
@@ -22,7 +22,8 @@ def ask_for_login(request: Request) -> Response:
 
 @router.get("/login")
 def login_page(request: Request, next: str = "/") -> Response:
-    return render(request, "login.html", next=next, wrong=False)
+    ended = login_cookie(request) and not identify(request)
+    return render(request, "login.html", next=next, wrong=False, ended=ended)
 
 
 @router.post("/login")
@@ -35,18 +36,22 @@ def take_login(
     if origin and origin.partition("://")[2] not in hosts:
         raise HTTPException(403, "the request did not come from this site's own page")
     if (cookie := log_in(context.database, token.strip(), context.admin_token)) is None:
-        return render(request, "login.html", status_code=401, next=next, wrong=True)
+        return render(request, "login.html", status_code=401, next=next, wrong=True, ended=False)
     response = RedirectResponse(next if re.fullmatch(r"/\w[!-~]*", next, re.ASCII) else "/", 303)
     secure = (origin or str(request.url)).startswith("https:")
     age = int(LIFETIME.total_seconds())
-    response.set_cookie(COOKIE, cookie, age, secure=secure, httponly=True, samesite="lax")
+    response.set_cookie(
+        cookie_name(request), cookie, age, secure=secure, httponly=True, samesite="lax"
+    )
     return response
 
 
 @router.post("/logout")
 def take_logout(request: Request, context: AppContext, csrf: FormField = "") -> Response:
-    check_csrf(known_caller(request), csrf)
-    log_out(context.database, request.cookies.get(COOKIE, ""))
+    if caller := identify(request):
+        check_csrf(caller, csrf)
     response = RedirectResponse("/", 303)
-    response.delete_cookie(COOKIE)
+    if cookie := login_cookie(request):
+        log_out(context.database, cookie)
+        response.delete_cookie(cookie_name(request))
     return response

@@ -4,18 +4,22 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.api.access import NamedProject
-from ulpwatch_service.api.dependencies import Reading
+from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.routes.history import Text
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
+from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.history.commit_grid import grid_jobs
 from ulpwatch_service.history.queries import leading_metrics
 from ulpwatch_service.regressions.records import UNRESOLVED, blamed_on, list_regressions
 from ulpwatch_service.runs.pools import unserved_pools
+from ulpwatch_service.runs.pull_requests import waiting_forks
 from ulpwatch_service.runs.queries import list_runs, mainline_results
+from ulpwatch_web.pages.pull_links import pull_links
 from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
 from ulpwatch_web.results.cells import Cell, gather, worst_checks_first
@@ -26,6 +30,8 @@ _COMMITS = 20
 _CHECKS = 24
 _BRANCH_RUNS = 5
 _REGRESSIONS = 8
+_ACCEPTED = 3
+_FORKS = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ def project_page(
     request: Request,
     project: NamedProject,
     session: Reading,
+    context: AppContext,
     below: Annotated[int | None, Query(ge=0, le=MAX_ID)] = None,
     pool: Text = "",
     q: str = "",
@@ -51,6 +58,9 @@ def project_page(
     checks = worst_checks_first((row.cells for row in rows), q.strip())
     branch_runs = list_runs(session, project.id, None, _BRANCH_RUNS, Commit.mainline.is_(False))
     runs = [*(job.run for job in jobs), *branch_runs]
+    blamed = blamed_on(session, pool, [job.run.commit_id for job in jobs])
+    blamed_ids = [id for ids in blamed.values() for id in ids]
+    states = select(Regression.id, Regression.state).where(Regression.id.in_(blamed_ids))
     return render(
         request,
         "project.html",
@@ -63,8 +73,13 @@ def project_page(
             for state in UNRESOLVED
         },
         shown_regressions=_REGRESSIONS,
+        accepted=list_regressions(session, project.id, "accepted", None, _ACCEPTED),
+        forks=waiting_forks(session, project.id, _FORKS + 1),
+        shown_forks=_FORKS,
+        pulls=pull_links(session, context.mirrors.github.url, project, branch_runs),
         rows=rows,
-        blamed=blamed_on(session, pool, [job.run.commit_id for job in jobs]),
+        blamed=blamed,
+        states=dict(session.execute(states).all()),
         checks=checks[:_CHECKS],
         hidden_checks=len(checks[_CHECKS:]),
         below=below,

@@ -23,5 +23,5 @@ def queue_page(request: Request, session: Reading) -> Response:
         held={job.worker: job for job in jobs if job.status == "running"},
         jobs=jobs[:_SHOWN_JOBS],
         more=len(jobs) > _SHOWN_JOBS,
-        busy=bool(jobs),
+        busy=True,  # An idle queue is watched for the very job that has yet to come.
     )

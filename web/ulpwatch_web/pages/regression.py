@@ -3,16 +3,19 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from ulpwatch.rules import error_ceiling, floors_for
 from ulpwatch_service.api.access import NamedProject, NumberedRegression, known_admin
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.regression_schemas import Triage
+from ulpwatch_service.api.schemas import Acceptance
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Commit
 from ulpwatch_service.db.tables.regressions import Regression, RegressionKind, RegressionState
 from ulpwatch_service.errors import NotFound
-from ulpwatch_service.history.queries import DEFAULT_COMMITS
+from ulpwatch_service.history.queries import DEFAULT_COMMITS, Metric
 from ulpwatch_service.outcomes import mark_of
 from ulpwatch_service.regressions.bisection.trail import trail_of
 from ulpwatch_service.regressions.records import list_regressions
@@ -30,6 +33,7 @@ router = APIRouter()
 
 _PER_PAGE = 20
 _SHOWN_MEMBERS = 30
+_FIGURES = {"accuracy": "error", "speed": "time", "memory": "memory"}
 _Number = Annotated[int, Query(ge=0, le=MAX_ID)]
 
 
@@ -41,8 +45,16 @@ def regressions_page(
     state: RegressionState | None = None,
     kind: RegressionKind | None = None,
     before: _Number = 0,
+    ids: Annotated[str, Query(pattern=r"^([0-9]{1,9}(,[0-9]{1,9})*)?$")] = "",
 ) -> Response:
-    found = list_regressions(session, project.id, state, before, _PER_PAGE + 1, kind)
+    """`ids` lists those that share a marker on a plot."""
+    if ids:
+        query = select(Regression).filter_by(project_id=project.id)
+        query = query.where(Regression.id.in_(map(int, ids.split(","))))
+        query = query.where(Regression.id < (before or MAX_ID)).order_by(Regression.id.desc())
+        found = list(session.scalars(query.limit(_PER_PAGE + 1)))
+    else:
+        found = list_regressions(session, project.id, state, before, _PER_PAGE + 1, kind)
     return render(
         request,
         "regressions.html",
@@ -50,6 +62,7 @@ def regressions_page(
         regressions=found[:_PER_PAGE],
         state=state,
         kind=kind,
+        ids=ids,
         before=before,
         older=found[-2].id if len(found) > _PER_PAGE else None,
     )
@@ -74,7 +87,7 @@ def regression_page(
             find_results(session, job, [key]).get(key) for job in (regression.good_job, bad)
         )
         row = make_row(bad, mark_of(new), old, new) if new else None
-    project = bad.run.project
+    project, metric = bad.run.project, row and _metric_with_the_step(regression, row)
     start = member - member % _SHOWN_MEMBERS
     return render(
         request,
@@ -86,7 +99,7 @@ def regression_page(
         member=member,
         members=list(enumerate(regression.members))[start : start + _SHOWN_MEMBERS],
         row=row,
-        plot=row and row.plot and Plot(project.name, row.plot.metric, _around(session, regression)),
+        plot=metric and Plot(project.name, metric, _around(session, regression)),
         errors=row and _errors(session, regression, row, output),
         busy=regression.awaited_job_id is not None,
     )
@@ -101,9 +114,32 @@ def triage_regression(
     by: FormField = "",
     why: FormField = "",
 ) -> Response:
-    body = validated(Triage, state=state, by=by.strip() or known_admin(request).name, why=why)
-    triage(context.database, regression.id, body.state, body.by, body.why)
+    """With no state, it adds a note."""
+    fields = {"by": by.strip() or known_admin(request).name, "why": why}
+    note = validated(Acceptance, **fields)
+    decision = validated(Triage, state=state, **fields).state if state else None
+    triage(context.database, regression.id, decision, note.by, note.why)
     return see(f"/regressions/{regression.id}")
+
+
+def _metric_with_the_step(regression: Regression, row: Row) -> Metric | None:
+    """One result can be slower, larger and less accurate at once, in a regression for each."""
+    shown = next((one for one in row.figures if one.figure == _FIGURES.get(regression.kind)), None)
+    if shown is None:
+        return row.plot.metric if row.plot else None
+    figure = "bias" if shown.figure == "error" and _only_leans(row, shown.part) else shown.figure
+    return Metric(row.new.check, row.new.case, figure, shown.part)
+
+
+def _only_leans(row: Row, output: str) -> bool:
+    """Whether an output's bias grew, while its error stayed within the limit."""
+    old, new = (
+        next((one for one in result.outputs if one.name == output), None) if result else None
+        for result in (row.old, row.new)
+    )
+    if not (old and new) or row.new.node_id or new.rms > error_ceiling(new.dtype, old):
+        return False
+    return abs(new.bias) - abs(old.bias) > floors_for(new.dtype).bias_shift
 
 
 def _around(session: Session, regression: Regression) -> dict[str, str | int | None]:

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from ulpwatch.output.findings import by_id
 from ulpwatch.report import Finding, Key, Result
 from ulpwatch_service.api.access import NumberedRun
-from ulpwatch_service.api.dependencies import Reading
+from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.history.queries import leading_metrics
 from ulpwatch_service.outcomes import FindingState, ResultSummary
@@ -20,6 +20,7 @@ from ulpwatch_service.results.store import find_results, list_summaries, results
 from ulpwatch_service.runs.logs import read_log
 from ulpwatch_service.runs.pools import unserved_pools
 from ulpwatch_service.runs.queries import job_on, worst_job
+from ulpwatch_web.pages.pull_links import pull_links
 from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
 from ulpwatch_web.results.table import Filtering, Row, make_row, make_table
@@ -35,6 +36,7 @@ def run_page(
     request: Request,
     run: NumberedRun,
     session: Reading,
+    context: AppContext,
     wanted: Filtering,
     log_after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
     pool: str = "",
@@ -60,6 +62,7 @@ def run_page(
         acceptance=acceptance_of(session, run),
         unserved=unserved_pools(session, (j.pool for j in run.jobs if j.status == "queued")),
         project=run.project,
+        pulls=pull_links(session, context.mirrors.github.url, run.project, [run]),
         regressions=since_baseline(session, job),
         wrong=wrong,
         found=_findings(session, job),

@@ -4,7 +4,7 @@ import hmac
 import json
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from sqlalchemy import select
 
 from ulpwatch_service.access.tokens import (
@@ -16,20 +16,21 @@ from ulpwatch_service.access.tokens import (
 )
 from ulpwatch_service.api.access import NamedProject, known_admin
 from ulpwatch_service.api.dependencies import AppContext, Reading
-from ulpwatch_service.api.schemas import Name, NewProject, ProjectChange
+from ulpwatch_service.api.routes.tokens import NewToken
+from ulpwatch_service.api.schemas import NewProject, ProjectChange
 from ulpwatch_service.api.security_headers import policy
-from ulpwatch_service.db.tables.access import Scope
-from ulpwatch_service.db.tables.github import Delivery, Installed, OutboxMessage
+from ulpwatch_service.db.tables.github import Installed
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.github.connection import announce_open_pulls, disconnect_app, list_failures
 from ulpwatch_service.github.manifest import creation_url, finish_creation, manifest
 from ulpwatch_service.posting.project_changes import change_project
 from ulpwatch_service.projects.registry import list_projects, register_project
+from ulpwatch_service.projects.removal import remove_project
 from ulpwatch_service.settings import DEFAULT_POOL
 from ulpwatch_web.forms import FROM_ADMIN, FormField, see, validated
 from ulpwatch_web.rendering import render
 
 router = APIRouter(prefix="/settings", dependencies=[Depends(known_admin)])
-
-_SHOWN_ERRORS = 5
 
 
 def _project_fields(
@@ -38,6 +39,7 @@ def _project_fields(
     github: FormField = "",
     pools: FormField = "",
     poll_seconds: FormField = "",
+    subfolder: FormField = "",
 ) -> dict[str, Any]:
     return {
         "url": url,
@@ -45,6 +47,7 @@ def _project_fields(
         "github": github.strip() or None,
         "pools": pools.replace(",", " ").split() or [DEFAULT_POOL],
         "poll_seconds": poll_seconds.strip() or 0,
+        "subfolder": subfolder,
     }
 
 
@@ -67,8 +70,23 @@ def register(context: AppContext, fields: _ProjectFields, name: FormField = "") 
 
 @router.post("/projects/{name}", dependencies=FROM_ADMIN)
 def change(project: NamedProject, context: AppContext, fields: _ProjectFields) -> Response:
-    changes = validated(ProjectChange, **fields).model_dump()
+    changes = validated(ProjectChange, **fields).model_dump(exclude_unset=True)
     change_project(context.database, context.mirrors, project, **changes)
+    return see("/settings#projects")
+
+
+@router.post("/projects/{name}/rename", dependencies=FROM_ADMIN)
+def rename(project: NamedProject, context: AppContext, new_name: FormField = "") -> Response:
+    name = validated(ProjectChange, name=new_name).name
+    change_project(context.database, context.mirrors, project, name=name)
+    return see(f"/projects/{name}")
+
+
+@router.post("/projects/{name}/remove", dependencies=FROM_ADMIN)
+def remove(project: NamedProject, context: AppContext, confirmation: FormField = "") -> Response:
+    if confirmation.strip() != project.name:
+        raise Refusal(f"Nothing was removed. To confirm, type the project's name, {project.name}.")
+    remove_project(context.database, context.mirrors.folder, project.id)
     return see("/settings#projects")
 
 
@@ -76,11 +94,12 @@ def change(project: NamedProject, context: AppContext, fields: _ProjectFields) -
 def make_token(
     request: Request,
     context: AppContext,
-    name: Annotated[Name, Form()],
-    scope: Annotated[Scope, Form()],
-    project: Annotated[str, Form()] = "",
+    name: FormField = "",
+    scope: FormField = "",
+    project: FormField = "",
 ) -> Response:
-    _, secret = create_token(context.database, name, scope, project or None)
+    body = validated(NewToken, name=name, scope=scope, project=project or None)
+    _, secret = create_token(context.database, body.name, body.scope, body.project)
     with context.database.read() as session:
         return _page(request, context, session, secret=secret)
 
@@ -91,6 +110,21 @@ def revoke(id: int, context: AppContext) -> Response:
     return see("/settings#tokens")
 
 
+@router.get("/github/creation")
+def where_to_create(
+    request: Request, context: AppContext, organization: str = ""
+) -> dict[str, str]:
+    """Where on GitHub the browser is to post the manifest."""
+    state = _state(known_admin(request))
+    return {"url": creation_url(context.mirrors.github, organization.strip(), state)}
+
+
+@router.post("/github/disconnect", dependencies=FROM_ADMIN)
+def disconnect(context: AppContext) -> Response:
+    disconnect_app(context.database)
+    return see("/settings#github")
+
+
 @router.get("/github")
 def return_from_github(request: Request, context: AppContext, code: str, state: str) -> Response:
     """GitHub sends the browser here once the App is made."""
@@ -99,6 +133,7 @@ def return_from_github(request: Request, context: AppContext, code: str, state: 
     ):
         raise HTTPException(403, "this App was not asked for from this login")
     finish_creation(context.database, context.mirrors.github, code)
+    announce_open_pulls(context.database)
     return see("/settings#github")
 
 
@@ -115,16 +150,6 @@ def _page(
 ) -> Response:
     github = context.mirrors.github
     projects = list_projects(session)
-    errors = [
-        error
-        for table in (OutboxMessage, Delivery)
-        for error in session.scalars(
-            select(table.error)
-            .where(table.error != "")
-            .order_by(table.id.desc())
-            .limit(_SHOWN_ERRORS)
-        )
-    ]
     response = render(
         request,
         "settings.html",
@@ -136,7 +161,7 @@ def _page(
         stored_app=github.stored_app(),
         installed=session.scalars(select(Installed.name).order_by(Installed.name)).all(),
         linked={project.github.lower(): project for project in projects if project.github},
-        errors=list(dict.fromkeys(errors)),
+        failures=list_failures(session),
         organization=organization,
         creation_url=creation_url(github, organization, _state(known_admin(request))),
         manifest=json.dumps(manifest(context.public_url)),

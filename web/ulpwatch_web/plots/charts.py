@@ -31,6 +31,7 @@ _STYLES = (
 _GUIDES = {"plain": ("plain PyTorch", "muted", "dash"), "budget": ("budget", "warn", "longdash")}
 _MOST_LABELS = 5
 _MARGIN = 0.12  # Above and below the ticks, for the rows of marks.
+_MOST_MARKERS = 16  # So many fit side by side on a phone.
 
 
 class _Spot(NamedTuple):
@@ -40,6 +41,7 @@ class _Spot(NamedTuple):
     y: float | None
     hover: str = ""
     link: str = ""
+    label: str = ""
 
 
 class _Curve(NamedTuple):
@@ -52,7 +54,7 @@ class _Curve(NamedTuple):
 
 
 def history_chart(
-    history: History, markers: Sequence[RegressionMarker], guides: bool = True
+    history: History, markers: Sequence[RegressionMarker], guides: bool = True, project: str = ""
 ) -> Json:
     """`guides` draws plain PyTorch's figure and the budget."""
     plotted, units = history.plotted, FIGURE_FORMATS[history.metric.figure]
@@ -82,7 +84,9 @@ def history_chart(
     changed = {job for line in lines for job, point in line.points.items() if point.changed}
     rug = [(commit, low, "the bits changed") for commit in plotted if commit.job_id in changed]
     upgrades = [_spot(s, high, s.upgrade)._replace(x=s.place - 0.5) for s in plotted if s.upgrade]
-    blamed = [_blame(marker, commits, high) for marker in markers]
+    high += _MARGIN if upgrades and markers else 0  # Each kind of mark has its own row.
+    blamed = sorted((_place_of(marker, commits), marker) for marker in markers)
+    groups = [_blame(x, group, high, project) for x, group in _overlapping(blamed, len(commits))]
     marks = (
         ("failing", "x-thin", "fail", sparse(failures)),
         (
@@ -93,7 +97,7 @@ def history_chart(
         ),
         ("bits changed", "line-ns", "link", sparse(rug)),
         ("new environment", "diamond", "muted", upgrades),
-        ("regression", "triangle-down", "fail", blamed),
+        ("regression", "triangle-down", "fail", groups),
     )
     traces += [
         _trace(name, spots) | {"marker": {"symbol": symbol, "size": 11}, "meta": colour}
@@ -114,7 +118,8 @@ def history_chart(
             "ticktext": list(ticks.values()),
             "title": {"text": axis_title, "standoff": 10},
         },
-        "shapes": [_rule(s.x, "muted") for s in upgrades] + [_rule(s.x, "fail") for s in blamed],
+        "shapes": [_rule(s.x, "muted") for s in upgrades]
+        + [_rule(x, "fail") for x in dict(blamed)],
     }
     return {"data": traces, "layout": layout, "runs": [commit.run_id for commit in commits]}
 
@@ -201,17 +206,38 @@ def _spot(commit: PlottedCommit, y: float, text: str) -> _Spot:
     return _Spot(commit.place, y, hover, f"/runs/{commit.run_id}?pool={commit.pool}")
 
 
-def _blame(marker: RegressionMarker, commits: Sequence[PlottedCommit], y: float) -> _Spot:
-    """A commit that only a bisection ran has no place, so its mark stands between two."""
+def _place_of(marker: RegressionMarker, commits: Sequence[PlottedCommit]) -> float:
+    """A commit that is not plotted has no place, so its mark stands between two."""
     after = next(commit for commit in commits if commit.depth >= marker.depth)
-    hover = f"<b>Regression {marker.regression_id}, {marker.state}</b>"
-    hover += f"<br>{_escape(marker.reason[:90])}"
-    x = after.place - 0.5 * (after.depth > marker.depth)
-    return _Spot(x, y, hover, f"/regressions/{marker.regression_id}")
+    return after.place - 0.5 * (after.depth > marker.depth)
+
+
+def _overlapping(
+    placed: Sequence[tuple[float, RegressionMarker]], length: int
+) -> list[tuple[float, list[RegressionMarker]]]:
+    """Gathers the markers that would hide each other, at the place of the first."""
+    groups: list[tuple[float, list[RegressionMarker]]] = []
+    for x, marker in placed:
+        if not groups or x - groups[-1][0] >= length / _MOST_MARKERS:
+            groups.append((x, []))
+        groups[-1][1].append(marker)
+    return groups
+
+
+def _blame(x: float, group: Sequence[RegressionMarker], y: float, project: str) -> _Spot:
+    """A mark that stands for several regressions shows their number, and leads to a list."""
+    hover = "<br>".join(
+        f"<b>Regression {marker.regression_id}, {marker.state}</b><br>{_escape(marker.reason[:90])}"
+        for marker in group[:_MOST_LABELS]
+    )
+    ids = ",".join(str(marker.regression_id) for marker in group)
+    if len(group) == 1:
+        return _Spot(x, y, hover, f"/regressions/{ids}")
+    return _Spot(x, y, hover, f"/projects/{project}/regressions?ids={ids}", str(len(group)))
 
 
 def _trace(name: str, spots: Sequence[_Spot]) -> Json:
-    return {
+    trace = {
         "type": "scatter",
         "mode": "markers",
         "name": _escape(name),
@@ -222,6 +248,9 @@ def _trace(name: str, spots: Sequence[_Spot]) -> Json:
         "hoverinfo": "text",
         "cliponaxis": False,
     }
+    if any(labels := [spot.label for spot in spots]):
+        trace |= {"mode": "markers+text", "text": labels, "textposition": "top center"}
+    return trace
 
 
 def _rule(x: float, colour: str) -> Json:

@@ -53,6 +53,11 @@ class Plot:
         return f"/projects/{self.project}/history?{self._query(figure=None, part=None)}"
 
     @property
+    def own_page(self) -> str:
+        """That of its figure alone, on which it comes first."""
+        return f"/projects/{self.project}/history?{self._query()}"
+
+    @property
     def source(self) -> str:
         return f"/projects/{self.project}/plot?{self._query()}"
 

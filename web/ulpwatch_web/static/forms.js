@@ -1,29 +1,67 @@
 // Sends each `data-send` form in the background, so that a refusal leaves what was typed in place.
 "use strict";
 
-function complain(form, text) {
-  const alert = document.createElement("p");
-  Object.assign(alert, { className: "refusal", role: "alert", textContent: `✕ ${text}` });
+const parsePage = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
+let loginEnded = false;
+
+function complain(form, ...parts) {
+  const alert = Object.assign(document.createElement("p"), { className: "refusal", role: "alert" });
+  alert.append("✕ ", ...parts);
   form.append(alert);
+}
+
+async function explainRefusal(form, response) {
+  if (response.status === 401 && !form.elements.token) {
+    loginEnded = true;
+    const link = Object.assign(document.createElement("a"), { href: "/login", target: "_blank" });
+    link.append("Log in again");
+    return complain(form, "Your login has ended. ", link, " in a new tab, and then send this once more.");
+  }
+  const { detail } = await response.json().catch(() => ({}));
+  complain(form, detail ?? `The server failed, with status ${response.status}.`);
+}
+
+// A new login has a new CSRF value, which any page holds.
+async function adoptNewLogin() {
+  const fresh = (await parsePage(await fetch("/login"))).querySelector("[name=csrf]");
+  if (!fresh) return;
+  for (const field of document.querySelectorAll("[name=csrf]")) field.value = fresh.value;
+  loginEnded = false;
+}
+
+async function send(form, submitter) {
+  if (loginEnded) await adoptNewLogin();
+  const body = new URLSearchParams(new FormData(form, submitter));
+  const response = await fetch(form.action, { method: "POST", body });
+  if (response.redirected) return location.assign(response.url);
+  if (!response.ok) return explainRefusal(form, response);
+  // The answer holds what is shown only once, such as a new token.
+  const section = form.closest("section");
+  const fresh = (await parsePage(response)).getElementById(section.id);
+  section.replaceWith(fresh);
+  localiseTimes(fresh);
+}
+
+// The form that creates the App is posted to GitHub, at an address that depends on the organization.
+async function sendToGitHub(form) {
+  const query = new URLSearchParams({ organization: form.querySelector("#organization").value });
+  const response = await fetch(`/settings/github/creation?${query}`);
+  if (!response.ok) return explainRefusal(form, response);
+  form.action = (await response.json()).url;
+  form.submit();
 }
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (!form.matches("[data-send]")) return;
   event.preventDefault();
-  if (form.ariaBusy) return;
+  if (form.ariaBusy || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
   form.querySelector(".refusal")?.remove();
   form.ariaBusy = "true";
   try {
-    const body = new URLSearchParams(new FormData(form, event.submitter));
-    const response = await fetch(form.action, { method: "POST", body });
-    if (response.ok) {
-      location.assign(response.url);
-    } else {
-      complain(form, (await response.json()).detail);
-    }
+    await (form.dataset.send === "github" ? sendToGitHub(form) : send(form, event.submitter));
   } catch {
-    complain(form, "the server does not answer");
+    complain(form, "The server does not answer.");
   }
   form.ariaBusy = null;
 });

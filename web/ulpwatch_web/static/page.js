@@ -1,4 +1,4 @@
-// Local times, copy buttons, and keeping a page up to date: closely while a run on it is unfinished.
+// Local times, copy buttons, and keeping a page up to date: closely while it is marked as busy.
 "use strict";
 
 const BUSY_MS = 1500;
@@ -38,8 +38,10 @@ async function refresh() {
   if (document.hidden) return document.addEventListener("visibilitychange", refresh, { once: true });
   const url = new URL(location.href);
   if (log) url.searchParams.set("log_after", log.dataset.cursor);
-  const html = await fetch(url).then((response) => (response.ok ? response.text() : null)).catch(() => null);
-  document.getElementById("offline").hidden = html !== null;
+  const response = await fetch(url).catch(() => null);
+  const html = response?.ok ? await response.text().catch(() => null) : null;
+  const notice = html === null && ({ 401: "login-ended", 404: "gone" }[response?.status] ?? "offline");
+  for (const one of document.querySelectorAll(".stale")) one.hidden = one.id !== notice;
   if (html !== null) update(new DOMParser().parseFromString(html, "text/html"));
   refreshLater();
 }

@@ -3,7 +3,9 @@
 
 const plotlyUrl = document.currentScript.dataset.plotly;
 const figures = new WeakMap();
+const LEAST_DRAG_PX = 12;
 let plotlyLoading;
+let dragged = false; // Plotly takes the end of a drag for a click.
 
 // Plotly is large, so a page fetches it only once it has something to draw.
 function loadPlotly() {
@@ -15,7 +17,7 @@ function loadPlotly() {
   return plotlyLoading;
 }
 
-function themed({ data, layout }, zoomable) {
+function themed({ data, layout }) {
   const style = getComputedStyle(document.documentElement);
   const colour = (name) => style.getPropertyValue(`--${name}`).trim();
   for (const trace of data) {
@@ -29,13 +31,13 @@ function themed({ data, layout }, zoomable) {
     data,
     layout: {
       ...layout,
-      xaxis: { ...layout.xaxis, ...axis, showgrid: false, fixedrange: !zoomable, ticklabelstandoff: 6 },
+      xaxis: { ...layout.xaxis, ...axis, showgrid: false, ticklabelstandoff: 6 },
       yaxis: { ...layout.yaxis, ...axis, ticklabelstandoff: 6 },
       font: { family: style.fontFamily, size: 12, color: colour("muted") },
-      margin: { l: 56, r: 16, t: 16, b: 28 },
+      margin: { l: 56, r: 16, t: 26, b: 28 },
       showlegend: true,
       legend: { orientation: "h", x: 0, xref: "container", y: 0, yref: "container", yanchor: "bottom", font: { size: 11 } },
-      dragmode: zoomable && "zoom",
+      dragmode: false,
       hovermode: "closest",
       hoverlabel: { bgcolor: colour("card"), bordercolor: colour("muted"), font: { color: colour("text") } },
       paper_bgcolor: colour("card"),
@@ -55,9 +57,39 @@ function zoomTo(runs, range) {
   location.assign(url);
 }
 
+// Plotly's own zoom would keep a finger from scrolling the page, and stay in a range with no commit.
+// Here the browser keeps vertical swipes, and a sideways drag only draws a band.
+function dragToZoom(start) {
+  const element = start.target.closest(".plot[data-zoom]");
+  dragged = false;
+  if (!element || !start.target.matches(".nsewdrag") || start.button || !start.isPrimary) return;
+  const [area, frame] = [start.target, element].map((one) => one.getBoundingClientRect());
+  const band = Object.assign(document.createElement("div"), { className: "band" });
+  const ends = ({ clientX }) =>
+    [start.clientX, Math.min(Math.max(clientX, area.left), area.right)].sort((a, b) => a - b);
+  const listening = new AbortController();
+  const on = (name, listener) => addEventListener(name, listener, { signal: listening.signal, capture: true });
+  const stop = () => (listening.abort(), band.remove());
+  on("pointermove", (event) => {
+    const [left, right] = ends(event);
+    if (!(dragged ||= right - left > LEAST_DRAG_PX)) return;
+    const box = { left: left - frame.left, width: right - left, top: area.top - frame.top, height: area.height };
+    for (const [side, pixels] of Object.entries(box)) band.style[side] = `${pixels}px`;
+    element.append(band);
+  });
+  on("pointercancel", stop);
+  on("pointerup", async (event) => {
+    stop();
+    if (!dragged) return;
+    const { runs } = await figures.get(element);
+    zoomTo(runs, ends(event).map((x) => ((x - area.left) / area.width) * runs.length - 0.5));
+  });
+}
+
 async function fetchFigure(element) {
   const response = await fetch(element.dataset.source);
   const body = await response.json();
+  if (response.status === 401) throw new Error("your login has ended");
   if (!response.ok) throw new Error(body.detail);
   if (!body.data.length) throw new Error("it was not measured at any of these commits");
   return body;
@@ -67,10 +99,8 @@ async function drawPlot(element) {
   if (!figures.has(element)) figures.set(element, fetchFigure(element));
   try {
     const [figure] = await Promise.all([figures.get(element), loadPlotly()]);
-    const zoomable = "zoom" in element.dataset && matchMedia("(pointer: fine)").matches;
-    await Plotly.newPlot(element, themed(figure, zoomable));
-    element.on("plotly_click", ({ points }) => location.assign(points[0].customdata));
-    element.on("plotly_relayout", (to) => zoomTo(figure.runs, [to["xaxis.range[0]"], to["xaxis.range[1]"]]));
+    await Plotly.newPlot(element, themed(figure));
+    element.on("plotly_click", ({ points }) => dragged || location.assign(points[0].customdata));
   } catch (error) {
     figures.delete(element);
     Object.assign(element, { className: "muted unplotted", role: "status" });
@@ -86,5 +116,6 @@ async function drawPlots(root) {
 }
 
 drawPlots(document);
+document.addEventListener("pointerdown", dragToZoom, true);
 document.addEventListener("toggle", ({ target }) => drawPlots(target), true);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawPlots(document));

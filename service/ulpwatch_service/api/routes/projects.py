@@ -9,7 +9,7 @@ from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.paging import Page, Paging
 from ulpwatch_service.api.schemas import NewProject, Project, ProjectChange
 from ulpwatch_service.posting import project_changes
-from ulpwatch_service.projects import registry
+from ulpwatch_service.projects import registry, removal
 
 router = APIRouter(prefix="/projects", tags=["projects"])
 
@@ -43,3 +43,9 @@ def change_project(project: NamedProject, body: ProjectChange, context: AppConte
     changes = {key: value for key, value in given.items() if value is not None or key == "github"}
     changed = project_changes.change_project(context.database, context.mirrors, project, **changes)
     return Project.model_validate(changed)
+
+
+@router.delete("/{name}", status_code=204, dependencies=ADMIN_ONLY)
+def remove_project(project: NamedProject, context: AppContext) -> None:
+    """Stops its jobs, and deletes its runs, histories, regressions, tokens and mirror for good."""
+    removal.remove_project(context.database, context.mirrors.folder, project.id)

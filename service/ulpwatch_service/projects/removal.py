@@ -1,0 +1,57 @@
+"""Removing a project, with all that the server holds of it."""
+
+import shutil
+
+from sqlalchemy import ColumnElement, Table, delete, or_, select, tuple_
+from sqlalchemy.orm import Session
+
+from ulpwatch_service.data_folder import DataFolder
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Job, Project, Run
+from ulpwatch_service.db.tables.metadata import METADATA
+from ulpwatch_service.projects.numbering import retire_project_ids
+from ulpwatch_service.projects.registry import lock_project
+
+
+def remove_project(database: Database, folder: DataFolder, project_id: int) -> None:
+    """A worker that holds one of its jobs loses its lease, and so kills the job."""
+    with database.writer.connect() as connection:
+        if connection.dialect.name == "sqlite":
+            # To check the keys, it would read all measurements once for each job, while every
+            # other writer waits. The connection is not used again.
+            connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
+            connection.detach()
+        with Session(connection) as session, session.begin():
+            _keep_writers_out(session, project_id)
+            retire_project_ids(session)
+            for table, owned in reversed(_rows_of(project_id).items()):
+                session.execute(delete(table).where(owned))
+    mirror = folder.mirror(project_id)
+    shutil.rmtree(mirror, ignore_errors=True)  # It has none until its first post.
+    mirror.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _keep_writers_out(session: Session, project_id: int) -> None:
+    """A worker locks only its job, and then adds rows that refer to the project. So the lock that
+    stops such rows comes last.
+    """
+    lock_project(session, project_id)
+    jobs = select(Job.id).join(Job.run).where(Run.project_id == project_id)
+    session.execute(jobs.where(Job.status != "finished").with_for_update(of=Job))
+    session.execute(select(Project.id).filter_by(id=project_id).with_for_update())
+
+
+def _rows_of(project_id: int) -> dict[Table, ColumnElement[bool]]:
+    """The rows from which foreign keys lead to the project, with parent tables first."""
+    owned = {METADATA.tables[Project.__tablename__]: Project.id == project_id}
+    for table in METADATA.sorted_tables:
+        links = [
+            tuple_(*key.columns).in_(
+                select(*(element.column for element in key.elements)).where(parent)
+            )
+            for key in table.foreign_key_constraints
+            if (parent := owned.get(key.referred_table)) is not None
+        ]
+        if links:
+            owned.setdefault(table, or_(*links))
+    return owned

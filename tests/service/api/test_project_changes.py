@@ -1,0 +1,87 @@
+"""Renaming and removing a project, and its subfolder."""
+
+import pytest
+from sqlalchemy import select
+from sqlalchemy.exc import IntegrityError
+
+from support.reports import failed, report, timed
+from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.tables.github import PullRequest
+from ulpwatch_service.db.tables.metadata import METADATA
+from ulpwatch_service.errors import NotFound
+from ulpwatch_service.posting.submission import submit_commit
+from ulpwatch_service.projects.registry import find_project
+from ulpwatch_service.queue.interface import LeaseLost, Progress
+from ulpwatch_service.runs.announcements import announce, head_of
+
+
+def all_rows(site):
+    with site.database.read() as session:
+        return {
+            table.name: session.execute(select(table).order_by(*table.primary_key)).all()
+            for table in METADATA.sorted_tables
+        }
+
+
+def fill(site, name):
+    """Gives a project rows of every kind, and returns it."""
+    for found in (report(timed()), report(timed(), failed())):
+        site.post(sha := site.repo.commit(), name)
+        site.queue.log(lease := site.claim(), "A line")
+        site.answer(found, lease)
+    note = {"state": "acknowledged", "by": "dev", "why": "Seen"}
+    id = site.regressions(name)[0]["id"]
+    site.http.patch(f"/api/v1/regressions/{id}", json=note).raise_for_status()
+    site.token("submit", name)
+    with site.database.write() as session:
+        project = find_project(session, name)
+        session.add(PullRequest(project_id=project.id, number=1, sha=sha, updated_at=now()))
+        head_of(session, project.id, sha)
+        announce(session, project.id, sha)
+    return project
+
+
+def test_a_removed_project_leaves_nothing_and_the_next_one_inherits_nothing(site):
+    kept = fill(site, "demo")
+    before = all_rows(site)
+    site.register(site.repo, "doomed")
+    doomed = fill(site, "doomed")
+    site.post(site.repo.commit(), "doomed")
+    lease, filled = site.claim(), all_rows(site)
+    linked = {table.name for table in METADATA.sorted_tables if table.foreign_keys}
+    assert {name for name in linked if filled[name] == before[name]} == set()
+    as_reader = {"Authorization": f"Bearer {site.token('read')['token']}"}
+    assert site.http.delete("/api/v1/projects/doomed", headers=as_reader).status_code == 403
+    before["tokens"].append(all_rows(site)["tokens"][-1])
+
+    assert [site.http.delete("/api/v1/projects/doomed").status_code for _ in "12"] == [204, 404]
+    assert all_rows(site) == before
+    mirrors = site.mirrors.folder.mirror(kept.id).parent
+    assert {path.stem for path in mirrors.iterdir()} == {str(kept.id)}
+
+    site.register(site.repo, "doomed")
+    site.post("main", "doomed")
+    assert site.claim().project.id > doomed.id, "workers name their caches by it"
+    with pytest.raises(LeaseLost):
+        site.queue.heartbeat(lease, Progress("Checking"))
+    with pytest.raises(NotFound, match="removed"):  # A post that was under way.
+        submit_commit(site.database, site.mirrors, doomed, "main")
+    with pytest.raises(IntegrityError), site.database.write() as session:
+        announce(session, doomed.id, "0" * 40)  # Foreign keys are still checked.
+
+
+def test_a_rename_keeps_the_runs_and_a_subfolder_stays_in_the_repository(site):
+    def patch(**body):
+        return site.http.patch("/api/v1/projects/kernels", json=body)
+
+    run = site.judge(report())
+    assert site.register(site.repo, "taken", subfolder="./a/")["subfolder"] == "a"
+    site.http.patch("/api/v1/projects/demo", json={"name": "kernels"}).raise_for_status()
+    assert site.run(run["id"])["project"] == "kernels"
+    assert site.http.get("/api/v1/projects/demo").status_code == 404
+    assert patch(name="taken").json() == {"detail": "a project named 'taken' exists already"}
+    assert "name: must start with a letter or a digit" in patch(name="a b").json()["detail"]
+    for typed, path in {"/a//b/": "a/b", "a\\é b": "a/é b", "a/../b": "b", ".": "", "": ""}.items():
+        assert patch(subfolder=typed).json()["subfolder"] == path
+    for typed in ("..", "/../a", "a/../../b", "..\\a", ".git/hooks", "a\nb", "a\0"):
+        assert "inside the repository" in patch(subfolder=typed).json()["detail"], typed
