@@ -17,6 +17,7 @@ from ulpwatch.output.text import duration, number
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import identify
 from ulpwatch_service.outcomes import MARKS, OUTCOMES
+from ulpwatch_service.regressions.triage import decisions_of
 from ulpwatch_service.runs.links import history_url
 from ulpwatch_web import formats
 from ulpwatch_web.assets import asset_url
@@ -81,7 +82,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(number=number, duration=duration, size=formats.size)
     environment.filters.update(breakable=_breakable, pairs=_pairs, brief=formats.brief)
-    environment.filters.update(heading=formats.heading)
+    environment.filters.update(heading=formats.heading, decisions=decisions_of)
     return environment
 
 

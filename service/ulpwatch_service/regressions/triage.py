@@ -43,6 +43,13 @@ def triage(
         notice_fixes(session, regression.job)  # It may have gone while it was accepted.
 
 
+def decisions_of(regression: Regression) -> list[StateChange]:
+    """Its changes without the notes, oldest first."""
+    states = ("open", *(change.state for change in regression.changes))
+    pairs = zip(regression.changes, states, strict=False)
+    return [change for change, before in pairs if change.state != before or not change.by]
+
+
 def accepted_since_baseline(session: Session, job: Job) -> Sequence[Regression]:
     """What was accepted between a job's baseline and its commit, oldest first."""
     return [

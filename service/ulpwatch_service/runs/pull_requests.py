@@ -1,13 +1,27 @@
 """Which pull requests a run belongs to, and which ones wait for approval."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, CompoundSelect, exists, or_, select, union
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.db.tables.core import Commit, Run
+from ulpwatch_service.db.tables.core import Commit, Project, Run
 from ulpwatch_service.db.tables.github import Head, PullRequest
+
+
+@dataclass(frozen=True)
+class PullLinks:
+    """The pull requests of the runs on a page.
+
+    Attributes:
+        repository: Its address on GitHub, or None if the project is no longer linked to one.
+        numbers: By SHA.
+    """
+
+    repository: str | None
+    numbers: dict[str, list[int]]
 
 
 def pull_number_in(text: str) -> int | None:
@@ -25,14 +39,17 @@ def of_pull(project_id: int, number: int) -> ColumnElement[bool]:
     )
 
 
-def pulls_of(session: Session, project_id: int, shas: Collection[str]) -> dict[str, list[int]]:
-    """The numbers of each commit's pull requests, if it has any."""
-    commits = _commits_of_pulls(project_id).subquery()
-    query = select(commits).where(commits.c.sha.in_(shas)).order_by(commits.c.number)
-    found: dict[str, list[int]] = {}
-    for sha, number in session.execute(query):
-        found.setdefault(sha, []).append(number)
-    return found
+def pull_links(
+    session: Session, github_url: str, project: Project, runs: Iterable[Run]
+) -> PullLinks:
+    if not project.github:
+        return PullLinks(None, {})
+    commits = _commits_of_pulls(project.id).subquery()
+    query = select(commits).where(commits.c.sha.in_({run.commit.sha for run in runs}))
+    numbers: dict[str, list[int]] = {}
+    for sha, number in session.execute(query.order_by(commits.c.number)):
+        numbers.setdefault(sha, []).append(number)
+    return PullLinks(f"{github_url}/{project.github}", numbers)
 
 
 def waiting_forks(

@@ -106,19 +106,20 @@ def test_two_servers_keep_their_logins_and_one_that_ends_says_so(site, private, 
 def test_try_it_out_on_a_private_server_takes_a_token_or_the_login(private, phone):
     def status_of(operation):
         block = phone.locator(f"#operations-{operation}")
+        block.locator(".opblock-summary-method").tap()
         block.get_by_role("button", name="Try it out").tap()
         for field in block.get_by_placeholder("name", exact=True).all():
             field.fill("demo")
         block.get_by_role("button", name="Execute").tap()
         return block.locator(".live-responses-table .response .response-col_status").inner_text()
 
-    phone.goto(f"{private.url}/docs#/projects/get_project")
+    phone.goto(f"{private.url}/docs")
     phone.locator(".auth-wrapper .authorize").tap()
     phone.locator(".modal-ux input").fill(TOKEN)
     phone.keyboard.press("Enter")
     phone.locator(".modal-ux .btn-done").tap()
     assert status_of("projects-get_project") == "200"
-    log_in(phone, private.url, TOKEN, "/docs#/runs/submit_run")
+    log_in(phone, private.url, TOKEN, "/docs")
     assert status_of("runs-submit_run") == "202"
 
 
@@ -208,7 +209,7 @@ def test_a_finger_zooms_scrolls_and_opens_a_point(site, phone):
     expect(phone).to_have_url(f"{site.url}/runs/1?pool=default")
 
 
-def test_each_regression_of_a_commit_is_reached_leads_to_its_step_and_is_triaged(site, phone):
+def test_each_regression_of_a_commit_is_reached_and_leads_to_its_step(site, phone):
     slower = Speed("speed", "eager", "forward", Paired("slower", 2.0, 1.9, 2.1, 8))
     site.judge(report(timed(mib=10), measured("a"), measured("b")))
     site.rematcher = lambda lease: Answer(speeds=(slower,))
@@ -232,19 +233,26 @@ def test_each_regression_of_a_commit_is_reached_leads_to_its_step_and_is_triaged
     phone.touchscreen.tap(*centre_of(marker.locator(".point")))
     expect(phone.locator(".notice .sentence strong")).to_have_text(["b", "b"])
 
-    log_in(phone, site.url, TOKEN, f"/regressions/{ids['speed']}")
+
+def test_enter_adds_a_note_and_decides_nothing_and_the_overview_shows_an_acceptance(site, phone):
+    def note(text):
+        phone.get_by_label("Why").fill(text)
+        with phone.expect_navigation():
+            phone.keyboard.press("Enter")
+        return site.get("/regressions/1")["state"]
+
+    site.judge(report())
+    site.judge(report(measured(rms=0.9)))
+    log_in(phone, site.url, TOKEN, "/regressions/1")
     phone.get_by_label("Why").fill("Looking")
     tap_and_go(phone, "Acknowledge")
-    phone.get_by_label("Why").fill("It is the tile size")
-    with phone.expect_navigation():
-        phone.keyboard.press("Enter")
-    expect(phone.locator(".verdict .badge")).to_contain_text("acknowledged")
+    assert note("It is the tile size") == "acknowledged"
     expect(phone.locator("#triage")).to_contain_text(re.compile("Note by admin.*the tile size"))
     phone.get_by_label("Why").fill("Worth it")
     tap_and_go(phone, "Accept")
+    assert note("See the benchmark") == "accepted"
     phone.goto(f"{site.url}/projects/demo")
-    expect(phone.locator(".notice.accepted")).to_contain_text(
-        re.compile("Accepted by admin.*Worth")
-    )
-    expect(phone.locator(".grid")).to_contain_text(f"#{ids['speed']} (accepted)")
+    told = re.compile("Accepted by admin.*Worth it.*Note by admin.*See the benchmark", re.S)
+    expect(phone.locator(".notice.accepted")).to_contain_text(told)
+    expect(phone.locator(".grid")).to_contain_text("#1 (accepted)")
     assert fits_the_screen(phone)

@@ -17,9 +17,8 @@ from ulpwatch_service.history.commit_grid import grid_jobs
 from ulpwatch_service.history.queries import leading_metrics
 from ulpwatch_service.regressions.records import UNRESOLVED, blamed_on, list_regressions
 from ulpwatch_service.runs.pools import unserved_pools
-from ulpwatch_service.runs.pull_requests import waiting_forks
+from ulpwatch_service.runs.pull_requests import pull_links, waiting_forks
 from ulpwatch_service.runs.queries import list_runs, mainline_results
-from ulpwatch_web.pages.pull_links import pull_links
 from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
 from ulpwatch_web.results.cells import Cell, gather, worst_checks_first
@@ -60,7 +59,9 @@ def project_page(
     runs = [*(job.run for job in jobs), *branch_runs]
     blamed = blamed_on(session, pool, [job.run.commit_id for job in jobs])
     blamed_ids = [id for ids in blamed.values() for id in ids]
-    states = select(Regression.id, Regression.state).where(Regression.id.in_(blamed_ids))
+    accepted = (
+        select(Regression.id).filter_by(state="accepted").where(Regression.id.in_(blamed_ids))
+    )
     return render(
         request,
         "project.html",
@@ -79,7 +80,7 @@ def project_page(
         pulls=pull_links(session, context.mirrors.github.url, project, branch_runs),
         rows=rows,
         blamed=blamed,
-        states=dict(session.execute(states).all()),
+        accepted_ids=set(session.scalars(accepted)),
         checks=checks[:_CHECKS],
         hidden_checks=len(checks[_CHECKS:]),
         below=below,

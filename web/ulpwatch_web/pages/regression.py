@@ -21,6 +21,7 @@ from ulpwatch_service.regressions.bisection.trail import trail_of
 from ulpwatch_service.regressions.records import list_regressions
 from ulpwatch_service.regressions.triage import triage
 from ulpwatch_service.results.store import find_details, find_results
+from ulpwatch_service.runs.pull_requests import pull_links
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_web.forms import FROM_ADMIN, FormField, see, validated
 from ulpwatch_web.pages.diff import diff_url
@@ -95,6 +96,7 @@ def regression_page(
         project=project,
         regression=regression,
         diff=diff_url(regression, context.mirrors.github.url),
+        pulls=pull_links(session, context.mirrors.github.url, project, [bad.run]),
         trail=trail_of(session, regression),
         member=member,
         members=list(enumerate(regression.members))[start : start + _SHOWN_MEMBERS],

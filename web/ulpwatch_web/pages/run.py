@@ -19,8 +19,8 @@ from ulpwatch_service.regressions.records import since_baseline
 from ulpwatch_service.results.store import find_results, list_summaries, results_with_findings
 from ulpwatch_service.runs.logs import read_log
 from ulpwatch_service.runs.pools import unserved_pools
+from ulpwatch_service.runs.pull_requests import pull_links
 from ulpwatch_service.runs.queries import job_on, worst_job
-from ulpwatch_web.pages.pull_links import pull_links
 from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
 from ulpwatch_web.results.table import Filtering, Row, make_row, make_table

@@ -12,10 +12,9 @@ from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Run, Verdict
 from ulpwatch_service.posting.run_control import cancel_run, rerun
 from ulpwatch_service.posting.submission import approve_commit, submit_commit
-from ulpwatch_service.runs.pull_requests import pull_number_in, waiting_forks
+from ulpwatch_service.runs.pull_requests import pull_links, pull_number_in, waiting_forks
 from ulpwatch_service.runs.queries import list_runs, mentioning
 from ulpwatch_web.forms import FROM_ADMIN, FROM_SUBMITTER, FormField, see, validated
-from ulpwatch_web.pages.pull_links import pull_links
 from ulpwatch_web.rendering import render
 
 router = APIRouter()
