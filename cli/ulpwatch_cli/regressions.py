@@ -28,6 +28,8 @@ def accept(client: Client, run_id: int, by: str | None, why: str) -> None:
 def _describe(regression: Any) -> str:
     if culprit := regression["culprit"]:
         where = f"culprit {culprit[:8]}"
+    elif change := regression.get("environment_change"):
+        where = f"by an upgrade: {change}"
     else:
         where = f"in {regression['last_good'][:8]}..{regression['first_bad'][:8]}"
         where += ", bisecting" if regression["bisecting"] else ""

@@ -12,6 +12,7 @@ from ulpwatch_web.pages import (
     coverage,
     diff,
     history,
+    hooks,
     login,
     project,
     projects,
@@ -28,7 +29,7 @@ def add_dashboard(app: FastAPI) -> None:
     of_a_project = (project, regression, diff, runs, run, compare, history, coverage, badge)
     for module in (projects, queue, *of_a_project):
         app.include_router(module.router, include_in_schema=False, dependencies=READERS)
-    for module in (login, settings, api_docs, assets):
+    for module in (login, settings, hooks, api_docs, assets):
         app.include_router(module.router, include_in_schema=False)
     for refusal in REFUSALS:
         app.add_exception_handler(refusal, _problem)

@@ -17,6 +17,9 @@ from ulpwatch.output.text import duration, number
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import identify
 from ulpwatch_service.outcomes import MARKS, OUTCOMES
+from ulpwatch_service.regressions.records import upgrade_of
+from ulpwatch_service.regressions.sentences import HARM
+from ulpwatch_service.regressions.triage import decisions_of
 from ulpwatch_service.runs.links import history_url
 from ulpwatch_web import formats
 from ulpwatch_web.assets import asset_url
@@ -75,13 +78,15 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(asset=asset_url, history_url=history_url, OUTCOMES=OUTCOMES)
+    environment.globals.update(
+        asset=asset_url, history_url=history_url, OUTCOMES=OUTCOMES, HARM=HARM
+    )
     environment.globals.update(
         MARKS=MARKS, FIGURE_FORMATS=formats.FIGURE_FORMATS, PAGE_SIZE=PAGE_SIZE, dismissal=dismissal
     )
     environment.filters.update(number=number, duration=duration, size=formats.size)
     environment.filters.update(breakable=_breakable, pairs=_pairs, brief=formats.brief)
-    environment.filters.update(heading=formats.heading)
+    environment.filters.update(heading=formats.heading, decisions=decisions_of, upgrade=upgrade_of)
     return environment
 
 

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ulpwatch_service.api.schemas import Acceptance
 from ulpwatch_service.db.tables import regressions
+from ulpwatch_service.regressions.records import upgrade_of
 from ulpwatch_service.regressions.triage import Decision
 
 
@@ -46,9 +47,12 @@ class Regression(BaseModel):
     checks: list[str]
     reason: str
     results: list[AffectedResult]
-    culprit: str | None = Field(description="Null while commits lie between the next two.")
+    culprit: str | None = Field(
+        description="Null for an upgrade, or while the next two have a gap."
+    )
     last_good: str
     first_bad: str
+    environment_change: str = Field(description="The old and new versions, if an upgrade did it.")
     bisecting: bool = Field(description="Whether a run that may narrow the range is under way.")
     fixed_in: str | None = Field(description="The SHA at which it was seen to be gone.")
     removed_in: str | None = Field(description="The SHA at which its cases were seen to be gone.")
@@ -70,6 +74,7 @@ class Regression(BaseModel):
             culprit=regression.culprit.sha if regression.culprit else None,
             last_good=regression.last_good.sha,
             first_bad=regression.first_bad.sha,
+            environment_change=upgrade_of(regression),
             bisecting=regression.awaited_job_id is not None,
             fixed_in=fixed.run.commit.sha if fixed else None,
             removed_in=removed.run.commit.sha if removed else None,

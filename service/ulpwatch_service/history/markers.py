@@ -25,12 +25,14 @@ class RegressionMarker(NamedTuple):
 
     Attributes:
         depth: That of the first commit known to show it.
+        job_id: The job that does. After an upgrade, a commit has two places.
     """
 
     regression_id: int
     depth: int
     state: RegressionState
     reason: str
+    job_id: int = 0
 
 
 def markers_of(session: Session, project_id: int, history: History) -> list[RegressionMarker]:
@@ -39,13 +41,14 @@ def markers_of(session: Session, project_id: int, history: History) -> list[Regr
         return []
     check, case, figure, _ = history.metric
     query = select(Regression.id, Regression.state, Regression.members, Job.pool, Commit.depth)
+    query = query.add_columns(Job.id)
     query = query.join(Regression.job).join(Job.run).join(Run.commit)
     query = query.where(Regression.project_id == project_id, Regression.kind.in_(_KINDS[figure]))
     query = query.where(Commit.mainline, Commit.depth.between(depths[0], depths[-1]))
     drawn = {(line.pool, line.mode) for line in history.lines}
     found = []
-    for id, state, members, pool, depth in session.execute(query.order_by(Commit.depth)):
+    for id, state, members, pool, depth, job_id in session.execute(query.order_by(Commit.depth)):
         affected = (m for m in members if m["check"] == check and case in (WHOLE_CHECK, m["case"]))
         if member := next((m for m in affected if (pool, m["mode"]) in drawn), None):
-            found.append(RegressionMarker(id, depth, state, member["reason"]))
+            found.append(RegressionMarker(id, depth, state, member["reason"], job_id))
     return found

@@ -8,7 +8,7 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project, Run
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.posting.mainline import record_mainline
-from ulpwatch_service.posting.submission import submit_commit
+from ulpwatch_service.posting.submission import Again, submit_commit
 from ulpwatch_service.projects import registry
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.regressions.settling import settle
@@ -18,15 +18,16 @@ def change_project(
     database: Database, mirrors: Mirrors, project: Project, **changes: Any
 ) -> Project:
     """A project that has runs goes over to the new branch at once, whose tip is run if need be."""
-    before = project.url, project.default_branch
+    before = _watched(project)
     project = registry.change_project(database, mirrors.github, project, **changes)
     with database.read() as session:
         has_runs = session.scalar(select(exists().where(Run.project_id == project.id)))
-    if before == (project.url, project.default_branch) or not has_runs:
+    if before == _watched(project) or not has_runs:
         return project
+    again: Again = "if_unjudged" if before[0] == project.subfolder else "always"
     cause = ""
     try:
-        submit_commit(database, mirrors, project, project.default_branch, again="if_unjudged")
+        submit_commit(database, mirrors, project, project.default_branch, again=again)
     except Refusal as refusal:
         cause = str(refusal)
     with database.write() as session:
@@ -35,3 +36,7 @@ def change_project(
             record_mainline(session, project.id, [], [])
         settle(session, project.id, wait=False)
     return project
+
+
+def _watched(project: Project) -> tuple[str, str, str]:
+    return project.subfolder, project.url, project.default_branch

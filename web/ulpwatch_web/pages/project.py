@@ -4,17 +4,20 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.api.access import NamedProject
-from ulpwatch_service.api.dependencies import Reading
+from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.routes.history import Text
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
-from ulpwatch_service.history.commit_grid import grid_jobs
+from ulpwatch_service.db.tables.regressions import Regression
+from ulpwatch_service.history.commit_grid import grid_jobs, grid_tallies
 from ulpwatch_service.history.queries import leading_metrics
 from ulpwatch_service.regressions.records import UNRESOLVED, blamed_on, list_regressions
 from ulpwatch_service.runs.pools import unserved_pools
+from ulpwatch_service.runs.pull_requests import pull_links, waiting_forks
 from ulpwatch_service.runs.queries import list_runs, mainline_results
 from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
@@ -26,6 +29,8 @@ _COMMITS = 20
 _CHECKS = 24
 _BRANCH_RUNS = 5
 _REGRESSIONS = 8
+_ACCEPTED = 3
+_FORKS = 3
 
 
 @dataclass(frozen=True)
@@ -41,16 +46,25 @@ def project_page(
     request: Request,
     project: NamedProject,
     session: Reading,
+    context: AppContext,
     below: Annotated[int | None, Query(ge=0, le=MAX_ID)] = None,
     pool: Text = "",
     q: str = "",
 ) -> Response:
     pool = pool or project.pools[0]
     jobs = grid_jobs(session, project.id, pool, below, _COMMITS + 1)
-    rows = [_row(job) for job in jobs[:_COMMITS]]
+    rows = [
+        _Row(job, gather(tallies, lambda tally: tally.check))
+        for job, tallies in zip(jobs[:_COMMITS], grid_tallies(session, jobs), strict=False)
+    ]
     checks = worst_checks_first((row.cells for row in rows), q.strip())
     branch_runs = list_runs(session, project.id, None, _BRANCH_RUNS, Commit.mainline.is_(False))
     runs = [*(job.run for job in jobs), *branch_runs]
+    blamed = blamed_on(session, pool, [job.run.commit_id for job in jobs])
+    blamed_ids = [id for ids in blamed.values() for id in ids]
+    accepted = (
+        select(Regression.id).filter_by(state="accepted").where(Regression.id.in_(blamed_ids))
+    )
     return render(
         request,
         "project.html",
@@ -63,8 +77,13 @@ def project_page(
             for state in UNRESOLVED
         },
         shown_regressions=_REGRESSIONS,
+        accepted=list_regressions(session, project.id, "accepted", None, _ACCEPTED),
+        forks=waiting_forks(session, project.id, _FORKS + 1),
+        shown_forks=_FORKS,
+        pulls=pull_links(session, context.mirrors.github.url, project, branch_runs),
         rows=rows,
-        blamed=blamed_on(session, pool, [job.run.commit_id for job in jobs]),
+        blamed=blamed,
+        accepted_ids=set(session.scalars(accepted)),
         checks=checks[:_CHECKS],
         hidden_checks=len(checks[_CHECKS:]),
         below=below,
@@ -74,15 +93,6 @@ def project_page(
         edition=max((str(run.finished_at or "") for run in runs), default=""),
         busy=any(not run.finished_at for run in runs),
     )
-
-
-def _row(job: Job) -> _Row:
-    tallies = job.tallies
-    if job.run.purpose == "baseline":  # It had no baseline, so its failures may be old ones.
-        tallies = [
-            t._replace(mark="already_failing") if t.mark == "newly_wrong" else t for t in tallies
-        ]
-    return _Row(job, gather(tallies, lambda tally: tally.check))
 
 
 def _plots(session: Session, project: Project, pool: str, branch_runs: list[Run]) -> list[Plot]:
