@@ -1,5 +1,6 @@
 """A fault of the machine, the network or the installation is never a commit's."""
 
+import sys
 import venv
 
 import pytest
@@ -10,6 +11,8 @@ from support.repos import Repo
 from support.services import free_port
 from support.workers import work
 from ulpwatch_service.queue import database_queue
+from ulpwatch_service.settings import Settings
+from ulpwatch_worker.machine.base_environment import digest_base, inspect_base
 
 pytestmark = pytest.mark.only_on("sqlite")
 
@@ -17,6 +20,7 @@ pytestmark = pytest.mark.only_on("sqlite")
 @pytest.fixture(autouse=True)
 def baseline(site):
     """After it, a commit that fails becomes a regression's culprit."""
+    site.base_digest = digest_base(inspect_base(sys.executable), Settings(device="cpu"))
     site.judge(report(measured()))
 
 

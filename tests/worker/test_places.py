@@ -36,7 +36,7 @@ def test_a_package_in_a_subfolder_is_pointed_to_built_run_and_reused(site):
     assert (passed["verdict"], len(site.results(passed["id"]))) == ("pass", 2)
     assert "results are those of" in run({"suite.in": "another package's"})["reason"]
     (site.repo.path / "out").symlink_to("/")
-    assert "leads out of the repository" in run({}, "out")["reason"]
+    assert "leads out of the repository" in site.log(run({}, "out")["id"])
 
 
 def test_a_subfolders_results_rest_on_what_it_shares_with_the_rest(repo):

@@ -80,7 +80,8 @@ class Mirror:
 
     def held(self, name: str) -> str | None:
         """The commit that a full or short SHA names, if it is here already."""
-        return self._commit(name) if re.fullmatch(r"[0-9a-fA-F]{4,40}", name) else None
+        is_a_sha = _FULL_SHA.fullmatch(name) or _SHORT_SHA.fullmatch(name)
+        return self._commit(name) if is_a_sha and not self.last_seen(name) else None
 
     def tips(self) -> dict[str, tuple[str, datetime]]:
         """Each branch's and tag's commit at the last fetch, and when it or its tag was made."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from support.requirements import require
+from ulpwatch_service.queue.interface import Source
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.builds.caches import open_caches
 from ulpwatch_worker.builds.compiler_cache import with_compiler_cache
@@ -51,7 +52,7 @@ def test_the_compiler_cache_serves_other_commits_and_hides_no_new_header(tmp_pat
 
     def compile_and_run(key, headers):
         with open_caches(tmp_path, 10**9, 1) as caches:
-            confinement = open_confinement(setup, caches, key, False)
+            confinement = open_confinement(setup, caches, key, Source("0" * 40))
             workspace = confinement.workspace
             files = {"main.c": "#include <n.h>\nint main() { return N; }", **headers}
             for name, text in files.items():
@@ -89,7 +90,9 @@ for value in ("first value", "other value"):
 def test_the_compiler_cache_hides_no_change_to_the_host_side_of_a_cuda_file(tmp_path):
     require("ccache")
     with open_caches(tmp_path, 10**9, 1) as caches:
-        confinement = open_confinement(set_up_worker(Settings(sandbox="off")), caches, "a", False)
+        confinement = open_confinement(
+            set_up_worker(Settings(sandbox="off")), caches, "a", Source("0" * 40)
+        )
         env = with_compiler_cache({"PATH": os.environ["PATH"]}, confinement, 10**8)
         subprocess.run([sys.executable, "-c", CUDA_BUILD], cwd=tmp_path, env=env, check=True)
     assert b"other value" in (tmp_path / "k.o").read_bytes()
