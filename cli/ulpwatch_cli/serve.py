@@ -21,9 +21,13 @@ from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.git.command import stop_remote_calls
 from ulpwatch_service.github.inbox import Inbox
 from ulpwatch_service.github.outbox import Sender
+from ulpwatch_service.hooks.outbox import send_next_event
+from ulpwatch_service.hooks.pool_events import leave_pool_events
+from ulpwatch_service.hooks.regression_events import leave_regression_events
 from ulpwatch_service.loops import Loop, ThreadPerKey, background, repeat
 from ulpwatch_service.posting.polling import Poller
 from ulpwatch_service.posting.project_changes import change_project
+from ulpwatch_service.posting.schedule import Scheduler
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.queue.database_queue import DatabaseQueue
 from ulpwatch_service.runs.pools import stay_present
@@ -114,14 +118,19 @@ def serve(
 def _loops(context: Context, settings: Settings, stop: threading.Event) -> tuple[list[Loop], str]:
     """The background work, and a line that says who runs the jobs."""
     database, mirrors = context.database, context.mirrors
-    lease = settings.lease_timeout
+    lease, site = settings.lease_timeout, context.public_url
+    patience = timedelta(seconds=settings.unserved_after)
     inbox = Inbox(database, mirrors, ThreadPerKey(stop, "A delivery"))
     steps: list[tuple[str, Callable[[], object], float]] = [
         ("The sweep", Sweeper(database, lease).sweep, min(5, lease / 4)),
         ("Polling", Poller(database, mirrors, ThreadPerKey(stop, "A poll")).poll_due, 1),
         ("The inbox", inbox.handle_due, 0.25),
         ("Catching up", inbox.ask_to_catch_up, 2),
-        ("A report", Sender(database, mirrors.github, context.public_url).send_next, 0.5),
+        ("A report", Sender(database, mirrors.github, site).send_next, 0.5),
+        ("The schedule", Scheduler(database, mirrors, ThreadPerKey(stop, "A run")).start_due, 2),
+        ("Noticing regressions", partial(leave_regression_events, database, site), 1),
+        ("Noticing unserved pools", partial(leave_pool_events, database, site, patience), 1),
+        ("A hook", partial(send_next_event, database, mirrors.github), 0.5),
         ("Pruning", partial(prune, database, timedelta(days=settings.keep_days)), 3600),
     ]
     loops: list[Loop] = [stop_remote_calls]

@@ -53,6 +53,7 @@ class Settings(BaseSettings):
     url: str | None = None
     public_url: Address | None = None
     keep_days: Annotated[float, Field(gt=0, le=36500)] = 90
+    unserved_after: Annotated[float, Field(ge=0, le=1e7)] = 3600
     github_url: Address = "https://github.com"
     github_webhook_secret: SecretStr | None = None
     github_token: SecretStr | None = None

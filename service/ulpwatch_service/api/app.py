@@ -13,6 +13,7 @@ from ulpwatch_service.api.problems import REFUSALS, Problem, problem_response
 from ulpwatch_service.api.routes import (
     comparison,
     history,
+    hooks,
     operations,
     pools,
     projects,
@@ -38,7 +39,7 @@ def create_app(context: Context) -> FastAPI:
     )
     app.state.turns = Turns()
     app.state.context, app.state.batcher = context, webhook.DeliveryBatcher(context)
-    for module in (projects, runs, comparison, history, regressions, pools, tokens):
+    for module in (projects, runs, comparison, history, regressions, pools, tokens, hooks):
         refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}}
         app.include_router(
             module.router, prefix="/api/v1", responses=refusals, dependencies=READERS

@@ -32,7 +32,7 @@ class RegressionMarker(NamedTuple):
     depth: int
     state: RegressionState
     reason: str
-    job_id: int = 0
+    job_id: int | None = None
 
 
 def markers_of(session: Session, project_id: int, history: History) -> list[RegressionMarker]:
@@ -40,8 +40,9 @@ def markers_of(session: Session, project_id: int, history: History) -> list[Regr
     if not (depths := [commit.depth for commit in history.plotted if commit.mainline]):
         return []
     check, case, figure, _ = history.metric
-    query = select(Regression.id, Regression.state, Regression.members, Job.pool, Commit.depth)
-    query = query.add_columns(Job.id)
+    query = select(
+        Regression.id, Regression.state, Regression.members, Job.pool, Commit.depth, Job.id
+    )
     query = query.join(Regression.job).join(Job.run).join(Run.commit)
     query = query.where(Regression.project_id == project_id, Regression.kind.in_(_KINDS[figure]))
     query = query.where(Commit.mainline, Commit.depth.between(depths[0], depths[-1]))

@@ -68,7 +68,8 @@ class GitHub:
         self._settings, self._database = settings, database
         self._own_key = _key_from(settings)
         self._http = httpx.Client(headers=_HEADERS, timeout=20, follow_redirects=True)
-        self._tokens: dict[str, tuple[str, float]] = {}
+        #: By repository: a token, its expiry, and the id of the App that it is from.
+        self._tokens: dict[str, tuple[str, float, str]] = {}
 
     def close(self) -> None:
         self._http.close()
@@ -156,10 +157,10 @@ class GitHub:
             if self._settings.github_token is None:
                 raise GitHubError("neither a GitHub App nor ULPWATCH_GITHUB_TOKEN is set up")
             return self._settings.github_token.get_secret_value()
-        token, expiry = self._tokens.get(repo, ("", 0.0))
-        if expiry <= time.time():
+        token, expiry, app_id = self._tokens.get(repo, ("", 0.0, ""))
+        if expiry <= time.time() or app_id != app.id:
             token = self._mint(app, repo, {"repositories": [repo.partition("/")[2]]})
-            self._tokens[repo] = token, time.time() + _TOKEN_SECONDS
+            self._tokens[repo] = token, time.time() + _TOKEN_SECONDS, app.id
         return token
 
     def _mint(self, app: AppKey, repo: str, only: object) -> str:
@@ -179,7 +180,7 @@ class GitHub:
         status, message = response.status_code, "its answer is not JSON"
         with suppress(ValueError, LookupError, TypeError):
             if response.is_success:
-                return response.json(), response
+                return (None if status == 204 else response.json()), response
             message = str(response.json()["message"])[:200]
             message += f" ({response.json()['errors']})"[:300]
         pause = _pause(response, message) if status in (403, 429) else None

@@ -18,6 +18,7 @@ from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job, Run
+from ulpwatch_service.errors import NotFound
 from ulpwatch_service.judging.advance import judge_waiting, take_answer, take_report, take_reused
 from ulpwatch_service.judging.early_failures import take_failures
 from ulpwatch_service.projects.registry import lock_project
@@ -84,7 +85,10 @@ class DatabaseQueue:
 
     def finish(self, lease: Lease, ending: Ending) -> None:
         with _reaching(), self.database.write() as session:
-            lock_project(session, lease.project.id)
+            try:
+                lock_project(session, lease.project.id)
+            except NotFound as removed:
+                raise LeaseLost(str(removed)) from None
             job = _held_job(session, lease)
             match ending:
                 case Report():

@@ -57,8 +57,8 @@ def test_guides_regressions_changed_bits_and_upgrades_are_marked(site):
         [3],
         ["/regressions/1"],
     )
-    assert error["bits changed"]["x"] == [2]  # The baseline's second run has spoken for commit 3.
-    assert error["new environment"]["x"] == [2.5]
+    assert error["bits changed"]["x"] == [2, 3]
+    assert error["new environment"]["x"] == [3.5]  # Between commit 3's two runs.
     assert "torch 2.13.0 → 2.14.0" in error["new environment"]["hovertext"][0]
     assert "budget" not in traces(site.figures(HISTORY + "&guides=off")[0])
     assert "regression" not in traces(site.figures("/projects/demo/history?check=other")[0])

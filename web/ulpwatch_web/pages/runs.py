@@ -68,7 +68,8 @@ def approve(
 
 
 @router.post("/runs/{id}/rerun", dependencies=FROM_SUBMITTER)
-def run_again(run: NumberedRun, context: AppContext) -> Response:
+def run_again(run: NumberedRun, session: Reading, context: AppContext) -> Response:
+    session.close()  # It may have to wait for git.
     return see(f"/runs/{rerun(context.database, context.mirrors, run.id)}")
 
 

@@ -1,0 +1,66 @@
+"""Running each project's tip again on its schedule, which shows what a nightly build has broken."""
+
+import math
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Project, Run
+from ulpwatch_service.errors import Refusal
+from ulpwatch_service.loops import ThreadPerKey
+from ulpwatch_service.posting.submission import submit_commit
+from ulpwatch_service.projects.mirrors import Mirrors
+from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.runs.lifecycle import queue_run
+from ulpwatch_service.runs.queries import latest_mainline_run
+
+#: While the tip's own run is under way, its repository is looked at only this often, in seconds.
+_PAUSE = 60
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    """Starts the scheduled runs. Periods count from 1970, so a daily one begins at midnight UTC."""
+
+    database: Database
+    mirrors: Mirrors
+    threads: ThreadPerKey
+    _tried: dict[int, float] = field(default_factory=dict)
+
+    def start_due(self) -> None:
+        with self.database.read() as session:
+            projects = session.scalars(select(Project).where(Project.schedule_seconds > 0)).all()
+            due = [project for project in projects if _is_due(session, project)]
+        for project in due:
+            since = time.monotonic() - self._tried.get(project.id, -math.inf)
+            step = partial(run_tip, self.database, self.mirrors, project)
+            if since >= min(_PAUSE, project.schedule_seconds) and self.threads.start(
+                project.id, step
+            ):
+                self._tried[project.id] = time.monotonic()
+
+
+def run_tip(database: Database, mirrors: Mirrors, project: Project) -> None:
+    """Queues this period's run. A tip that has had no run gets its ordinary one first."""
+    with suppress(Refusal):  # The last tip that was seen will do.
+        submit_commit(database, mirrors, project, project.default_branch, again="never")
+    with database.write() as session:
+        project = lock_project(session, project.id)
+        own = latest_mainline_run(session, project.id)
+        if own and own.finished_at and project.schedule_seconds and _is_due(session, project):
+            queue_run(session, own.commit, project.default_branch, "schedule")
+
+
+def _is_due(session: Session, project: Project) -> bool:
+    query = select(Run).filter_by(project_id=project.id, purpose="schedule")
+    if (last := session.scalar(query.order_by(Run.id.desc()).limit(1))) is None:
+        return True
+    start = now().timestamp() // project.schedule_seconds * project.schedule_seconds
+    return bool(last.finished_at) and last.created_at < datetime.fromtimestamp(start, UTC)
