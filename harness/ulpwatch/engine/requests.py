@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from ulpwatch import codec
 from ulpwatch.derived import Plan, Trial
 from ulpwatch.engine import environment
-from ulpwatch.engine.bench import kernel_timing
+from ulpwatch.engine.bench import cores, kernel_timing
 from ulpwatch.engine.bench.run import run_benchmark
 from ulpwatch.engine.bench.workload import Stopwatch, Workload
 from ulpwatch.engine.cases.arguments import declarations
@@ -52,6 +52,7 @@ class RequestHandler:
         self.explorer: Explorer | None = None
         self.stopwatch: Stopwatch | None = None
         self.padding: list[bytearray] = []
+        self.torch_threads: list[int] = []
         self.preloaded = set(sys.modules)
 
     def serve(self) -> None:
@@ -96,6 +97,7 @@ class RequestHandler:
         except ValueError as error:
             return {"cases": [], "errors": [str(error)]}
         environment.start_vector_maths()
+        self.torch_threads = cores.other_threads()
         environment.forget_compiled_graphs()
         self.collection = collect(suites, self.stage)
         self.settings = [read() for read, _ in _SETTINGS]
@@ -166,8 +168,8 @@ class RequestHandler:
             trial = Trial("error", summary(error))
         return {"trial": codec.to_data(trial)}
 
-    def ready(self, case: str, mode: str) -> dict[str, Any]:
-        """Makes a benchmark the one that `turn` times."""
+    def ready(self, case: str, mode: str, core: int | None = None) -> dict[str, Any]:
+        """Makes a benchmark the one that `turn` times. On the CPU, its turns start on `core`."""
         self.stopwatch = None
         # Where tensors lie in the heap can move a time by several percent. Unless that varies
         # between rounds, it passes for a difference between the commits.
@@ -178,7 +180,10 @@ class RequestHandler:
             draws = self._draws(case)
             draws.require_device()
             workload = Workload(draws, load_mode(mode))
-            self.stopwatch = Stopwatch(workload)
+            core = core if self.device.type == "cpu" else None
+            if core is not None:
+                cores.keep_off(core, self.torch_threads)
+            self.stopwatch = Stopwatch(workload, core)
         except Exception as error:
             return {"error": summary(error)}
         return {"inputs": workload.fingerprint(), "batches": self.stopwatch.batches}

@@ -1,10 +1,17 @@
 """What breaks when the workers' environment changes is the upgrade's doing, and no commit's."""
 
 import json
+from datetime import timedelta
 
 import pytest
+from sqlalchemy import update
 
-from support.reports import BROKEN_BUILD, failed, measured, report
+from support.reports import BROKEN_BUILD, failed, measured, report, timed
+from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.tables.core import Run
+from ulpwatch_service.posting.schedule import run_tip
+from ulpwatch_service.projects.registry import find_project
 
 pytestmark = pytest.mark.only_on("sqlite")
 
@@ -48,9 +55,9 @@ def test_one_regression_names_the_versions_and_both_points_stay(site):
 
 def test_it_closes_when_the_upgrade_is_undone_and_opens_when_it_is_made_again(site):
     upgrade(site, GOOD, NIGHTLY)
-    for state, now in (("fixed", GOOD), ("open", NIGHTLY), ("fixed", report(torch="2.14.1"))):
-        site.judge(now)
-        site.answer(now)
+    for state, found in (("fixed", GOOD), ("open", NIGHTLY), ("fixed", report(torch="2.14.1"))):
+        site.judge(found)
+        site.answer(found)
         assert [r["state"] for r in site.regressions()] == [state]
 
 
@@ -80,3 +87,28 @@ def test_a_commit_that_breaks_the_build_after_an_upgrade_is_still_blamed(site):
     site.answer(report(torch="2.14.0"))
     assert site.run(run["id"])["verdict"] == "fail"
     assert [(r["kind"], r["culprit"]) for r in site.regressions()] == [("build", run["commit"])]
+
+
+def test_a_scheduled_run_of_the_tip_finds_what_a_nightly_broke(site):
+    def night(found):
+        with site.database.write() as session:
+            session.execute(update(Run).values(created_at=now() - timedelta(days=1)))
+        for _ in range(2):
+            run_tip(site.database, site.mirrors, project)
+        assert (site.answer(found), site.claim()) == (tip, None)
+        return site.get("/projects/demo/runs")["items"][0]
+
+    site.http.patch("/api/v1/projects/demo", json={"schedule_seconds": 86400}).raise_for_status()
+    with site.database.read() as session:
+        project = find_project(session, "demo")
+    tip = site.repo.commit()
+    assert night(report(measured(), timed()))["purpose"] == "commit"
+    rivals, site.rematcher = [], lambda lease: rivals.append(lease.assignment.rival) or Answer()
+    nightlies = (measured(), "2.13.0"), (failed(), "2.14.0"), (failed(), "2.14.1")
+    nights = [night(report(one, timed(), torch=torch)) for one, torch in nightlies]
+    assert [run["purpose"] for run in nights] == ["schedule"] * 3
+    assert ([run["verdict"] for run in nights], rivals) == (["pass", "fail", "pass"], [None])
+    [found] = site.regressions()
+    assert (found["state"], found["environment_change"]) == ("open", "torch 2.13.0 → 2.14.0")
+    run_tip(site.database, site.mirrors, project)
+    assert site.claim() is None

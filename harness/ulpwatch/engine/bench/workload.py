@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.bench import kernel_timing, timing
+from ulpwatch.engine.bench import cores, kernel_timing, timing
 from ulpwatch.engine.calls.observe import observe
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
@@ -75,7 +75,8 @@ class Stopwatch:
         batches: For each direction, and for its kernels on a GPU, how many calls to time at once.
     """
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, core: int | None = None) -> None:
+        self.core = core
         self.program, self.device = workload.program, workload.samples[0].pair.device
         self.setups = {name: workload.setup(self.program, name) for name in workload.directions}
         with self.program.context():
@@ -86,13 +87,16 @@ class Stopwatch:
     def turn(self, direction: str, batch: int) -> float:
         """Seconds a call. Neither average counts the first calls, which wake the device."""
         setup = self.setups[call_of(direction)]
+        if self.core is not None:
+            cores.move_to(self.core)
         with self.program.context():
             if direction not in self.setups:
                 calls = kernel_timing.record(setup, batch, self.device)
                 return interquartile_mean(list(map(kernel_timing.busy_seconds, calls)))
-            return statistics.median(
-                timing.time_batch(setup, batch, self.device) for _ in range(ROTATION)
-            )
+            # A CPU's speed wanders within milliseconds, so short turns cancel more of that.
+            count = 1 if batch == 1 and self.device.type == "cpu" else ROTATION
+            times = (timing.time_batch(setup, batch, self.device) for _ in range(count))
+            return statistics.median(times)
 
 
 def _setup(program: Program, rotation: Sequence[Sample], through: list[str] | None) -> timing.Setup:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import random
 import time
 from collections.abc import Callable
@@ -42,8 +43,9 @@ def time_round(
 
     # Whichever starts first may get the better memory, so that is left to chance.
     order = random.sample(list(sides), 2)
+    case = {"case": key[0], "mode": key[1], "core": random.choice(list(os.sched_getaffinity(0)))}
     with ThreadPoolExecutor(2) as pool:
-        one, other = pool.map(lambda side: ask(side, "ready", case=key[0], mode=key[1]), order)
+        one, other = pool.map(lambda side: ask(side, "ready", **case), order)
     if one["inputs"] != other["inputs"]:
         raise NotTimed("the two commits' inputs differ")
     logs: dict[str, float | None] = {
