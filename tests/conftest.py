@@ -1,5 +1,7 @@
 """Shared fixtures. Each imports what it needs when it is used, so that other tests pay nothing."""
 
+import os
+
 import pytest
 
 from support.requirements import needing
@@ -22,6 +24,11 @@ SLOWEST = (
     "bisection",
     "kinds",
 )
+
+
+def pytest_configure():
+    # Every process that compiles would otherwise spend seconds on trying each instruction set.
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 
 
 def pytest_collection_modifyitems(items):

@@ -77,7 +77,7 @@ class RequestHandler:
                 return
             sys.stdout.flush()
             sys.stderr.flush()
-            self._send(answer=answer)
+            self._send(answer=answer, dynamo="torch._dynamo" in sys.modules)
 
     def _send(self, **message: Any) -> None:
         self.stream.write(json.dumps(message) + "\n")

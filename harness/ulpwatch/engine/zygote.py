@@ -38,7 +38,9 @@ def main(descriptor: int) -> None:
     _preload()
     while purpose := control.recv(1, socket.MSG_PEEK):
         if purpose != b"t" and _BARE not in sys.argv:
-            _start_dynamo()
+            _import("ulpwatch.engine.requests", "torch.fx.experimental.symbolic_shapes")
+            if purpose in b"doc":
+                _import("torch._dynamo", "torch.export", "torch.testing._internal.optests")
             if purpose in b"oc":
                 _start_inductor(compiles=purpose == b"c")
             if _has_started_cuda():  # No engine that is forked from here could use the GPU.
@@ -65,13 +67,8 @@ def _preload() -> None:
     gc.freeze()  # Otherwise garbage collection in a forked engine copies all of torch's pages.
 
 
-def _start_dynamo() -> None:
-    """Each engine that follows a crash or a failure would otherwise spend seconds on these."""
-    _import("torch._dynamo", "torch.export", "torch.testing._internal.optests")
-    _import("ulpwatch.engine.requests")
-
-
 def _import(*modules: str) -> None:
+    """Each engine that follows a crash or a failure would otherwise spend seconds on them."""
     for name in modules:
         with suppress(Exception):  # An engine will meet the same fault, and report it.
             importlib.import_module(name)

@@ -40,7 +40,7 @@ def run_in_parallel(first: Supervisor, cases: Sequence[CaseInfo], run_case: RunC
 
     def work(supervisor: Supervisor) -> None:
         if supervisor is not first:
-            supervisor.collect()
+            supervisor.collect(first.likely_modes)
             if supervisor.cases != first.cases:  # A suite may not bear being loaded twice at once.
                 return
         while case := _take(waiting):

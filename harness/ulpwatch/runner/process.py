@@ -67,6 +67,7 @@ class EngineProcess:
     Attributes:
         will_compile: Whether that process should do Inductor's start-up too, once for all engines.
         will_opcheck: Whether it should at least import Inductor, as opcheck does.
+        will_trace: Whether it should at least import Dynamo, as a custom op does too.
         runs_pytest: Whether its engines run the project's pytest tests, and not its suites.
     """
 
@@ -82,7 +83,7 @@ class EngineProcess:
     ) -> None:
         """`import_path` holds the folders that go before Python's own, and those that go after."""
         self.timeout, self.memory_limit = timeout, memory_limit
-        self.will_compile = self.will_opcheck = self.runs_pytest = False
+        self.will_compile = self.will_opcheck = self.will_trace = self.runs_pytest = False
         self._output = None if verbose else tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         self._connection: socket.socket | None = None
@@ -114,7 +115,8 @@ class EngineProcess:
         self.stop()
         ours, theirs = socket.socketpair()
         purposes = {b"t": self.runs_pytest, b"c": self.will_compile, b"o": self.will_opcheck}
-        purpose = next((code for code, applies in purposes.items() if applies), b".")
+        otherwise = b"d" if self.will_trace else b"."
+        purpose = next((code for code, applies in purposes.items() if applies), otherwise)
         with theirs, suppress(OSError):
             socket.send_fds(self._control, [purpose], [theirs.fileno()])
         if (pid := self._read_status()) is None:
@@ -158,6 +160,7 @@ class EngineProcess:
             if newline:
                 self._received, message = rest, json.loads(line)
                 if "answer" in message:
+                    self.will_trace |= message.get("dynamo", False)
                     return message["answer"]
                 if "lost" in message:
                     self.stop()

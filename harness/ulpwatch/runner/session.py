@@ -60,7 +60,7 @@ def _run_suites(
     collector = _ResultCollector((), selection.modes, usual, on_result)
     with Supervisor(checkout, options) as supervisor:
         try:
-            supervisor.collect()
+            supervisor.collect(selection.modes or checkout.config.modes)
             cases = [case for case in supervisor.cases if selection.takes(case)]
             checks = [case for case in cases if case.kind == "check"]
             benchmarks = [case for case in cases if case.kind == "benchmark"]

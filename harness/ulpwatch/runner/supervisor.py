@@ -62,6 +62,7 @@ class Supervisor:
         self.errors: list[str] = []
         self.environment: dict[str, str] = {}
         self.modules: dict[str, str] = {}
+        self.likely_modes: tuple[str, ...] = ()
         self._suites = list(checkout.suites)
         self._plans: dict[str, dict[str, Any]] = {}
         self._has_run = self._aborted = False
@@ -99,8 +100,13 @@ class Supervisor:
         self._peers, self._turns = peers, turns
         self._engine.memory_limit = self.memory_limit // (1 + len(peers))
 
-    def collect(self) -> None:
-        """Imports the suites. One that takes the engine down is reported and left out."""
+    def collect(self, modes: Iterable[str] = ()) -> None:
+        """Imports the suites. One that takes the engine down is reported and left out.
+
+        `modes` are those that are likely to run.
+        """
+        self.likely_modes = tuple(modes)
+        self._engine.will_trace |= any(mode != "eager" for mode in self.likely_modes)
         while True:
             try:
                 with self._turns.shared():

@@ -51,7 +51,7 @@ def test_nothing_is_preloaded_that_starts_cuda(tmp_path, starts):
     subprocess.run(build, input=DRIVER, text=True, check=True)
     (tmp_path / "sitecustomize.py").write_text(ON_IMPORT.format(driver=str(driver), starts=starts))
     write_suite(tmp_path / "s.py", SUITE)
-    config = f'suites = "s.py"\nmodes = "eager"\nenv = {{ PYTHONPATH = "{tmp_path}" }}'
+    config = f'suites = "s.py"\nmodes = "export"\nenv = {{ PYTHONPATH = "{tmp_path}" }}'
     (tmp_path / "ulpwatch.toml").write_text(config)
     [result] = ulpwatch(tmp_path, "check", "--explore=off", to=tmp_path / "r").report.results
     assert (result.status, result.params) == ("pass", {"preloaded": not starts})

@@ -1,9 +1,13 @@
 from dataclasses import replace
 
+import pytest
+
 from support.reports import BROKEN_BUILD, failed, measured, report
 from ulpwatch_service.judging.advance import judge_waiting
 from ulpwatch_service.queue.database_queue import MAX_ATTEMPTS
 from ulpwatch_service.queue.interface import Abandoned
+
+pytestmark = pytest.mark.only_on("sqlite")
 
 GOOD, WORSE = report(measured()), report(measured(rms=1.4))
 

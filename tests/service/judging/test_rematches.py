@@ -1,8 +1,12 @@
+import pytest
+
 from support.reports import failed, measured, report, retried
 from ulpwatch.verdict.confirm import MORE_TRIES, TRIES
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.queue.database_queue import MAX_ATTEMPTS
 from ulpwatch_service.queue.interface import Abandoned
+
+pytestmark = pytest.mark.only_on("postgresql")
 
 GOOD = report(measured("a"), measured("b"), failed("c"))
 BAD = report(failed("a"), failed("b"), failed("c"))

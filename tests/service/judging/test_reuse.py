@@ -1,4 +1,8 @@
+import pytest
+
 from support.reports import failed, measured, report, timed
+
+pytestmark = pytest.mark.only_on("sqlite")
 
 GOOD = report(measured("a"), timed("b"))
 

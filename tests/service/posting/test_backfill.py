@@ -9,6 +9,8 @@ from support.site import TOKEN
 from ulpwatch_service.posting.polling import poll
 from ulpwatch_service.projects.registry import find_project
 
+pytestmark = pytest.mark.only_on("postgresql")
+
 GOOD, WORSE = report(measured()), report(measured(rms=1.4))
 
 

@@ -135,14 +135,13 @@ class History:
         return sorted(found | {("build", built[-1], at) for at in broken[:1]})
 
 
-@pytest.mark.only_on("sqlite")
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_open_regressions_follow_from_the_results_and_the_graph(
     tmp_path, repo, database_url, seed
 ):
     linked = {"project": {"github": github.REPO}, "github_webhook_secret": github.SECRET}
     with running_site(tmp_path / "data", database_url, repo, **linked) as site:
-        history = History(site, seed)
+        history = History(site, f"{seed} {database_url[:6]}")
         choose = history.random.choice
         moves = [
             history.push,

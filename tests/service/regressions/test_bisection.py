@@ -1,9 +1,13 @@
+import pytest
+
 from support.histories import blamed, drain, push
 from support.reports import BROKEN_BUILD, failed, measured, report, retried
 from ulpwatch.report import Report
 from ulpwatch_service.judging.advance import judge_waiting
 from ulpwatch_service.queue.database_queue import MAX_ATTEMPTS
 from ulpwatch_service.queue.interface import Abandoned
+
+pytestmark = pytest.mark.only_on("postgresql")
 
 GOOD = report(measured("a"), measured("b"), measured("c"))
 A_WORSE = report(measured("a", 1.4), measured("b"), measured("c"))

@@ -6,6 +6,8 @@ import pytest
 
 from support.reports import explored, measured, report
 
+pytestmark = pytest.mark.only_on("sqlite")
+
 BOUNDARY = "wrong when the last dimension of x is not a multiple of 32"
 
 

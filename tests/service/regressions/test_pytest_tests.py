@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from support.reports import recorded, report
 from ulpwatch.report import Timing
+
+pytestmark = pytest.mark.only_on("postgresql")
 
 ODD = "test_b[<i>&'x']"
 

@@ -1,4 +1,8 @@
+import pytest
+
 from support.reports import BROKEN_BUILD, failed, measured, report
+
+pytestmark = pytest.mark.only_on("sqlite")
 
 GOOD = report(measured("a"), measured("b"), measured("c"))
 A_WORSE = report(measured("a", 1.4), measured("b"), measured("c"))

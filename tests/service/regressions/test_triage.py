@@ -1,6 +1,10 @@
+import pytest
+
 from support.reports import BROKEN_BUILD, failed, measured, report
 from support.server import ulpwatch
 from support.site import TOKEN
+
+pytestmark = pytest.mark.only_on("postgresql")
 
 GOOD = report(measured("a"), measured("b"))
 A_WORSE = report(measured("a", 1.4), measured("b"))

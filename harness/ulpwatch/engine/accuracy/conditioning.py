@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.calls.observe import ValueKey
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.dynamo import DispatchMode
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
@@ -25,7 +25,7 @@ _MARGIN = 64
 _COPIES = ("_to_copy", "clone", "detach", "lift_fresh", "scalar_tensor")
 
 
-class _Rounding(TorchDispatchMode):
+class _Rounding(DispatchMode):
     """Moves the result of every elementwise op by about `eps`, and notices any other op."""
 
     def __init__(self, eps: float, seed: int) -> None:

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from ulpwatch.engine.derive.derivation import NotDerivable
+from ulpwatch.engine.dynamo import DispatchMode
 
 #: Work is counted in elements read or written. Dispatching one op costs about this many.
 _OP_COST = 5_000
@@ -22,7 +22,7 @@ _OVERWRITING = frozenset({"index_put", "scatter", "index_copy", "put", "copy"})
 _METADATA = frozenset({"__get__", "__len__", "size", "dim", "numel", "stride", "is_contiguous"})
 
 
-class Meter(TorchDispatchMode):
+class Meter(DispatchMode):
     """Counts work, and raises `NotDerivable` before the op that would pass the limit.
 
     Attributes:
@@ -32,10 +32,6 @@ class Meter(TorchDispatchMode):
     def __init__(self, limit: float) -> None:
         super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
         self.limit, self.work, self.overwrites = limit, 0, False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

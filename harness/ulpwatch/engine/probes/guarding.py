@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.dynamo import DispatchMode
 from ulpwatch.engine.tensors import is_inexact, is_plain, same_bits, whole_storage
 
 #: Elements on either side of a tensor. It is a multiple of any vector's width, to keep alignment.
@@ -74,7 +74,7 @@ def editable(sample: Sample) -> dict[int, Tensor]:
     return {i: x for i, x in tensors if x.is_floating_point() and not sample.is_structured(i)}
 
 
-class GuardedAllocations(TorchDispatchMode):
+class GuardedAllocations(DispatchMode):
     """Fills fresh tensors with NaN and puts a guard behind them, inside custom ops too."""
 
     def __init__(self) -> None:

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.device_faults import watching
+from ulpwatch.engine.dynamo import DispatchMode
 from ulpwatch.engine.errors import Fault, summary
 from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.tensors import copy_leaves
@@ -31,7 +31,7 @@ _TESTS = (
 _OWN_LIMITS = ("not implemented for 'Float8", "can't be cast to the desired output type")
 
 
-class _Calls(TorchDispatchMode):
+class _Calls(DispatchMode):
     """Keeps a copy of the arguments of each custom op's first call."""
 
     def __init__(self) -> None:

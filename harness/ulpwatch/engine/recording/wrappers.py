@@ -15,11 +15,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._dynamo import eval_frame
 from torch.jit._builtins import _register_builtin
 from torch.overrides import handle_torch_function, has_torch_function
 from torch.testing._comparison import NumberPair
 
+from ulpwatch.engine.dynamo import hidden_from_dynamo
 from ulpwatch.engine.recording.difference import Difference, of_numbers, of_tensors
 from ulpwatch.engine.recording.recorder import Recorder
 
@@ -63,7 +63,7 @@ def wrap_helpers(
 
 def _closeness(original: Function, recorder: Recorder) -> Function:
     @wraps(original)
-    @_hidden_from_dynamo
+    @hidden_from_dynamo
     def closeness(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return original(*args, **kwargs)
@@ -84,16 +84,9 @@ def _closeness(original: Function, recorder: Recorder) -> Function:
     return closeness
 
 
-def _hidden_from_dynamo(wrapper: Function) -> Function:
-    """After a graph break, Dynamo would compile the wrapper as if it were the user's code."""
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(wrapper.__code__, eval_frame._FrameExecStrategy(skip, skip))
-    return wrapper
-
-
 def _numbers(original: Function, recorder: Recorder) -> Function:
     @wraps(original)
-    @_hidden_from_dynamo
+    @hidden_from_dynamo
     def compare(pair: Any) -> None:
         __tracebackhide__ = True
         held = False
@@ -115,7 +108,7 @@ def _assertion(original: Function, recorder: Recorder) -> Function:
     first, second, *_ = parameters
 
     @wraps(original)
-    @_hidden_from_dynamo
+    @hidden_from_dynamo
     def assertion(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         if torch.compiler.is_compiling():
@@ -141,7 +134,7 @@ def _do_bench(original: Function, recorder: Recorder) -> Function:
     signature = inspect.signature(original)
 
     @wraps(original)
-    @_hidden_from_dynamo
+    @hidden_from_dynamo
     def do_bench(*args: Any, **kwargs: Any) -> Any:
         was_on, recorder.on = recorder.on, False
         try:

@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass_type
+
+from ulpwatch.engine.dynamo import DispatchMode
 
 # A cast to fp8 is left alone: it is quantisation, and so part of what the reference means.
 _WIDER = {
@@ -25,7 +27,7 @@ _ROUNDING = (torch.ops.aten.round, torch.ops.aten.round_)
 _OP_COST = 10_000
 
 
-class Fp64(TorchDispatchMode):
+class Fp64(DispatchMode):
     """Widens the dtypes and tensors that reach each op.
 
     Attributes:
@@ -38,10 +40,6 @@ class Fp64(TorchDispatchMode):
         """
         super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
         self.work, self.nudge = 0, nudge
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     @contextmanager
     def entered(self) -> Iterator[None]:

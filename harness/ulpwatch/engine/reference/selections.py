@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from ulpwatch.engine.dynamo import DispatchMode
 from ulpwatch.engine.tensors import is_inexact, is_plain
 
 _aten = torch.ops.aten
@@ -59,7 +59,7 @@ def _selection(func: Any, args: Any, kwargs: Any, made: Any) -> Selection | None
     return Selection(keys, indices.flatten()[places], places)
 
 
-class Watching(TorchDispatchMode):
+class Watching(DispatchMode):
     """Records each selection, and follows its indices through views, casts and copies."""
 
     def __init__(self) -> None:
@@ -108,7 +108,7 @@ class Watching(TorchDispatchMode):
         return known.dtype == tensor.dtype and len(origins) == size
 
 
-class _Following(TorchDispatchMode):
+class _Following(DispatchMode):
     """Makes each selection give the indices of `Sample.choices`, and the values that lie there."""
 
     def __init__(self, choices: Mapping[int, Tensor]) -> None:

@@ -7,6 +7,8 @@ what the reference does now: its bits in fp64 on the inputs, and on both sides o
 from __future__ import annotations
 
 import hashlib
+import os
+import tempfile
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -16,7 +18,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 from ulpwatch.engine.tensors import as_bytes, digest
 
@@ -25,7 +26,9 @@ _MOST_ELEMENTS = 2**20
 
 def entry(evidence: Iterable[Any]) -> Path:
     """It lies in Inductor's cache, which a worker keeps for each project and limits in size."""
-    return Path(cache_dir(), "ulpwatch-spreads", digest([_method(), torch.__version__, *evidence]))
+    own = Path(tempfile.gettempdir(), f"ulpwatch_{os.getuid()}")
+    folder = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or own
+    return Path(folder, "ulpwatch-spreads", digest([_method(), torch.__version__, *evidence]))
 
 
 def load(path: Path, like: Sequence[Tensor]) -> list[Tensor] | None:
