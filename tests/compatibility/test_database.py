@@ -16,6 +16,7 @@ from support.reports import failed, report
 from support.site import serving
 from ulpwatch_migrations.upgrade import alembic_config
 from ulpwatch_service.db.database import Database
+from ulpwatch_service.regressions.settling import settle_all
 
 RELEASE = Path(__file__).with_name("cc477ec")
 RESPONSES = json.loads(gzip.decompress((RELEASE / "responses.json.gz").read_bytes()))
@@ -56,6 +57,7 @@ def site(tmp_path, database_url):
 
 
 def test_the_api_answers_as_the_release_did(site):
+    settle_all(site.database)  # As a server does when it starts.
     for path, released in RESPONSES.items():
         answer = site.http.get(f"/api/v1{path}").raise_for_status().text
         assert missing_from(json.loads(answer.replace(site.url, "SITE")), released, path) == []

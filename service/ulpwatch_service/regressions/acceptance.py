@@ -45,7 +45,7 @@ def acceptance_of(session: Session, run: Run) -> str | None:
     for job in run.jobs:
         for regression in accepted_since_baseline(session, job):
             left -= _worsenings_of_regression(regression)
-            last = decisions_of(regression)[-1]
+            last = [change for change in decisions_of(regression) if change.by][-1]
             decisions.append(f"by {last.by}: {last.why}")
     return decisions[0] if decisions and not left else None
 

@@ -136,6 +136,18 @@ def mark_fixed(session: Session, regression: Regression, proof: Job | None, why:
     regression.fixed_job = proof
 
 
+def is_to_be_closed(regression: Regression) -> bool:
+    """For one that no results show. An accepted one that stayed would excuse a later commit."""
+    is_gone = regression.state == "accepted" and not regression.first_bad.mainline
+    return is_gone or regression.state in UNRESOLVED
+
+
+def reopen(session: Session, regression: Regression, why: str) -> None:
+    """Gives it back the state that it had before it was closed."""
+    states = (change.state for change in reversed(regression.changes) if change.state != "fixed")
+    change_state(session, regression, next(states, "open"), None, why)
+
+
 def change_state(
     session: Session, regression: Regression, state: RegressionState, by: str | None, why: str
 ) -> None:

@@ -14,7 +14,7 @@ from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.bisection.progress import bisect
-from ulpwatch_service.regressions.records import UNRESOLVED, change_state, mark_fixed, of_pool
+from ulpwatch_service.regressions.records import is_to_be_closed, mark_fixed, of_pool, reopen
 from ulpwatch_service.regressions.rule.comparisons import update_comparisons
 from ulpwatch_service.regressions.rule.fixes import Fixes
 from ulpwatch_service.regressions.rule.line import Line, load_line
@@ -71,9 +71,11 @@ def _follow(session: Session, line: Line) -> list[Regression]:
     if moved:  # Some may have been merged.
         matches, _ = match(_regressions(session, line), found)
     for regression, own in matches.items():
-        if own and regression.state != "accepted" and not _stays_fixed(line, regression, own):
+        if not own or regression.state == "accepted":
+            continue
+        if regression in moved or not _stays_fixed(line, regression, own):
             _watch(session, fixes, regression, own)
-    left = [one for one, own in matches.items() if not own and one.state in UNRESOLVED]
+    left = [one for one, own in matches.items() if not own and is_to_be_closed(one)]
     return left + watch_slowdowns(session, line.project_id, line.pool)
 
 
@@ -100,7 +102,7 @@ def _watch(session: Session, fixes: Fixes, regression: Regression, own: list[Wor
     if fixed_at:
         mark_fixed(session, regression, fixed_at, f"It is gone at {fixed_at.run.commit.short}.")
     elif regression.state == "fixed":
-        change_state(session, regression, "open", None, "The newest results show it again.")
+        reopen(session, regression, "The newest results show it again.")
 
 
 def _is_being_run(session: Session, line: Line) -> bool:

@@ -12,10 +12,11 @@ from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.regressions.bisection.progress import bisect
 from ulpwatch_service.regressions.records import (
     UNRESOLVED,
-    change_state,
+    is_to_be_closed,
     mark_fixed,
     of_pool,
     place,
+    reopen,
 )
 from ulpwatch_service.regressions.worsenings import Member, keys_of, without
 from ulpwatch_service.results.store import find_results
@@ -49,10 +50,10 @@ def watch_slowdowns(session: Session, project_id: int, pool: str) -> list[Regres
     newest = session.scalar(mainline_results(project_id, pool).limit(1)) if slowdowns else None
     for regression in slowdowns:
         if not regression.first_bad.mainline:
-            left += [regression] * (regression.state in UNRESOLVED)
+            left += [regression] * is_to_be_closed(regression)
             continue
         if regression.state == "fixed" and not _is_fixed_by(regression, None):
-            change_state(session, regression, "open", None, "Its fix is not on the default branch.")
+            reopen(session, regression, "Its fix is not on the default branch.")
         if regression.state not in UNRESOLVED or not newest or not _is_later(newest, regression):
             continue
         present = find_results(session, newest, keys_of(regression.members)).values()

@@ -207,3 +207,23 @@ def test_an_earlier_level_is_carried_through_a_long_history_in_turns(site, monke
     settle_all(site.database)
     assert states(site) == [(1, "accuracy", "open", shas[3])]
     assert "over several commits" in site.regressions()[0]["reason"]
+
+
+def test_reruns_that_disagree_leave_the_fault_open_wherever_it_now_begins(site):
+    site.judge(GOOD)
+    first, second = (site.judge(WORSE)["commit"] for _ in range(2))
+    for found, culprit in ((GOOD, second), (WORSE, first)):
+        site.judge(found, first)
+        assert [sha for _, _, state, sha in states(site) if state == "open"] == [culprit]
+
+
+def test_an_acceptance_goes_and_returns_with_its_commit(site):
+    site.judge(GOOD)
+    accepted = site.judge(WORSE)["commit"]
+    decide(site, "accepted")
+    amend(site, GOOD)
+    other = site.judge(WORSE)["commit"]
+    assert states(site) == [(1, "accuracy", "fixed", accepted), (2, "accuracy", "open", other)]
+    site.repo.git("reset", "--quiet", "--hard", accepted)
+    site.judge(WORSE)
+    assert [state for _, _, state, _ in states(site)] == ["accepted", "fixed"]
