@@ -274,3 +274,13 @@ def approve(
     from ulpwatch_cli.submit import approve
 
     raise typer.Exit(approve(_connect(data, url), project, sha, by, wait))
+
+
+@app.command()
+def reproduce(
+    address: Annotated[str, typer.Argument(help="The address of a regression or of a result.")],
+) -> None:
+    """Fetch, build and run just that case. Exit 1 if the fault shows, 0 if not, and else 2."""
+    from ulpwatch_cli.reproduce.command import reproduce
+
+    raise typer.Exit(reproduce(address))
