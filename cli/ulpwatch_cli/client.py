@@ -23,19 +23,25 @@ class Unreachable(Refusal):
 
 @dataclass(frozen=True)
 class Client:
-    """Makes the command line's calls to a server's REST API."""
+    """Makes the command line's calls to a server's REST API.
+
+    Attributes:
+        if_away: What to add to the error when the server does not answer.
+        if_private: What to say, in place of the server's words, when it wants a token.
+    """
 
     http: httpx.Client
     url: str
+    if_away: str = "; start one with `ulpwatch serve`, or name it with --url"
+    if_private: str = ""
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         try:
             response = self.http.request(method, f"{self.url}/api/v1{path}", json=body)
         except httpx.TransportError as error:
-            raise Unreachable(
-                f"no server answers at {self.url} ({error}); start one with `ulpwatch serve`, "
-                "or name it with --url"
-            ) from None
+            raise Unreachable(f"no server answers at {self.url} ({error}){self.if_away}") from None
+        if response.status_code == httpx.codes.UNAUTHORIZED and self.if_private:
+            raise Refusal(self.if_private)
         if response.is_server_error:
             raise Unreachable(f"{self.url} answered with status {response.status_code}")
         try:
@@ -78,12 +84,41 @@ def connect(settings: Settings, url: str | None, *, writes: bool = True) -> Clie
         if writes:
             raise
         token = None
-    http = httpx.Client(
+    return Client(_http(token, local), url)
+
+
+def connect_to_link(settings: Settings, url: str) -> Client:
+    """For a server that a link names. Anyone can write a link, so it gets only its own token.
+
+    A token in a variable is that of `ULPWATCH_URL`, or if that is unset, of a server on this
+    machine. A data folder's token is that of the server that uses the folder.
+    """
+    folder, local = _find_folder(settings), httpx.URL(url).host in _LOOPBACK
+    given, is_own = settings.token or settings.admin_token, _is_same_server(folder.read_url(), url)
+    token, advice = None, f"set ULPWATCH_TOKEN to one of its tokens, and ULPWATCH_URL to {url}"
+    if given and (_is_same_server(settings.url, url) if settings.url else local):
+        token = given.get_secret_value()
+    elif is_own and local:
+        token = folder.read_token()
+    elif given:
+        advice = f"yours was not sent. If it is a token of that server, set ULPWATCH_URL to {url}"
+    return Client(_http(token, local), url, "", "" if token else f"{url} needs a token; {advice}")
+
+
+def _is_same_server(one: str | None, other: str) -> bool:
+    try:
+        ours, theirs = httpx.URL(one or ""), httpx.URL(other)
+    except httpx.InvalidURL:
+        return False
+    return (ours.scheme, ours.netloc) == (theirs.scheme, theirs.netloc)
+
+
+def _http(token: str | None, local: bool) -> httpx.Client:
+    return httpx.Client(
         headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
         timeout=httpx.Timeout(TIMEOUT, connect=10),  # The first post waits for a clone.
         trust_env=not local,  # A proxy's loopback is not ours.
     )
-    return Client(http, url)
 
 
 def _find_token(settings: Settings, folder: DataFolder, url: str, local: bool) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
@@ -16,14 +16,17 @@ from ulpwatch.output.findings import dismissal
 from ulpwatch.output.text import duration, number
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import identify
+from ulpwatch_service.api.dependencies import context_of
 from ulpwatch_service.outcomes import MARKS, OUTCOMES
 from ulpwatch_service.regressions.records import upgrade_of
 from ulpwatch_service.regressions.sentences import HARM
 from ulpwatch_service.regressions.triage import decisions_of
-from ulpwatch_service.runs.links import history_url
+from ulpwatch_service.runs.links import history_url, job_url, reproduce_command
 from ulpwatch_web import formats
 from ulpwatch_web.assets import asset_url
 from ulpwatch_web.results.table import PAGE_SIZE
+
+_NOT_PUBLIC = ("127.0.0.1", "localhost", "::1")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,13 @@ class _Address:
     def login(self) -> str:
         back = self.changed() if self.request.method == "GET" and self.path != "/login" else "/"
         return f"/login?{urlencode({'next': back})}"
+
+    def reproduce(self, page: str) -> str:
+        """The command for a page. A server with no public address goes by the visitor's for it."""
+        site = context_of(self.request).public_url
+        if urlsplit(site).hostname in _NOT_PUBLIC:
+            site = str(self.request.base_url).rstrip("/")
+        return reproduce_command(site, page)
 
     def kept(self, *dropped: str) -> dict[str, str]:
         """Its parameters but these. A new filter starts at the first page."""
@@ -79,7 +89,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        asset=asset_url, history_url=history_url, OUTCOMES=OUTCOMES, HARM=HARM
+        asset=asset_url, history_url=history_url, job_url=job_url, OUTCOMES=OUTCOMES, HARM=HARM
     )
     environment.globals.update(
         MARKS=MARKS, FIGURE_FORMATS=formats.FIGURE_FORMATS, PAGE_SIZE=PAGE_SIZE, dismissal=dismissal

@@ -57,6 +57,7 @@ class Regression(BaseModel):
     fixed_in: str | None = Field(description="The SHA at which it was seen to be gone.")
     removed_in: str | None = Field(description="The SHA at which its cases were seen to be gone.")
     run: int = Field(description="The run of `first_bad`.")
+    good_run: int = Field(description="The run of `last_good`.")
     created_at: datetime
     changes: list[StateChange] = Field(description="Its changes of state, oldest first.")
 
@@ -79,6 +80,7 @@ class Regression(BaseModel):
             fixed_in=fixed.run.commit.sha if fixed else None,
             removed_in=removed.run.commit.sha if removed else None,
             run=regression.job.run_id,
+            good_run=regression.good_job.run_id,
             created_at=regression.created_at,
             changes=[StateChange.model_validate(change) for change in regression.changes],
         )

@@ -174,6 +174,7 @@ class Job(BaseModel):
     status: core.JobStatus
     progress: str = Field(description="What it is doing, for people to read.")
     baseline: str | None = Field(description="The SHA that it was judged against.")
+    baseline_run: int | None = Field(description="The run whose results it was judged against.")
     baseline_note: str = Field(description="Why there is no baseline, or what is odd about it.")
     reused_from: str | None = Field(description="The SHA whose results it has, if it ran nothing.")
     suite_from: str | None = Field(description="The SHA whose suites it ran, if not its own.")
@@ -191,6 +192,7 @@ class Job(BaseModel):
             status=job.status,
             progress=job.progress_text,
             baseline=job.baseline.run.commit.sha if job.baseline else None,
+            baseline_run=job.baseline.run_id if job.baseline else None,
             baseline_note=job.baseline_note,
             reused_from=job.reused.run.commit.sha if job.reused else None,
             suite_from=job.suite_sha,

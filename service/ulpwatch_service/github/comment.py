@@ -17,7 +17,7 @@ from ulpwatch_service.github.commit_status import CommitStatus
 from ulpwatch_service.outcomes import EarlyFailure, Outcome
 from ulpwatch_service.results.before_after import figure_changes
 from ulpwatch_service.results.store import find_results, list_results, results_with_findings
-from ulpwatch_service.runs.links import history_url
+from ulpwatch_service.runs.links import history_url, job_url, reproduce_command
 
 #: GitHub takes 65,535 bytes in a summary and 65,536 characters in a comment.
 MAX_BYTES = 60_000
@@ -93,20 +93,24 @@ def _early_failures(job: Job) -> Iterator[str]:
 def _wrong(session: Session, job: Job, site: str) -> Iterator[str]:
     for error in job.errors[:3]:
         yield f"#### Could not be checked{_pool(job)}\n\n{fenced(error[:3000])}"
+    if job.errors:
+        yield fenced(reproduce_command(site, job_url(job)))
     if not (results := _results(session, job, "newly_wrong", _SHOWN_WRONG)):
         return
     baseline = job.baseline
     by_key = find_results(session, baseline, [result.key for result in results])
     against = f", against {baseline.run.commit.sha}" if baseline else ", with no baseline"
     yield f"#### Newly wrong{_pool(job)}{against}"
+    yield "Of each pair of commands, the first works in any folder, and the second in your own build."
     for result in results:
         plot = site + history_url(
             job.run.project.name, result.check, result.case, job.run_id, job.pool
         )
         change = _before_and_after(by_key.get(result.key), result)
+        reproduce = reproduce_command(site, job_url(job, result.key))
         yield (
             f"{_name(result)}: **{change}** · [plot]({plot})\n\n"
-            f"{code(result.reason)}\n\n{fenced(result.command)}"
+            f"{code(result.reason)}\n\n{fenced(reproduce)}\n\n{fenced(result.command)}"
         )
     if more := job.counts["newly_wrong"] - len(results):
         yield f"And {more} more, on the run's page."

@@ -1,3 +1,4 @@
+import html
 import re
 
 import pytest
@@ -40,6 +41,8 @@ def test_the_check_follows_the_run_and_the_one_comment_follows_the_head(linked):
     assert sorted(parts, key=text.index) == parts
     plot = re.search(r"\[plot\]\((\S+)\)", text)[1]
     assert "Error of output" in linked.site.http.get(plot).text
+    address = re.search(r"^ulpwatch reproduce '(\S+)'$", text, re.MULTILINE)[1]
+    assert f"ulpwatch reproduce '{address}'" in html.unescape(linked.site.http.get(address).text)
 
     linked.deliver(pull(newer := linked.repo.commit(), "synchronize"))
     assert "Queued" in hub.comment_on(7) and newer in hub.comment_on(7)

@@ -65,7 +65,7 @@ def test_users_text_stays_text(site, page):
         expect(page.locator("main")).to_contain_text(MARKUP[:50])
         assert page.locator(".planted, [href='/planted'], main b").count() == 0
     assert page.locator("#log").text_content() == MARKUP
-    assert page.locator("#wrong .command code").text_content() == wrong.command
+    assert page.locator("#wrong .command code").last.text_content() == wrong.command
     hover_over(page, page.locator(".scatterlayer .point").first)
     expect(page.locator(".hovertext")).to_contain_text(MARKUP[:40])
     page.locator("figcaption > a").click()

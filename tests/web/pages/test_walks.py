@@ -35,9 +35,10 @@ def test_one_click_leads_from_the_front_page_to_the_culprit_and_its_command(site
     page.get_by_role("link", name="lost accuracy in norm").click()
     expect(page.locator("#culprit")).to_contain_text(f"{culprit['commit'][:8]} Accumulate in bf16")
     page.wait_for_load_state()  # The button does nothing until the page's script has run.
-    page.get_by_role("button", name="Copy").click()
+    page.get_by_role("button", name="Copy").first.click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
-    assert page.evaluate("navigator.clipboard.readText()") == detailed("norm").command
+    assert page.evaluate("navigator.clipboard.readText()") == f"ulpwatch reproduce {page.url}"
+    expect(page.locator("#summary .command code").last).to_have_text(detailed("norm").command)
     page.get_by_role("link", name="See its diff").click()
     page.get_by_label("Token").fill(TOKEN)
     page.keyboard.press("Enter")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, Query
 
-from ulpwatch.report import Key, Result
+from ulpwatch.report import FAILING, Key, Result
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.history.queries import Metric
@@ -30,6 +30,7 @@ class Filter:
 
     q: str = ""
     check: str = ""
+    case: str = ""
     mode: str = ""
     outcome: Mark | None = None
     offset: Annotated[int, Query(ge=0, le=MAX_ID)] = 0
@@ -48,6 +49,11 @@ class Row:
     new: Result
     figures: list[FigureRow]
     plot: Plot | None
+
+    @property
+    def has_fault(self) -> bool:
+        wrong_inputs = any(not finding.dismissed for finding in self.new.findings)
+        return self.new.newly_wrong or self.new.status in FAILING or wrong_inputs
 
     @property
     def headline(self) -> FigureRow | None:
@@ -84,6 +90,7 @@ def make_table(
     checks = worst_checks_first([gather(tallies, lambda tally: tally.check)])
     shown = checks if wanted.all_checks else checks[:_SHOWN_CHECKS]
     found = [e for e in found if wanted.check in ("", e.check) and wanted.mode in ("", e.mode)]
+    found = [summary for summary in found if wanted.case in ("", summary.case)]
     kept = [summary for summary in found if wanted.outcome in (None, summary.mark, summary.outcome)]
     page = kept[wanted.offset :][:PAGE_SIZE]
     results, before = load(page)

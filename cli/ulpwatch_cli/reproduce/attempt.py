@@ -1,0 +1,108 @@
+"""Measuring a target's cases as a worker would, and judging them as the server would."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from ulpwatch.report import Key, Report, Result
+from ulpwatch.verdict.compare import results_by_key
+from ulpwatch.verdict.confirm import conclude, plan
+from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch_cli.reproduce import showing
+from ulpwatch_cli.reproduce.faults import Fault, Target
+from ulpwatch_cli.reproduce.showing import Showing
+from ulpwatch_service.queue.interface import MeasureAssignment, RematchAssignment, Source
+from ulpwatch_service.regressions.worsenings import only
+from ulpwatch_worker.builds.builder import Builder
+from ulpwatch_worker.evaluation import measure, rematch
+
+#: No case has this name, so the harness loads the suites and runs nothing.
+_NO_CASE = frozenset({("", "eager")})
+
+
+@dataclass
+class Attempt:
+    """One try at a target's faults.
+
+    Attributes:
+        environment: This machine's, once something has run.
+        errors: Those of the commit, here.
+        results: The commit's, as they were judged here.
+    """
+
+    target: Target
+    builder: Builder
+    environment: dict[str, str] = field(default_factory=dict)
+    errors: dict[str, None] = field(default_factory=dict)
+    results: dict[Key, Result] = field(default_factory=dict)
+
+    def try_build(self) -> Showing:
+        seen, source = self.target.errors, self.target.source
+        errors = self._errors_of(source, keys := _NO_CASE)
+        if not errors and showing.stage_of(seen[0]) != "the build failed":
+            errors = self._errors_of(source, keys := frozenset())  # It may take every case to show.
+        self.errors |= dict.fromkeys(errors)
+        good = self.target.last_built
+        on_baseline = self._errors_of(good, keys) if errors and good else ()
+        return showing.of_errors(seen, errors, on_baseline)
+
+    def try_faults(self) -> Iterator[tuple[Fault, Showing]]:
+        if not (faults := self.target.faults):
+            return
+        report = self._measure(self.target.source, {fault.seen.key for fault in faults})
+        self.errors |= dict.fromkeys(report.errors)
+        self.results = results_by_key(report)
+        by_baseline: dict[Source | None, list[Fault]] = {}
+        for fault in faults:
+            if fault.seen.key not in self.results:
+                yield fault, Showing("unclear", f"it did not run: {_why_missing(report)}")
+            elif fault.needs_comparing:
+                by_baseline.setdefault(fault.baseline, []).append(fault)
+            else:
+                yield fault, showing.of_result(fault, self.results[fault.seen.key])
+        for baseline, some in by_baseline.items():
+            yield from self._compare(report, baseline, some)
+
+    def _compare(
+        self, report: Report, baseline: Source | None, faults: Sequence[Fault]
+    ) -> Iterator[tuple[Fault, Showing]]:
+        keys = {fault.seen.key for fault in faults}
+        stored = {fault.seen.key: fault.good for fault in faults if fault.good}
+        report, before = only(report, keys), Report(results=tuple(stored.values()))
+        if baseline:
+            before = only(self._measure(baseline, keys), keys)
+            levelled = (with_levels(result, stored.get(result.key)) for result in before.results)
+            before = replace(before, results=tuple(levelled))
+        olds, request, answer = results_by_key(before), plan(report, before), Answer()
+        slower = {fault.seen.key for fault in faults if fault.kind == "speed" and baseline}
+        timed = tuple(key for key in request.timed_keys if key in slower)
+        retries = tuple(retry for retry in request.retries if (retry.case, retry.mode) in olds)
+        if request := replace(request, retries=retries, timed=timed):
+            answer = rematch(self.target.source, RematchAssignment(request, baseline), self.builder)
+        judged = results_by_key(conclude(report, before, answer))
+        self.results |= judged
+        for fault in faults:
+            if old := olds.get(key := fault.seen.key):
+                yield fault, showing.of_comparison(fault, judged[key], old, answer.problems)
+            else:
+                yield fault, Showing("unclear", f"its baseline did not run: {_why_missing(before)}")
+
+    def _errors_of(self, source: Source, keys: Collection[Key]) -> Sequence[str]:
+        report = self._measure(source, keys)
+        return () if report.error_code == "no_such_case" else report.errors
+
+    def _measure(self, source: Source, keys: Collection[Key]) -> Report:
+        report = measure(source, MeasureAssignment(frozenset(keys), None), self.builder)
+        assert isinstance(report, Report), "no job was offered for reuse"
+        self.environment = self.environment or report.environment
+        return report
+
+
+def with_levels(result: Result, stored: Result | None) -> Result:
+    """Gives a baseline its accepted levels, as no two commits alone show an error that crept up."""
+    levels = {output.name: output.accepted for output in stored.outputs} if stored else {}
+    outputs = (replace(output, accepted=levels.get(output.name)) for output in result.outputs)
+    return replace(result, outputs=tuple(outputs))
+
+
+def _why_missing(report: Report) -> str:
+    return report.errors[0].partition("\n")[0] if report.errors else "the suites have no such case"
