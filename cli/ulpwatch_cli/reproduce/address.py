@@ -1,4 +1,4 @@
-"""Reading the address of a regression or of a result, as a browser, a comment or the API gives it."""
+"""Reading the address of a regression or of a result, as a page or the API gives it."""
 
 import re
 from dataclasses import dataclass

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,10 +13,13 @@ from ulpwatch_service.queue.interface import Source
 from ulpwatch_worker.builds.builder import Build, Builder
 from ulpwatch_worker.builds.checkout import check_out_submodules
 from ulpwatch_worker.builds.confinement import Confinement
+from ulpwatch_worker.builds.venv import Venv
 from ulpwatch_worker.builds.workspace import Workspace, remove_tree
 
 #: A hash of each file of the checkout: as it was checked out, and as it was last built.
 _CHECKED_OUT, _BUILT = "checked-out.json", "built.json"
+#: A script beside the checkout, which runs a command in its environment.
+RUNNER = "run"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +39,11 @@ class KeepingBuilder(Builder):
 
     def is_checked_out(self, source: Source) -> bool:
         return (self.workspace(source).root / _CHECKED_OUT).exists()
+
+    def other_checkouts(self, source: Source) -> list[Path]:
+        """Those of the same commit that were made for another environment, or other suites."""
+        others = set(self.folder.glob(f"{source.sha[:8]}-*")) - {self.workspace(source).root}
+        return sorted(Workspace(root).source for root in others)
 
     def edited_files(self, source: Source) -> list[str]:
         return self._changed_since(source, _CHECKED_OUT)
@@ -64,8 +73,11 @@ class KeepingBuilder(Builder):
         if is_built and not self._changed_since(source, _BUILT):
             return super().obtain(source)
         (workspace.root / _BUILT).unlink(missing_ok=True)
-        remove_tree(workspace.venv)
-        remove_tree(workspace.harness)
+        for folder in workspace.root.glob("*/"):  # What the last build made beside the checkout.
+            if folder != workspace.source:
+                remove_tree(folder)
+        if not source.fork:
+            _write_runner(Venv(workspace, self.setup.base))
         names, edited = _recorded(workspace, _CHECKED_OUT), self.edited_files(source)
         build = super().build(source, replace(config, submodules=False))
         built = _record(workspace, _BUILT, names)
@@ -85,10 +97,25 @@ class KeepingBuilder(Builder):
         return replace(confinement, workspace=Workspace(root, source.subfolder))
 
 
+def _write_runner(venv: Venv) -> None:
+    """The base's own `ulpwatch` would not see the build, so the script has one of its own."""
+    root, variables = venv.workspace.root, venv.variables({"PATH": ""})
+    path = shlex.quote(f"{root / 'bin'}{os.pathsep}{variables.pop('PATH')}")
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    scripts = {
+        root / RUNNER: f'{exports}export PATH={path}"$PATH"\nexec "$@"',
+        root / "bin" / "ulpwatch": f'exec {shlex.quote(str(venv.python))} -P -m ulpwatch "$@"',
+    }
+    for script, text in scripts.items():
+        script.parent.mkdir(exist_ok=True)
+        script.write_text(f"#!/bin/sh\n{text}\n")
+        script.chmod(0o755)
+
+
 def _files_in(checkout: Path) -> Iterable[str]:
     for parent, folders, files in os.walk(checkout):
         folders[:] = (name for name in folders if name != ".git")
-        yield from (os.path.relpath(os.path.join(parent, name), checkout) for name in files)
+        yield from (str(Path(parent, name).relative_to(checkout)) for name in files)
 
 
 def _record(workspace: Workspace, record: str, names: Iterable[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """`ulpwatch reproduce`."""
 
+import os
 import shlex
 import traceback
 from collections.abc import Iterator, Mapping
@@ -10,7 +11,7 @@ from ulpwatch.report import Report
 from ulpwatch_cli.client import connect_to_link
 from ulpwatch_cli.reproduce.address import parse_address
 from ulpwatch_cli.reproduce.attempt import Attempt
-from ulpwatch_cli.reproduce.checkouts import KeepingBuilder
+from ulpwatch_cli.reproduce.checkouts import RUNNER, KeepingBuilder
 from ulpwatch_cli.reproduce.faults import Target
 from ulpwatch_cli.reproduce.lookup import look_up
 from ulpwatch_cli.reproduce.machine import LOG_FILE, open_builder, set_up
@@ -121,12 +122,15 @@ def _places(target: Target, builder: KeepingBuilder) -> Iterator[str]:
     for source in filter(builder.is_checked_out, target.sources):
         workspace = builder.workspace(source)
         yield f"{'The commit' if source == target.source else 'Its baseline'}, {source.sha[:8]}:"
-        activate = shlex.quote(str(workspace.venv / "bin" / "activate"))
-        enter = f" && . {activate}" if workspace.venv.exists() and not source.fork else ""
-        yield f"  cd {shlex.quote(str(workspace.package))}{enter}"
+        yield f"  cd {shlex.quote(str(workspace.package))}"
+        if (runner := workspace.root / RUNNER).exists():
+            run = os.path.relpath(runner, workspace.package)
+            yield f"  {run} COMMAND runs `ulpwatch check`, `python` or `pip` in its environment"
         if edited := builder.edited_files(source):
             more = f" and {len(edited) - 3} more" if edited[3:] else ""
             yield f"  It has been edited: {', '.join(edited[:3])}{more}"
+        for other in builder.other_checkouts(source):
+            yield f"  An earlier checkout of it was not used, as it is for another set-up: {other}"
         if source.fork:
-            yield "  The fork's code could write there. What you run there, even git, is unconfined."
+            yield "  The fork's code could write there. What you run there is unconfined, git too."
     yield f"The whole log is in {builder.folder / LOG_FILE}"

@@ -41,7 +41,8 @@ class _Job:
         return replace(self, run=run, job=_job_on(run, self.job["pool"]))
 
     def baseline(self) -> "_Job | None":
-        return self.of_run(id) if (id := self.job["baseline_run"]) else None
+        run_id = self.job["baseline_run"]
+        return self.of_run(run_id) if run_id else None
 
     def results(self, **query: str) -> Iterator[Result]:
         """Worst first. Each page is fetched only when it is reached."""
@@ -156,7 +157,7 @@ def _faults(bad: _Job, good: _Job | None, results: list[Result]) -> Iterator[Fau
                     left.append(seen)
                     continue
                 old = Result.of(seen.last_pass)
-            for kind in worsenings(Report(results=(seen,))) or ["failure"]:
+            for kind in worsenings(Report(results=(seen,))) or {"failure": []}:
                 yield Fault(kind, seen, old, baseline)
         results, good = left, good.baseline() if good and left else None
 

@@ -101,7 +101,7 @@ def _wrong(session: Session, job: Job, site: str) -> Iterator[str]:
     by_key = find_results(session, baseline, [result.key for result in results])
     against = f", against {baseline.run.commit.sha}" if baseline else ", with no baseline"
     yield f"#### Newly wrong{_pool(job)}{against}"
-    yield "Of each pair of commands, the first works in any folder, and the second in your own build."
+    yield "Each first command works in any folder, and each second one in your own build."
     for result in results:
         plot = site + history_url(
             job.run.project.name, result.check, result.case, job.run_id, job.pool

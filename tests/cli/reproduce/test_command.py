@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,8 @@ def negate(x): return -x
 BAD = """
 import torch
 def double(x): return x * 3
-def scale(x): return ((x.float() * 1.7).contiguous().view(torch.int32) & -65536).view(torch.float32).to(x.dtype)
+def truncate(x): return (x.contiguous().view(torch.int32) & -65536).view(torch.float32)
+def scale(x): return truncate(x.float() * 1.7).to(x.dtype)
 def negate(x): return -x if x.shape[-1] % 32 == 0 else x + 1
 """
 
@@ -83,12 +85,18 @@ def test_three_faults_show_from_an_empty_folder_and_one_is_mended(tmp_path, repo
         assert done.returncode == 0, done.stdout + done.stderr
         assert done.stdout.endswith("The fault does not show here. That is with your edits.\n")
         assert checkouts(done.stdout) == [ours]
+        assert "../../run COMMAND" in done.stdout
+        command = ["../../run", "ulpwatch", "check", "--help"]
+        assert "--baseline" in subprocess.check_output(command, cwd=ours, text=True)
 
 
 def test_a_forks_broken_build_needs_consent_and_its_checkout_is_kept(
     site, tmp_path, monkeypatch, capsys
 ):
-    repo, config = site.repo, 'suites = ["*.py"]\nbuild = ["echo $ULPWATCH_TOKEN. >> built; exit 3"]\n'
+    repo, config = (
+        site.repo,
+        'suites = ["*.py"]\nbuild = ["echo $ULPWATCH_TOKEN. >> built; exit 3"]\n',
+    )
     site.judge(BROKEN_BUILD, repo.git("rev-parse", "HEAD"))
     repo.git("switch", "--quiet", "--detach")
     sha = repo.commit(files={"ulpwatch.toml": config})
