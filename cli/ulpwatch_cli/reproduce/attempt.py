@@ -3,17 +3,22 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from ulpwatch.names import PYTEST
+from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Key, Report, Result
 from ulpwatch.verdict.compare import results_by_key
 from ulpwatch.verdict.confirm import conclude, plan
-from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_cli.reproduce import showing
 from ulpwatch_cli.reproduce.faults import Fault, Target
 from ulpwatch_cli.reproduce.showing import Showing
-from ulpwatch_service.queue.interface import MeasureAssignment, RematchAssignment, Source
+from ulpwatch_service.queue.interface import RematchAssignment, Source
 from ulpwatch_service.regressions.worsenings import only
 from ulpwatch_worker.builds.builder import Builder
-from ulpwatch_worker.evaluation import measure, rematch
+from ulpwatch_worker.builds.shadowing import find_shadowed
+from ulpwatch_worker.errors import CommitFault
+from ulpwatch_worker.evaluation import rematch
+from ulpwatch_worker.harness import run_harness, selection_flags
 
 #: No case has this name, so the harness loads the suites and runs nothing.
 _NO_CASE = frozenset({("", "eager")})
@@ -35,6 +40,11 @@ class Attempt:
     errors: dict[str, None] = field(default_factory=dict)
     results: dict[Key, Result] = field(default_factory=dict)
 
+    @property
+    def report(self) -> Report:
+        results, errors = tuple(self.results.values()), tuple(self.errors)
+        return Report(environment=self.environment, results=results, errors=errors)
+
     def try_build(self) -> Showing:
         seen, source = self.target.errors, self.target.source
         errors = self._errors_of(source, keys := _NO_CASE)
@@ -48,7 +58,8 @@ class Attempt:
     def try_faults(self) -> Iterator[tuple[Fault, Showing]]:
         if not (faults := self.target.faults):
             return
-        report = self._measure(self.target.source, {fault.seen.key for fault in faults})
+        keys, explores = {f.seen.key for f in faults}, any(f.derived_inputs for f in faults)
+        report = self._measure(self.target.source, keys, explores)
         self.errors |= dict.fromkeys(report.errors)
         self.results = results_by_key(report)
         by_baseline: dict[Source | None, list[Fault]] = {}
@@ -72,12 +83,12 @@ class Attempt:
             before = only(self._measure(baseline, keys), keys)
             levelled = (with_levels(result, stored.get(result.key)) for result in before.results)
             before = replace(before, results=tuple(levelled))
-        olds, request, answer = results_by_key(before), plan(report, before), Answer()
+        olds, answer = results_by_key(before), Answer()
         slower = {fault.seen.key for fault in faults if fault.kind == "speed" and baseline}
-        timed = tuple(key for key in request.timed_keys if key in slower)
-        retries = tuple(retry for retry in request.retries if (retry.case, retry.mode) in olds)
-        if request := replace(request, retries=retries, timed=timed):
-            answer = rematch(self.target.source, RematchAssignment(request, baseline), self.builder)
+        # Nothing is retried, as the worker's retries have shown that these results are not flaky.
+        if timed := tuple(key for key in plan(report, before).timed_keys if key in slower):
+            pairing = RematchAssignment(Request(timed=timed), baseline)
+            answer = rematch(self.target.source, pairing, self.builder)
         judged = results_by_key(conclude(report, before, answer))
         self.results |= judged
         for fault in faults:
@@ -87,13 +98,22 @@ class Attempt:
                 yield fault, Showing("unclear", f"its baseline did not run: {_why_missing(before)}")
 
     def _errors_of(self, source: Source, keys: Collection[Key]) -> Sequence[str]:
-        report = self._measure(source, keys)
+        report = self._measure(source, keys, explores=True)
         return () if report.error_code == "no_such_case" else report.errors
 
-    def _measure(self, source: Source, keys: Collection[Key]) -> Report:
-        report = measure(source, MeasureAssignment(frozenset(keys), None), self.builder)
-        assert isinstance(report, Report), "no job was offered for reuse"
+    def _measure(self, source: Source, keys: Collection[Key], explores: bool = False) -> Report:
+        """Derived inputs take most of a case's time, so they are tried only where they matter."""
+        try:
+            build = self.builder.obtain(source)
+            flags = selection_flags(keys, (*build.config.modes, PYTEST))
+            flags += [] if explores else ["--explore=off"]
+            self.builder.log.step("Checking", f"Running the cases on {source.sha[:8]}")
+            report = run_harness(build, flags, self.builder)
+        except (CommitFault, ConfigError) as fault:
+            return Report(errors=(str(fault).strip(),))
         self.environment = self.environment or report.environment
+        if shadowed := find_shadowed(report.modules, build.own, build.venv.workspace.root):
+            return Report(errors=("\n".join(shadowed),))  # The results are some other code's.
         return report
 
 

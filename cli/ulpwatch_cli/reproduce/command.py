@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 
 from ulpwatch.output import terminal
 from ulpwatch.output.text import printable
-from ulpwatch.report import Report
 from ulpwatch_cli.client import connect_to_link
 from ulpwatch_cli.reproduce.address import parse_address
 from ulpwatch_cli.reproduce.attempt import Attempt
@@ -59,9 +58,8 @@ def _reproduce(text: str) -> int:
             if target.errors:
                 showings.append(("The build", attempt.try_build()))
             showings += [(" in ".join(f.seen.key), showing) for f, showing in attempt.try_faults()]
-            here = Report(results=tuple(attempt.results.values()), errors=tuple(attempt.errors))
-            if here.results or here.errors:
-                say(f"\n{terminal.render(here, colour=False)}")
+            if attempt.results or attempt.errors:
+                say(f"\n{terminal.render(attempt.report)}")
             say("\n" + "\n".join(_differences(target.environment, attempt.environment)))
         finally:
             say("\n" + "\n".join(_places(target, builder)))

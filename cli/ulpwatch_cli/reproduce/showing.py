@@ -78,7 +78,7 @@ def of_comparison(fault: Fault, new: Result, old: Result, problems: Sequence[str
         return _otherwise(new)
     if fault.kind == "speed":
         return _of_times(fault, new, problems)
-    if new.flaky or new.change == "new":
+    if new.change == "new":
         why = new.notes[-1] if new.notes else "it cannot be compared with its baseline"
         return Showing("unclear", why)
     if fault.kind == "memory" and not (_has_memory(new) and _has_memory(old)):

@@ -54,7 +54,6 @@ def test_a_loss_of_accuracy_needs_a_sound_baseline():
         (crashed(), good),
         (measured(status="unsupported"), good),
         (measured(rms=0.9, inputs="other"), good),
-        (measured(flaky=True), good),
         (measured(outputs=()), good),
     ]:
         assert state(fault, new, old) == "unclear"
