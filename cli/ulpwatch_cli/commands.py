@@ -99,14 +99,18 @@ def serve(
             help="Look so often for a new commit on its default branch. 0 stops that.",
         ),
     ] = None,
+    no_worker: Annotated[
+        bool, typer.Option("--no-worker", help="Leave all jobs to `ulpwatch worker --url`.")
+    ] = False,
 ) -> None:
     """Start the API, the dashboard and a worker."""
     from ulpwatch_cli.serve import serve, serve_repo
 
+    settings = load_settings(data, no_worker=no_worker)
     if repo:
-        serve_repo(load_settings(data), host, port, repo, poll)
+        serve_repo(settings, host, port, repo, poll)
     elif poll is None:
-        serve(load_settings(data), host, port)
+        serve(settings, host, port)
     else:
         raise Refusal("--poll needs --repo; for another project, set poll_seconds through the API")
 
@@ -123,11 +127,28 @@ def worker(
     health: Annotated[
         bool, typer.Option("--health", help="Only exit 0 if a worker of this machine is live.")
     ] = False,
+    url: Annotated[
+        str | None, typer.Option(help="The server, to be reached with ULPWATCH_TOKEN alone.")
+    ] = None,
+    until_idle: Annotated[
+        bool,
+        typer.Option("--until-idle", help="With --url: exit 0 once the pool has no work left."),
+    ] = False,
 ) -> None:
-    """Take jobs from a server that has a broker: one at a time for each GPU."""
-    from ulpwatch_cli.work import check_health, work
+    """Take a server's jobs, over HTTP or through its broker: one at a time for each GPU."""
+    settings = load_settings(data, pool)
+    if health and (url or until_idle):
+        raise Refusal("--health asks the database, so it takes neither --url nor --until-idle")
+    if url := url or (None if settings.broker_url or health else settings.url):
+        from ulpwatch_cli.work_remotely import work_remotely
 
-    (check_health if health else work)(load_settings(data, pool))
+        work_remotely(settings, url, until_idle)
+    elif until_idle:
+        raise Refusal("--until-idle needs --url")
+    else:
+        from ulpwatch_cli.work import check_health, work
+
+        (check_health if health else work)(settings)
 
 
 @app.command()

@@ -29,7 +29,7 @@ from ulpwatch_service.posting.polling import Poller
 from ulpwatch_service.posting.project_changes import change_project
 from ulpwatch_service.posting.schedule import Scheduler
 from ulpwatch_service.projects.mirrors import Mirrors
-from ulpwatch_service.queue.database_queue import DatabaseQueue
+from ulpwatch_service.queue.database_queue import DatabaseQueue, extend_remote_leases
 from ulpwatch_service.runs.pools import stay_present
 from ulpwatch_service.settings import Settings
 from ulpwatch_service.upkeep.retention import prune
@@ -88,13 +88,17 @@ def serve(
         url, given = url_of(listener), settings.admin_token
         token = given.get_secret_value() if given else folder.ensure_token()
         mirrors = Mirrors(folder, github)
-        context = Context(database, mirrors, token, settings.public_url or url, settings.private)
+        site, lease = settings.public_url or url, settings.lease_timeout
+        context = Context(database, mirrors, token, site, settings.private, lease)
+        extend_remote_leases(database, lease)
         stop = threading.Event()
         loops, workers = _loops(context, settings, stop)
         app = create_app(context)
         add_dashboard(app)
         tune_garbage_collection()
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=4)
+        config = uvicorn.Config(
+            app, log_level="warning", timeout_graceful_shutdown=4, timeout_keep_alive=30
+        )
         server = _Server(config, stop)
 
         def watch_and_end(stop: threading.Event) -> None:
@@ -139,6 +143,8 @@ def _loops(context: Context, settings: Settings, stop: threading.Event) -> tuple
 
         steps.append(("Waking workers", Waker(database, make_app(settings)).wake, 0.25))
         workers = "Jobs go to the workers that `ulpwatch worker` starts"
+    elif settings.no_worker:
+        workers = f"Jobs go to the workers that `ulpwatch worker --url {site}` starts"
     else:
         setup = set_up_worker(settings)
         worker = Worker(DatabaseQueue(database), mirrors, setup, "embedded")

@@ -1,16 +1,17 @@
 """`ulpwatch worker`: a worker for each GPU, or one for the CPU, woken by Celery."""
 
-import itertools
 import logging
-import secrets
 import socket
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
-from ulpwatch_cli.starting import open_database, start_logging, tune_garbage_collection
-from ulpwatch_service.data_folder import DataFolder, FolderInUse
+from ulpwatch_cli.starting import (
+    free_folder,
+    open_database,
+    start_logging,
+    tune_garbage_collection,
+    worker_name,
+)
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import stop_remote_calls
 from ulpwatch_service.loops import background
@@ -27,8 +28,8 @@ from ulpwatch_worker.worker import Worker
 def work(settings: Settings) -> None:
     if not settings.broker_url:
         raise Refusal(
-            "set ULPWATCH_BROKER_URL, here and on the server; "
-            "without it, `ulpwatch serve` is its own worker"
+            "name the server with --url, and set ULPWATCH_TOKEN to a worker's token; "
+            "or for Celery, set ULPWATCH_BROKER_URL, here and on the server"
         )
     if not settings.database_url and not settings.data.is_dir():
         raise Refusal("set ULPWATCH_DATABASE_URL to the server's database")
@@ -39,8 +40,8 @@ def work(settings: Settings) -> None:
         devices = stack.enter_context(claim_devices(set_up_worker(settings)))
         database, github = stack.enter_context(open_database(settings))
         for setup in devices:
-            folder = stack.enter_context(_free_folder(settings.data / "workers", settings.pool))
-            name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+            folder = stack.enter_context(free_folder(settings.data / "workers", settings.pool))
+            name = worker_name()
             workers.append(Worker(DatabaseQueue(database), Mirrors(folder, github), setup, name))
             print(f"The worker {name} serves {setup}", flush=True)
         pool, seconds = settings.pool, settings.lease_timeout
@@ -54,14 +55,3 @@ def check_health(settings: Settings) -> None:
         names = [worker.name.rpartition("-")[0] for worker in live_workers(session)]
     if socket.gethostname() not in names:
         raise Refusal("no worker of this machine has reported in lately")
-
-
-@contextmanager
-def _free_folder(parent: Path, pool: str) -> Iterator[DataFolder]:
-    """Holds the first data folder that no other worker has, so a restarted one finds its caches."""
-    with ExitStack() as stack:
-        for number in itertools.count():
-            with suppress(FolderInUse):
-                stack.enter_context((folder := DataFolder(parent / f"{pool}-{number}")).hold())
-                break
-        yield folder

@@ -4,6 +4,7 @@ import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -16,6 +17,7 @@ DEFAULT_DATA = Path(".ulpwatch")
 DEFAULT_PORT = 8000
 #: The pool of a project, or of a worker, that names none.
 DEFAULT_POOL = "default"
+DEFAULT_LEASE_TIMEOUT = 30
 MAX_POLL_SECONDS = 7 * 86400
 POOL_PATTERN = r"^[a-z0-9][a-z0-9_-]{0,39}$"
 GIB = 2**30
@@ -30,6 +32,16 @@ def _address(text: str) -> str:
 
 
 Address = Annotated[str, AfterValidator(_address)]
+
+
+def server_address(url: str) -> str:
+    try:
+        _ = urlsplit(url).port  # It raises for one that is no number.
+        return _address(url)
+    except ValueError:
+        raise Refusal(
+            f"{url!r} is not an address with no path, such as https://example.com"
+        ) from None
 
 
 def _most_of_memory() -> float:
@@ -50,6 +62,7 @@ class Settings(BaseSettings):
     admin_token: SecretStr | None = None
     token: SecretStr | None = None
     private: bool = False
+    no_worker: bool = False
     url: str | None = None
     public_url: Address | None = None
     keep_days: Annotated[float, Field(gt=0, le=36500)] = 90
@@ -69,7 +82,7 @@ class Settings(BaseSettings):
     check_timeout: Positive = 4 * 3600
     memory_limit: Positive = Field(default_factory=_most_of_memory)
     cache_size: Annotated[float, Field(ge=0, le=1e9)] = 20
-    lease_timeout: Annotated[float, Field(ge=2, le=86400)] = 30
+    lease_timeout: Annotated[float, Field(ge=2, le=86400)] = DEFAULT_LEASE_TIMEOUT
 
     @field_validator("data")
     @classmethod
@@ -100,9 +113,11 @@ class Settings(BaseSettings):
         return [Path(f"{stem}{end}") for end in ("", "-wal", "-shm") if stem]
 
 
-def load_settings(data: Path | None = None, pool: str | None = None) -> Settings:
+def load_settings(
+    data: Path | None = None, pool: str | None = None, *, no_worker: bool = False
+) -> Settings:
     """The settings in the environment. The arguments are flags, which win over their variables."""
-    flags: dict[str, Any] = {"data": data, "pool": pool}
+    flags: dict[str, Any] = {"data": data, "pool": pool, "no_worker": no_worker or None}
     try:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:

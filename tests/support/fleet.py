@@ -1,4 +1,4 @@
-"""A server and Celery workers as separate processes, on a real PostgreSQL and a real Redis."""
+"""A server and workers as separate processes, on a real PostgreSQL and, for Celery, Redis."""
 
 import re
 import signal
@@ -70,6 +70,12 @@ class Fleet(Api):
 
     def start_worker(self, pool="cpu", **variables):
         return self.start("worker", "--pool", pool, **variables)
+
+    def start_http_worker(self, url, token, pool="cpu"):
+        """It is told neither the database's address nor the admin token."""
+        hidden = {"ULPWATCH_DATABASE_URL": "", "ULPWATCH_ADMIN_TOKEN": ""}
+        flags = ("--url", url, "--pool", pool, "--data", self.folder / "runner")
+        return self.start("worker", *flags, ULPWATCH_TOKEN=token, **hidden)
 
     def output(self):
         return "".join(process.log.read_text() for process in self.processes)

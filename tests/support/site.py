@@ -76,7 +76,9 @@ def serving(data, database_url, repo=None, **settings):
     settings = Settings(data=data, database_url=database_url, **settings)
     with open_database(settings) as (database, github), listen("127.0.0.1", 0) as listener:
         mirrors = Mirrors(DataFolder(data), github)
-        context = Context(database, mirrors, TOKEN, url_of(listener), settings.private)
+        context = Context(
+            database, mirrors, TOKEN, url_of(listener), settings.private, settings.lease_timeout
+        )
         app = create_app(context)
         add_dashboard(app)
         site = Site(url_of(listener), context, repo)

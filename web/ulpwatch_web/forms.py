@@ -8,7 +8,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ulpwatch_service.access.tokens import Caller
-from ulpwatch_service.api.access import check_csrf, identify_by, known_admin, known_submitter
+from ulpwatch_service.api.access import (
+    check_csrf,
+    identify_by,
+    known_admin,
+    known_submitter,
+    known_triager,
+)
 from ulpwatch_service.errors import Refusal
 
 FormField = Annotated[str, Form()]
@@ -50,8 +56,13 @@ def _submitter(request: Request, _: Annotated[None, Depends(_sent_here)]) -> Cal
     return known_submitter(request)
 
 
+def _triager(request: Request, _: Annotated[None, Depends(_sent_here)]) -> Caller:
+    return known_triager(request)
+
+
 FROM_ADMIN = [Depends(_admin)]
 FROM_SUBMITTER = [Depends(_submitter)]
+FROM_TRIAGER = [Depends(_triager)]
 
 
 def validated(model: type[Model], **fields: Any) -> Model:

@@ -19,7 +19,8 @@ TAIL_CHARACTERS = 200_000
 #: Once an attempt has logged this many, each further step keeps only its heading and last lines.
 MAX_CHARACTERS = 10_000_000
 
-_BEAT_INTERVAL = 0.5
+#: The seconds between looks at whether there is anything to send.
+BEAT_INTERVAL = 0.5
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 #: Is called with each piece of a step's output. It gives how much is done and of how much, or None.
@@ -29,9 +30,11 @@ Counter = Callable[[str], tuple[int, int] | None]
 class JobLog:
     """Collects a job's output and progress, and sends them to the queue with each heartbeat."""
 
-    def __init__(self, queue: JobQueue, lease: Lease, stop: threading.Event) -> None:
-        self._queue, self._lease, self._stop = queue, lease, stop
-        self._lock = threading.Lock()
+    def __init__(
+        self, queue: JobQueue, lease: Lease, stop: threading.Event, interval: float = BEAT_INTERVAL
+    ) -> None:
+        self._queue, self._lease, self._stop, self._interval = queue, lease, stop, interval
+        self._lock, self._sending = threading.Lock(), threading.Lock()
         self._lost = False
         self._progress = Progress("Starting")
         self._counter: Counter | None = None
@@ -58,7 +61,7 @@ class JobLog:
             done.set()
             thread.join()
             self._end_step()
-            self._send()
+            self._send(beat=True)
 
     def step(self, stage: str, heading: str, counter: Counter | None = None) -> None:
         """Starts a section of the log."""
@@ -85,6 +88,11 @@ class JobLog:
         with self._lock:
             self._failures.append(failure)
 
+    def flush(self) -> None:
+        """Sends the rest of the log, and raises what the queue does."""
+        self._end_step()
+        self._deliver(beat=False)
+
     def _end_step(self) -> None:
         dropped = self._written - self._head_limit - len(self._tail)
         gap = f"\n[{dropped:,} characters left out]\n" if dropped > 0 else ""
@@ -97,25 +105,33 @@ class JobLog:
 
     def _beat_until(self, done: threading.Event) -> None:
         sent_at, sent_progress = 0.0, None
-        while not done.wait(_BEAT_INTERVAL) and not self._lost:
+        while not done.wait(self._interval) and not self._lost:
             due = time.monotonic() - sent_at > self._lease.seconds / 6
-            if due or self._unsent or self._failures or self._progress != sent_progress:
+            if beat := due or self._progress != sent_progress:
                 sent_at, sent_progress = time.monotonic(), self._progress
-                self._send()
+            if not self._send(beat):
+                sent_progress = None
 
-    def _send(self) -> None:
-        with self._lock:
-            pieces, failures = list(self._unsent), tuple(self._failures)
+    def _send(self, beat: bool) -> bool:
         try:
-            self._queue.heartbeat(self._lease, replace(self._progress, failures=failures))
-            if text := "".join(pieces):
-                self._queue.log(self._lease, text)
+            self._deliver(beat)
         except LeaseLost:
             self._lost = True
         except Exception as error:  # The beats must go on. The text is kept for the next.
             logger.warning(
                 "Job %d missed a heartbeat: %s", self._lease.job_id, type(error).__name__
             )
-        else:
+            return False
+        return True
+
+    def _deliver(self, beat: bool) -> None:
+        """Without `beat`, there is a heartbeat only if it has failures to tell."""
+        with self._sending:
+            with self._lock:
+                pieces, failures = list(self._unsent), tuple(self._failures)
+            if beat or failures:
+                self._queue.heartbeat(self._lease, replace(self._progress, failures=failures))
+            if text := "".join(pieces):
+                self._queue.log(self._lease, text)
             with self._lock:
                 del self._unsent[: len(pieces)], self._failures[: len(failures)]

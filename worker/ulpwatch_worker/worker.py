@@ -3,12 +3,14 @@
 import logging
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
+from ulpwatch.report import Report
 from ulpwatch_service.git.command import Stopped
 from ulpwatch_service.loops import repeat
 from ulpwatch_service.projects.mirrors import Mirrors
+from ulpwatch_service.queue.http_queue import RelayedMirrors
 from ulpwatch_service.queue.interface import (
     Abandoned,
     Claimant,
@@ -25,8 +27,8 @@ from ulpwatch_worker.builds.builder import Builder
 from ulpwatch_worker.builds.caches import open_caches
 from ulpwatch_worker.errors import Interrupted, WorkerFault
 from ulpwatch_worker.evaluation import measure, rematch
-from ulpwatch_worker.job_log import JobLog
-from ulpwatch_worker.machine.base_environment import digest_base
+from ulpwatch_worker.job_log import BEAT_INTERVAL, JobLog
+from ulpwatch_worker.machine.base_environment import base_versions, digest_base
 from ulpwatch_worker.machine.devices import WorkerSetup
 
 logger = logging.getLogger(__name__)
@@ -41,12 +43,16 @@ class Worker:
     """Does a queue's jobs, one at a time.
 
     Once `stop` is set, the job in hand is killed and goes back to the queue.
+
+    Attributes:
+        remote: Its calls go through the server, which many others share, so it makes fewer.
     """
 
     queue: JobQueue
-    mirrors: Mirrors
+    mirrors: Mirrors | RelayedMirrors
     setup: WorkerSetup
     name: str
+    remote: bool = False
 
     def poll(self, stop: threading.Event) -> None:
         """Works until stopped, with no broker to wake it."""
@@ -62,7 +68,7 @@ class Worker:
                 return False
             self._attempt(lease, base_digest(), stop)
         except LeaseLost as lost:
-            logger.warning("Nothing was stored, as %s", lost)
+            logger.warning("Nothing more is stored, as %s", lost)
         except QueueUnavailable as error:
             logger.warning("The queue does not answer, and will be tried again: %s", error)
             stop.wait(1)
@@ -72,11 +78,12 @@ class Worker:
     def _attempt(self, lease: Lease, digest: str, stop: threading.Event) -> None:
         again = "" if isinstance(lease.assignment, MeasureAssignment) else " again"
         logger.info("Job %d: measuring%s %s", lease.job_id, again, lease.source.sha[:8])
-        log = JobLog(self.queue, lease, stop)
+        log = JobLog(
+            self.queue, lease, stop, remote_interval(lease) if self.remote else BEAT_INTERVAL
+        )
         try:
-            with log.beating():
-                work = self._carry_out(lease, digest, log)
-            self._hand_in(lease, work, stop)
+            with log.beating():  # Sending a large report may take longer than a lease.
+                self._hand_in(lease, self._carry_out(lease, digest, log), log, stop)
         except (Interrupted, Stopped):
             self.queue.finish(lease, Released())
         except WorkerFault as fault:
@@ -95,18 +102,28 @@ class Worker:
         capacity = int(setup.settings.cache_size * GIB)
         with open_caches(self.mirrors.folder.caches, capacity, project.id) as caches:
             builder = Builder(self.mirrors.mirror(project), caches, setup, digest, log)
-            if isinstance(lease.assignment, MeasureAssignment):
-                return measure(lease.source, lease.assignment, builder)
-            return rematch(lease.source, lease.assignment, builder)
+            if not isinstance(lease.assignment, MeasureAssignment):
+                return rematch(lease.source, lease.assignment, builder)
+            work = measure(lease.source, lease.assignment, builder)
+        if isinstance(work, Report) and not (work.results or work.environment):
+            # If an upgrade is what broke the build, this lets the server name it.
+            return replace(work, environment=base_versions(setup.base, setup.settings))
+        return work
 
-    def _hand_in(self, lease: Lease, work: Work, stop: threading.Event) -> None:
+    def _hand_in(self, lease: Lease, work: Work, log: JobLog, stop: threading.Event) -> None:
         """Keeps trying while the queue is away, so that an outage does not cost the work."""
         deadline = time.monotonic() + _HAND_IN_SECONDS
         while not stop.is_set():  # What stopped the worker may well have stopped the build too.
             try:
+                log.flush()
                 return self.queue.finish(lease, work)
             except QueueUnavailable:
                 if time.monotonic() > deadline:
                     raise
                 stop.wait(1)
         raise Interrupted
+
+
+def remote_interval(lease: Lease) -> float:
+    """The seconds between the pieces of a log that goes through the server."""
+    return max(BEAT_INTERVAL, lease.seconds / 10)

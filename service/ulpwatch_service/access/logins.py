@@ -11,6 +11,7 @@ from ulpwatch_service.access.tokens import Caller, caller_of, digest_of
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.access import Login
+from ulpwatch_service.errors import Refusal
 
 LIFETIME = timedelta(days=14)
 
@@ -18,8 +19,10 @@ LIFETIME = timedelta(days=14)
 def log_in(database: Database, token: str, admin_token: str) -> str | None:
     """The cookie's value, or None if the token is wrong."""
     with database.read() as session:
-        if caller_of(session, digest_of(token), admin_token) is None:
+        if (caller := caller_of(session, digest_of(token), admin_token)) is None:
             return None
+    if not caller.may_read:
+        raise Refusal("a worker's token may only claim and finish jobs, so it cannot log in")
     cookie = secrets.token_urlsafe(32)
     with database.write() as session:
         expiry = now() + LIFETIME

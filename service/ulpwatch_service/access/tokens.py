@@ -29,6 +29,22 @@ class Caller:
     project_id: int | None = None
     csrf: str | None = None
 
+    @property
+    def may_submit(self) -> bool:
+        return self.scope in ("admin", "submit")
+
+    @property
+    def may_triage(self) -> bool:
+        return self.scope in ("admin", "triage")
+
+    @property
+    def may_work(self) -> bool:
+        return self.scope in ("admin", "worker")
+
+    @property
+    def may_read(self) -> bool:
+        return self.scope != "worker"
+
 
 def digest_of(secret: str) -> str:
     """The hash that is stored for a secret. Secrets are long and random, so it can be fast."""

@@ -17,6 +17,13 @@ from ulpwatch_service.projects.registry import find_project
 from ulpwatch_service.regressions.records import find_regression
 from ulpwatch_service.runs.queries import find_run
 
+_RIGHTS = {
+    "read": "read",
+    "submit": "read and submit",
+    "triage": "read and triage",
+    "worker": "claim and finish jobs",
+}
+
 
 def cookie_name(request: Request) -> str:
     """A browser shares cookies among all the ports of a host, so each server names its own."""
@@ -87,14 +94,31 @@ def known_admin(request: Request) -> Caller:
 
 
 def known_submitter(request: Request) -> Caller:
-    if (caller := known_caller(request)).scope == "read":
-        raise HTTPException(403, f"the token {caller.name!r} may only read")
-    return caller
+    return _allowed(caller := known_caller(request), caller.may_submit)
+
+
+def known_triager(request: Request) -> Caller:
+    return _allowed(caller := known_caller(request), caller.may_triage)
+
+
+def known_reader(request: Request) -> Caller:
+    return _allowed(caller := known_caller(request), caller.may_read)
+
+
+def known_worker(request: Request) -> Caller:
+    check_csrf(caller := known_caller(request), "")  # No login will do.
+    return _allowed(caller, caller.may_work)
 
 
 def only_visible(request: Request) -> int | None:
     """The one project that the caller may read, or None for all."""
-    return known_caller(request).project_id if context_of(request).private else None
+    return known_reader(request).project_id if context_of(request).private else None
+
+
+def _allowed(caller: Caller, may: bool) -> Caller:
+    if not may:
+        raise HTTPException(403, f"the token {caller.name!r} may only {_RIGHTS[caller.scope]}")
+    return caller
 
 
 def _bearer(request: Request) -> str:
@@ -115,6 +139,10 @@ def _submitter(request: Request, _: _Documented) -> None:
     check_csrf(known_submitter(request), request.headers.get("x-csrf-token", ""))
 
 
+def _triager(request: Request, _: _Documented) -> None:
+    check_csrf(known_triager(request), request.headers.get("x-csrf-token", ""))
+
+
 def _reader(request: Request, _: _Documented) -> None:
     only_visible(request)
 
@@ -126,6 +154,7 @@ def _reader_of_all(request: Request, _: _Documented) -> None:
 
 ADMIN_ONLY = [Depends(_admin)]
 SUBMITTERS = [Depends(_submitter)]
+TRIAGERS = [Depends(_triager)]
 READERS = [Depends(_reader)]
 READERS_OF_ALL = [Depends(_reader_of_all)]
 

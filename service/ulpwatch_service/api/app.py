@@ -19,8 +19,10 @@ from ulpwatch_service.api.routes import (
     projects,
     regressions,
     runs,
+    source,
     tokens,
     webhook,
+    workers,
 )
 from ulpwatch_service.api.security_headers import SecurityHeaders
 from ulpwatch_service.api.turns import WRITES_MAY_FETCH, Turns
@@ -44,6 +46,8 @@ def create_app(context: Context) -> FastAPI:
         app.include_router(
             module.router, prefix="/api/v1", responses=refusals, dependencies=READERS
         )
+    for module in (workers, source):  # Only `ulpwatch worker` is meant to call them.
+        app.include_router(module.router, include_in_schema=False)
     app.include_router(operations.router)
     app.include_router(webhook.router)
     for refusal in REFUSALS:

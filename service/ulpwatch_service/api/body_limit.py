@@ -5,9 +5,12 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ulpwatch_service.api.routes import webhook
+from ulpwatch_service.queue.messages import LEASES_PATH
 
 MAX_BODY_BYTES = 64 * 1024
 MAX_DELIVERY_BYTES = 25 * 1024**2
+#: Twice the most that a worker reads of a report. None of it is read before the sender is known.
+MAX_WORK_BYTES = 512 * 1024**2
 
 
 class BodyLimit:
@@ -19,6 +22,8 @@ class BodyLimit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refused = False
         limit = MAX_DELIVERY_BYTES if scope.get("path") == webhook.PATH else MAX_BODY_BYTES
+        if scope.get("path", "").startswith(f"{LEASES_PATH}/"):
+            limit = MAX_WORK_BYTES
 
         async def send_as_problem(message: Message) -> None:
             nonlocal refused

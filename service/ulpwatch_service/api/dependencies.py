@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from ulpwatch_service.api.turns import session_turn
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.projects.mirrors import Mirrors
+from ulpwatch_service.settings import DEFAULT_LEASE_TIMEOUT
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Context:
     Attributes:
         public_url: Where GitHub, and those who follow its links, find this server.
         private: Whether reading needs a token too.
+        lease_timeout: The seconds that a lease lasts for a worker that comes over HTTP.
     """
 
     database: Database
@@ -26,6 +28,7 @@ class Context:
     admin_token: str = field(repr=False)
     public_url: str
     private: bool = False
+    lease_timeout: float = DEFAULT_LEASE_TIMEOUT
 
 
 def context_of(request: Request) -> Context:

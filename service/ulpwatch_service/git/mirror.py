@@ -46,16 +46,26 @@ class CommitFacts:
 
 
 @dataclass(frozen=True)
+class Relay:
+    """Another mirror of a repository, and the variables with which git may read it."""
+
+    url: str
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Mirror:
     """A local bare copy of one project's repository.
 
     Attributes:
         credentials: Gives the variables with which git may read `url`.
+        relay: Where it fetches from, if not from `url`.
     """
 
     path: Path
     url: str
     credentials: Callable[[], Mapping[str, str]] = dict
+    relay: Relay | None = None
 
     @contextmanager
     def updated(self) -> Iterator[None]:
@@ -69,7 +79,8 @@ class Mirror:
             try:
                 self._fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
             except GitError as error:
-                raise Unreachable(f"cannot fetch {self.url}: {error}") from None
+                how = " through the server" if self.relay else ""
+                raise Unreachable(f"cannot fetch {self.url}{how}: {error}") from None
             yield
 
     def obtain(self, sha: str) -> None:
@@ -216,8 +227,9 @@ class Mirror:
     def _fetch(self, *refspecs: str) -> None:
         depth = "--unshallow" if self._boundary() else "--update-shallow"
         options = ("--quiet", "--progress", "--prune", "--no-tags", depth)
-        fetch = ("fetch", *options, "--", self.url, *refspecs)
-        git("--git-dir", str(self.path), *fetch, env=self.credentials(), remote=True)
+        origin = self.relay or Relay(self.url, self.credentials())
+        fetch = ("fetch", *options, "--", origin.url, *refspecs)
+        git("--git-dir", str(self.path), *fetch, env=origin.variables, remote=True)
         self._rejoin_history()
 
     def _boundary(self) -> list[str]:

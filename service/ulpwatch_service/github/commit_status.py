@@ -53,7 +53,7 @@ def commit_status_of(
             )
         headline = "Queued" if run.status == "queued" else "Running"
         waiting = {job.pool for job in run.jobs if job.status == "queued"}
-        unserved = ", ".join(unserved_pools(session, waiting))
+        unserved = ", ".join(unserved_pools(session, waiting, project_id))
         return CommitStatus(
             sha, run.status, headline, unserved and f"no live worker in {unserved}", run
         )

@@ -7,11 +7,10 @@ from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Job, Run
 from ulpwatch_service.db.tables.hooks import UnservedPool
 from ulpwatch_service.hooks.registry import NOTIFIED, STARTERS, leave_event, list_hooks
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.runs.pools import unserved_pools
+from ulpwatch_service.runs.pools import unserved_queues
 
 #: A worker is asked for again after this long, and then after twice as long each time. The last
 #: request may be waiting in another queue, and a pool that cannot start should not be flooded.
@@ -21,7 +20,7 @@ _FIRST_WAIT = timedelta(minutes=10)
 def leave_pool_events(database: Database, site: str, patience: timedelta) -> None:
     """`patience` is how long jobs may wait unserved before the project is told."""
     with database.read() as session:
-        unserved = _unserved(session)
+        unserved = unserved_queues(session)
         rows = {(row.project_id, row.pool): row for row in session.scalars(select(UnservedPool))}
     due = {key for key, row in rows.items() if _needs_a_start(row) or _is_overdue(row, patience)}
     for project_id, pool in sorted((unserved ^ rows.keys()) | due):
@@ -32,12 +31,6 @@ def leave_pool_events(database: Database, site: str, patience: timedelta) -> Non
                 _attend(session, row or _begin(session, project_id, pool), site, patience)
             elif row:
                 session.delete(row)
-
-
-def _unserved(session: Session) -> set[tuple[int, str]]:
-    query = select(Run.project_id, Job.pool).join(Job.run).where(Job.status == "queued")
-    waiting = session.execute(query.distinct()).all()
-    return {(project_id, pool) for project_id, pool in waiting if unserved_pools(session, [pool])}
 
 
 def _begin(session: Session, project_id: int, pool: str) -> UnservedPool:

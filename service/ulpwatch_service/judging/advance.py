@@ -41,6 +41,8 @@ def take_report(session: Session, job: Job, report: Report) -> None:
     if any(result.status != "unsupported" or not whole for result in report.results):
         job.environment = record_environment(session, job.run.project_id, report.environment)
         job.complete = whole and not report.errors
+    else:
+        job.base_versions = report.environment or None
     session.flush()
     if not _advance(session, job, report):
         job.report = report

@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.codec import from_data
 from ulpwatch.verdict.rematch_records import Request
-from ulpwatch_service.db.tables.core import Commit, Job, Run
+from ulpwatch_service.db.tables.core import Commit, Job, Rematch, Run
 from ulpwatch_service.queue.interface import (
     LastTime,
     MeasureAssignment,
@@ -24,8 +24,20 @@ def source_of(job: Job) -> Source:
     return Source(job.run.commit.sha, job.suite_sha, job.run.fork, job.run.project.subfolder)
 
 
+def rematch_due(job: Job) -> Rematch | None:
+    """The rematch that the job is claimed for, unless it has yet to be measured at all."""
+    return next_rematch(job) if job.has_report else None
+
+
+def commits_needed(job: Job) -> set[str]:
+    """All that the job's worker may check out."""
+    rival = rematch.rival if (rematch := rematch_due(job)) else None
+    sources = (source_of(one) for one in (job, rival) if one)
+    return {sha for source in sources for sha in (source.sha, source.suite_sha) if sha}
+
+
 def assignment_for(session: Session, job: Job) -> MeasureAssignment | RematchAssignment:
-    if (rematch := next_rematch(job)) and job.has_report:
+    if rematch := rematch_due(job):
         rival = source_of(rematch.rival) if rematch.rival else None
         return RematchAssignment(from_data(Request, rematch.request), rival)
     return MeasureAssignment(
@@ -60,8 +72,15 @@ def _reusable_job(session: Session, job: Job) -> ReusableJob | None:
     below = run.merge_base.depth + 1 if run.merge_base else commit.depth
     ancestors = mainline_results(commit.project_id, job.pool).where(Commit.depth < below)
     found = session.scalar(parents.limit(1)) or session.scalar(ancestors.limit(1))
-    if not found or (found.base_digest, found.suite_sha) != (job.base_digest, job.suite_sha):
-        return None
-    if found.run.fork and not run.fork:  # A fork's code may have written any report it liked.
+    if not (found and may_reuse(job, found)):
         return None
     return ReusableJob(found.id, source_of(found).sha)
+
+
+def may_reuse(job: Job, other: Job) -> bool:
+    def kind(one: Job) -> tuple[object, ...]:
+        return one.run.project_id, one.pool, one.kind, one.base_digest, one.suite_sha
+
+    if other.run.fork and not job.run.fork:  # A fork's code may have written any report it liked.
+        return False
+    return other.complete and other.status == "finished" and kind(other) == kind(job)

@@ -59,7 +59,7 @@ class Waker:
 
     def wake(self) -> None:
         with self.database.read() as session:
-            pools = list_pools(session)
+            pools = list_pools(session, remote=False)
         for pool in pools:
             state, at = self._sent.get(pool.name, (None, 0))
             if state == pool and time.monotonic() - at < _AGAIN_AFTER:

@@ -3,11 +3,11 @@
 import logging
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import Select, select
+from sqlalchemy import ColumnElement, Select, select, update
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
@@ -15,18 +15,19 @@ from sqlalchemy.orm import Session
 from ulpwatch.codec import clean_text
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
-from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.columns import MAX_ID, now
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Job, Run
-from ulpwatch_service.errors import NotFound
+from ulpwatch_service.db.tables.core import Job, LiveWorker, Rematch, Run
+from ulpwatch_service.errors import NotFound, Refusal
 from ulpwatch_service.judging.advance import judge_waiting, take_answer, take_report, take_reused
 from ulpwatch_service.judging.early_failures import take_failures
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.queue.assignments import assignment_for, source_of
+from ulpwatch_service.queue.assignments import assignment_for, may_reuse, rematch_due, source_of
 from ulpwatch_service.queue.interface import (
     Abandoned,
     Claimant,
     Ending,
+    Hold,
     Lease,
     LeaseLost,
     Progress,
@@ -35,6 +36,8 @@ from ulpwatch_service.queue.interface import (
     Released,
     ReusableJob,
 )
+from ulpwatch_service.queue.messages import Activity
+from ulpwatch_service.regressions.settling import settle_all
 from ulpwatch_service.runs.lifecycle import drop_job, set_status
 from ulpwatch_service.runs.logs import append_log
 
@@ -45,12 +48,20 @@ MAX_ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class DatabaseQueue:
-    """A `JobQueue` for a worker that can reach the database."""
+    """A `JobQueue` on the database, for a worker or for the server on a worker's behalf.
+
+    Attributes:
+        project_id: The one project whose jobs it holds, or None for all.
+    """
 
     database: Database
+    project_id: int | None = None
 
     def claim(self, claimant: Claimant, base_digest: Callable[[], str]) -> Lease | None:
-        query, seconds = _most_urgent(claimant.pool), claimant.lease_seconds
+        if lease := self._claimed_before(claimant):
+            return lease
+        query = self._jobs(Job.status == "queued", Job.pool == claimant.pool)
+        query = query.order_by(Job.priority, Job.id).limit(1)
         with _reaching(), self.database.read() as session:
             if session.scalar(query) is None:  # So an idle worker takes no write lock.
                 return None
@@ -59,53 +70,108 @@ class DatabaseQueue:
             if (job := session.scalar(query.with_for_update(skip_locked=True))) is None:
                 return None
             set_status(job, "running", "Starting")
-            job.worker = claimant.name
+            job.worker, job.logged = claimant.name, 0
             job.attempts += 1
             if not job.has_report:  # A job that has a report is being claimed for its rematch.
                 job.started_at, job.early_failures = now(), None
                 # With the subfolder, so that the results of another one are never reused.
                 job.base_digest = f"{digest} {job.run.project.subfolder}".rstrip()
-            job.lease = secrets.token_hex(16)
-            job.lease_expires_at = now() + timedelta(seconds=seconds)
-            project, assignment = job.run.project, assignment_for(session, job)
-            repository = ProjectRepository(project.id, project.url, project.github)
-            return Lease(job.id, job.lease, seconds, repository, source_of(job), assignment)
+            return _lease(session, job, claimant)
 
-    def heartbeat(self, lease: Lease, progress: Progress) -> None:
+    def heartbeat(self, lease: Hold, progress: Progress) -> None:
         with _reaching(), self.database.write() as session:
-            job = _held_job(session, lease)
-            job.lease_expires_at = now() + timedelta(seconds=lease.seconds)
+            job = self.held_job(session, lease)
+            job.lease_expires_at = until = now() + timedelta(seconds=lease.seconds)
             job.progress = progress.stage
             job.progress_done, job.progress_total = progress.done, progress.total
             take_failures(session, job, progress.failures)
+            # One that comes over HTTP does not report in otherwise while it is busy.
+            worker = update(LiveWorker).filter_by(name=job.worker, remote=True).values(until=until)
+            session.execute(worker.execution_options(synchronize_session=False))
 
-    def log(self, lease: Lease, text: str) -> None:
+    def log(self, lease: Hold, text: str, offset: int | None = None) -> None:
+        """With the text's `offset` in all that this lease has logged, no part is added twice."""
         with _reaching(), self.database.write() as session:
-            append_log(session, _held_job(session, lease).id, text)
+            job = self.held_job(session, lease)
+            text = text if offset is None else text[max(job.logged - offset, 0) :]
+            append_log(session, job.id, text)
+            job.logged += len(text)
 
-    def finish(self, lease: Lease, ending: Ending) -> None:
+    def finish(self, lease: Hold, ending: Ending) -> None:
         with _reaching(), self.database.write() as session:
-            try:
-                lock_project(session, lease.project.id)
-            except NotFound as removed:
-                raise LeaseLost(str(removed)) from None
-            job = _held_job(session, lease)
-            match ending:
-                case Report():
-                    take_report(session, job, ending)
-                case ReusableJob():
-                    take_reused(session, job, session.get_one(Job, ending.job_id))
-                case Answer():
-                    take_answer(session, job, ending)
-                case Released():
+            project_id = session.scalar(
+                self._held(lease).join(Job.run).with_only_columns(Run.project_id)
+            )
+            with suppress(NotFound):  # Then the job is gone too.
+                lock_project(session, project_id or 0)
+            job = self.held_job(session, lease)
+            match ending, rematch_due(job):
+                case Report() as report, None:
+                    take_report(session, job, report)
+                case ReusableJob() as reusable, None:
+                    take_reused(session, job, _reused(session, job, reusable))
+                case Answer() as answer, Rematch():
+                    take_answer(session, job, answer)
+                case Released(), _:
                     job.attempts -= 1
                     _requeue(session, job, "The worker was stopped.")
-                case Abandoned():
-                    _retry(session, job, clean_text(ending.cause))
+                case Abandoned(cause), _:
+                    _retry(session, job, clean_text(cause))
+                case _:
+                    raise Refusal(f"that is not what job {job.id} was claimed for")
         try:
             judge_waiting(self.database)
         except Exception:  # The lease has ended, so the worker can do nothing about it.
             logger.exception("The jobs that waited for job %d are left to the sweeper", job.id)
+
+    def held_job(self, session: Session, lease: Hold, *, lock: bool = True) -> Job:
+        """The job, by default locked until the transaction ends."""
+        query = self._held(lease)
+        if job := session.scalar(query.with_for_update(key_share=True) if lock else query):
+            return job
+        raise LeaseLost(f"job {lease.job_id} is no longer this worker's")
+
+    def activity(self, session: Session, pool: str) -> Activity:
+        query = self._jobs(Job.status.in_(("queued", "running")), Job.pool == pool)
+        statuses = session.scalars(query.with_only_columns(Job.status).distinct()).all()
+        return "queued" if "queued" in statuses else "running" if statuses else "idle"
+
+    def activity_once_settled(self, pool: str) -> Activity:
+        """Does at once all that the sweeper would, as any of it may queue a job.
+
+        A job waits only for another of its own pool. So after this, an idle pool stays idle until
+        something is posted.
+        """
+        with _reaching():
+            judge_waiting(self.database)
+            settle_all(self.database)
+            with self.database.read() as session:
+                return self.activity(session, pool)
+
+    def _claimed_before(self, claimant: Claimant) -> Lease | None:
+        if claimant.token is None:
+            return None
+        query = self._jobs(Job.status == "running", Job.lease == claimant.token)
+        with _reaching(), self.database.write() as session:
+            job = session.scalar(query.with_for_update(key_share=True))
+            return _lease(session, job, claimant) if job else None
+
+    def _held(self, lease: Hold) -> Select[Job]:
+        return self._jobs(Job.id == lease.job_id, Job.lease == lease.token)
+
+    def _jobs(self, *where: ColumnElement[bool]) -> Select[Job]:
+        query = select(Job).where(*where)
+        if self.project_id is None:
+            return query
+        return query.where(Job.run.has(Run.project_id == self.project_id))
+
+
+def extend_remote_leases(database: Database, seconds: float) -> None:
+    """For a server that starts. While it was down, those who come over HTTP could not renew."""
+    remote = select(LiveWorker.name).where(LiveWorker.remote)
+    held = update(Job).where(Job.status == "running", Job.worker.in_(remote))
+    with database.write() as session:
+        session.execute(held.values(lease_expires_at=now() + timedelta(seconds=seconds)))
 
 
 def expire_leases(database: Database) -> None:
@@ -134,17 +200,19 @@ def _reaching() -> Iterator[None]:
         raise
 
 
-def _most_urgent(pool: str) -> Select[Job]:
-    queued = select(Job).where(Job.status == "queued", Job.pool == pool)
-    return queued.order_by(Job.priority, Job.id).limit(1)
+def _lease(session: Session, job: Job, claimant: Claimant) -> Lease:
+    seconds, project = claimant.lease_seconds, job.run.project
+    job.lease = token = claimant.token or secrets.token_hex(16)
+    job.lease_expires_at = now() + timedelta(seconds=seconds)
+    repository = ProjectRepository(project.id, project.url, project.github)
+    return Lease(job.id, token, seconds, repository, source_of(job), assignment_for(session, job))
 
 
-def _held_job(session: Session, lease: Lease) -> Job:
-    """The job, locked until the transaction ends."""
-    query = select(Job).where(Job.id == lease.job_id, Job.lease == lease.token)
-    if job := session.scalar(query.with_for_update(key_share=True)):
-        return job
-    raise LeaseLost(f"job {lease.job_id} is no longer this worker's")
+def _reused(session: Session, job: Job, reusable: ReusableJob) -> Job:
+    other = session.get(Job, reusable.job_id) if 0 < reusable.job_id <= MAX_ID else None
+    if not (other and may_reuse(job, other)):
+        raise Refusal(f"job {job.id} cannot reuse the results of job {reusable.job_id}")
+    return other
 
 
 def _retry(session: Session, job: Job, cause: str) -> None:

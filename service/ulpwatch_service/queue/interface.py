@@ -25,11 +25,14 @@ class Claimant:
 
     Attributes:
         lease_seconds: How long it may stay silent before its job is given to another worker.
+        token: The token for its lease, if that is not left to chance. A claim that is repeated with
+            the same one gets the same job.
     """
 
     name: str
     pool: str
     lease_seconds: float
+    token: str | None = None
 
 
 @dataclass(frozen=True)
@@ -106,8 +109,8 @@ class RematchAssignment:
 
 
 @dataclass(frozen=True)
-class Lease:
-    """A worker's hold on a job, with all that it needs to do the job.
+class Hold:
+    """A worker's hold on a job.
 
     Attributes:
         token: A secret that tells this attempt at the job from every other.
@@ -117,6 +120,12 @@ class Lease:
     job_id: int
     token: str
     seconds: float
+
+
+@dataclass(frozen=True)
+class Lease(Hold):
+    """A hold on a job, with all that the worker needs to do the job."""
+
     project: ProjectRepository
     source: Source
     assignment: MeasureAssignment | RematchAssignment
@@ -171,7 +180,7 @@ class JobQueue(Protocol):
         """Renews the lease, and passes on what has failed so far."""
 
     def log(self, lease: Lease, text: str) -> None:
-        """Adds to the job's log."""
+        """Adds to the job's log. After a call that failed, the next starts with the same text."""
 
     def finish(self, lease: Lease, ending: Ending) -> None:
         """Ends the lease. A repeat of a call that took effect therefore raises `LeaseLost`."""

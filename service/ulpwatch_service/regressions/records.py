@@ -7,7 +7,7 @@ from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session, selectinload
 
 from ulpwatch_service.db.columns import MAX_ID, now
-from ulpwatch_service.db.tables.core import Commit, Job, Run
+from ulpwatch_service.db.tables.core import Commit, Environment, Job, Run
 from ulpwatch_service.db.tables.regressions import (
     Regression,
     RegressionKind,
@@ -21,6 +21,8 @@ from ulpwatch_service.runs.environments import describe_change
 
 #: The states of a regression that is still there, and that nobody has agreed to keep.
 UNRESOLVED: tuple[RegressionState, ...] = ("open", "acknowledged")
+#: All that a worker tells of its base environment when a commit does not build.
+_MAIN_VERSIONS = ("python", "torch", "triton", "compiler", "cuda", "driver")
 
 
 def find_regression(session: Session, regression_id: int) -> Regression:
@@ -153,5 +155,14 @@ def upgrade_of(regression: Regression) -> str:
     """What changed in the environment, if that is the cause, as in "torch 2.13.0 → 2.14.0"."""
     if not regression.by_upgrade:
         return ""
-    change = describe_change(regression.good_job.environment, regression.job.environment)
-    return change if regression.kind != "build" else "the worker's packages or compilers changed"
+    good, bad = regression.good_job, regression.job
+    if regression.kind != "build":
+        return describe_change(good.environment, bad.environment)
+    before, after = _main_versions(good), _main_versions(bad)
+    change = describe_change(before, after) if before.facts and after.facts else ""
+    return change or "the worker's packages or compilers changed"
+
+
+def _main_versions(job: Job) -> Environment:
+    facts = job.environment.facts if job.environment else job.base_versions or {}
+    return Environment(facts={name: facts[name] for name in _MAIN_VERSIONS if name in facts})

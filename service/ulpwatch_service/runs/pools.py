@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, joinedload
 
@@ -25,6 +25,7 @@ class Pool:
         workers: How many live ones it has, each of which takes one job at a time.
         idle: How many of them have no job.
         oldest: When the run of its oldest queued job was posted.
+        unserved: The projects whose queued jobs none of its workers may take.
     """
 
     name: str
@@ -32,11 +33,34 @@ class Pool:
     idle: int
     queued: int
     oldest: datetime | None
+    unserved: tuple[str, ...]
 
 
-def mark_alive(database: Database, name: str, pool: str, seconds: float) -> None:
+def mark_alive(
+    database: Database,
+    name: str,
+    pool: str,
+    seconds: float,
+    *,
+    remote: bool = False,
+    project_id: int | None = None,
+) -> None:
+    until = now() + timedelta(seconds=seconds)
     with database.write() as session:
-        session.merge(LiveWorker(name=name, pool=pool, until=now() + timedelta(seconds=seconds)))
+        session.merge(
+            LiveWorker(name=name, pool=pool, until=until, remote=remote, project_id=project_id)
+        )
+
+
+def mark_gone(database: Database, name: str) -> None:
+    with suppress(DBAPIError), database.write() as session:
+        session.execute(delete(LiveWorker).filter_by(name=name))
+
+
+def is_live_for(session: Session, name: str, seconds: float) -> bool:
+    """Whether a worker stays listed for so long without reporting in again."""
+    until = session.scalar(select(LiveWorker.until).where(LiveWorker.name == name))
+    return bool(until and until > now() + timedelta(seconds=seconds))
 
 
 def stay_present(
@@ -44,26 +68,36 @@ def stay_present(
 ) -> None:
     """Keeps a worker listed as live until it is stopped."""
     repeat(stop, "Reporting in", lambda: mark_alive(database, name, pool, seconds), seconds / 3)
-    with suppress(DBAPIError), database.write() as session:
-        session.execute(delete(LiveWorker).filter_by(name=name))
+    mark_gone(database, name)
 
 
 def live_workers(session: Session) -> list[LiveWorker]:
     return list(session.scalars(select(LiveWorker).where(LiveWorker.until > now())))
 
 
-def list_pools(session: Session) -> list[Pool]:
-    """Every pool that a project lists, a worker serves or a job waits for."""
-    live = live_workers(session)
+def list_pools(session: Session, *, remote: bool = True) -> list[Pool]:
+    """Every pool that a project lists, a worker serves or a job waits for.
+
+    `remote` says whether the workers that come over HTTP are counted.
+    """
+    live = [worker for worker in live_workers(session) if remote or not worker.remote]
     busy = set(session.scalars(select(Job.worker).filter_by(status="running")))
     workers = Counter(worker.pool for worker in live)
     idle = Counter(worker.pool for worker in live if worker.name not in busy)
     query = select(Job.pool, func.count(), func.min(Run.created_at)).join(Job.run)
     waiting = session.execute(query.where(Job.status == "queued").group_by(Job.pool))
     queues: dict[str, tuple[int, datetime | None]] = {pool: (n, at) for pool, n, at in waiting}
-    listed = {name for pools in session.scalars(select(Project.pools)) for name in pools}
+    projects = session.execute(select(Project.id, Project.name, Project.pools)).all()
+    listed = {name for project in projects for name in project.pools}
+    stuck = unserved_queues(session)
     return [
-        Pool(name, workers[name], idle[name], *queues.get(name, (0, None)))
+        Pool(
+            name,
+            workers[name],
+            idle[name],
+            *queues.get(name, (0, None)),
+            tuple(sorted(project.name for project in projects if (project.id, name) in stuck)),
+        )
         for name in sorted({*listed, *workers, *queues})
     ]
 
@@ -78,5 +112,21 @@ def unfinished_jobs(session: Session, limit: int) -> list[Job]:
     return list(session.scalars(query.limit(limit)))
 
 
-def unserved_pools(session: Session, names: Iterable[str]) -> list[str]:
-    return sorted(set(names).difference(worker.pool for worker in live_workers(session)))
+def unserved_pools(
+    session: Session, names: Iterable[str], project_id: int | None = None
+) -> list[str]:
+    """Those of the pools that have no live worker which may take the project's jobs."""
+    served = select(LiveWorker.pool).where(_serves(project_id)).distinct()
+    return sorted(set(names).difference(session.scalars(served)))
+
+
+def unserved_queues(session: Session) -> set[tuple[int, str]]:
+    """The project and the pool of each queued job that no live worker may take."""
+    query = select(Run.project_id, Job.pool).join(Job.run).where(Job.status == "queued")
+    waiting = session.execute(query.distinct()).all()
+    return {(id, pool) for id, pool in waiting if unserved_pools(session, [pool], id)}
+
+
+def _serves(project_id: int | None) -> ColumnElement[bool]:
+    allowed = LiveWorker.project_id.is_(None) | (LiveWorker.project_id == project_id)
+    return allowed & (LiveWorker.until > now())

@@ -29,29 +29,36 @@ def client(site, token=None):
 
 def test_a_token_does_only_what_its_scope_allows_until_it_is_revoked(site):
     site.register(site.repo, "other")
-    made = {scope: site.token(scope, "demo") for scope in ("read", "submit")}
+    made = {scope: site.token(scope, "demo") for scope in ("read", "worker", "triage", "submit")}
     made["admin"] = site.token("admin")
     body, decision = {"commit": "main"}, {"by": "dev", "why": "So"}
     site.post("main", "other")
     for path, json, expected in [
-        ("/projects/demo/runs", body, [403, 202, 202]),
-        ("/projects/other/runs", body, [403, 403, 202]),
-        ("/runs/1/rerun", None, [403, 403, 202]),
-        ("/runs/2/cancel", None, [403, 200, 200]),
-        ("/runs/2/accept", decision, [403, 403, 409]),
-        ("/projects/demo/approvals", {"commit": "f" * 40, "by": "dev"}, [403, 403, 422]),
-        ("/tokens", {"name": "more", "scope": "admin"}, [403, 403, 201]),
+        ("/projects/demo/runs", body, [403, 403, 403, 202, 202]),
+        ("/projects/demo/backfill", {"count": 0}, [403, 403, 403, 422, 422]),
+        ("/projects/other/runs", body, [403, 403, 403, 403, 202]),
+        ("/runs/1/rerun", None, [403, 403, 403, 403, 202]),
+        ("/runs/2/cancel", None, [403, 403, 403, 200, 200]),
+        ("/runs/1/accept", decision, [403, 403, 403, 403, 409]),
+        ("/runs/2/accept", decision, [403, 403, 409, 403, 409]),
+        ("/projects/demo/approvals", {"commit": "f" * 40, "by": "dev"}, [403] * 4 + [422]),
+        ("/tokens", {"name": "more", "scope": "admin"}, [403] * 4 + [201]),
+        ("/workers/poll", {"name": "a", "pool": "b"}, [403, 200, 403, 403, 200]),
     ]:
         got = [
             client(site, t["token"]).post(f"/api/v1{path}", json=json).status_code
             for t in made.values()
         ]
         assert got == expected, path
+    for scope, token in made.items():
+        may, http = scope in ("submit", "admin"), client(site, token["token"])
+        assert ("Run a commit" in http.get("/projects/demo/runs").text) == may
+        assert http.post("/projects/demo/runs", data=body).status_code == (303 if may else 403)
 
     site.http.delete(f"/api/v1/tokens/{made['admin']['id']}").raise_for_status()
     assert client(site, made["admin"]["token"]).get("/api/v1/tokens").status_code == 401
     listed = site.get("/tokens")["items"]
-    assert [(t["token"], bool(t["revoked_at"])) for t in listed[:3]] == [(None, False)] * 2 + [
+    assert [(t["token"], bool(t["revoked_at"])) for t in listed[:5]] == [(None, False)] * 4 + [
         (None, True)
     ]
     with site.database.read() as session:
@@ -86,17 +93,30 @@ def test_a_private_server_shows_nothing_to_a_stranger_and_one_project_to_its_tok
     own, foreign = (
         client(private, private.token("read", name)["token"]) for name in ("demo", "other")
     )
+    worker = client(private, private.token("worker")["token"])
     for path in (p for p in documented + pages if not p.startswith(OPEN_TO_ALL)):
         address = path.format(name="demo", id=1)
         address += "?check=norm" * path.endswith(("history", "history.csv", "plot"))
         address += "?base=main&head=main" * path.endswith(("comparison", "compare"))
         assert client(private).get(address).status_code == 401, path
+        assert worker.get(address).status_code == 403, path
         if "{" in path:
             assert (own.get(address).status_code, foreign.get(address).status_code) == (200, 404), (
                 path
             )
         else:
             assert "demo" not in foreign.get(address).text, path
+
+
+def test_a_triage_token_decides_for_its_project_and_a_workers_cannot_log_in(private):
+    decision = {"state": "acknowledged", "by": "dev", "why": "Seen"}
+    own, foreign = (client(private, private.token("triage", p)["token"]) for p in ("demo", "other"))
+    assert foreign.patch("/api/v1/regressions/1", json=decision).status_code == 404
+    assert own.patch("/api/v1/regressions/1", json=decision).json()["state"] == "acknowledged"
+    assert own.post("/api/v1/runs/2/accept", json={"by": "dev", "why": "So"}).status_code == 200
+    assert own.get("/settings").status_code == 403
+    refused = client(private).post("/login", data={"token": private.token("worker")["token"]})
+    assert ("cannot log in" in refused.text, dict(refused.cookies)) == (True, {})
 
 
 def test_a_login_lasts_as_long_as_its_token_and_its_writes_need_the_csrf_value(private):
@@ -121,6 +141,7 @@ def test_a_login_lasts_as_long_as_its_token_and_its_writes_need_the_csrf_value(p
         )
         assert [made.status_code, posted.status_code] == statuses
     assert "&lt;b&gt;" in made.text
+    assert browser.post("/api/v1/workers/poll", json={"name": "a", "pool": "b"}).status_code == 403
     assert [browser.post(p).status_code for p in ("/logout", "/settings/tokens/1/revoke")] == [
         403,
         403,

@@ -14,6 +14,7 @@ from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.registry import find_project
 from ulpwatch_service.queue.interface import LeaseLost, Progress
 from ulpwatch_service.runs.announcements import announce, head_of
+from ulpwatch_service.runs.pools import mark_alive
 
 
 def all_rows(site):
@@ -43,6 +44,7 @@ def fill(site, name):
         )
         head_of(session, project.id, sha)
         announce(session, project.id, sha)
+    mark_alive(site.database, name, "default", 60, remote=True, project_id=project.id)
     return project
 
 

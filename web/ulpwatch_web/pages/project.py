@@ -71,7 +71,7 @@ def project_page(
         project=project,
         pool=pool,
         q=q,
-        unserved=unserved_pools(session, project.pools),
+        unserved=unserved_pools(session, project.pools, project.id),
         regressions={
             state: list_regressions(session, project.id, state, None, _REGRESSIONS + 1)
             for state in UNRESOLVED

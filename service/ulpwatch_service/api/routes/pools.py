@@ -23,6 +23,7 @@ class Pool(BaseModel):
     idle: int
     queued: int
     oldest: datetime | None = Field(description="When its oldest queued job was posted.")
+    unserved: list[str] = Field(description="The projects whose queued jobs have no worker.")
 
 
 @router.get("/pools")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from ulpwatch_service.api.access import ADMIN_ONLY, NamedProject, NumberedRegression
+from ulpwatch_service.api.access import TRIAGERS, NamedProject, NumberedRegression
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.paging import Page, Paging
 from ulpwatch_service.api.regression_schemas import Regression, Triage
@@ -38,8 +38,11 @@ def get_regression(regression: NumberedRegression) -> Regression:
     return Regression.of(regression)
 
 
-@router.patch("/regressions/{id}", dependencies=ADMIN_ONLY)
-def triage_regression(id: int, body: Triage, context: AppContext, session: Reading) -> Regression:
+@router.patch("/regressions/{id}", dependencies=TRIAGERS)
+def triage_regression(
+    regression: NumberedRegression, body: Triage, context: AppContext, session: Reading
+) -> Regression:
     """Acknowledges, accepts or reopens it."""
-    triage(context.database, id, body.state, body.by, body.why)
+    triage(context.database, id := regression.id, body.state, body.by, body.why)
+    session.close()  # It has read the regression as it was.
     return Regression.of(records.find_regression(session, id))

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
-from ulpwatch_service.api.access import ADMIN_ONLY, SUBMITTERS, NamedProject, NumberedRun
+from ulpwatch_service.api.access import ADMIN_ONLY, SUBMITTERS, TRIAGERS, NamedProject, NumberedRun
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.paging import Page, Paging
 from ulpwatch_service.api.result_pages import ResultQuery
@@ -82,7 +82,7 @@ def rerun(request: Request, run: NumberedRun, session: Reading, context: AppCont
     )
 
 
-@router.post("/runs/{id}/accept", dependencies=ADMIN_ONLY)
+@router.post("/runs/{id}/accept", dependencies=TRIAGERS)
 def accept(request: Request, run: NumberedRun, body: Acceptance, context: AppContext) -> Run:
     """Accepts what a failed run shows to be newly wrong. Its check passes; its verdict stays."""
     accept_run(context.database, run.project_id, run.id, body.by, body.why)

@@ -21,7 +21,7 @@ class NewToken(Body):
 
     name: Name
     scope: access.Scope
-    project: Name | None = Field(None, description="`submit` needs one, and `read` may have one.")
+    project: Name | None = Field(None, description="`submit` needs one, and `admin` has none.")
 
 
 class Token(BaseModel):

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.tables.core import Base, Project
 
-Scope = Literal["admin", "submit", "read"]
+Scope = Literal["admin", "submit", "triage", "read", "worker"]
 
 
 class Token(Base):

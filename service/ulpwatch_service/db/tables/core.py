@@ -12,6 +12,7 @@ from sqlalchemy import (
     MetaData,
     Text,
     UniqueConstraint,
+    false,
     true,
 )
 from sqlalchemy.orm import (
@@ -168,6 +169,7 @@ class Job(Base):
         status: Only `runs.lifecycle.set_status` changes it.
         priority: The lowest is claimed first.
         lease: The secret of the worker that holds the job, while one does.
+        logged: How many characters the holder of that lease has added to the log.
         worker: The name of the last worker to claim it.
         progress: What the job is doing, in a few words.
         progress_done: With `progress_total`, how far that has come, if it can be counted.
@@ -176,6 +178,8 @@ class Job(Base):
         selection: The case and mode of each result that a partial job needs.
         suite_sha: The commit whose config and suites it uses, if not its own.
         base_digest: A hash of what its worker built on: the packages, compilers and variables.
+        base_versions: If nothing ran, the versions with which that was tried. A job in which
+            something ran has an `environment` instead.
         code_digest: That of its report.
         reused: The job that measured its results, if it ran nothing itself.
         unsearched: Whether it added times that have yet to be searched for steps.
@@ -203,6 +207,7 @@ class Job(Base):
     attempts: Mapped[int] = mapped_column(default=0)
     lease: Mapped[str | None]
     lease_expires_at: Mapped[datetime | None]
+    logged: Mapped[int] = mapped_column(BigInteger, server_default="0", default=0)
     worker: Mapped[str] = mapped_column(default="")
     progress: Mapped[str] = mapped_column(default="")
     progress_done: Mapped[int | None]
@@ -214,6 +219,7 @@ class Job(Base):
     selection: Mapped[list[list[str]] | None] = mapped_column(Packed)
     suite_sha: Mapped[str | None]
     base_digest: Mapped[str] = mapped_column(default="")
+    base_versions: Mapped[dict[str, str] | None] = mapped_column(JSON(none_as_null=True))
     code_digest: Mapped[str] = mapped_column(server_default="", default="")
     reused_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     unsearched: Mapped[bool] = mapped_column(default=False, index=True)
@@ -264,13 +270,22 @@ class Job(Base):
 
 
 class LiveWorker(Base):
-    """A worker that has reported in. It counts as live `until` a time that it keeps putting off."""
+    """A worker that has reported in. It counts as live `until` a time that it keeps putting off.
+
+    Attributes:
+        remote: It reaches the queue through the server, over HTTP.
+        project: The one project whose jobs it takes, or None for all.
+    """
 
     __tablename__ = "workers"
 
     name: Mapped[str] = mapped_column(primary_key=True)
     pool: Mapped[str]
     until: Mapped[datetime]
+    remote: Mapped[bool] = mapped_column(server_default=false(), default=False)
+    project_id: Mapped[int | None] = mapped_column(ForeignKey("projects.id"))
+
+    project: Mapped[Project | None] = relationship()
 
 
 class Rematch(Base):
