@@ -15,7 +15,7 @@ concurrency:
 jobs:
   work:
     # The label of your GPU runner.
-    runs-on: self-hosted
+    runs-on: ${{ vars.ULPWATCH_RUNNER || 'gpu' }}
     timeout-minutes: 360
     steps:
       - name: Install ulpwatch and torch
@@ -23,9 +23,12 @@ jobs:
           # Whatever pip can install ulpwatch from, at the server's commit: git+https://…@SHA
           SOURCE: ${{ vars.ULPWATCH_SOURCE }}
         run: |
-          python3 -m venv "$RUNNER_TOOL_CACHE/ulpwatch/venv"
+          venv="$RUNNER_TOOL_CACHE/ulpwatch/venv"
+          # It is kept between runs. Pip would not notice a new commit of the same version.
+          grep -qsxF "$SOURCE" "$venv/source" || python3 -m venv --clear "$venv"
           # Pin the torch that you want watched, and add what your build and your tests import.
-          "$RUNNER_TOOL_CACHE/ulpwatch/venv/bin/pip" install "$SOURCE" torch pytest
+          "$venv/bin/pip" install "$SOURCE" torch pytest
+          echo "$SOURCE" > "$venv/source"
 
       - name: Work until the pool is idle
         env:
