@@ -4,10 +4,19 @@ import subprocess
 
 import httpx
 
-from support import toy
 from support.api import wait_for
+from support.fleet import SMALL_PROJECT
 from support.server import COMMAND, environment, running_server, ulpwatch
 
+SUITE = """
+    import torch
+    from ulpwatch import Case, check
+    from ulpwatch.names import PROBES
+
+    @check()
+    def negate():
+        return Case(lambda x: {op}, torch.neg, args=(torch.randn(100),), skip_probes=PROBES)
+"""
 # The build reads the variables of itself, of the process that started it, and of the worker.
 SEARCH = (
     "worker=$(cut -d' ' -f4 /proc/$PPID/stat); "
@@ -17,9 +26,9 @@ SEARCH = (
 
 
 def test_it_finds_a_fault_in_six_commits_and_exits_and_can_do_nothing_else(repo, tmp_path):
-    suite = {"numerics/suite.py": toy.SUITE.partition("    @benchmark")[0]}
-    shas = [repo.commit("Add cube", toy.project("build = []") | suite)]
-    shas += [repo.commit(files=toy.package("3.001" if n >= 3 else "3")) for n in range(1, 6)]
+    config = {"ulpwatch.toml": SMALL_PROJECT["ulpwatch.toml"]}
+    ops = ["-x"] * 3 + ["-x.abs()"] * 3
+    shas = [repo.commit(files=config | {"suite.py": SUITE.format(op=op)}) for op in ops]
     (runner := tmp_path / "runner").mkdir()
     with running_server(tmp_path / "data", "--no-worker", ULPWATCH_PRIVATE="1") as server:
         server.register(repo, pools=["cpu"]), server.register(repo, "other", pools=["cpu"])

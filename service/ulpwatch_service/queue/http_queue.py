@@ -37,6 +37,8 @@ from ulpwatch_service.queue.messages import (
 
 #: Seconds of silence after which a call is given up. The longer is for those that judge.
 _TIMEOUT, _LONG_TIMEOUT = 10, 120
+#: Characters. A log that piled up in an outage must not be too long for a proxy.
+_LOG_PIECE = 100_000
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -86,7 +88,9 @@ class HttpQueue:
         self._call_on(lease, "heartbeat", progress)
 
     def log(self, lease: Lease, text: str) -> None:
-        self._call_on(lease, "log", LogText(self._logged, clean_text(text)))
+        for start in range(0, len(text), _LOG_PIECE):
+            piece = clean_text(text[start : start + _LOG_PIECE])
+            self._call_on(lease, "log", LogText(self._logged + start, piece))
         self._logged += len(text)
 
     def finish(self, lease: Lease, ending: Ending) -> None:

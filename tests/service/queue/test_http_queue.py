@@ -66,8 +66,8 @@ def test_a_call_whose_answer_was_lost_is_repeated_without_harm(site):
 
         queue.log(lease, "a\0\ud83d\ude00 ")
         deafen(), unanswered(queue.log, lease, "twice? ")
-        queue.log(lease, "twice? no")
-        assert site.log(first) == "a\ufffd?? twice? no"
+        queue.log(lease, "twice? " + "no" * 99_999)
+        assert site.log(first) == "a\ufffd?? twice? " + "no" * 99_999
 
         large = report(*(measured(f"check{n}") for n in range(300)))
         assert len(json.dumps(to_data(large))) > 2 * 64 * 1024
