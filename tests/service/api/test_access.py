@@ -52,7 +52,7 @@ def test_a_token_does_only_what_its_scope_allows_until_it_is_revoked(site):
         assert got == expected, path
     for scope, token in made.items():
         may, http = scope in ("submit", "admin"), client(site, token["token"])
-        assert ("Run a commit" in http.get("/projects/demo/runs").text) == may
+        assert ("Run a commit" in http.get("/projects/demo").text) == may
         assert http.post("/projects/demo/runs", data=body).status_code == (303 if may else 403)
 
     site.http.delete(f"/api/v1/tokens/{made['admin']['id']}").raise_for_status()
@@ -100,7 +100,9 @@ def test_a_private_server_shows_nothing_to_a_stranger_and_one_project_to_its_tok
         address += "?base=main&head=main" * path.endswith(("comparison", "compare"))
         assert client(private).get(address).status_code == 401, path
         assert worker.get(address).status_code == 403, path
-        if "{" in path:
+        if path.endswith("/hooks"):  # They are an admin's.
+            assert own.get(address).status_code == foreign.get(address).status_code == 403
+        elif "{" in path:
             assert (own.get(address).status_code, foreign.get(address).status_code) == (200, 404), (
                 path
             )
