@@ -7,7 +7,7 @@ more job has its worker killed whenever it is claimed. It exits 1 unless every r
 with its results stored exactly once, and that one as `error`.
 
 With --http there is no Redis. The workers have only an address and a token, and each has a link to
-the server that can be cut. To spare the CPU, only every tenth commit changes the suite. The others
+the server that can be cut. To spare the CPU, only one commit in 25 changes the suite. The others
 are checked out, and reuse results if those are ready.
 """
 
@@ -136,7 +136,7 @@ class HttpTrial(Trial):
         return self.fleet.start_http_worker(self.links[place].url, self.token)
 
     def files(self, number: int) -> dict[str, str]:
-        config = SMALL_PROJECT["ulpwatch.toml"] + f'paths = ["suite.py"]  # {number // 10}\n'
+        config = SMALL_PROJECT["ulpwatch.toml"] + f'paths = ["suite.py"]  # {number // 25}\n'
         return SMALL_PROJECT | {"ulpwatch.toml": config}
 
     def victim(self) -> int:

@@ -5,6 +5,7 @@ import threading
 import pytest
 import torch
 
+from support.link import link_to
 from support.reports import report
 from support.services import free_port
 from ulpwatch.engine.environment import describe
@@ -35,6 +36,21 @@ def test_a_build_that_an_upgrade_broke_names_the_versions(site, tmp_path):
     assert (found["kind"], found["culprit"]) == ("build", None)
     assert found["environment_change"] == f"torch 2.0.0 → {torch.__version__}"
     assert not site.run(id)["jobs"][0]["environment"]
+
+
+@pytest.mark.only_on("sqlite")
+def test_an_outage_during_the_fetch_costs_no_attempt(site, tmp_path, monkeypatch):
+    def cut_for_a_while(queue):
+        link.fault = "cut"
+        threading.Timer(1.5, setattr, (link, "fault", None)).start()
+        monkeypatch.undo()
+        return queue.relay()
+
+    id = site.post("main")
+    monkeypatch.setattr(HttpQueue, "relay", cut_for_a_while)
+    with link_to(site.url) as link:
+        work_until_idle(link.url, site.token("worker")["token"], tmp_path / "worker")
+    assert (site.run(id)["verdict"], "start again" in site.log(id)) == ("fail", False)
 
 
 def test_a_worker_that_cannot_start_says_why(tmp_path, monkeypatch, capsys):

@@ -3,10 +3,12 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
 from ulpwatch.report import Report
+from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import Stopped
 from ulpwatch_service.loops import repeat
 from ulpwatch_service.projects.mirrors import Mirrors
@@ -14,13 +16,16 @@ from ulpwatch_service.queue.http_queue import RelayedMirrors
 from ulpwatch_service.queue.interface import (
     Abandoned,
     Claimant,
+    Ending,
     JobQueue,
     Lease,
     LeaseLost,
     MeasureAssignment,
+    Progress,
     QueueUnavailable,
     Released,
     Work,
+    commits_of,
 )
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.builds.builder import Builder
@@ -36,6 +41,8 @@ logger = logging.getLogger(__name__)
 _POLL_INTERVAL = 0.25
 #: Seconds for which finished work is held while the queue is away.
 _HAND_IN_SECONDS = 900
+#: How often a fetch is tried from a server that answers.
+_FETCHES = 3
 
 
 @dataclass(frozen=True)
@@ -83,11 +90,14 @@ class Worker:
         )
         try:
             with log.beating():  # Sending a large report may take longer than a lease.
-                self._hand_in(lease, self._carry_out(lease, digest, log), log, stop)
+                try:
+                    ending: Ending = self._carry_out(lease, digest, log, stop)
+                except WorkerFault as fault:
+                    ending = Abandoned(str(fault))
+                _through_outages(log.flush, stop)
+                _through_outages(lambda: self.queue.finish(lease, ending), stop)
         except (Interrupted, Stopped):
             self.queue.finish(lease, Released())
-        except WorkerFault as fault:
-            self.queue.finish(lease, Abandoned(str(fault)))
         except LeaseLost:
             raise
         except Exception as error:
@@ -95,13 +105,15 @@ class Worker:
             cause = f"The worker failed with {type(error).__name__}: {str(error)[:300]}"
             self.queue.finish(lease, Abandoned(cause))
 
-    def _carry_out(self, lease: Lease, digest: str, log: JobLog) -> Work:
+    def _carry_out(self, lease: Lease, digest: str, log: JobLog, stop: threading.Event) -> Work:
         setup, project = self.setup, lease.project
         if lease.source.fork and not setup.sandbox:
             raise WorkerFault(f"A fork's code runs only in a sandbox, but {setup.no_sandbox}.")
         capacity = int(setup.settings.cache_size * GIB)
         with open_caches(self.mirrors.folder.caches, capacity, project.id) as caches:
             builder = Builder(self.mirrors.mirror(project), caches, setup, digest, log)
+            if self.remote:
+                self._fetch(lease, builder, stop)
             if not isinstance(lease.assignment, MeasureAssignment):
                 return rematch(lease.source, lease.assignment, builder)
             work = measure(lease.source, lease.assignment, builder)
@@ -110,18 +122,33 @@ class Worker:
             return replace(work, environment=base_versions(setup.base, setup.settings))
         return work
 
-    def _hand_in(self, lease: Lease, work: Work, log: JobLog, stop: threading.Event) -> None:
-        """Keeps trying while the queue is away, so that an outage does not cost the work."""
-        deadline = time.monotonic() + _HAND_IN_SECONDS
-        while not stop.is_set():  # What stopped the worker may well have stopped the build too.
+    def _fetch(self, lease: Lease, builder: Builder, stop: threading.Event) -> None:
+        """The commits come through the server, whose outage must not cost the job an attempt."""
+        builder.log.step("Fetching", "Fetching through the server")
+        rival = None if isinstance(lease.assignment, MeasureAssignment) else lease.assignment.rival
+        for _ in range(_FETCHES):
             try:
-                log.flush()
-                return self.queue.finish(lease, work)
-            except QueueUnavailable:
-                if time.monotonic() > deadline:
-                    raise
-                stop.wait(1)
-        raise Interrupted
+                for sha in commits_of(lease.source, rival):
+                    builder.mirror.obtain(sha)
+                return
+            except Refusal as refusal:
+                cause = builder.log.write(f"{refusal}\n").strip()
+            stop.wait(1)
+            _through_outages(lambda: self.queue.heartbeat(lease, Progress("Fetching")), stop)
+        raise WorkerFault(f"The worker could not get the commit: {cause}")
+
+
+def _through_outages(call: Callable[[], None], stop: threading.Event) -> None:
+    """Keeps trying while the queue is away, so that an outage does not cost the work."""
+    deadline = time.monotonic() + _HAND_IN_SECONDS
+    while not stop.is_set():  # What stopped the worker may well have stopped the build too.
+        try:
+            return call()
+        except QueueUnavailable:
+            if time.monotonic() > deadline:
+                raise
+            stop.wait(1)
+    raise Interrupted
 
 
 def remote_interval(lease: Lease) -> float:

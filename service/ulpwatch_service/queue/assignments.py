@@ -12,6 +12,7 @@ from ulpwatch_service.queue.interface import (
     RematchAssignment,
     ReusableJob,
     Source,
+    commits_of,
 )
 from ulpwatch_service.results.store import cases_marked
 from ulpwatch_service.runs.queries import mainline_results
@@ -32,8 +33,7 @@ def rematch_due(job: Job) -> Rematch | None:
 def commits_needed(job: Job) -> set[str]:
     """All that the job's worker may check out."""
     rival = rematch.rival if (rematch := rematch_due(job)) else None
-    sources = (source_of(one) for one in (job, rival) if one)
-    return {sha for source in sources for sha in (source.sha, source.suite_sha) if sha}
+    return commits_of(source_of(job), source_of(rival) if rival else None)
 
 
 def assignment_for(session: Session, job: Job) -> MeasureAssignment | RematchAssignment:

@@ -64,6 +64,10 @@ class Source:
     subfolder: str = ""
 
 
+def commits_of(*sources: Source | None) -> set[str]:
+    return {sha for one in sources if one for sha in (one.sha, one.suite_sha) if sha}
+
+
 @dataclass(frozen=True)
 class ReusableJob:
     """A job whose results serve, if the two commits differ in nothing that results depend on."""
