@@ -72,7 +72,7 @@ def simulate(url: str, token: str, count: int, told_to_stop: threading.Event) ->
     for number in range(count):
         worker = SimulatedWorker(url, token, f"worker-{number}")
         threading.Thread(target=worker.run, args=(stop,)).start()
-        time.sleep(5 / count)  # Real ones do not start in the same instant.
+        time.sleep(10 / count)  # Real ones do not start in the same instant.
     told_to_stop.wait()
     stop.set()
 

@@ -153,4 +153,4 @@ def _through_outages(call: Callable[[], None], stop: threading.Event) -> None:
 
 def remote_interval(lease: Lease) -> float:
     """The seconds between the pieces of a log that goes through the server."""
-    return max(BEAT_INTERVAL, lease.seconds / 10)
+    return max(BEAT_INTERVAL, lease.seconds / 6)

@@ -41,13 +41,14 @@ def create_app(context: Context) -> FastAPI:
     )
     app.state.turns = Turns()
     app.state.context, app.state.batcher = context, webhook.DeliveryBatcher(context)
+    # Routes are tried in order, and these are called most often.
+    for module in (workers, source):  # Only `ulpwatch worker` is meant to call them.
+        app.include_router(module.router, include_in_schema=False)
     for module in (projects, runs, comparison, history, regressions, pools, tokens, hooks):
         refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}}
         app.include_router(
             module.router, prefix="/api/v1", responses=refusals, dependencies=READERS
         )
-    for module in (workers, source):  # Only `ulpwatch worker` is meant to call them.
-        app.include_router(module.router, include_in_schema=False)
     app.include_router(operations.router)
     app.include_router(webhook.router)
     for refusal in REFUSALS:

@@ -42,7 +42,8 @@ router = APIRouter()
 T = TypeVar("T")
 JobId = Annotated[int, Path(gt=0, le=MAX_ID)]
 
-_POLLS_PER_LEASE = 6
+#: One that waits to exit is holding a borrowed GPU, so it asks more often.
+_POLLS_PER_LEASE, _POLLS_UNTIL_IDLE = 3, 6
 _MAX_STAGE = 200
 
 
@@ -62,7 +63,9 @@ async def poll(request: Request) -> PollAnswer:
         await _call(request, "renewing", lambda: alive(queue.database, name, body.pool, seconds))
     if activity == "idle" and body.until_idle:
         activity = await _call(request, "judging", lambda: queue.activity_once_settled(body.pool))
-    return PollAnswer(activity, seconds / _POLLS_PER_LEASE)
+    return PollAnswer(
+        activity, seconds / (_POLLS_UNTIL_IDLE if body.until_idle else _POLLS_PER_LEASE)
+    )
 
 
 @router.post(f"{WORKERS_PATH}/claim")
