@@ -3,30 +3,37 @@
 import logging
 import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 
+from ulpwatch.report import Report
+from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import Stopped
 from ulpwatch_service.loops import repeat
 from ulpwatch_service.projects.mirrors import Mirrors
+from ulpwatch_service.queue.http_queue import RelayedMirrors
 from ulpwatch_service.queue.interface import (
     Abandoned,
     Claimant,
+    Ending,
     JobQueue,
     Lease,
     LeaseLost,
     MeasureAssignment,
+    Progress,
     QueueUnavailable,
     Released,
     Work,
+    commits_of,
 )
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.builds.builder import Builder
 from ulpwatch_worker.builds.caches import open_caches
 from ulpwatch_worker.errors import Interrupted, WorkerFault
 from ulpwatch_worker.evaluation import measure, rematch
-from ulpwatch_worker.job_log import JobLog
-from ulpwatch_worker.machine.base_environment import digest_base
+from ulpwatch_worker.job_log import BEAT_INTERVAL, JobLog
+from ulpwatch_worker.machine.base_environment import base_versions, digest_base
 from ulpwatch_worker.machine.devices import WorkerSetup
 
 logger = logging.getLogger(__name__)
@@ -34,6 +41,8 @@ logger = logging.getLogger(__name__)
 _POLL_INTERVAL = 0.25
 #: Seconds for which finished work is held while the queue is away.
 _HAND_IN_SECONDS = 900
+#: How often a fetch is tried from a server that answers.
+_FETCHES = 3
 
 
 @dataclass(frozen=True)
@@ -41,12 +50,16 @@ class Worker:
     """Does a queue's jobs, one at a time.
 
     Once `stop` is set, the job in hand is killed and goes back to the queue.
+
+    Attributes:
+        remote: Its calls go through the server, which many others share, so it makes fewer.
     """
 
     queue: JobQueue
-    mirrors: Mirrors
+    mirrors: Mirrors | RelayedMirrors
     setup: WorkerSetup
     name: str
+    remote: bool = False
 
     def poll(self, stop: threading.Event) -> None:
         """Works until stopped, with no broker to wake it."""
@@ -62,7 +75,7 @@ class Worker:
                 return False
             self._attempt(lease, base_digest(), stop)
         except LeaseLost as lost:
-            logger.warning("Nothing was stored, as %s", lost)
+            logger.warning("Nothing more is stored, as %s", lost)
         except QueueUnavailable as error:
             logger.warning("The queue does not answer, and will be tried again: %s", error)
             stop.wait(1)
@@ -72,15 +85,19 @@ class Worker:
     def _attempt(self, lease: Lease, digest: str, stop: threading.Event) -> None:
         again = "" if isinstance(lease.assignment, MeasureAssignment) else " again"
         logger.info("Job %d: measuring%s %s", lease.job_id, again, lease.source.sha[:8])
-        log = JobLog(self.queue, lease, stop)
+        log = JobLog(
+            self.queue, lease, stop, remote_interval(lease) if self.remote else BEAT_INTERVAL
+        )
         try:
-            with log.beating():
-                work = self._carry_out(lease, digest, log)
-            self._hand_in(lease, work, stop)
+            with log.beating():  # Sending a large report may take longer than a lease.
+                try:
+                    ending: Ending = self._carry_out(lease, digest, log, stop)
+                except WorkerFault as fault:
+                    ending = Abandoned(str(fault))
+                _through_outages(log.flush, stop)
+                _through_outages(lambda: self.queue.finish(lease, ending), stop)
         except (Interrupted, Stopped):
             self.queue.finish(lease, Released())
-        except WorkerFault as fault:
-            self.queue.finish(lease, Abandoned(str(fault)))
         except LeaseLost:
             raise
         except Exception as error:
@@ -88,25 +105,52 @@ class Worker:
             cause = f"The worker failed with {type(error).__name__}: {str(error)[:300]}"
             self.queue.finish(lease, Abandoned(cause))
 
-    def _carry_out(self, lease: Lease, digest: str, log: JobLog) -> Work:
+    def _carry_out(self, lease: Lease, digest: str, log: JobLog, stop: threading.Event) -> Work:
         setup, project = self.setup, lease.project
         if lease.source.fork and not setup.sandbox:
             raise WorkerFault(f"A fork's code runs only in a sandbox, but {setup.no_sandbox}.")
         capacity = int(setup.settings.cache_size * GIB)
         with open_caches(self.mirrors.folder.caches, capacity, project.id) as caches:
             builder = Builder(self.mirrors.mirror(project), caches, setup, digest, log)
-            if isinstance(lease.assignment, MeasureAssignment):
-                return measure(lease.source, lease.assignment, builder)
-            return rematch(lease.source, lease.assignment, builder)
+            if self.remote:
+                self._fetch(lease, builder, stop)
+            if not isinstance(lease.assignment, MeasureAssignment):
+                return rematch(lease.source, lease.assignment, builder)
+            work = measure(lease.source, lease.assignment, builder)
+        if isinstance(work, Report) and not (work.results or work.environment):
+            # If an upgrade is what broke the build, this lets the server name it.
+            return replace(work, environment=base_versions(setup.base, setup.settings))
+        return work
 
-    def _hand_in(self, lease: Lease, work: Work, stop: threading.Event) -> None:
-        """Keeps trying while the queue is away, so that an outage does not cost the work."""
-        deadline = time.monotonic() + _HAND_IN_SECONDS
-        while not stop.is_set():  # What stopped the worker may well have stopped the build too.
+    def _fetch(self, lease: Lease, builder: Builder, stop: threading.Event) -> None:
+        """The commits come through the server, whose outage must not cost the job an attempt."""
+        builder.log.step("Fetching", "Fetching through the server")
+        rival = None if isinstance(lease.assignment, MeasureAssignment) else lease.assignment.rival
+        for _ in range(_FETCHES):
             try:
-                return self.queue.finish(lease, work)
-            except QueueUnavailable:
-                if time.monotonic() > deadline:
-                    raise
-                stop.wait(1)
-        raise Interrupted
+                for sha in commits_of(lease.source, rival):
+                    builder.mirror.obtain(sha)
+                return
+            except Refusal as refusal:
+                cause = builder.log.write(f"{refusal}\n").strip()
+            stop.wait(1)
+            _through_outages(lambda: self.queue.heartbeat(lease, Progress("Fetching")), stop)
+        raise WorkerFault(f"The worker could not get the commit: {cause}")
+
+
+def _through_outages(call: Callable[[], None], stop: threading.Event) -> None:
+    """Keeps trying while the queue is away, so that an outage does not cost the work."""
+    deadline = time.monotonic() + _HAND_IN_SECONDS
+    while not stop.is_set():  # What stopped the worker may well have stopped the build too.
+        try:
+            return call()
+        except QueueUnavailable:
+            if time.monotonic() > deadline:
+                raise
+            stop.wait(1)
+    raise Interrupted
+
+
+def remote_interval(lease: Lease) -> float:
+    """The seconds between the pieces of a log that goes through the server."""
+    return max(BEAT_INTERVAL, lease.seconds / 6)

@@ -19,8 +19,10 @@ from ulpwatch_service.api.routes import (
     projects,
     regressions,
     runs,
+    source,
     tokens,
     webhook,
+    workers,
 )
 from ulpwatch_service.api.security_headers import SecurityHeaders
 from ulpwatch_service.api.turns import WRITES_MAY_FETCH, Turns
@@ -39,6 +41,9 @@ def create_app(context: Context) -> FastAPI:
     )
     app.state.turns = Turns()
     app.state.context, app.state.batcher = context, webhook.DeliveryBatcher(context)
+    # Routes are tried in order, and these are called most often.
+    for module in (workers, source):  # Only `ulpwatch worker` is meant to call them.
+        app.include_router(module.router, include_in_schema=False)
     for module in (projects, runs, comparison, history, regressions, pools, tokens, hooks):
         refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}}
         app.include_router(
