@@ -11,8 +11,9 @@ KERNEL_SOURCES := $(shell find kernels/csrc kernels/ulpwatch_kernels kernels/set
 run: install
 	$(BIN)/ulpwatch serve --repo . $(ARGS)
 
+# Three processes keep two cores busy, since many tests wait for a server or a disk.
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Uses the torch and pytest that $(PYTHON) has, and no network.
 test-gpu:

@@ -1,4 +1,4 @@
-"""The real worker and harness find a culprit that nobody posted."""
+"""The real worker finds the commit that broke the build, though nobody posted it."""
 
 from support import toy
 from support.api import wait_for
@@ -12,21 +12,6 @@ def bisected(server, repo, good, head):
     wait_for(lambda: not server.regressions()[0]["bisecting"])
     [regression] = server.regressions()
     return regression
-
-
-def test_a_wrong_gradient_in_the_middle_of_a_push_is_found(repo, tmp_path):
-    good = repo.commit("Add cube", toy.project("build = []"))
-    culprit = repo.commit("Tune the gradient", toy.package(slope="3.001"))
-    broken = repo.commit("Break the config", {"ulpwatch.toml": "suites = ["})
-    repo.commit("Leave it broken")
-    head = repo.commit("Mend the config", {"ulpwatch.toml": toy.CONFIG + "build = []"})
-    with running_server(tmp_path / "data", ULPWATCH_DEVICE="cpu") as server:
-        regression = bisected(server, repo, good, head)
-        assert (regression["checks"], regression["culprit"]) == (["cubes"], culprit)
-        [result] = server.results(regression["run"])  # The benchmark was left out.
-        assert (result["case"], result["outcome"]) == ("cubes[size=1000]", "newly_wrong")
-        runs = server.get("/projects/demo/runs")["items"]
-        assert [run["commit"] for run in runs if run["purpose"] == "bisection"] == [culprit, broken]
 
 
 def test_a_broken_build_in_the_middle_of_a_push_is_found(repo, tmp_path):

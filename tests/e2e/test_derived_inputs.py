@@ -32,7 +32,6 @@ PROJECT = {
 
 def test_it_fails_is_bisected_and_its_page_gives_the_boundary_and_the_command(repo, tmp_path, page):
     good = repo.commit("Add double", PROJECT)
-    repo.commit("Change nothing")
     culprit = repo.commit("Use tiles", {"tiles.py": KERNEL.format(end="x.shape[-1] // 32 * 32")})
     head = repo.commit("Change nothing again")
     with running_server(tmp_path / "data", ULPWATCH_DEVICE="cpu") as server:
@@ -46,7 +45,7 @@ def test_it_fails_is_bisected_and_its_page_gives_the_boundary_and_the_command(re
         expect(page.locator("#culprit")).to_contain_text(f"{culprit[:8]} Use tiles")
         boundary = "wrong when the last dimension of x is not a multiple of 32"
         expect(page.locator("main")).to_contain_text(boundary)
-        command = page.locator("#summary .command code").first.inner_text()
+        command = page.locator("#summary .command code").nth(1).inner_text()
         page.wait_for_load_state("networkidle")
         page.close()
 

@@ -21,7 +21,7 @@ def test_a_job_dies_with_its_server_and_runs_again_at_the_next_start(repo, tmp_p
     data = tmp_path / "data"
     hang = 'test -n "$AGAIN" && exit 7; echo hanging; exec sleep 100'
     repo.commit(files={"ulpwatch.toml": toy.CONFIG + f"build = ['{hang}']"})
-    with running_server(data, "--repo", repo.path) as server:
+    with running_server(data, "--repo", repo.path, ULPWATCH_LEASE_TIMEOUT="6") as server:
         wait_for(lambda: "hanging\n" in server.log(1))
         job = psutil.Process(server.process.pid).children(recursive=True)
         assert "sleep" in [process.name() for process in job]

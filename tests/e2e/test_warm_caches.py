@@ -6,6 +6,10 @@ from support.repos import Repo
 from support.server import running_server
 
 CONFIG = 'suites = ["numerics"]\nbuild = []\nmodes = ["compile"]\npaths = ["ops.py"]\n'
+# In a new cache, preparing for the first kernel takes longer than the few here take to compile.
+CONFIG += (
+    'env = { TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS = "0", TORCHINDUCTOR_VEC_ISA_OK = "1" }'
+)
 OPS = """
     import torch
 

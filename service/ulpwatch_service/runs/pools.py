@@ -112,9 +112,7 @@ def unfinished_jobs(session: Session, limit: int) -> list[Job]:
     return list(session.scalars(query.limit(limit)))
 
 
-def unserved_pools(
-    session: Session, names: Iterable[str], project_id: int | None = None
-) -> list[str]:
+def unserved_pools(session: Session, names: Iterable[str], project_id: int) -> list[str]:
     """Those of the pools that have no live worker which may take the project's jobs."""
     served = select(LiveWorker.pool).where(_serves(project_id)).distinct()
     return sorted(set(names).difference(session.scalars(served)))
@@ -127,6 +125,6 @@ def unserved_queues(session: Session) -> set[tuple[int, str]]:
     return {(id, pool) for id, pool in waiting if unserved_pools(session, [pool], id)}
 
 
-def _serves(project_id: int | None) -> ColumnElement[bool]:
+def _serves(project_id: int) -> ColumnElement[bool]:
     allowed = LiveWorker.project_id.is_(None) | (LiveWorker.project_id == project_id)
     return allowed & (LiveWorker.until > now())

@@ -117,6 +117,9 @@ def test_a_triage_token_decides_for_its_project_and_a_workers_cannot_log_in(priv
     assert own.patch("/api/v1/regressions/1", json=decision).json()["state"] == "acknowledged"
     assert own.post("/api/v1/runs/2/accept", json={"by": "dev", "why": "So"}).status_code == 200
     assert own.get("/settings").status_code == 403
+    assert 'name="why"' in own.get("/regressions/1").text
+    assert own.post("/regressions/1", data={"why": "A note"}).status_code == 303
+    assert "Run it again" not in own.get("/runs/2").text
     refused = client(private).post("/login", data={"token": private.token("worker")["token"]})
     assert ("cannot log in" in refused.text, dict(refused.cookies)) == (True, {})
 

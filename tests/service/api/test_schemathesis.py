@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.reports import failed, report
 from support.site import TOKEN
 
@@ -22,6 +24,7 @@ def before_call(context, case, kwargs):
 """
 
 
+@pytest.mark.only_on("postgresql")  # It refuses more than SQLite does.
 def test_no_generated_request_gets_a_5xx(site, tmp_path, monkeypatch):
     monkeypatch.setattr("ulpwatch_service.git.command.NETWORK_PROTOCOLS", "file")
     site.judge(report())

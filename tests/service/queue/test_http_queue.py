@@ -149,6 +149,7 @@ def test_a_worker_serves_only_its_project_and_only_until_it_leaves(site):
     claim(queue := connect(site))
     site.post("main"), site.post("main", "other")
     assert unserved() == [2]
+    assert ["no live worker" in site.http.get(f"/runs/{id}").text for id in "12"] == [False, True]
     claim(stranger := connect(site, "other"))
     stranger.leave("one", "default")  # The name is the same, and the token is not.
     site.post(site.repo.commit(), "other")

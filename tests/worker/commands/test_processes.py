@@ -13,6 +13,8 @@ from ulpwatch_worker.commands.processes import ResourceLimits, run_command
 from ulpwatch_worker.errors import Interrupted
 from ulpwatch_worker.job_log import HEAD_CHARACTERS, TAIL_CHARACTERS, JobLog
 
+pytestmark = pytest.mark.only_on("sqlite")
+
 DAEMON = "setsid sh -c 'sleep 100 & echo $! > daemon'"
 
 

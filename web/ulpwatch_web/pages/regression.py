@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.rules import error_ceiling, floors_for
-from ulpwatch_service.api.access import NamedProject, NumberedRegression, known_admin
+from ulpwatch_service.api.access import NamedProject, NumberedRegression, known_triager
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.regression_schemas import Triage
 from ulpwatch_service.api.schemas import Acceptance
@@ -23,7 +23,7 @@ from ulpwatch_service.regressions.triage import triage
 from ulpwatch_service.results.store import find_details, find_results
 from ulpwatch_service.runs.pull_requests import pull_links
 from ulpwatch_service.runs.queries import mainline_results
-from ulpwatch_web.forms import FROM_ADMIN, FormField, see, validated
+from ulpwatch_web.forms import FROM_TRIAGER, FormField, see, validated
 from ulpwatch_web.pages.diff import diff_url
 from ulpwatch_web.plots.links import Plot
 from ulpwatch_web.rendering import render
@@ -107,7 +107,7 @@ def regression_page(
     )
 
 
-@router.post("/regressions/{id}", dependencies=FROM_ADMIN)
+@router.post("/regressions/{id}", dependencies=FROM_TRIAGER)
 def triage_regression(
     request: Request,
     regression: NumberedRegression,
@@ -117,7 +117,7 @@ def triage_regression(
     why: FormField = "",
 ) -> Response:
     """With no state, it adds a note."""
-    fields = {"by": by.strip() or known_admin(request).name, "why": why}
+    fields = {"by": by.strip() or known_triager(request).name, "why": why}
     note = validated(Acceptance, **fields)
     decision = validated(Triage, state=state, **fields).state if state else None
     triage(context.database, regression.id, decision, note.by, note.why)

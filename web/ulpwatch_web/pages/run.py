@@ -60,7 +60,9 @@ def run_page(
         run=run,
         job=job,
         acceptance=acceptance_of(session, run),
-        unserved=unserved_pools(session, (j.pool for j in run.jobs if j.status == "queued")),
+        unserved=unserved_pools(
+            session, (j.pool for j in run.jobs if j.status == "queued"), run.project_id
+        ),
         project=run.project,
         pulls=pull_links(session, context.mirrors.github.url, run.project, [run]),
         regressions=since_baseline(session, job),
