@@ -57,6 +57,7 @@ ROUTES = (
     *(_P + "/plot?commits=5000&" + _ERROR, _P + "/plot?commits=5000&" + _TIME),
     *(_API + "/history?commits=5000&" + _ERROR, _API + "/history.csv?commits=5000&" + _TIME),
     *("/api/v1/projects", "/api/v1/pools", "/api/v1/tokens", _API),
+    *(_API + "/hooks", "/settings/projects/long/hooks", "/settings/github/creation"),
     *(_API + "/runs?cursor={run}", _API + "/regressions", "/api/v1/regressions/{regression}"),
     *("/api/v1/runs/{run}", "/api/v1/runs/{run}/results", "/api/v1/runs/{run}/log"),
     _API + "/comparison?base={sha}&head={other_sha}",

@@ -33,7 +33,7 @@ class MainlineComparison(Base):
     Those need not be its baseline's. All of it can be worked out again from the stored results.
 
     Attributes:
-        basis: A hash of what it was compared with. When that changes, it is compared again.
+        basis: Names what it was compared with. When that changes, it is compared again.
         reach: The depth of the earliest commit that `worse` names.
         builds: Whether the job shows that its commit builds, that it does not, or neither.
         levels: The results that hand on other levels than the job's stored ones do.
