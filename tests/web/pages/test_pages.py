@@ -2,10 +2,14 @@ import html
 import re
 from dataclasses import replace
 
+import pytest
+
 from support.reports import BROKEN_BUILD, crashed, detailed, failed, measured, report, timed
 from ulpwatch.report import Paired
 from ulpwatch.verdict.rematch_records import Answer, Speed
 from ulpwatch_service.runs.pools import mark_alive
+
+pytestmark = pytest.mark.only_on("postgresql")
 
 
 def page_of(site, path):
@@ -155,7 +159,7 @@ def test_runs_are_searched_and_the_queue_says_who_runs_what(site):
     for query, found in {"q=0%25+F": ["1"], "verdict=fail": ["1"], "q=100": ["2", "1"]}.items():
         assert re.findall(r'"/runs/(\d+)"', page_of(site, f"/projects/demo/runs?{query}")) == found
     sha = site.run(running)["commit"][:8]
-    assert f"test default {sha} 1000 lines" in words(page_of(site, "/queue"))
+    assert f"test default all {sha} 1000 lines" in words(page_of(site, "/queue"))
 
 
 def test_a_form_needs_a_token_that_may_do_what_it_asks(site):

@@ -2,9 +2,13 @@ import csv
 import io
 from dataclasses import replace
 
+import pytest
+
 from support.reports import BROKEN_BUILD, crashed, detailed, measured, report, timed
 from ulpwatch.report import Timing
 from ulpwatch_service.api.routes.history import HistoryPoint
+
+pytestmark = pytest.mark.only_on("postgresql")
 
 HISTORY = "/projects/demo/history?check=norm"
 

@@ -11,6 +11,8 @@ from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.machine.devices import device_of, set_up_worker
 
+pytestmark = pytest.mark.only_on("sqlite")
+
 
 def build(site, script, *, fork=False, config="", **settings):
     """What the script printed."""
