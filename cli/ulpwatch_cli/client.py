@@ -12,9 +12,7 @@ from ulpwatch.codec import clean_text
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import TIMEOUT
-from ulpwatch_service.settings import DEFAULT_DATA, DEFAULT_PORT, Settings
-
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+from ulpwatch_service.settings import DEFAULT_DATA, DEFAULT_PORT, LOOPBACK_HOSTS, Settings
 
 
 class Unreachable(Refusal):
@@ -77,7 +75,7 @@ def connect(settings: Settings, url: str | None, *, writes: bool = True) -> Clie
         address = httpx.URL()
     if address.scheme not in ("http", "https") or not address.host:
         raise Refusal(f"{url!r} is not an address such as http://127.0.0.1:{DEFAULT_PORT}")
-    local = address.host in _LOOPBACK
+    local = address.host in LOOPBACK_HOSTS
     try:
         token = _find_token(settings, folder, url, local or url == own_url)
     except Refusal:
@@ -93,7 +91,7 @@ def connect_to_link(settings: Settings, url: str) -> Client:
     A token in a variable is that of `ULPWATCH_URL`, or if that is unset, of a server on this
     machine. A data folder's token is that of the server that uses the folder.
     """
-    folder, local = _find_folder(settings), httpx.URL(url).host in _LOOPBACK
+    folder, local = _find_folder(settings), httpx.URL(url).host in LOOPBACK_HOSTS
     given, is_own = settings.token or settings.admin_token, _is_same_server(folder.read_url(), url)
     token, advice = None, f"set ULPWATCH_TOKEN to one of its tokens, and ULPWATCH_URL to {url}"
     if given and (_is_same_server(settings.url, url) if settings.url else local):

@@ -284,8 +284,14 @@ class Result(CaseRun):
     def of(cls, measurement: Measurement, **judgement: Any) -> Result:
         """`judgement` holds the fields that a comparison sets."""
         own = Remarks(measurement.reason, measurement.notes, measurement.flaky)
-        unjudged: dict[str, Any] = {"change": None, "causes": (), "broken": (), "losses": {}}
-        values = vars(measurement) | unjudged | {"last_pass": None} | judgement
+        unjudged: dict[str, Any] = {
+            "change": None,
+            "causes": (),
+            "broken": (),
+            "losses": {},
+            "last_pass": None,
+        }
+        values = vars(measurement) | unjudged | judgement
         return assemble(cls, values | {"measured": own if judgement else None})
 
     @property

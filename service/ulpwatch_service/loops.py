@@ -1,6 +1,7 @@
 """Running background work in threads, again and again until it is told to stop."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -50,13 +51,17 @@ class ThreadPerKey:
     stop: threading.Event
     what: str
     _threads: dict[Hashable, threading.Thread] = field(default_factory=dict)
+    _started: dict[Hashable, float] = field(default_factory=dict)
 
-    def start(self, key: Hashable, step: Callable[[], object]) -> bool:
-        """Calls `step` for as long as it returns True. False if the key has a thread already."""
+    def start(self, key: Hashable, step: Callable[[], object], pause: float = 0) -> None:
+        """Calls `step` for as long as it returns True.
+
+        It does nothing if the key has a thread already, or got one under `pause` seconds ago.
+        """
         for ended in [key for key, thread in self._threads.items() if not thread.is_alive()]:
             del self._threads[ended]
-        if key in self._threads:
-            return False
+        if key in self._threads or time.monotonic() < self._started.get(key, -math.inf) + pause:
+            return
 
         def work() -> None:
             while not self.stop.is_set() and _attempt(self.stop, self.what, step, 1):
@@ -64,7 +69,8 @@ class ThreadPerKey:
 
         thread = self._threads[key] = threading.Thread(target=work, daemon=True)
         thread.start()
-        return True
+        if pause:
+            self._started[key] = time.monotonic()
 
 
 def _attempt(

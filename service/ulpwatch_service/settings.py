@@ -21,6 +21,7 @@ DEFAULT_LEASE_TIMEOUT = 30
 MAX_POLL_SECONDS = 7 * 86400
 POOL_PATTERN = r"^[a-z0-9][a-z0-9_-]{0,39}$"
 GIB = 2**30
+LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 
 Positive = Annotated[float, Field(gt=0, le=1e9)]
 

@@ -22,11 +22,10 @@ from ulpwatch_service.regressions.records import upgrade_of
 from ulpwatch_service.regressions.sentences import HARM
 from ulpwatch_service.regressions.triage import decisions_of
 from ulpwatch_service.runs.links import history_url, job_url, reproduce_command
+from ulpwatch_service.settings import LOOPBACK_HOSTS
 from ulpwatch_web import formats
 from ulpwatch_web.assets import asset_url
 from ulpwatch_web.results.table import PAGE_SIZE
-
-_NOT_PUBLIC = ("127.0.0.1", "localhost", "::1")
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class _Address:
     def reproduce(self, page: str) -> str:
         """The command for a page. A server with no public address goes by the visitor's for it."""
         site = context_of(self.request).public_url
-        if urlsplit(site).hostname in _NOT_PUBLIC:
+        if urlsplit(site).hostname in LOOPBACK_HOSTS:
             site = str(self.request.base_url).rstrip("/")
         return reproduce_command(site, page)
 

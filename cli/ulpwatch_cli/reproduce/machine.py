@@ -12,6 +12,7 @@ from ulpwatch_service.data_folder import DataFolder, FolderInUse
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.git.remote import is_local
+from ulpwatch_service.queue.interface import commits_of
 from ulpwatch_service.settings import DEFAULT_POOL, GIB, Settings
 from ulpwatch_worker.builds.caches import open_caches
 from ulpwatch_worker.machine.base_environment import digest_base
@@ -60,7 +61,7 @@ def open_builder(setup: WorkerSetup, target: Target) -> Iterator[KeepingBuilder]
 
 
 def _fetch(mirror: Mirror, target: Target, log: TerminalLog) -> None:
-    shas = [sha for source in target.sources for sha in (source.sha, source.suite_sha) if sha]
+    shas = commits_of(*target.sources)
     try:
         if not all(map(mirror.held, shas)):
             log.step("Fetching", f"Fetching {mirror.url}")

@@ -114,9 +114,13 @@ class EngineProcess:
         """Replaces any running engine with a fresh one."""
         self.stop()
         ours, theirs = socket.socketpair()
-        purposes = {b"t": self.runs_pytest, b"c": self.will_compile, b"o": self.will_opcheck}
-        otherwise = b"d" if self.will_trace else b"."
-        purpose = next((code for code, applies in purposes.items() if applies), otherwise)
+        purposes = {
+            b"t": self.runs_pytest,
+            b"c": self.will_compile,
+            b"o": self.will_opcheck,
+            b"d": self.will_trace,
+        }
+        purpose = next((code for code, applies in purposes.items() if applies), b".")
         with theirs, suppress(OSError):
             socket.send_fds(self._control, [purpose], [theirs.fileno()])
         if (pid := self._read_status()) is None:

@@ -10,6 +10,8 @@ from sqlalchemy import BigInteger, DateTime, Dialect, Integer, LargeBinary, Type
 
 #: The largest id that a row can have, and so the largest that a query may be given.
 MAX_ID = 2**31 - 1
+#: A statement takes only so many parameters.
+MAX_NAMED = 10_000
 
 #: SQLite numbers rows by itself only in a column declared INTEGER, which there has 64 bits.
 BigId = BigInteger().with_variant(Integer(), "sqlite")

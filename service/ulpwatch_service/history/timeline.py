@@ -65,13 +65,17 @@ def timeline(
     shown = _JUDGED | ((Job.kind == "partial") & has_point)
     window = [Commit.project_id == project_id, Commit.mainline.is_(True)]
     branch_run = until.id if until and not until.commit.mainline else None
-    last = session.execute(_ROWS.where(Run.id == until.id, on_pools, shown)).all() if until else []
+    last = (
+        session.execute(_ROWS.where(Run.id == branch_run, on_pools, shown)).all()
+        if branch_run
+        else []
+    )
     if until:
         base_depth = until.merge_base.depth if until.merge_base else -1
         window.append(Commit.depth <= (base_depth if branch_run else until.commit.depth))
     judged = exists().where(Run.commit_id == Commit.id, Job.run_id == Run.id, on_pools, _JUDGED)
     depths = select(Commit.depth).where(*window, judged).order_by(Commit.depth.desc())
-    room = length - bool(last and branch_run)
+    room = length - bool(last)
     all_fit = (session.scalar(select(func.max(Commit.depth)).where(*window)) or 0) < room
     if not all_fit and (too_old := session.scalar(depths.offset(room).limit(1))) is not None:
         window.append(Commit.depth > too_old)
@@ -82,7 +86,7 @@ def timeline(
     places: dict[tuple[str, int], int] = {}
     previous: dict[str, tuple[str, int]] = {}
     environments: dict[str, int] = {}
-    for row in (*rows, *(last if branch_run else ())):
+    for row in (*rows, *last):
         depth, job_id, _, kind, pool, environment, run_id, sha, subject, time = row
         upgrade, measured = "", environment is not None
         if measured and (old := environments.setdefault(pool, environment)) != environment:

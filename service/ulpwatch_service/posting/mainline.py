@@ -3,15 +3,13 @@
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from ulpwatch_service.db.columns import MAX_NAMED
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.git.mirror import CommitFacts, Mirror
 from ulpwatch_service.regressions.acceptance import carry_acceptances
 from ulpwatch_service.regressions.settling import settle
 from ulpwatch_service.runs.queries import latest_run_of
-
-#: A statement takes only so many parameters.
-_MAX_NAMED = 10_000
 
 
 def unknown_between(
@@ -53,7 +51,7 @@ def record_mainline(
         session.execute(update(Commit), changes)
     moved = select(Job.id).join(Job.run).where(Job.status == "finished")
     ids = [change["id"] for change in changes]
-    if len(ids) > _MAX_NAMED or (
+    if len(ids) > MAX_NAMED or (
         ids and session.scalar(moved.where(Run.commit_id.in_(ids)).limit(1))
     ):
         settle(session, project_id)

@@ -1,8 +1,6 @@
 """Watching the default branch of each project that has no webhook."""
 
-import math
-import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from sqlalchemy import select
@@ -25,17 +23,14 @@ class Poller:
     database: Database
     mirrors: Mirrors
     threads: ThreadPerKey
-    _looked: dict[int, float] = field(default_factory=dict)
 
     def poll_due(self) -> None:
         """Starts a poll of each project that is due, unless its last one is still under way."""
         with self.database.read() as session:
             projects = session.scalars(select(Project).where(Project.poll_seconds > 0)).all()
         for project in projects:
-            due = self._looked.get(project.id, -math.inf) + project.poll_seconds
             look = partial(poll, self.database, self.mirrors, project)
-            if due <= time.monotonic() and self.threads.start(project.id, look):
-                self._looked[project.id] = time.monotonic()
+            self.threads.start(project.id, look, project.poll_seconds)
 
 
 def poll(database: Database, mirrors: Mirrors, project: Project) -> None:

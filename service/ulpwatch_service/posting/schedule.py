@@ -1,9 +1,7 @@
 """Running each project's tip again on its schedule, which shows what a nightly build has broken."""
 
-import math
-import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
@@ -32,19 +30,14 @@ class Scheduler:
     database: Database
     mirrors: Mirrors
     threads: ThreadPerKey
-    _tried: dict[int, float] = field(default_factory=dict)
 
     def start_due(self) -> None:
         with self.database.read() as session:
             projects = session.scalars(select(Project).where(Project.schedule_seconds > 0)).all()
             due = [project for project in projects if _is_due(session, project)]
         for project in due:
-            since = time.monotonic() - self._tried.get(project.id, -math.inf)
             step = partial(run_tip, self.database, self.mirrors, project)
-            if since >= min(_PAUSE, project.schedule_seconds) and self.threads.start(
-                project.id, step
-            ):
-                self._tried[project.id] = time.monotonic()
+            self.threads.start(project.id, step, min(_PAUSE, project.schedule_seconds))
 
 
 def run_tip(database: Database, mirrors: Mirrors, project: Project) -> None:

@@ -34,12 +34,12 @@ from ulpwatch_service.queue.messages import (
     Poll,
     PollAnswer,
 )
+from ulpwatch_service.settings import LOOPBACK_HOSTS
 
 #: Seconds of silence after which a call is given up. The longer is for those that judge.
 _TIMEOUT, _LONG_TIMEOUT = 10, 120
 #: Characters. A log that piled up in an outage must not be too long for a proxy.
 _LOG_PIECE = 100_000
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class Denied(Refusal):
@@ -161,4 +161,4 @@ class RelayedMirrors:
 
 
 def _is_loopback(url: str) -> bool:
-    return httpx.URL(url).host in _LOOPBACK
+    return httpx.URL(url).host in LOOPBACK_HOSTS

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from ulpwatch.records import altered
 from ulpwatch.report import Detail, Key, Report, Result
 from ulpwatch_service.db.bulk import insert_many
+from ulpwatch_service.db.columns import MAX_NAMED
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.results import StoredResult
 from ulpwatch_service.outcomes import (
@@ -25,8 +26,6 @@ from ulpwatch_service.results.outlines import from_fingerprint, outline_of
 
 #: A page or a comment shows no more than these, and unpacking them all could take seconds.
 _MAX_WITH_FINDINGS = 100
-#: A statement takes only so many parameters.
-_MAX_NAMED = 10_000
 
 _SUMMARY = select(
     StoredResult.check_name,
@@ -130,7 +129,7 @@ def find_results(session: Session, job: Job | None, keys: Collection[Key]) -> di
         return {}
     query = select(StoredResult.case_name, StoredResult.mode, StoredResult.data)
     query = query.where(StoredResult.job_id == job.id)
-    if len(keys) <= _MAX_NAMED:
+    if len(keys) <= MAX_NAMED:
         query = query.where(StoredResult.case_name.in_({case for case, _ in keys}))
     rows = session.connection().execute(query.order_by(StoredResult.position)).all()
     wanted = set(keys)

@@ -1,6 +1,6 @@
 """Finding runs and their jobs."""
 
-from sqlalchemy import ColumnElement, Select, or_, select, true
+from sqlalchemy import ColumnElement, Select, or_, select
 from sqlalchemy.orm import Session, contains_eager, joinedload, selectinload
 
 from ulpwatch_service.db.columns import MAX_ID
@@ -75,13 +75,12 @@ def mainline_results(project_id: int, pool: str) -> Select[Job]:
     return query.order_by(Commit.depth.desc(), Job.id.desc())
 
 
-def latest_mainline_run(session: Session, project_id: int, *, judged: bool = False) -> Run | None:
+def latest_mainline_run(session: Session, project_id: int) -> Run | None:
     """The run that says how the default branch stands: that of its newest commit to have one."""
     return session.scalar(
         select(Run)
         .join(Run.commit)
         .where(Commit.project_id == project_id, Commit.mainline.is_(True), Run.purpose == "commit")
-        .where(Run.verdict.is_not(None) if judged else true())
         .order_by(Commit.depth.desc(), Run.id.desc())
         .limit(1)
     )

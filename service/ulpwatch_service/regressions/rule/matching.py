@@ -67,7 +67,7 @@ def open_regression(session: Session, line: Line, found: Sequence[Worsening]) ->
     return regression
 
 
-def move(session: Session, regression: Regression, found: Sequence[Worsening]) -> Matches:
+def move(session: Session, regression: Regression, found: Sequence[Worsening]) -> list[Regression]:
     """Gives a regression its worsenings' range, and splits it if they have several.
 
     It returns the parts, or nothing if all is as it was.
@@ -76,7 +76,7 @@ def move(session: Session, regression: Regression, found: Sequence[Worsening]) -
     ends = {(one.good.job_id, one.bad.job_id) for one in found}
     same_keys = {one.key for one in found} == (keys_of(regression.members) or {BUILD})
     if len(groups) == 1 and same_keys and (regression.good_job_id, regression.job_id) in ends:
-        return {}
+        return []
     old_good, old_bad, trail = regression.good_job, regression.job, regression.trail
     parts = [regression, *(split_off(regression) for _ in groups[1:])]
     for part, group in zip(parts, groups, strict=True):
@@ -90,7 +90,7 @@ def move(session: Session, regression: Regression, found: Sequence[Worsening]) -
         if part.state == "accepted" and _is_worse(session, part, old_bad):
             why = f"At {part.first_bad.short} it is worse than what was accepted."
             change_state(session, part, "open", None, why)
-    return dict(zip(parts, groups, strict=True))
+    return parts
 
 
 def _place(session: Session, regression: Regression, found: Sequence[Worsening]) -> None:
