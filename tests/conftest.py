@@ -1,6 +1,7 @@
 """Shared fixtures. Each imports what it needs when it is used, so that other tests pay nothing."""
 
 import os
+import time
 
 import pytest
 
@@ -71,6 +72,13 @@ def site(tmp_path, repo, database_url):
 
     with running_site(tmp_path / "data", database_url, repo) as site:
         yield site
+
+
+@pytest.fixture
+def clock(time_machine):
+    """Stops the date until `clock.shift(seconds)`, so that a busy machine ends no wait early."""
+    time_machine.move_to(round(time.time()), tick=False)
+    return time_machine
 
 
 @pytest.fixture

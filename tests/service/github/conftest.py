@@ -1,14 +1,11 @@
-from datetime import timedelta
+import time
 
 import pytest
-from sqlalchemy import update
 
 from support import github
 from support.deliveries import signed
 from support.reports import measured, report
 from support.site import running_site
-from ulpwatch_service.db.columns import now
-from ulpwatch_service.db.tables.github import Delivery, OutboxMessage
 from ulpwatch_service.github.inbox import handle_next
 from ulpwatch_service.github.outbox import Sender
 
@@ -16,9 +13,9 @@ from ulpwatch_service.github.outbox import Sender
 class Linked:
     """A site whose project is on the stand-in, with the test itself as its background loops."""
 
-    def __init__(self, site, hub):
-        self.site, self.hub, self.repo, self.time = site, hub, site.repo, 0.0
-        hub.clock = lambda: self.time
+    def __init__(self, site, hub, clock):
+        self.site, self.hub, self.repo, self.clock = site, hub, site.repo, clock
+        hub.clock = time.time
         self.sender = Sender(site.database, site.mirrors.github, site.url, hub.clock)
 
     def deliver(self, event, **options):
@@ -37,12 +34,7 @@ class Linked:
         return sha
 
     def wait(self, seconds):
-        """As if that long had passed."""
-        self.time += seconds
-        with self.site.database.write() as session:
-            for table in (OutboxMessage, Delivery):
-                due = table.due_at <= now() + timedelta(seconds=seconds)
-                session.execute(update(table).where(due).values(due_at=now()))
+        self.clock.shift(seconds)
         self.settle()
 
     def runs(self):
@@ -66,10 +58,10 @@ def credentials(tmp_path):
 
 
 @pytest.fixture
-def linked(tmp_path, repo, database_url, hub, credentials):
+def linked(tmp_path, repo, database_url, hub, credentials, clock):
     """The repository is private, so git too has to give a token."""
     hub.repo = repo
     project = {"url": f"{hub.url}/{github.REPO}.git", "github": github.REPO}
     settings = {"github_url": hub.url, "github_webhook_secret": github.SECRET, **credentials}
     with running_site(tmp_path / "data", database_url, repo, project, **settings) as site:
-        yield Linked(site, hub)
+        yield Linked(site, hub, clock)

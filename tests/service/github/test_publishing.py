@@ -190,8 +190,8 @@ def test_a_fork_runs_only_at_a_sha_that_a_maintainer_approved(linked):
         (Refused(429, "Slow down", retry_after=30), 29, 2),
         (Refused(403, "You have exceeded a secondary rate limit"), 59, 2),
         (Refused(403, "Limit", x_ratelimit_remaining=0, x_ratelimit_reset=2**40), 3599, 2),
-        (Refused(403, "Resource not accessible by integration"), 0, 1),
-        (Refused(503, "Unavailable"), 0, 1),
+        (Refused(403, "Resource not accessible by integration"), 0.5, 0.5),
+        (Refused(503, "Unavailable"), 0.5, 0.5),
     ],
     ids=["retry-after", "secondary", "primary", "forbidden", "outage"],
 )
@@ -202,7 +202,7 @@ def test_a_report_waits_as_long_as_github_asks_and_then_arrives(linked, fault, t
     linked.wait(too_soon)
     assert hub.check_of(sha)["status"] == "queued"
     assert fault.answer[1]["message"] in linked.site.http.get("/settings").text
-    assert "ulpwatch_outbox_lag_seconds 0.0\n" not in linked.site.http.get("/metrics").text
+    assert f"ulpwatch_outbox_lag_seconds {too_soon:.1f}\n" in linked.site.http.get("/metrics").text
     linked.wait(enough)
     assert (hub.check_of(sha)["conclusion"], "newly wrong" in hub.comment_on(7)) == (
         "failure",

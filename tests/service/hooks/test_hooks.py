@@ -1,9 +1,9 @@
 import hashlib
 import hmac
+import time
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import select, update
 
 from support import github
 from support.api import wait_for
@@ -12,8 +12,6 @@ from support.receiver import running_receiver
 from support.reports import failed, report
 from support.server import running_server
 from support.site import running_site
-from ulpwatch_service.db.columns import now
-from ulpwatch_service.db.tables.hooks import HookMessage, UnservedPool
 from ulpwatch_service.hooks.outbox import send_next_event
 from ulpwatch_service.hooks.pool_events import leave_pool_events
 from ulpwatch_service.hooks.regression_events import leave_regression_events
@@ -35,13 +33,8 @@ def add(site, kind, address, **fields):
     return site.http.post(HOOKS, json=body).raise_for_status().json()
 
 
-def tick(site, minutes=0):
-    """What the server's loops do, as if so long had passed."""
-    with site.database.write() as session:
-        for row in session.scalars(select(UnservedPool)):
-            row.since -= timedelta(minutes=minutes)
-        if minutes:
-            session.execute(update(HookMessage).values(due_at=now()))
+def tick(site):
+    """What the server's loops do."""
     leave_regression_events(site.database, site.url)
     leave_pool_events(site.database, site.url, timedelta(hours=1))
     while send_next_event(site.database, site.mirrors.github):
@@ -68,7 +61,9 @@ def test_each_step_of_a_regression_is_told_once_and_signed(site, receiver):
 
 
 @on_sqlite
-def test_slack_gets_each_message_once_across_a_429_and_a_restart(site, receiver, database_url):
+def test_slack_gets_each_message_once_across_a_429_and_a_restart(
+    site, receiver, database_url, time_machine
+):
     add(site, "slack", f"{receiver.url}/slack")
     site.judge(GOOD)
     site.judge(FAILING, site.repo.commit("<!channel> *bold* <http://x|click> & co"))
@@ -83,7 +78,8 @@ def test_slack_gets_each_message_once_across_a_429_and_a_restart(site, receiver,
         wait_for(lambda: not receiver.refusals, 30)
     with serving():
         wait_for(lambda: len(receiver.taken) == 2, 30)
-    tick(site, minutes=60)
+    time_machine.move_to(time.time() + 3600)
+    tick(site)
     opened, fixed = receiver.bodies("/slack")
     assert "is open" in opened["text"] and "is fixed" in fixed["text"]
     assert "&lt;!channel&gt;" in opened["text"] and opened["mrkdwn"] is False
@@ -93,7 +89,7 @@ def test_slack_gets_each_message_once_across_a_429_and_a_restart(site, receiver,
 
 
 @on_sqlite
-def test_only_an_admin_sets_an_address_and_nobody_reads_it_back(site, receiver):
+def test_only_an_admin_sets_an_address_and_nobody_reads_it_back(site, receiver, clock):
     hook = add(site, "slack", f"{receiver.url}/services/SECRET")
     for scope in ("read", "submit"):
         headers = {"Authorization": f"Bearer {site.token(scope, 'demo')['token']}"}
@@ -111,7 +107,8 @@ def test_only_an_admin_sets_an_address_and_nobody_reads_it_back(site, receiver):
     receiver.refusals += [(503, {})] * 5 + [(404, {})]
     site.http.post(f"{HOOKS}/{hook['id']}/test").raise_for_status()
     for _ in range(7):
-        tick(site, minutes=5)
+        clock.shift(300)
+        tick(site)
     assert (receiver.refusals, receiver.taken) == ([], []), "an outage is outlasted, a refusal not"
     for shown in (site.http.get(path).text for path in (HOOKS, "/settings/projects/demo/hooks")):
         assert "127.0.0.1 answered with 404" in shown and "SECRET" not in shown
@@ -120,7 +117,7 @@ def test_only_an_admin_sets_an_address_and_nobody_reads_it_back(site, receiver):
 
 @on_sqlite
 def test_a_worker_is_asked_for_ever_less_often_and_a_long_wait_is_told(
-    tmp_path, repo, database_url, receiver
+    tmp_path, repo, database_url, receiver, clock
 ):
     linked = {"github_url": receiver.url, "github_token": github.TOKEN}
     with running_site(
@@ -134,7 +131,8 @@ def test_a_worker_is_asked_for_ever_less_often_and_a_long_wait_is_told(
         site.post("main")
         counts = []
         for minutes in (0, 9, 1, 19, 1, 30, 1):
-            tick(site, minutes)
+            clock.shift(minutes * 60)
+            tick(site)
             counts.append((len(receiver.bodies("/start")), len(receiver.bodies("/json"))))
         assert counts == [(1, 0), (1, 0), (2, 0), (2, 0), (3, 0), (3, 1), (3, 1)]
         dispatches = f"/api/v3/repos/{github.REPO}/actions/workflows/gpu.yml/dispatches"
@@ -145,8 +143,9 @@ def test_a_worker_is_asked_for_ever_less_often_and_a_long_wait_is_told(
             >= {"event": "pool.unserved", "pool": "default"}.items()
         )
 
+        clock.shift(36_000)
         mark_alive(site.database, "gpu", "default", 60)
-        tick(site, minutes=600)
+        tick(site)
         mark_alive(site.database, "gpu", "default", -1)
         assert len(receiver.bodies("/start")) == 3
         tick(site)

@@ -136,6 +136,9 @@ def test_a_regression_shows_its_trail_and_where_the_error_lies(site):
     diff = site.http.get("/regressions/1/diff")
     assert "-<b>4 +<b>5" in words(diff.text)
     assert site.http.get(diff.url, headers={"Authorization": ""}).status_code == 401
+    for scope, status in (("read", 200), ("worker", 403)):
+        headers = {"Authorization": f"Bearer {site.token(scope, 'demo')['token']}"}
+        assert site.http.get(diff.url, headers=headers).status_code == status
     site.http.patch("/api/v1/projects/demo", json={"github": "octo/kernels"}).raise_for_status()
     assert f"https://github.com/octo/kernels/commit/{shas[5]}" in page_of(site, "/regressions/1")
 

@@ -1,7 +1,6 @@
 import os
 import sys
 import threading
-import time
 
 import psutil
 import pytest
@@ -79,12 +78,14 @@ def test_a_flood_of_output_keeps_its_start_and_its_end(job):
     assert len(log) < HEAD_CHARACTERS + TAIL_CHARACTERS + 100
 
 
-def test_the_heartbeat_holds_the_lease_and_reports_progress(job):
+def test_the_heartbeat_holds_the_lease_and_reports_progress(job, clock):
     with job.log.beating():
         job.log.step("Checking", "The checks", lambda text: (len(text), 40))
         job.log.write("abc")
         wait_for(lambda: job.site.run(job.id)["jobs"][0]["progress"] == "Checking 3/40")
-        time.sleep(job.lease.seconds + 0.5)
+        clock.shift(job.lease.seconds + 0.5)
+        job.log.write("abcd")
+        wait_for(lambda: job.site.run(job.id)["jobs"][0]["progress"] == "Checking 4/40")
         expire_leases(job.site.database)
         assert job.site.run(job.id)["status"] == "running"
 
