@@ -11,8 +11,10 @@ KERNEL_SOURCES := $(shell find kernels/csrc kernels/ulpwatch_kernels kernels/set
 run: install
 	$(BIN)/ulpwatch serve --repo . $(ARGS)
 
-# Three processes keep two cores busy, since many tests wait for a server or a disk.
+# Three processes keep two cores busy, since many tests wait for a server or a disk. Engines and
+# sandboxes write no bytecode, so each would compile an editable install again.
 test: install
+	$(BIN)/python -m compileall -q cli harness migrations service web worker
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Uses the torch and pytest that $(PYTHON) has, and no network.

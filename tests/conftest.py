@@ -1,5 +1,6 @@
 """Shared fixtures. Each imports what it needs when it is used, so that other tests pay nothing."""
 
+import gc
 import os
 import time
 
@@ -35,6 +36,10 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     items[:] = filter(_is_on_its_database, items)
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOWEST)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection of garbage would walk all of torch and all the tests.
 
 
 def _is_on_its_database(item):
