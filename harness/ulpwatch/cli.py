@@ -206,6 +206,9 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     report = run_session(checkout, selection, options, show_progress)
     if INTERRUPTED in report.errors:  # A comparison would call the other results removed.
         return report
+    ran = {result.case for result in report.results}
+    for name in (name for name in selection.cases if name not in ran and not report.errors):
+        print(f"warning: nothing ran for --case {name!r}", file=sys.stderr)
     if rival:
         baseline = run_session(rival, selection, options, show_progress)
         if INTERRUPTED in baseline.errors:

@@ -172,7 +172,10 @@ def test_junit(project, before):
 
 def test_the_command_reruns_exactly_that_case_from_any_folder(project, after):
     odd = next(result for result in after.report.results if result.check == "odd")
-    again = ulpwatch(project, *shlex.split(odd.command)[1:], to=project / "again.json")
+    again = ulpwatch(
+        project, *shlex.split(odd.command)[1:], "--case=stedy", to=project / "again.json"
+    )
+    assert again.err.count("nothing ran for") == again.err.count("for --case 'stedy'") == 1
     assert [(r.key, r.outputs) for r in again.report.results] == [(odd.key, odd.outputs)]
     below = ulpwatch(
         project / "n", "check", "-k", "STEADY", "--baseline", after.path, to=again.path

@@ -32,7 +32,7 @@ def run_in_parallel(first: Supervisor, cases: Sequence[CaseInfo], run_case: RunC
         deadline = time.monotonic() + (_SECONDS_ALONE if len(cases) <= _FEW_CASES else 0)
         while time.monotonic() < deadline and (case := _take(waiting)):
             run_case(first, case)
-    size = min(jobs, _cores(), len(waiting))
+    size = min(jobs, usable_cores(), len(waiting))
     if size <= 1:
         for case in waiting:
             run_case(first, case)
@@ -68,7 +68,7 @@ def run_in_parallel(first: Supervisor, cases: Sequence[CaseInfo], run_case: RunC
         first.modules |= other.modules
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     """Those that this process may use, within its container's quota."""
     cores = len(os.sched_getaffinity(0))
     with suppress(OSError, ValueError):

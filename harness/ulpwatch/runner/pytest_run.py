@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import threading
 from collections import Counter
@@ -18,6 +17,7 @@ from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import Measurement, Report, Result
 from ulpwatch.runner.memory import default_memory_limit
+from ulpwatch.runner.parallel import usable_cores
 from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.verdict.assertions import skipped_with
@@ -104,7 +104,7 @@ class _Run:
         for name, why in skipped.items():
             self._add(name, status="unsupported", reason=why)
         jobs = self._options.jobs or self._checkout.config.jobs or 1  # Tests may share files.
-        shares = _share_out(tests, min(jobs, len(os.sched_getaffinity(0))))
+        shares = _share_out(tests, min(jobs, usable_cores()))
         if len(shares) > 1:
             self._run_in_parallel(engine, shares)
         elif tests:

@@ -14,16 +14,14 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.github import OutboxMessage
 from ulpwatch_service.github.publishing import Publisher
 from ulpwatch_service.projects.github_client import GitHub, GitHubError
+from ulpwatch_service.retrying import GIVE_UP_AFTER, backoff
 
 logger = logging.getLogger(__name__)
 
 #: Writes in so many seconds. GitHub allows 80 a minute and 500 an hour.
 LIMITS = ((70, 60), (450, 3600))
-LONGEST_WAIT = 300
-#: A message that GitHub keeps refusing is dropped after this. One that meets an outage never is.
-GIVE_UP_AFTER = timedelta(days=3)
-#: One that it calls invalid gets so many quick tries, as it may not have had the commit yet. Then
-#: it gets one a day, and so its error stays on the settings page.
+#: A message that GitHub calls invalid gets so many quick tries, as it may not have had the commit
+#: yet. Then it gets one a day, and so its error stays on the settings page.
 INVALID_ATTEMPTS = 6
 
 
@@ -81,7 +79,7 @@ class Sender:
         return True
 
     def _wait_after(self, message: OutboxMessage, error: GitHubError) -> float | None:
-        """None when there is no use in trying again."""
+        """None when there is no use in trying again. An outage is always outlasted."""
         if error.pause is not None:
             self._paused_until = self._clock() + error.pause
             return 0
@@ -90,7 +88,7 @@ class Sender:
             return None
         if error.status == 422 and message.attempts + 1 >= INVALID_ATTEMPTS:
             return timedelta(days=1).total_seconds()
-        return min(2.0 ** min(message.attempts, 20), LONGEST_WAIT)
+        return backoff(message.attempts)
 
     def _count_write(self) -> None:
         for count, seconds in LIMITS:

@@ -16,12 +16,11 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.hooks import Hook, HookMessage
 from ulpwatch_service.hooks.registry import destination_of
 from ulpwatch_service.projects.github_client import GitHub, GitHubError
+from ulpwatch_service.retrying import GIVE_UP_AFTER, backoff, retry_after
 
 _TIMEOUT = 5  # Seconds. The server waits so long for a send when it is stopped.
-_LONGEST_WAIT = 300
 #: An event that is refused is dropped after so many tries. One that meets an outage lasts longer.
 _TRIES_IF_REFUSED = 4
-_GIVE_UP_AFTER = timedelta(days=3)
 _SLACK_CHARACTERS = 2900
 
 
@@ -58,13 +57,13 @@ def send_next_event(database: Database, github: GitHub) -> bool:
 
 def _wait_after(message: HookMessage, failure: _NotSent) -> float | None:
     """None when there is no use in trying again."""
-    if now() - message.created_at > _GIVE_UP_AFTER:
+    if now() - message.created_at > GIVE_UP_AFTER:
         return None
     if failure.pause is not None:
         return failure.pause
     if 0 < failure.status < 500 and message.attempts + 1 >= _TRIES_IF_REFUSED:
         return None
-    return min(2.0 ** min(message.attempts, 20), _LONGEST_WAIT)
+    return backoff(message.attempts)
 
 
 def _send(github: GitHub, hook: Hook, event: dict[str, Any]) -> None:
@@ -83,11 +82,11 @@ def _send(github: GitHub, hook: Hook, event: dict[str, Any]) -> None:
         with httpx.stream(
             "POST", hook.address, content=content, headers=headers, timeout=_TIMEOUT
         ) as r:
-            status, after = r.status_code, r.headers.get("retry-after", "")
+            status, after = r.status_code, retry_after(r)
     except (httpx.HTTPError, UnicodeError) as error:
         raise _NotSent(f"{destination_of(hook)} did not answer: {type(error).__name__}") from None
     if not 200 <= status < 300:
-        pause = (min(int(after), 3600) if after.isdecimal() else 60) if status == 429 else None
+        pause = (60 if after is None else after) if status == 429 else None
         raise _NotSent(f"{destination_of(hook)} answered with {status}", status, pause)
 
 

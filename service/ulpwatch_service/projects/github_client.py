@@ -17,6 +17,7 @@ from ulpwatch.codec import clean_text
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.github import App
 from ulpwatch_service.errors import Refusal
+from ulpwatch_service.retrying import LONGEST_PAUSE, retry_after
 from ulpwatch_service.settings import Settings
 
 _TOKEN_SECONDS = 45 * 60  # It lasts an hour, and a fetch may take a quarter of that.
@@ -191,10 +192,10 @@ def _pause(response: httpx.Response, message: str) -> float | None:
     """The seconds that a rate limit asks us to wait, or None if the refusal is no rate limit."""
     headers = response.headers
     spent = headers.get("x-ratelimit-remaining") == "0"
-    if headers.get("retry-after", "").isdecimal():
-        return min(float(headers["retry-after"]), 3600)
+    if (asked := retry_after(response)) is not None:
+        return asked
     if spent and headers.get("x-ratelimit-reset", "").isdecimal():
-        return min(max(float(headers["x-ratelimit-reset"]) - time.time(), 1), 3600)
+        return min(max(float(headers["x-ratelimit-reset"]) - time.time(), 1), LONGEST_PAUSE)
     return 60 if spent or response.status_code == 429 or "rate limit" in message.lower() else None
 
 

@@ -1,35 +1,34 @@
-"""Never giving a removed project's id to another.
+"""Never giving the id of a removed project, or of one of its runs, to another.
 
-Workers name their mirrors and caches by that id, and work in flight holds it. PostgreSQL never
-repeats an id. SQLite repeats the highest, so that is noted where SQLite notes it for the tables
-that have AUTOINCREMENT.
+Workers name their mirrors and caches by a project's id, and links on GitHub hold a run's.
+PostgreSQL never repeats an id. SQLite repeats the highest, so that is noted where SQLite notes it
+for the tables that have AUTOINCREMENT.
 """
 
 from sqlalchemy import Integer, column, delete, func, insert, select, table
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.db.tables.core import Project
+from ulpwatch_service.db.tables.core import Project, Run
 
 _SEQUENCES = table("sqlite_sequence", column("name"), column("seq", Integer))
-_OURS = _SEQUENCES.c.name == Project.__tablename__
 
 
-def next_project_id(session: Session) -> int | None:
+def next_id(session: Session, kind: type[Project | Run]) -> int | None:
     """None leaves the choice to the database."""
-    return _highest(session) + 1 if _is_sqlite(session) else None
+    return _highest(session, kind) + 1 if _is_sqlite(session) else None
 
 
-def retire_project_ids(session: Session) -> None:
-    """Call it before a project's row is deleted."""
-    if _is_sqlite(session):
-        highest = _highest(session)
-        session.execute(delete(_SEQUENCES).where(_OURS))
-        session.execute(insert(_SEQUENCES).values(name=Project.__tablename__, seq=highest))
+def retire_ids(session: Session) -> None:
+    """Call it before a project's rows are deleted."""
+    for kind in (Project, Run) if _is_sqlite(session) else ():
+        name, highest = kind.__tablename__, _highest(session, kind)
+        session.execute(delete(_SEQUENCES).filter_by(name=name))
+        session.execute(insert(_SEQUENCES).values(name=name, seq=highest))
 
 
-def _highest(session: Session) -> int:
-    retired = session.scalar(select(_SEQUENCES.c.seq).where(_OURS))
-    return max(retired or 0, session.scalar(select(func.max(Project.id))) or 0)
+def _highest(session: Session, kind: type[Project | Run]) -> int:
+    retired = session.scalar(select(_SEQUENCES.c.seq).filter_by(name=kind.__tablename__))
+    return max(retired or 0, session.scalar(select(func.max(kind.id))) or 0)
 
 
 def _is_sqlite(session: Session) -> bool:

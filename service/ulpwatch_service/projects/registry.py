@@ -14,7 +14,7 @@ from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.errors import Conflict, NotFound
 from ulpwatch_service.git.remote import choose_default_branch, normalize_url
 from ulpwatch_service.projects.github_client import GitHub
-from ulpwatch_service.projects.numbering import next_project_id
+from ulpwatch_service.projects.numbering import next_id
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 
@@ -33,7 +33,7 @@ def register_project(
     branch = choose_default_branch(url, default_branch, credentials)
     project = Project(name=name, url=url, default_branch=branch, **fields)
     with _naming(name), database.write() as session:
-        project.id = next_project_id(session) or project.id
+        project.id = next_id(session, Project) or project.id
         session.add(project)
     return project
 

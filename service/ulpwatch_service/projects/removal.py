@@ -11,7 +11,7 @@ from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job, Project, Run
 from ulpwatch_service.db.tables.metadata import METADATA
-from ulpwatch_service.projects.numbering import retire_project_ids
+from ulpwatch_service.projects.numbering import retire_ids
 from ulpwatch_service.projects.registry import lock_project
 
 
@@ -25,7 +25,7 @@ def remove_project(database: Database, folder: DataFolder, project_id: int) -> N
             connection.detach()
         with Session(connection) as session, session.begin():
             _keep_writers_out(session, project_id)
-            retire_project_ids(session)
+            retire_ids(session)
             with _points_indexed_by_job(session):
                 for table, owned in reversed(_rows_of(project_id).items()):
                     session.execute(delete(table).where(owned))

@@ -170,6 +170,9 @@ def upgrade_of(regression: Regression) -> str:
     good, bad = regression.good_job, regression.job
     if regression.kind != "build":
         return describe_change(good.environment, bad.environment)
+    old, new = (job.base_digest.partition(" ")[2] or "." for job in (good, bad))
+    if old != new:
+        return f"the project's subfolder {old} → {new}"
     before, after = _main_versions(good), _main_versions(bad)
     change = describe_change(before, after) if before.facts and after.facts else ""
     return change or "the worker's packages or compilers changed"

@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 from ulpwatch.report import Key
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.tables.core import Commit, Job, JobStatus, Project, Purpose, Run, Verdict
+from ulpwatch_service.projects.numbering import next_id
 from ulpwatch_service.runs.announcements import announce_run
 from ulpwatch_service.runs.queries import worst_job
 
@@ -42,7 +43,8 @@ def queue_run(
     """Adds a run with one job on `pool`, or by default a job on each of the project's pools."""
     pools = [pool] if pool else session.get_one(Project, commit.project_id).pools
     jobs = [Job(pool=name, priority=_PRIORITIES[purpose], suite_sha=suite_sha) for name in pools]
-    run = Run(project_id=commit.project_id, commit=commit, ref=ref, purpose=purpose, jobs=jobs)
+    run = Run(id=next_id(session, Run), project_id=commit.project_id, ref=ref, purpose=purpose)
+    run.commit, run.jobs = commit, jobs
     session.add(run)
     session.flush()
     announce_run(run)

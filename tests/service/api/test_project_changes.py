@@ -53,7 +53,7 @@ def test_a_removed_project_leaves_nothing_and_the_next_one_inherits_nothing(site
     before = all_rows(site)
     site.register(site.repo, "doomed")
     doomed = fill(site, "doomed")
-    site.post(site.repo.commit(), "doomed")
+    last_run = site.post(site.repo.commit(), "doomed")
     lease, filled = site.claim(), all_rows(site)
     linked = {table.name for table in METADATA.sorted_tables if table.foreign_keys}
     assert {name for name in linked if filled[name] == before[name]} == set()
@@ -67,7 +67,7 @@ def test_a_removed_project_leaves_nothing_and_the_next_one_inherits_nothing(site
     assert {path.stem for path in mirrors.iterdir()} == {str(kept.id)}
 
     site.register(site.repo, "doomed")
-    site.post("main", "doomed")
+    assert site.post("main", "doomed") > last_run, "an old link must not lead to another run"
     assert site.claim().project.id > doomed.id, "workers name their caches by it"
     with pytest.raises(LeaseLost):
         site.queue.heartbeat(lease, Progress("Checking"))

@@ -22,7 +22,7 @@ NIGHTLY = report(failed(), measured("other"), torch="2.14.0")
 def upgrade(site, before, after):
     """Runs a commit, then the next in a new environment, and then the first again in that."""
     parent = site.judge(before)["commit"]
-    site.base_digest += " upgraded"
+    site.base_digest += "-upgraded"
     run = site.judge(after)
     assert site.answer(after) == parent
     return parent, site.run(run["id"])
@@ -78,6 +78,16 @@ def test_a_build_that_an_upgrade_broke_is_no_commits_failure(site):
     mended = site.judge(report(torch="2.14.0"))["commit"]
     site.answer(BROKEN_BUILD)
     assert site.regressions()[0].items() >= {"id": 1, "fixed_in": mended}.items()
+
+
+def test_a_build_that_a_new_subfolder_broke_names_it_and_is_fixed_by_going_back(site):
+    site.judge(GOOD)
+    for subfolder, found, state in (("my ops", BROKEN_BUILD, "open"), ("", GOOD, "fixed")):
+        site.http.patch("/api/v1/projects/demo", json={"subfolder": subfolder}).raise_for_status()
+        site.answer(found)
+        assert [(r["state"], r["environment_change"]) for r in site.regressions()] == [
+            (state, "the project's subfolder . → my ops")
+        ]
 
 
 def test_a_commit_that_breaks_the_build_after_an_upgrade_is_still_blamed(site):

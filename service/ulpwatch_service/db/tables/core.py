@@ -178,6 +178,7 @@ class Job(Base):
         selection: The case and mode of each result that a partial job needs.
         suite_sha: The commit whose config and suites it uses, if not its own.
         base_digest: A hash of what its worker built on: the packages, compilers and variables.
+            After a space comes the project's subfolder, if it had one.
         base_versions: If nothing ran, the versions with which that was tried. A job in which
             something ran has an `environment` instead.
         code_digest: That of its report.
