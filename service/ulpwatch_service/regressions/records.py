@@ -13,6 +13,7 @@ from ulpwatch_service.db.tables.regressions import (
     RegressionKind,
     RegressionState,
     StateChange,
+    with_commits,
 )
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.regressions.worsenings import Member, keys_of, without
@@ -42,10 +43,7 @@ def list_regressions(
     """Newest first."""
     jobs = (Regression.job, Regression.good_job, Regression.fixed_job)
     query = select(Regression).where(Regression.project_id == project_id)
-    query = query.options(
-        *(selectinload(j).joinedload(Job.run).joinedload(Run.commit) for j in jobs)
-    )
-    query = query.options(selectinload(Regression.changes))
+    query = query.options(*with_commits(*jobs), selectinload(Regression.changes))
     if kind:
         query = query.where(Regression.kind == kind)
     if state:

@@ -7,11 +7,11 @@ in what order they arrived. `docs/regressions.md` states the rule.
 from collections.abc import Sequence
 
 from sqlalchemy import exists, select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
-from ulpwatch_service.db.tables.regressions import Regression
+from ulpwatch_service.db.tables.regressions import Regression, with_commits
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.bisection.progress import bisect
 from ulpwatch_service.regressions.records import is_to_be_closed, mark_fixed, of_pool, reopen
@@ -80,12 +80,8 @@ def _follow(session: Session, line: Line) -> list[Regression]:
 
 
 def _regressions(session: Session, line: Line) -> Sequence[Regression]:
-    ends = (Regression.job, Regression.good_job)
     query = of_pool(line.project_id, line.pool).where(Regression.kind != "speed")
-    query = query.options(
-        *(selectinload(j).joinedload(Job.run).joinedload(Run.commit) for j in ends)
-    )
-    return session.scalars(query).all()
+    return session.scalars(query.options(*with_commits(Regression.job, Regression.good_job))).all()
 
 
 def _stays_fixed(line: Line, regression: Regression, own: Sequence[Worsening]) -> bool:

@@ -14,7 +14,7 @@ from ulpwatch.verdict.compare import Judgement, compare, compare_result, judge
 from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
-from ulpwatch_service.db.tables.regressions import Regression
+from ulpwatch_service.db.tables.regressions import Regression, with_commits
 from ulpwatch_service.errors import Conflict, NotFound, Refusal
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.outcomes import ResultSummary, rank, summary_of
@@ -134,6 +134,11 @@ def _regressions_between(session: Session, old: Job, new: Job) -> list[Regressio
     query = select(Regression).join(Regression.job).join(Job.run).join(Run.commit)
     query = query.where(Regression.project_id == new.run.project_id, Job.pool == new.pool)
     query = query.where(Commit.mainline.is_(True), Commit.depth >= low, Commit.depth <= high)
+    # Most were fixed long ago, and loading each one's commits would take longer than all the rest.
+    fix = select(Job.id).join(Job.run).join(Run.commit).where(Job.id == Regression.fixed_job_id)
+    fix = fix.where(Commit.mainline, Commit.depth <= high).correlate(Regression)
+    query = query.where(~((Regression.state == "fixed") & fix.exists()))
+    query = query.options(*with_commits(Regression.job, Regression.good_job, Regression.fixed_job))
     return [
         one
         for one in session.scalars(query.order_by(Commit.depth, Regression.id))

@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_json
 
 from ulpwatch.records import assemble
 from ulpwatch.report import Figures, Result
-from ulpwatch.rules import stress_worsened, worsening
+from ulpwatch.rules import is_under_floors, stress_worsened, worsening
 
 _MOVING = ("rms", "max", "bias", "peak", "rms_noise", "bias_noise")
 _moving_values = attrgetter(*_MOVING)
@@ -58,7 +58,11 @@ def quiet_change(old: bytes | None, new: bytes | None) -> Literal["same", "chang
     precisions: list[str] = from_json(names)
     before, after = array("d", old[len(old) - len(figures) :]), array("d", figures)
     for number, precision in enumerate(precisions):
-        one, other = _figures(before, number), _figures(after, number)
+        at = number * len(_MOVING)
+        was, now = before[at : at + len(_MOVING)], after[at : at + len(_MOVING)]
+        if is_under_floors(precision, *was[:4]) and is_under_floors(precision, *now[:4]):
+            continue
+        one, other = _figures(was), _figures(now)
         if worsening(precision, one, other) or worsening(precision, other, one):
             return None
     for at in range(len(precisions) * len(_MOVING), len(after)):
@@ -67,8 +71,8 @@ def quiet_change(old: bytes | None, new: bytes | None) -> Literal["same", "chang
     return "same" if old[: 2 * _HASH_BYTES] == new[: 2 * _HASH_BYTES] else "changed"
 
 
-def _figures(values: Sequence[float], number: int) -> Figures:
-    named = zip(_MOVING, values[number * len(_MOVING) :], strict=False)
+def _figures(values: Sequence[float]) -> Figures:
+    named = zip(_MOVING, values, strict=True)
     return assemble(Figures, dict(named, approximation=None))
 
 

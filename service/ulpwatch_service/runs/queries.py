@@ -43,6 +43,13 @@ def list_runs(
     return list(session.scalars(query.order_by(Run.id.desc()).limit(limit)))
 
 
+def recently_judged(session: Session, project_id: int, runs: int) -> list[Commit]:
+    """The commits of the last so many runs that passed or failed, newest first."""
+    query = select(Commit).join(Run, Run.commit_id == Commit.id)
+    query = query.where(Run.project_id == project_id, Run.verdict.in_(("pass", "fail")))
+    return list(session.scalars(query.order_by(Run.id.desc()).limit(runs)).unique())
+
+
 def mentioning(project_id: int, text: str) -> ColumnElement[bool]:
     """For `list_runs`: a pull request, the start of a SHA, or a part of a subject, an author or a
     ref.

@@ -9,10 +9,9 @@ from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.problems import explain
 from ulpwatch_service.api.routes.history import Text
-from ulpwatch_service.db.tables.core import Run
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.results.any_two_commits import compare_commits
-from ulpwatch_service.runs.queries import list_runs
+from ulpwatch_service.runs.queries import recently_judged
 from ulpwatch_web.rendering import render
 from ulpwatch_web.results.table import Filtering, make_table
 
@@ -34,8 +33,7 @@ def compare_page(
 ) -> Response:
     """A name that cannot be compared gets the form back, with the cause."""
     base, head, pool = base.strip()[:255], head.strip()[:255], pool or project.pools[0]
-    recent = list_runs(session, project.id, None, _SUGGESTED, Run.verdict.in_(("pass", "fail")))
-    commits = list(dict.fromkeys(run.commit for run in recent))
+    commits = recently_judged(session, project.id, _SUGGESTED)
     form: dict[str, Any] = {
         "project": project,
         "base": base,

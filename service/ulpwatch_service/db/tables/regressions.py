@@ -1,18 +1,21 @@
 """The tables of regressions, of the comparisons that they follow from, and of decisions."""
 
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import (
     Mapped,
+    QueryableAttribute,
     mapped_column,
     relationship,
+    selectinload,
 )
+from sqlalchemy.sql.base import ExecutableOption
 
 from ulpwatch.report import Result
 from ulpwatch_service.db.columns import PackedAs, now
-from ulpwatch_service.db.tables.core import Base, Commit, Job
+from ulpwatch_service.db.tables.core import Base, Commit, Job, Run
 from ulpwatch_service.outcomes import Tally
 
 RegressionKind = Literal["build", "failure", "accuracy", "speed", "memory"]
@@ -137,3 +140,8 @@ class StateChange(Base):
 
     def copy(self) -> "StateChange":
         return StateChange(state=self.state, by=self.by, why=self.why, at=self.at)
+
+
+def with_commits(*jobs: QueryableAttribute[Any]) -> list[ExecutableOption]:
+    """Options that load these jobs of all the regressions at once, with their runs and commits."""
+    return [selectinload(job).joinedload(Job.run).joinedload(Run.commit) for job in jobs]
