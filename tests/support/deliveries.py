@@ -49,6 +49,12 @@ def pull(sha, action="opened", number=7, fork=False, before=None, at=None, **fie
     }
 
 
+def unannounced_push(hub, sha, branch="main"):
+    at = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    hub.activity.append({"ref": f"refs/heads/{branch}", "after": sha, "timestamp": at})
+    return sha
+
+
 def unannounced_pull(hub, sha, number=7, state="open", **options):
     """Opens or changes a pull request, with no delivery."""
     hub.pulls[number] = pull(sha, number=number, state=state, **options)[1]["pull_request"]

@@ -65,6 +65,7 @@ class Hub:
     repo: The private repository that it serves to git.
     name: What that is called now. GitHub would redirect from the old one, but need not for ever.
     pulls: Its pull requests, by number.
+    activity: Its log of pushes, oldest first, or None if it is too old to keep one.
     """
 
     def __init__(self):
@@ -76,7 +77,7 @@ class Hub:
             count(2**35),
         )
         self.url, self.repo, self.clock, self.manifest = "", None, time.monotonic, None
-        self.name, self.pulls = REPO, {}
+        self.name, self.pulls, self.activity = REPO, {}, []
 
     def check_of(self, sha):
         return [check for check in self.checks.values() if check["head_sha"] == sha][-1]
@@ -145,13 +146,16 @@ class Hub:
         if kind == "pulls" and rest:
             need(int(rest[0]) in self.pulls, "Not Found", 404)
             return self.pulls[int(rest[0])]
-        size, page = min(int(query["per_page"][0]), 100), int(query["page"][0])
-        if kind == "pulls":
+        size, start = min(int(query["per_page"][0]), 100), int(query.get("after", [0])[0])
+        if kind == "activity":
+            need(self.activity is not None, "Not Found", 404)
+            found = self.activity[::-1]
+        elif kind == "pulls":
             found = [pull for pull in self.pulls.values() if pull["state"] == "open"]
         else:
             found = [c for c in self.comments.values() if c["number"] == int(rest[0])]
-        more = {"Link": f'<{self.url}/next>; rel="next"'} if len(found) > size * page else {}
-        return found[size * (page - 1) : size * page], more
+        link = f'<{self.url}/next?per_page={size}&after={start + size}>; rel="next"'
+        return found[start : start + size], {"Link": link} if len(found) > start + size else {}
 
     def _check(self, rest, body, token):
         need(token != TOKEN, "You must authenticate via a GitHub App", 403)

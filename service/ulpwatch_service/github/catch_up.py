@@ -1,10 +1,13 @@
 """Finding the events that never arrived, since GitHub does not deliver one twice."""
 
 from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import takewhile
 from typing import Any
 
 from sqlalchemy import func, select
 
+from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project, Run
 from ulpwatch_service.db.tables.github import Head, PullRequest
@@ -18,11 +21,16 @@ from ulpwatch_service.runs.queries import latest_run_of
 #: What tells a missed delivery from the project's others, its event's name and its body.
 _Missed = tuple[str, str, dict[str, Any]]
 
+#: How far back the pushes that are no longer a branch's last are looked for.
+_LOOK_BACK = timedelta(days=7)
+_MERGE_QUEUE = "refs/heads/gh-readonly-queue/"
+
 
 def missed_events(database: Database, mirrors: Mirrors, project: Project) -> dict[str, Event]:
     """They are given by a GUID that is the same each time, so the inbox takes each once."""
     repository = {"repository": {"full_name": project.github, "id": project.github_id}}
-    missed = [*_pushes(database, mirrors, project), *_pulls(database, mirrors, project)]
+    searches = (_tips, _pulls, _earlier_pushes)  # First the checks that somebody waits for.
+    missed = [found for search in searches for found in search(database, mirrors, project)]
     return {
         f"missed {project.id} {what}": event
         for what, name, body in missed
@@ -30,7 +38,7 @@ def missed_events(database: Database, mirrors: Mirrors, project: Project) -> dic
     }
 
 
-def _pushes(database: Database, mirrors: Mirrors, project: Project) -> Iterator[_Missed]:
+def _tips(database: Database, mirrors: Mirrors, project: Project) -> Iterator[_Missed]:
     """The default branch's tip, and any other that was made after the project and has no run."""
     mirror = mirrors.mirror(project)
     with mirror.updated():
@@ -48,11 +56,34 @@ def _pushes(database: Database, mirrors: Mirrors, project: Project) -> Iterator[
             is_old = made_at < project.created_at.replace(microsecond=0)
             if is_old or latest_run_of(session, project.id, sha):
                 continue
-            if ref.startswith("refs/heads/gh-readonly-queue/"):
+            if ref.startswith(_MERGE_QUEUE):
                 group = {"head_sha": sha, "head_ref": ref}
                 yield sha, "merge_group", {"action": "checks_requested", "merge_group": group}
             else:
                 yield sha, "push", {"ref": ref, "after": sha}
+
+
+def _earlier_pushes(database: Database, mirrors: Mirrors, project: Project) -> Iterator[_Missed]:
+    """The pushes of GitHub's activity log whose commit has no run, and is still on a branch."""
+    since = max(project.created_at.replace(microsecond=0), now() - _LOOK_BACK)
+    log = mirrors.github.pages(project.github or "", "/activity")  # Newest first.
+    try:
+        recent = [*takewhile(lambda push: datetime.fromisoformat(push["timestamp"]) >= since, log)]
+    except GitHubError as error:
+        if error.status == 404:  # An old Enterprise Server keeps no such log.
+            return
+        raise
+    with database.read() as session:
+        refs = {
+            push["after"]: push["ref"]
+            for push in reversed(recent)
+            if not push["ref"].startswith(_MERGE_QUEUE)
+            if not latest_run_of(session, project.id, push["after"])
+        }
+    mirror = mirrors.mirror(project)
+    for sha, ref in refs.items():
+        if mirror.held(sha) and mirror.is_on_a_branch(sha):
+            yield sha, "push", {"ref": ref, "after": sha}
 
 
 def _default_ref(project: Project) -> str:

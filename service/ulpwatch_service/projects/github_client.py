@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 import jwt
@@ -111,12 +111,12 @@ class GitHub:
         return self.call(repo, "GET", "")
 
     def pages(self, repo: str, path: str) -> Iterator[Any]:
-        for page in count(1):
-            address = f"/repos/{repo}{path}?per_page=100&page={page}"
-            items, response = self._as_installed(repo, "GET", address, None)
+        """Only the query of the next page's link is used, so the token goes to no other host."""
+        query = "per_page=100"
+        while query:
+            items, response = self._as_installed(repo, "GET", f"/repos/{repo}{path}?{query}", None)
             yield from items
-            if "next" not in response.links:
-                return
+            query = urlsplit(response.links.get("next", {}).get("url", "")).query
 
     def is_ours(self, repo: str, comment: Any) -> bool:
         if app := self.app():

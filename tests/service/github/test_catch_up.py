@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from support import repos
-from support.deliveries import pull, push, unannounced_pull
+from support.deliveries import pull, push, unannounced_pull, unannounced_push
 from support.github import REPO, REPO_ID, Refused, need
 from support.reports import failed, report
 from ulpwatch_service.github import inbox
@@ -62,6 +62,33 @@ def test_every_push_and_pull_request_that_was_missed_gets_its_check_once(linked,
     start_again(linked)
     assert "Pulls are unavailable" in linked.site.http.get("/settings").text
     hub.refused.clear()
+
+
+@pytest.mark.only_on("sqlite")
+@pytest.mark.parametrize("has_a_log", [True, False])
+def test_each_of_several_missed_pushes_to_a_branch_gets_its_check(linked, has_a_log):
+    repo, hub = linked.repo, linked.hub
+    linked.with_a_baseline()
+
+    def pushed(branch):
+        repo.switch(branch)
+        repo.commit()  # It goes up with the next, so it would have had no check.
+        return unannounced_push(hub, repo.commit(), branch)
+
+    pushed("main")
+    linked.clock.shift(8 * 86400)
+    earlier = [pushed("main"), pushed("topic")]
+    for _ in range(100):  # A page of deleted branches.
+        unannounced_push(hub, "0" * 40, "gone")
+    pushed("topic")
+    repo.git("reset", "--quiet", "--hard", earlier[1])
+    tips = [pushed("main"), pushed("topic")]
+    hub.activity = hub.activity if has_a_log else None
+
+    for _ in range(2):
+        start_again(linked)
+        assert linked.runs()[1:] == [(sha, "queued") for sha in tips + earlier * has_a_log]
+    assert {hub.check_of(sha)["status"] for sha in tips + earlier * has_a_log} == {"queued"}
 
 
 @pytest.mark.only_on("sqlite")
