@@ -36,12 +36,18 @@ import torch
 import torch.nn.functional as F
 from ulpwatch import Case, benchmark
 
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x**3
+
 KERNELS = {
     "matmul": (lambda x: x @ x, (160, 160)),
     "softmax": (lambda x: x.softmax(-1), (128, 512)),
     "sum": (lambda x: x.sum(0), (1024, 1024)),
     "layer_norm": (lambda x: F.layer_norm(x, x.shape[1:]), (256, 512)),
     "sort": (lambda x: x.sort().values, (16, 128)),
+    "cube": (Cube.apply, (4, 256)),  # Nearly all of its time is Python's.
 }
 
 @benchmark(kernel=list(KERNELS), scale=[1, 2], percent=PERCENTS)
@@ -105,7 +111,7 @@ def one_run(new: Checkout, old: Checkout, seed: int) -> Counter[tuple[int, str]]
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, help="of 10 pairings of each kind (10, or 2 if idle)")
+    parser.add_argument("--runs", type=int, help="of 12 pairings of each kind (10, or 2 if idle)")
     parser.add_argument("--idle", action="store_true", help="with no noisy neighbour")
     arguments = parser.parse_args()
     idle, percents = arguments.idle, [0, 10] if arguments.idle else [0, 5, 10]

@@ -13,6 +13,8 @@ from ulpwatch.report import Pace, Paired
 THRESHOLD = 1.03
 #: The confidence interval must exclude this ratio, as two copies of one build can differ by it.
 PLACEMENT = 1.01
+#: The standard deviation of the log ratio among pairs of parents, for a short op in Python.
+PARENT_NOISE = 0.03
 #: The chance, shared among all of a run's comparisons, that noise gets an interval past that.
 FALSE_ALARM = 0.005
 #: A change is looked for after each set of rounds, and must outlast one.
@@ -27,7 +29,7 @@ USUAL_SETS, MAX_SETS = 5, 12
 #: Each further set is one more chance of a false alarm, so the late sets are judged more strictly.
 LATE_FALSE_ALARM = 0.002
 #: By number of sets: timing stops there if the change seen so far is smaller than this ratio.
-PROMISING = {2: 1.02, USUAL_SETS: 1.04}
+PROMISING = {2: 1.02, USUAL_SETS: THRESHOLD}
 
 #: Of an interquartile mean of normal noise, in median absolute deviations.
 _ERROR_PER_DEVIATION = 1.62
@@ -54,23 +56,43 @@ def interquartile_mean(values: Sequence[float]) -> float:
 def weigh_rounds(logs: Sequence[float], comparisons: int, kindred: int = ROUNDS_PER_SET) -> Paired:
     """`logs` holds each round's log of the ratio. It takes at least two.
 
-    `kindred` is the most rounds whose processes were forked from the same two parents. They share
-    much of their memory layout, so a change counts only if they are at most half of all.
+    The first `kindred` rounds' processes were forked from the same two parents, as were those of
+    each later set. Such rounds share much of their memory layout, so a change counts only if the
+    first are at most half of all, and if it stands out from how the parents differ.
     """
     count, mean = len(logs), statistics.fmean(logs)
     error = statistics.stdev(logs) / math.sqrt(count)
     margin = error * t_quantile(0.95, count - 1)
     chance = FALSE_ALARM if count <= USUAL_SETS * ROUNDS_PER_SET else LATE_FALSE_ALARM
-    doubt = error * t_quantile(1 - chance / comparisons, count - 1)
-    sure = abs(mean) - doubt > math.log(PLACEMENT)
+    coverage = 1 - chance / comparisons
+    sure = abs(mean) - error * t_quantile(coverage, count - 1) > math.log(PLACEMENT)
     is_due = count % ROUNDS_PER_SET == 0 and count >= 2 * kindred
     pace: Pace = "inconclusive"
     if abs(mean) + margin < math.log(THRESHOLD):
         pace = "same"
     elif is_due and abs(mean) >= math.log(THRESHOLD) and sure:
-        pace = "slower" if mean > 0 else "faster"
+        low, high = _interval_over_parents(logs, kindred, coverage)
+        if low * mean > 0 and high * mean > 0:
+            pace = "slower" if mean > 0 else "faster"
     ratio, low, high = (float(f"{math.exp(x):.5g}") for x in (mean, mean - margin, mean + margin))
     return Paired(pace, ratio, low, high, count)
+
+
+def _interval_over_parents(
+    logs: Sequence[float], kindred: int, coverage: float
+) -> tuple[float, float]:
+    """The log ratio's confidence interval, with each pair of parents as one observation.
+
+    Student's is of no use with two or three of them. So the normal one stands in where it is
+    narrower, with a deviation of at least `PARENT_NOISE`.
+    """
+    starts = range(kindred, len(logs), ROUNDS_PER_SET)
+    families = [logs[:kindred], *(logs[start : start + ROUNDS_PER_SET] for start in starts)]
+    means = [statistics.fmean(family) for family in families]
+    mean, deviation = statistics.fmean(means), statistics.stdev(means)
+    normal = statistics.NormalDist().inv_cdf((1 + coverage) / 2) * max(deviation, PARENT_NOISE)
+    margin = min(normal, t_quantile(coverage, len(means) - 1) * deviation) / math.sqrt(len(means))
+    return mean - margin, mean + margin
 
 
 def needs_more(paired: Paired) -> bool:

@@ -24,9 +24,10 @@ def test_students_quantiles(coverage, freedom, tabulated):
     assert t_quantile(coverage, freedom) == pytest.approx(tabulated, abs=1e-3)
 
 
-def race(draw, ratio, noise, comparisons=1):
+def race(draw, ratio, noise, comparisons=1, parent_noise=0):
     """Adds rounds until there is a verdict, as a rematch does."""
-    logs = [draw.gauss(math.log(ratio), noise) for _ in range(MAX_SETS * ROUNDS_PER_SET)]
+    levels = [draw.gauss(math.log(ratio), parent_noise) for _ in range(MAX_SETS)]
+    logs = [draw.gauss(level, noise) for level in levels for _ in range(ROUNDS_PER_SET)]
     for count in range(MIN_ROUNDS, len(logs) + 1):
         if not needs_more(paired := weigh_rounds(logs[:count], comparisons)):
             break
@@ -37,6 +38,21 @@ def race(draw, ratio, noise, comparisons=1):
 def test_looking_again_and_again_at_noise_seldom_finds_a_slowdown(noise):
     draw = random.Random(0)
     assert sum(race(draw, 1, noise).pace == "slower" for _ in range(500)) <= 5
+
+
+def test_parents_that_differ_seldom_make_a_change_and_do_not_hide_a_large_one():
+    draw = random.Random(0)
+    equal = [race(draw, 1, 0.013, parent_noise=0.025).pace for _ in range(1000)]
+    assert equal.count("slower") + equal.count("faster") <= 20
+    slowed = [race(draw, 1.1, 0.013, parent_noise=0.025).pace for _ in range(100)]
+    assert slowed.count("slower") >= 98
+
+
+def test_a_small_change_takes_more_than_two_pairs_of_parents_to_agree_by_chance():
+    first, second = [0.035, 0.036] * 2, [0.044, 0.045] * 2
+    doubtful = weigh_rounds(first + second, 1)
+    assert (doubtful.pace, needs_new_parents(doubtful)) == ("inconclusive", True)
+    assert weigh_rounds((first + second) * 2, 1).pace == "slower"
 
 
 def test_a_change_needs_two_sets_and_a_small_one_is_ignored():
