@@ -12,7 +12,8 @@ from ulpwatch.codec import clean_text
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import TIMEOUT
-from ulpwatch_service.settings import DEFAULT_DATA, DEFAULT_PORT, LOOPBACK_HOSTS, Settings
+from ulpwatch_service.http_client import client_for, is_loopback
+from ulpwatch_service.settings import DEFAULT_DATA, DEFAULT_PORT, Settings
 
 
 class Unreachable(Refusal):
@@ -75,14 +76,13 @@ def connect(settings: Settings, url: str | None, *, writes: bool = True) -> Clie
         address = httpx.URL()
     if address.scheme not in ("http", "https") or not address.host:
         raise Refusal(f"{url!r} is not an address such as http://127.0.0.1:{DEFAULT_PORT}")
-    local = address.host in LOOPBACK_HOSTS
     try:
-        token = _find_token(settings, folder, url, local or url == own_url)
+        token = _find_token(settings, folder, url, is_loopback(url) or url == own_url)
     except Refusal:
         if writes:
             raise
         token = None
-    return Client(_http(token, local), url)
+    return Client(_http(url, token), url)
 
 
 def connect_to_link(settings: Settings, url: str) -> Client:
@@ -91,7 +91,7 @@ def connect_to_link(settings: Settings, url: str) -> Client:
     A token in a variable is that of `ULPWATCH_URL`, or if that is unset, of a server on this
     machine. A data folder's token is that of the server that uses the folder.
     """
-    folder, local = _find_folder(settings), httpx.URL(url).host in LOOPBACK_HOSTS
+    folder, local = _find_folder(settings), is_loopback(url)
     given, is_own = settings.token or settings.admin_token, _is_same_server(folder.read_url(), url)
     token, advice = None, f"set ULPWATCH_TOKEN to one of its tokens, and ULPWATCH_URL to {url}"
     if given and (_is_same_server(settings.url, url) if settings.url else local):
@@ -100,7 +100,7 @@ def connect_to_link(settings: Settings, url: str) -> Client:
         token = folder.read_token()
     elif given:
         advice = f"yours was not sent. If it is a token of that server, set ULPWATCH_URL to {url}"
-    return Client(_http(token, local), url, "", "" if token else f"{url} needs a token; {advice}")
+    return Client(_http(url, token), url, "", "" if token else f"{url} needs a token; {advice}")
 
 
 def _is_same_server(one: str | None, other: str) -> bool:
@@ -111,11 +111,11 @@ def _is_same_server(one: str | None, other: str) -> bool:
     return (ours.scheme, ours.netloc) == (theirs.scheme, theirs.netloc)
 
 
-def _http(token: str | None, local: bool) -> httpx.Client:
-    return httpx.Client(
+def _http(url: str, token: str | None) -> httpx.Client:
+    return client_for(
+        url,
         headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
         timeout=httpx.Timeout(TIMEOUT, connect=10),  # The first post waits for a clone.
-        trust_env=not local,  # A proxy's loopback is not ours.
     )
 
 

@@ -13,6 +13,7 @@ from ulpwatch.codec import clean_text, from_data, parse, to_data
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.mirror import Mirror, Relay
+from ulpwatch_service.http_client import client_for, is_loopback
 from ulpwatch_service.projects.mirrors import HasRepository
 from ulpwatch_service.queue.interface import (
     Claimant,
@@ -34,7 +35,6 @@ from ulpwatch_service.queue.messages import (
     Poll,
     PollAnswer,
 )
-from ulpwatch_service.settings import LOOPBACK_HOSTS
 
 #: Seconds of silence after which a call is given up. The longer is for those that judge.
 _TIMEOUT, _LONG_TIMEOUT = 10, 120
@@ -60,10 +60,10 @@ class HttpQueue:
         self.url, self._until_idle = url, until_idle
         self.is_idle, self.rest, self.trouble = False, 0.0, ""
         self.answered_at: float | None = None
-        self._http = httpx.Client(
+        self._http = client_for(
+            url,
             headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
             limits=httpx.Limits(keepalive_expiry=15),
-            trust_env=not _is_loopback(url),  # A proxy's loopback is not ours.
         )
         self._unanswered_key: str | None = None
         self._lease: Lease | None = None
@@ -107,7 +107,7 @@ class HttpQueue:
         assert self._lease, "a job has been claimed"
         url = f"{self.url}{LEASES_PATH}/{self._lease.job_id}/git"
         config = {"http.extraHeader": f"{LEASE_HEADER}: {self._lease.token}"}
-        config |= {"http.proxy": ""} if _is_loopback(url) else {}
+        config |= {"http.proxy": ""} if is_loopback(url) else {}
         variables = {"GIT_CONFIG_COUNT": str(len(config))}
         for place, (key, value) in enumerate(config.items()):
             variables |= {f"GIT_CONFIG_KEY_{place}": key, f"GIT_CONFIG_VALUE_{place}": value}
@@ -158,7 +158,3 @@ class RelayedMirrors:
 
     def mirror(self, project: HasRepository) -> Mirror:
         return Mirror(self.folder.mirror(project.id), project.url, relay=self.queue.relay())
-
-
-def _is_loopback(url: str) -> bool:
-    return httpx.URL(url).host in LOOPBACK_HOSTS
