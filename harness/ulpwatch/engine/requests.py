@@ -64,6 +64,7 @@ class RequestHandler:
             "derive": self.derive,
             "attempt": self.attempt,
             "ready": self.ready,
+            "place": self.place,
             "turn": self.turn,
         }
         for line in self.stream:
@@ -168,8 +169,8 @@ class RequestHandler:
             trial = Trial("error", summary(error))
         return {"trial": codec.to_data(trial)}
 
-    def ready(self, case: str, mode: str, core: int | None = None) -> dict[str, Any]:
-        """Makes a benchmark the one that `turn` times. On the CPU, its turns start on `core`."""
+    def ready(self, case: str, mode: str) -> dict[str, Any]:
+        """Makes a benchmark the one that `turn` times."""
         self.stopwatch = None
         # Where tensors lie in the heap can move a time by several percent. Unless that varies
         # between rounds, it passes for a difference between the commits.
@@ -179,14 +180,18 @@ class RequestHandler:
         try:
             draws = self._draws(case)
             draws.require_device()
-            workload = Workload(draws, load_mode(mode))
-            core = core if self.device.type == "cpu" else None
-            if core is not None:
-                cores.keep_off(core, self.torch_threads)
-            self.stopwatch = Stopwatch(workload, core)
+            self.stopwatch = Stopwatch(workload := Workload(draws, load_mode(mode)))
         except Exception as error:
             return {"error": summary(error)}
         return {"inputs": workload.fingerprint(), "batches": self.stopwatch.batches}
+
+    def place(self, core: int | None) -> dict[str, Any]:
+        """On the CPU, the next turns start on `core`. With None, the threads may run anywhere."""
+        assert self.stopwatch is not None
+        if self.device.type == "cpu":
+            cores.keep_off(core, self.torch_threads)
+            self.stopwatch.core = core
+        return {}
 
     def turn(self, direction: str, batch: int) -> dict[str, Any]:
         assert self.stopwatch is not None

@@ -17,5 +17,7 @@ def test_a_pool_is_kept_off_the_core_and_new_threads_may_still_use_all():
         cores.move_to(core)
         assert os.sched_getaffinity(pool.native_id) == allowed - {core}
         assert os.sched_getaffinity(0) == allowed
+        cores.keep_off(None, [pool.native_id])
+        assert os.sched_getaffinity(pool.native_id) == allowed
     finally:
         done.set()

@@ -20,7 +20,7 @@ def other_threads() -> list[int]:
     return [thread for thread in threads if thread != threading.get_native_id()]
 
 
-def keep_off(core: int, threads: Iterable[int]) -> None:
+def keep_off(core: int | None, threads: Iterable[int]) -> None:
     rest = os.sched_getaffinity(0) - {core}
     for thread in threads if rest else ():
         with suppress(OSError):  # It may have ended.

@@ -73,10 +73,11 @@ class Stopwatch:
 
     Attributes:
         batches: For each direction, and for its kernels on a GPU, how many calls to time at once.
+        core: The core on which each turn starts, if any.
     """
 
-    def __init__(self, workload: Workload, core: int | None = None) -> None:
-        self.core = core
+    def __init__(self, workload: Workload) -> None:
+        self.core: int | None = None
         self.program, self.device = workload.program, workload.samples[0].pair.device
         self.setups = {name: workload.setup(self.program, name) for name in workload.directions}
         with self.program.context():

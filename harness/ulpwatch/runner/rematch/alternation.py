@@ -20,6 +20,8 @@ ROUND_SECONDS = 0.4
 MIN_PAIRS = 4
 #: From this many pairs on, it ends as soon as they are precise enough.
 TELLING_PAIRS = 8
+#: With a larger standard error, it is timed once more, on any cores.
+DISTURBED = 0.02
 
 
 class NotTimed(Exception):
@@ -43,16 +45,10 @@ def time_round(
 
     # Whichever starts first may get the better memory, so that is left to chance.
     order = random.sample(list(sides), 2)
-    case = {"case": key[0], "mode": key[1], "core": random.choice(list(os.sched_getaffinity(0)))}
-    with ThreadPoolExecutor(2) as pool:
-        one, other = pool.map(lambda side: ask(side, "ready", **case), order)
-    if one["inputs"] != other["inputs"]:
-        raise NotTimed("the two commits' inputs differ")
-    logs: dict[str, float | None] = {
-        name: None for name in one["batches"] if name in other["batches"]
-    }
-    for direction in filter(wanted, logs):
-        batch = min(one["batches"][direction], other["batches"][direction])
+
+    def take_turns(direction: str, batch: int, core: int | None) -> tuple[float, float]:
+        for side in order:
+            ask(side, "place", core=core)
         pairs: list[float] = []
         deadline = time.monotonic() + ROUND_SECONDS
         while not _are_enough(pairs, deadline):
@@ -60,7 +56,23 @@ def time_round(
             took = {s: ask(s, "turn", direction=direction, batch=batch)["seconds"] for s in order}
             first, second = (max(took[side], 1e-9) for side in sides)
             pairs.append(math.log(first / second))
-        logs[direction] = weigh_pairs(pairs)[0]
+        return weigh_pairs(pairs)
+
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(lambda side: ask(side, "ready", case=key[0], mode=key[1]), order)
+    if one["inputs"] != other["inputs"]:
+        raise NotTimed("the two commits' inputs differ")
+    logs: dict[str, float | None] = {
+        name: None for name in one["batches"] if name in other["batches"]
+    }
+    core = random.choice(list(os.sched_getaffinity(0)))
+    for direction in filter(wanted, logs):
+        batch = min(one["batches"][direction], other["batches"][direction])
+        logs[direction], error = take_turns(direction, batch, core)
+        if error > DISTURBED:  # Threads that are kept to some cores cannot avoid another process.
+            log, second_error = take_turns(direction, batch, None)
+            if second_error < error:
+                logs[direction] = log
     return logs
 
 

@@ -1,0 +1,38 @@
+"""One round of paired timing, between two sides whose times are scripted."""
+
+import math
+import random
+
+import pytest
+
+from ulpwatch.runner.rematch import alternation
+
+
+class Side:
+    def __init__(self, seconds, noise_on_a_core, noise_anywhere):
+        self.seconds, self.draw, self.cores = seconds, random.Random(seconds), []
+        self.noise = {False: noise_on_a_core, True: noise_anywhere}
+
+    def ask(self, do, **arguments):
+        if do == "place":
+            self.cores.append(arguments["core"])
+        if do == "turn":
+            noise = self.noise[self.cores[-1] is None]
+            return {"seconds": self.seconds * self.draw.lognormvariate(0, noise)}
+        return {"inputs": "equal", "batches": {"forward": 1}}
+
+
+@pytest.mark.parametrize(
+    ("on_a_core", "anywhere", "tries", "tolerance"),
+    [(0.001, 3, 1, 0.005), (3, 0.001, 2, 0.005), (0.2, 30, 2, 0.15)],
+)
+def test_a_disturbed_round_is_timed_again_on_any_cores_and_the_more_precise_counts(
+    on_a_core, anywhere, tries, tolerance, monkeypatch
+):
+    monkeypatch.setattr(alternation, "MIN_PAIRS", 40)
+    monkeypatch.setattr(alternation, "ROUND_SECONDS", 0)
+    ours, theirs = (Side(seconds, on_a_core, anywhere) for seconds in (2, 1))
+    logs = alternation.time_round(ours, theirs, ("case", "eager"), lambda name: True)
+    assert logs == {"forward": pytest.approx(math.log(2), abs=tolerance)}
+    assert ours.cores == theirs.cores
+    assert [core is None for core in ours.cores] == [False, True][:tries]
