@@ -14,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from ulpwatch import codec
-from ulpwatch.derived import input_name, parse_input
 from ulpwatch.names import DEPTHS, MODES, PYTEST
 from ulpwatch.output import junit, terminal
 from ulpwatch.output.progress import Progress
@@ -27,6 +26,7 @@ from ulpwatch.runner.pytest_run import INTERRUPTED
 from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
+from ulpwatch.trial import input_name, parse_input
 from ulpwatch.verdict.compare import compare
 from ulpwatch.verdict.confirm import conclude, plan
 

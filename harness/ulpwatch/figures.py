@@ -107,6 +107,8 @@ class Output(Figures):
         accepted: The level that earlier comparisons carried forward, so that small steps add up.
         computes_in: The narrower type whose ULP the figures are in, if the case declares one.
         unit: For an assertion, the size of one ULP in the values' own units.
+        calls: How often the test made an assertion.
+        missed: How many of those comparisons did not hold, which a test may expect or let pass.
     """
 
     name: str
@@ -122,8 +124,23 @@ class Output(Figures):
     computes_in: str = ""
     unit: float = 0.0
     sides: tuple[Side, ...] = ()
+    calls: int = 0
+    missed: int = 0
 
     @property
     def precision(self) -> str:
         """The type whose ULP the figures are in."""
         return self.computes_in or self.dtype
+
+
+def ulps(value: float) -> str:
+    """An error figure as a person would write it."""
+    if value >= INFINITE_ERROR:
+        return "inf"
+    if value >= 1e5:
+        return f"{value:.1e}"
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2f}"
+
+
+def percent(share: float) -> str:
+    return "inf" if share >= INFINITE_ERROR else f"{float(f'{100 * share:.2g}'):g}%"

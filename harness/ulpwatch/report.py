@@ -7,9 +7,9 @@ gave, and a `Result` is that measurement as it compares with a baseline. A repor
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from operator import attrgetter
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from ulpwatch.figures import (
     HISTOGRAM_EDGES,
@@ -29,7 +29,9 @@ __all__ = [
     "HISTOGRAM_EDGES",
     "INFINITE_ERROR",
     "MAX_CASES",
+    "METHOD",
     "SCHEMA",
+    "UNFIT",
     "Approximation",
     "CaseInfo",
     "CaseRun",
@@ -56,11 +58,12 @@ __all__ = [
     "Side",
     "Status",
     "Timing",
-    "amended",
     "case_name",
 ]
 
 SCHEMA = 1
+#: It rises when a release judges the same call in another way. Outcomes are then not comparable.
+METHOD = 1
 #: In one invocation, and so in one job.
 MAX_CASES = 20_000
 
@@ -80,14 +83,8 @@ FAILING: frozenset[Status] = frozenset({"fail", "crash", "timeout"})
 
 #: The fault of an op that has this tag and fails opcheck. No known-failure mark excuses it.
 BROKEN_PROMISE = "pt2_compliant"
-
-
-_Record = TypeVar("_Record")
-
-
-def amended(record: _Record, **changes: object) -> _Record:
-    """A copy of a record with some fields changed. It is the same as `dataclasses.replace`."""
-    return replace(record, **changes)  # type: ignore[type-var]
+#: The fault of a check that does not fit the code: a name is missing, or a signature differs.
+UNFIT = "interface"
 
 
 def case_name(check: str, params: dict[str, Param]) -> str:
@@ -167,7 +164,13 @@ class CaseRun(CaseInfo):
             on a GPU are under "forward kernels" and "backward kernels".
         stress: The `peak` error on inputs of unusual magnitude. Only a rise in it is judged.
         derived: What the op did with each derived input that was tried, by the input's name.
+        probed: The same for each call that a probe made. Each name starts with the probe's.
+        ratios: The error of each of those calls and derived inputs, over its limit.
+        unjudged: Why a derived input that was due has no outcome, by the input's name.
         findings: The derived inputs on which it is wrong, grouped by cause. They fail nothing.
+        unsteady: A crash or a wrong value that another try did not repeat, as a sentence.
+        definition: A hash of the check's or the test's own code, with its tolerances and marks.
+        method: The `METHOD` of the release that measured it.
         inputs: A hash of the case's inputs, or of a pytest test's own code.
         declared_budget: The budget that the case states, if it does.
         declarations: What else the case declares of its op's contract, as in `approximate=0.02`.
@@ -187,7 +190,13 @@ class CaseRun(CaseInfo):
     probes: dict[str, ProbeStatus] = field(default_factory=dict)
     stress: dict[str, float] = field(default_factory=dict)
     derived: dict[str, InputOutcome] = field(default_factory=dict)
+    probed: dict[str, InputOutcome] = field(default_factory=dict)
+    ratios: dict[str, float] = field(default_factory=dict)
+    unjudged: dict[str, str] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
+    unsteady: str = ""
+    definition: str = ""
+    method: int = 0
     inputs: str = ""
     declared_budget: float | None = None
     declarations: tuple[str, ...] = ()

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypeVar
 
-from ulpwatch.derived import parse_input
 from ulpwatch.names import unknown_name
 from ulpwatch.report import Kind
+from ulpwatch.trial import parse_input
 
 _Function = TypeVar("_Function", bound=Callable[..., "Case"])
 

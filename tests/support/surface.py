@@ -22,7 +22,6 @@ from ulpwatch_web import pages
 PUBLIC_MODULES = (
     "ulpwatch",
     "ulpwatch.report",
-    "ulpwatch.rules",
     "ulpwatch.codec",
     "ulpwatch_service.analysis",
     "ulpwatch_kernels",

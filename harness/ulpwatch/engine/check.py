@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol
 
-from ulpwatch.engine.accuracy import distribution, suggestions
-from ulpwatch.engine.accuracy.assess import Assessment, assess
 from ulpwatch.engine.calls.observe import Observation, observe
 from ulpwatch.engine.calls.program import Program, eager_program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault, Unsupported
+from ulpwatch.engine.judge import distribution, suggestions
+from ulpwatch.engine.judge.assess import Assessment, assess
 from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.probes.context import ProbeContext, run_probe
 from ulpwatch.engine.reference.draws import Draws

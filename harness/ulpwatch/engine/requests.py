@@ -14,7 +14,6 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ulpwatch import codec
-from ulpwatch.derived import Plan, Trial
 from ulpwatch.engine import environment
 from ulpwatch.engine.bench import cores, kernel_timing
 from ulpwatch.engine.bench.run import run_benchmark
@@ -28,6 +27,7 @@ from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.report import CaseInfo, Measurement
+from ulpwatch.trial import Plan, Trial
 
 #: Process-wide settings that a case may change, as a getter and a setter each.
 _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [

@@ -6,6 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ulpwatch.figures import ulps
 from ulpwatch.names import call_of
 from ulpwatch.output import findings, tests
 from ulpwatch.output.text import duration, printable
@@ -19,7 +20,6 @@ from ulpwatch.report import (
     Result,
     Timing,
 )
-from ulpwatch.rules import ulps
 from ulpwatch.verdict.costs import describe_pace
 
 _SHADES = " .:*#@"

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from operator import attrgetter
 
+from ulpwatch.figures import ulps
 from ulpwatch.records import altered, assemble
 from ulpwatch.report import (
     FAILING,
@@ -21,7 +22,7 @@ from ulpwatch.report import (
     Report,
     Result,
 )
-from ulpwatch.rules import stress_worsened, ulps, worsening
+from ulpwatch.verdict.accuracy import stress_worsened, worsening
 from ulpwatch.verdict.assertions import compare_assertions, skipped_with, was_skipped_on_purpose
 from ulpwatch.verdict.costs import compare_costs
 from ulpwatch.verdict.inputs import compare_inputs, mark_old_findings

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ulpwatch.names import kernels_of
 from ulpwatch.report import Cause, Paired, Result
-from ulpwatch.rules import memory_grew
+from ulpwatch.verdict.accuracy import memory_grew
 
 
 def compare_costs(new: Result, old: Result) -> tuple[dict[Cause, str], list[str]]:

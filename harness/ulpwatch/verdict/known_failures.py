@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ulpwatch.report import CaseRun, Output
-from ulpwatch.rules import is_garbage, worsening
+from ulpwatch.verdict.accuracy import is_garbage, worsening
 
 #: With one of these faults, an op's figures differ from run to run.
 _UNSTEADY = frozenset({"repeat", "memory"})

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from sqlalchemy.orm import Session
 
+from ulpwatch.figures import ulps
 from ulpwatch.output.findings import by_id
 from ulpwatch.output.text import duration
 from ulpwatch.report import Result
-from ulpwatch.rules import ulps
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.github.commit_status import CommitStatus
 from ulpwatch_service.outcomes import EarlyFailure, Outcome

@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_json
 
 from ulpwatch.records import assemble
 from ulpwatch.report import Figures, Result
-from ulpwatch.rules import is_under_floors, stress_worsened, worsening
+from ulpwatch.verdict.accuracy import is_under_floors, stress_worsened, worsening
 
 _MOVING = ("rms", "max", "bias", "peak", "rms_noise", "bias_noise")
 _moving_values = attrgetter(*_MOVING)

@@ -1,11 +1,13 @@
 """From the two sides of a comparison, on two commits, to the verdict."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from ulpwatch import codec
 from ulpwatch.engine.recording.difference import of_numbers, of_tensors
-from ulpwatch.report import Measurement, Report, Result, Timing, amended
+from ulpwatch.report import Measurement, Report, Result, Timing
 from ulpwatch.verdict.compare import compare_result, judge
 from ulpwatch.verdict.confirm import conclude, plan
 from ulpwatch.verdict.rematch_records import Answer
@@ -118,9 +120,9 @@ def test_small_steps_add_up():
 
 
 def test_a_tests_times_are_not_judged_and_tests_that_record_nothing_are_counted():
-    test = amended(measured(1.0, 1.0), outputs=())
+    test = replace(measured(1.0, 1.0), outputs=())
     before, after = (
-        Report(results=(Result.of(amended(test, timings={"benchmark": Timing((t,), t)})),))
+        Report(results=(Result.of(replace(test, timings={"benchmark": Timing((t,), t)})),))
         for t in (1.0, 9.0)
     )
     assert not plan(after, before)

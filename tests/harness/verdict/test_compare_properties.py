@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from ulpwatch import codec
 from ulpwatch.report import Figures, Measurement, Output, Paired, Report, Result, Timing
-from ulpwatch.rules import floors_for, is_under_floors, worsening
+from ulpwatch.verdict.accuracy import is_under_floors, worsening
 from ulpwatch.verdict.compare import compare, compare_result
 from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch.verdict.thresholds import floors_for
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 levels = st.sampled_from([0.0, 0.29, 0.35, 0.6, 1.9, 2.5, 9.0, 400.0])

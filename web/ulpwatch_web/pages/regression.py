@@ -6,7 +6,8 @@ from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.rules import error_ceiling, floors_for
+from ulpwatch.verdict.accuracy import error_ceiling
+from ulpwatch.verdict.thresholds import floors_for
 from ulpwatch_service.api.access import NamedProject, NumberedRegression, known_triager
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.regression_schemas import Triage

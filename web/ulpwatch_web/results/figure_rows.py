@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ulpwatch.output.text import duration, number
 from ulpwatch.report import Output, Result, Timing
-from ulpwatch.rules import error_ceiling, memory_ceiling
+from ulpwatch.verdict.accuracy import error_ceiling, memory_ceiling
 from ulpwatch.verdict.assertions import assertion_ceiling, has_same_inputs
 from ulpwatch.verdict.costs import describe_pace
 from ulpwatch.verdict.paired_stats import THRESHOLD

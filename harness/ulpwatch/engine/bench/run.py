@@ -11,7 +11,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.accuracy.assess import match
 from ulpwatch.engine.bench import kernel_timing, timing
 from ulpwatch.engine.bench.workload import Workload
 from ulpwatch.engine.calls.observe import Observation, observe
@@ -19,6 +18,7 @@ from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.check import Progress, explained
 from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.judge.assess import match
 from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.draws import Draws

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ulpwatch import rules
-from ulpwatch.engine.accuracy.assess import match
 from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.judge.assess import match
 from ulpwatch.engine.tensors import dtype_name, is_inexact, same_bits, widen
+from ulpwatch.verdict.thresholds import floors_for
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def is_close(
             continue
         if not is_inexact(got) or sample.pair.case.exact:
             return False
-        floors = rules.floors_for(dtype_name(got.dtype))
+        floors = floors_for(dtype_name(got.dtype))
         found = _distance(got, plain.values[key])
         before = usual.get(f"{key.role} {key.source}", Distance())
         if not found.worst <= max(floors.peak / 2, 2 * before.worst):
@@ -72,5 +72,5 @@ def _distance(got: Tensor, plain: Tensor) -> Distance:
     size += info.tiny
     row = size.mean(-1, keepdim=True) if size.dim() and size.shape[-1] >= 8 else 0
     worst = float((gap / (size + row + size.mean())).max()) / info.eps
-    cap = 2 * rules.floors_for(dtype_name(got.dtype)).peak * info.eps
+    cap = 2 * floors_for(dtype_name(got.dtype)).peak * info.eps
     return Distance(worst, float(gap.div_(size).clamp_(max=cap).mean()) / info.eps)

@@ -11,8 +11,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ulpwatch.derived import Range
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.trial import Range
 
 
 class NotDerivable(Exception):

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from ulpwatch.derived import OP_STAGES, Trial, parse_input
 from ulpwatch.engine.calls.observe import Observation, observe
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
@@ -26,6 +25,7 @@ from ulpwatch.engine.probes.guarding import GuardedAllocations, movable, relaid,
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.reference.subsample import large_values
 from ulpwatch.report import Measurement
+from ulpwatch.trial import OP_STAGES, Trial, parse_input
 
 #: Memory is guarded for tensors up to this size. A tail shows on them as well as on larger ones.
 _GUARDED_ELEMENTS = 2**17

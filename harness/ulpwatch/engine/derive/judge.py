@@ -13,24 +13,26 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ulpwatch import rules
-from ulpwatch.derived import Trial
-from ulpwatch.engine.accuracy import measure
-from ulpwatch.engine.accuracy.approximation import approximation
-from ulpwatch.engine.accuracy.assess import limits_for, match, variant_figures
-from ulpwatch.engine.accuracy.detail import detail, element_index, element_text
-from ulpwatch.engine.accuracy.kinks import wrong_on_kinks
-from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.calls.observe import Observation, ValueKey, starting_value
 from ulpwatch.engine.derive.derivation import DerivedInput, NotDerivable
 from ulpwatch.engine.derive.leeway import Ties, near_overflow, singularities, unspecified
 from ulpwatch.engine.derive.source import Source
 from ulpwatch.engine.derive.structure import has_no_repeats, is_index
 from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.judge import measure
+from ulpwatch.engine.judge.approximation import approximation
+from ulpwatch.engine.judge.assess import limits_for, match, variant_figures
+from ulpwatch.engine.judge.detail import detail, element_index, element_text
+from ulpwatch.engine.judge.kinks import wrong_on_kinks
+from ulpwatch.engine.judge.limits import Limits, declared_limits, share_needed, widened
+from ulpwatch.engine.judge.measure import ElementErrors
 from ulpwatch.engine.reference.expectation import expect
 from ulpwatch.engine.reference.precision import epsilon
 from ulpwatch.engine.tensors import dtype_name, finite_rms, is_inexact, widen
+from ulpwatch.figures import ulps
 from ulpwatch.report import INFINITE_ERROR, Figures, InputOutcome, Output
+from ulpwatch.trial import Trial
+from ulpwatch.verdict.thresholds import WIDE, floors_for
 
 #: As multiples of an output's limits: up to the first it is right, and past the second wrong.
 _NARROW_BAND, _WIDE_BAND, _APPROXIMATE_BAND = (1.0, 3.0), (4.0, 16.0), (1.0, 5.0)
@@ -157,7 +159,7 @@ class Judge:
             excess = max(excess, typical / limits.rms)
         if case.approximate and count >= _FOR_MEDIAN and excess > 0:
             start = starting_value(self.derived.sample, key)
-            needed = rules.share_needed(approximation([errors], [start])) / case.approximate
+            needed = share_needed(approximation([errors], [start])) / case.approximate
             usual = self.usual.get(str(replace(key, step=1)))
             if excess > right or (usual is not None and usual.approximation):
                 excess, (right, wrong) = needed, _APPROXIMATE_BAND
@@ -165,15 +167,13 @@ class Judge:
             return "wrong"
         return "right" if excess <= right else "doubtful" if excess <= wrong else "wrong"
 
-    def _limits(
-        self, key: ValueKey, errors: ElementErrors
-    ) -> tuple[rules.Limits, tuple[float, float]]:
+    def _limits(self, key: ValueKey, errors: ElementErrors) -> tuple[Limits, tuple[float, float]]:
         budget, dtype = self.derived.sample.pair.case.budget, errors.target.dtype
         limits = limits_for([errors], variant_figures([errors], "plain"))
-        limits = limits if budget is None else rules.declared_limits(budget, limits)
+        limits = limits if budget is None else declared_limits(budget, limits)
         usual = self.usual.get(str(replace(key, step=min(key.step, self.source.steps))))
         if usual is not None and usual.precision == errors.target.precision:
-            limits = rules.widened(limits, rules.Limits(usual.budget or 0, 0, 0), usual)
+            limits = widened(limits, Limits(usual.budget or 0, 0, 0), usual)
         coarsest = dtype
         if self.derived.retyped:
             tensors = [errors.got, *self.derived.sample.leaves]
@@ -183,11 +183,11 @@ class Judge:
             coarsest = max([dtype, *dtypes], key=lambda one: torch.finfo(one).eps)
         own = errors.target.precision
         precision = max(own, dtype_name(coarsest), key=epsilon)
-        floors = rules.floors_for(precision)
+        floors = floors_for(precision)
         if precision != own:
             ratio = epsilon(precision) / epsilon(own)
-            limits = rules.Limits(math.inf, math.inf, max(limits.peak, floors.peak * ratio))
-        return limits, _WIDE_BAND if floors is rules.WIDE else _NARROW_BAND
+            limits = Limits(math.inf, math.inf, max(limits.peak, floors.peak * ratio))
+        return limits, _WIDE_BAND if floors is WIDE else _NARROW_BAND
 
 
 def _largest(value: object) -> float:
@@ -210,7 +210,7 @@ def _trial(outcome: InputOutcome, key: ValueKey, errors: ElementErrors, problem:
     elif figures.max >= INFINITE_ERROR:
         problem = problem or "elements are off where the reference leaves no room for error"
     elif is_inexact(got):
-        problem = problem or f"elements are off by up to {rules.ulps(figures.max)} ULP"
+        problem = problem or f"elements are off by up to {ulps(figures.max)} ULP"
     else:
         problem = f"{int(size.count_nonzero()):,} of {size.numel():,} elements differ"
     index = element_index(size)

@@ -13,10 +13,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.derive.source import Source
 from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.judge.measure import ElementErrors
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.expectation import Expectation, Target
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen

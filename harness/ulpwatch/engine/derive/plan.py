@@ -12,12 +12,12 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ulpwatch.derived import Plan, Variation, input_name
 from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.derive.derivation import Derivation, DerivedInput, NotDerivable, Scale
 from ulpwatch.engine.derive.kinds import dtype, loss_scale
 from ulpwatch.engine.derive.source import Source, keeps_structure
 from ulpwatch.names import DERIVATIONS
+from ulpwatch.trial import Plan, Variation, input_name
 
 _QUICK_SIZES = (33, 1, 257, 17, 1025, 3, 8, 100, 4104, 0)
 _DEEP_SIZES = (

@@ -8,11 +8,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ulpwatch.derived import Variation, input_name
 from ulpwatch.engine.cases.grid import CaseSpec
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.derive.derivation import DerivedInput
 from ulpwatch.engine.tensors import dtype_name
+from ulpwatch.trial import Variation, input_name
 
 _SHOWN = 6
 

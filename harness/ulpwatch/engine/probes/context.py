@@ -13,13 +13,13 @@ from typing import Any
 
 import torch
 
-from ulpwatch.engine.accuracy.assess import Assessment, assess
-from ulpwatch.engine.accuracy.suggestions import suggest
 from ulpwatch.engine.calls.observe import Observation, first_difference, observe
 from ulpwatch.engine.calls.program import Program, eager_program
 from ulpwatch.engine.cases.arguments import line_to_add
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.judge.assess import Assessment, assess
+from ulpwatch.engine.judge.suggestions import suggest
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.reference.expectation import Expectation, expect, expect_strictly
 from ulpwatch.engine.reference.subsample import large_values

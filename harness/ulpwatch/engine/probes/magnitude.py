@@ -12,17 +12,17 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ulpwatch import rules
-from ulpwatch.engine.accuracy import measure
-from ulpwatch.engine.accuracy.assess import match
 from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.judge import measure
+from ulpwatch.engine.judge.assess import match
 from ulpwatch.engine.probes.context import ProbeContext, status_of
 from ulpwatch.engine.probes.guarding import editable
 from ulpwatch.engine.reference.evaluate import holds_integers
 from ulpwatch.engine.reference.expectation import Expectation
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
 from ulpwatch.report import INFINITE_ERROR, ProbeStatus
+from ulpwatch.verdict.thresholds import STRESS_GROWTH, floors_for
 
 _MAX_INPUTS = 2
 
@@ -67,8 +67,8 @@ def _record(context: ProbeContext, what: str, sample: Sample, growth: float) -> 
     if (seen := context.attempt(f"with {what}", sample)) is None:
         return False
     # Up to this level a figure changes no verdict, as the new one or as the old. A bound will do.
-    floors = (rules.floors_for(output.precision) for output in context.ordinary.outputs.values())
-    harmless = max((one.stress for one in floors), default=0) / rules.STRESS_GROWTH
+    floors = (floors_for(output.precision) for output in context.ordinary.outputs.values())
+    harmless = max((one.stress for one in floors), default=0) / STRESS_GROWTH
     for perturbations in (0, None):
         expected = context.expect(sample, seen, perturbations)
         if expected is None or not all(x.value.isfinite().all() for x in expected.targets.values()):

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch import rules
 from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.tensors import PIECE, dtype_name, finite_rms, widen
+from ulpwatch.verdict.thresholds import floors_for
 
 #: A tensor with more elements than this is subsampled.
 LARGE = 2**20
@@ -86,7 +86,7 @@ def choose(value: Tensor, dtype: torch.dtype, answers: Iterable[Any]) -> Subsamp
                 scores, places = _worst(answer.to(device), rounded, size)
                 found.append(places)
                 if number == 0 and size and len(scores) == WORST:
-                    floor = rules.floors_for(dtype_name(dtype)).peak * torch.finfo(dtype).eps
+                    floor = floors_for(dtype_name(dtype)).peak * torch.finfo(dtype).eps
                     is_crowded = float(scores.min()) > floor / 2
     worst = torch.cat(found).unique()
     return Subsample(torch.cat([even, worst[~torch.isin(worst, even)]]), rounded, is_crowded)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 
-from ulpwatch.derived import Range
+from ulpwatch.trial import Range
 
 #: Tries a size, and says whether it is wrong. None if that cannot be told.
 IsWrong = Callable[[int], bool | None]

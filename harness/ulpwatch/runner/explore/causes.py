@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from ulpwatch.derived import Plan, Variation, parse_input
 from ulpwatch.runner.explore.trials import Trials
+from ulpwatch.trial import Plan, Variation, parse_input
 
 Input = tuple[Variation, ...]
 

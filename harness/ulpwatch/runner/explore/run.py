@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ulpwatch.derived import parse_input
 from ulpwatch.report import InputOutcome, Measurement
 from ulpwatch.runner.explore.causes import group_by_cause
 from ulpwatch.runner.explore.shrink import make_finding
 from ulpwatch.runner.explore.trials import Engine, Trials
+from ulpwatch.trial import parse_input
 
 #: The findings of one result that are shrunk. Any others name the input that was wrong.
 _MAX_SHRUNK = 6

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ulpwatch.derived import Variation, input_name, parse_input
 from ulpwatch.report import Finding, Measurement
 from ulpwatch.runner.explore.boundary import find_boundary, listed
 from ulpwatch.runner.explore.causes import Input, is_sized
 from ulpwatch.runner.explore.trials import Trials
+from ulpwatch.trial import Variation, input_name, parse_input
 
 _SMALL_SIZES = (1, 2, 8)
 #: When two changes are needed, a size is varied up to this while the other change is held.

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from ulpwatch import codec
-from ulpwatch.derived import OP_STAGES, Plan, Trial, Variation, input_name
 from ulpwatch.report import Measurement
 from ulpwatch.runner.process import EngineLost
+from ulpwatch.trial import OP_STAGES, Plan, Trial, Variation, input_name
 
 #: A crash costs a new process. After this many, a family of inputs is left, and then the case.
 _CRASHES_IN_A_FAMILY, _CRASHES_IN_ALL = 4, 12

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ulpwatch.derived import Range
 from ulpwatch.runner.explore.boundary import find_boundary
+from ulpwatch.trial import Range
 
 LADDER = (1, 3, 8, 17, 33, 100, 257, 1025, 4104, 65552)
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ulpwatch.derived import Range
 from ulpwatch.engine.cases.grid import text_form
 from ulpwatch.engine.cases.pairing import OpPair
 from ulpwatch.engine.cases.sample import make_sample
@@ -17,6 +16,7 @@ from ulpwatch.engine.derive.axes import find_axes
 from ulpwatch.engine.derive.derivation import Derivation, DerivedInput, NotDerivable, Scale
 from ulpwatch.engine.derive.source import Source
 from ulpwatch.engine.errors import Fault
+from ulpwatch.trial import Range
 
 
 def derive(source: Source) -> Iterator[Derivation | Scale]:

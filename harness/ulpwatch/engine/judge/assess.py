@@ -9,21 +9,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch import rules
-from ulpwatch.engine.accuracy import measure
-from ulpwatch.engine.accuracy.approximation import approximation
-from ulpwatch.engine.accuracy.conditioning import hidden_errors
-from ulpwatch.engine.accuracy.detail import (
+from ulpwatch.engine.calls.observe import Observation, Plain, ValueKey, starting_value
+from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.judge import measure
+from ulpwatch.engine.judge.approximation import approximation
+from ulpwatch.engine.judge.conditioning import hidden_errors
+from ulpwatch.engine.judge.detail import (
     detail,
     element_index,
     element_text,
     in_whole,
     worst_draw,
 )
-from ulpwatch.engine.accuracy.kinks import wrong_on_kinks, wrong_on_ties
-from ulpwatch.engine.accuracy.measure import ElementErrors
-from ulpwatch.engine.calls.observe import Observation, Plain, ValueKey, starting_value
-from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.judge.kinks import wrong_on_kinks, wrong_on_ties
+from ulpwatch.engine.judge.limits import (
+    Limits,
+    approximation_breach,
+    breach,
+    declared_limits,
+    derive_limits,
+    share_needed,
+    widened,
+)
+from ulpwatch.engine.judge.measure import ElementErrors
 from ulpwatch.engine.reference.expectation import Expectation, Target
 from ulpwatch.engine.tensors import digest, dtype_name, is_inexact, same_bits, widen
 from ulpwatch.report import Approximation, Figures, Output
@@ -51,7 +59,7 @@ class Assessment:
 
     outputs: dict[str, Output] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
-    limits: dict[str, rules.Limits] = field(default_factory=dict)
+    limits: dict[str, Limits] = field(default_factory=dict)
     approximations: dict[str, Approximation] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -171,25 +179,25 @@ def _judge(
     figures, plain = measure.figures(draws), variant_figures(draws, "plain")
     count = sum(int(draw.target.active.sum()) for draw in draws)
     derived = limits_for(draws, plain)
-    limits = derived if case.budget is None else rules.declared_limits(case.budget, derived)
+    limits = derived if case.budget is None else declared_limits(case.budget, derived)
     judged = figures
     if ordinary is not None:
         if name in ordinary.limits:
-            limits = rules.widened(limits, ordinary.limits[name], ordinary.outputs[name])
+            limits = widened(limits, ordinary.limits[name], ordinary.outputs[name])
         if count < _MIN_PROBE_COUNT:
             judged = replace(figures, rms=0.0)
     exact = case.exact or not is_inexact(target.value)
     problem, scores = _gross(draws, exact)
     budget = 0.0 if exact else limits.rms
     if not problem and not exact:
-        problem = rules.breach(judged, limits, strict=case.budget is not None)
+        problem = breach(judged, limits, strict=case.budget is not None)
         if problem or figures.rms > _FAR_BEYOND * derived.rms:
             relative = approximation(draws, [starting_value(sample, key) for _, sample in pooled])
             found.approximations[name] = relative
             if case.approximate or (case.budget and not problem):
                 figures = replace(figures, approximation=relative)
             if problem and (allowed := _allowed(case, name, ordinary)):
-                problem = rules.approximation_breach(relative, allowed)
+                problem = approximation_breach(relative, allowed)
                 budget = max(budget, figures.rms * allowed / (relative.rms or allowed))
         if not problem:
             problem, scores = _unmeasured(key, pooled, ordinary is None)
@@ -235,13 +243,13 @@ def _allowed(case: Case, name: str, ordinary: Assessment | None) -> float | None
     if case.approximate is None or ordinary is None:
         return case.approximate
     usual = ordinary.approximations.get(name)
-    return None if usual is None else 2 * rules.share_needed(usual)
+    return None if usual is None else 2 * share_needed(usual)
 
 
-def limits_for(draws: list[ElementErrors], plain: Figures | None) -> rules.Limits:
+def limits_for(draws: list[ElementErrors], plain: Figures | None) -> Limits:
     """The limits of one output, from the errors of the honest ways to compute it."""
     rerounded, narrow_saves = (variant_figures(draws, x) for x in ("rerounded", "narrow_saves"))
-    return rules.derive_limits(draws[0].target.precision, plain, rerounded, narrow_saves)
+    return derive_limits(draws[0].target.precision, plain, rerounded, narrow_saves)
 
 
 def _unmeasured(

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch import rules
-from ulpwatch.engine.accuracy.assess import Assessment, assess
 from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.judge.assess import Assessment, assess
+from ulpwatch.engine.judge.limits import share_needed
 from ulpwatch.engine.reference.expectation import Expectation, expect
 from ulpwatch.engine.reference.precision import epsilon
 from ulpwatch.engine.tensors import is_inexact, widen
@@ -42,11 +42,11 @@ def suggest(
         return []
     # Where rounding flips a ReLU, gradients are off by far more than that rounding.
     least = min(errors, key=lambda error: error.rms)
-    is_even = rules.share_needed(least) <= _EVEN * least.rms
+    is_even = share_needed(least) <= _EVEN * least.rms
     if is_even and (inner := _inner_type(least.rms, seen, expected)):
         also = ', or "fp16" for fp16' if inner == "tf32" else ""
         notes.append(f'if the op computes in {inner} by design, say computes_in="{inner}"{also}')
-    rms, needed = max(x.rms for x in errors), max(map(rules.share_needed, errors))
+    rms, needed = max(x.rms for x in errors), max(map(share_needed, errors))
     if not in_a_probe and 0 < needed <= min(_COARSEST, _EVEN * rms):
         digit = 10 ** math.floor(math.log10(1.5 * needed))
         share = math.ceil(1.5 * needed / digit) * digit

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ulpwatch.engine.accuracy import measure
+from ulpwatch.engine.judge import measure
 from ulpwatch.engine.reference.expectation import Target, ulp
 from ulpwatch.report import INFINITE_ERROR, Figures
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.accuracy.measure import ElementErrors, standard_error, tidy
+from ulpwatch.engine.judge.measure import ElementErrors, standard_error, tidy
 from ulpwatch.engine.tensors import finite_rms, widen
 from ulpwatch.report import INFINITE_ERROR, Approximation
 

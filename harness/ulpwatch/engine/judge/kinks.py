@@ -9,7 +9,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.accuracy.measure import ElementErrors
+from ulpwatch.engine.judge.measure import ElementErrors
 from ulpwatch.engine.tensors import finite_rms, widen
 
 #: A tensor fails if this share of its elements on a jump are wrong, and at least this many.

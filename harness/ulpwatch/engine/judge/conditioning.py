@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.accuracy.measure import ElementErrors
 from ulpwatch.engine.calls.observe import ValueKey
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.dynamo import DispatchMode
 from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.judge.measure import ElementErrors
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.accuracy.measure import ElementErrors
+from ulpwatch.engine.judge.measure import ElementErrors
 from ulpwatch.engine.tensors import widen
 from ulpwatch.report import HISTOGRAM_EDGES, INFINITE_ERROR, Detail
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.accuracy.assess import Assessment, match
 from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.judge.assess import Assessment, match
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.tensors import digest, dtype_name, is_inexact, widen
 from ulpwatch.report import Output

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ulpwatch import Case
-from ulpwatch.engine.accuracy.assess import assess
 from ulpwatch.engine.calls.observe import observe
 from ulpwatch.engine.calls.program import eager_program
 from ulpwatch.engine.cases.grid import expand
+from ulpwatch.engine.judge.assess import assess
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.suite import Declaration
 

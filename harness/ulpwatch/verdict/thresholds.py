@@ -1,0 +1,104 @@
+"""Every number that decides a verdict, each with its reason. Errors are in ULP."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+# --- Floors ---------------------------------------------------------------------------------------
+
+
+@dataclass(frozen=True)
+class Floors:
+    """The errors that never fail and never regress, since honest kernels differ by that much.
+
+    Attributes:
+        rms: With `max` and `peak`, the least limits that an output can fail on.
+        regressed_rms: With `regressed_peak` and `bias_shift`, the least that it can regress on.
+        stress: The least `peak` that can regress on inputs of unusual magnitude.
+    """
+
+    rms: float
+    max: float
+    peak: float
+    regressed_rms: float
+    regressed_peak: float
+    bias_shift: float
+    stress: float
+
+
+#: An fp32 kernel accumulates in its own type, so the order of a sum alone moves it by many ULP.
+WIDE = Floors(
+    rms=16, max=256, peak=128, regressed_rms=2, regressed_peak=32, bias_shift=1, stress=1024
+)
+#: An fp16 or bf16 kernel should accumulate in fp32 and round once, which gives an rms of 0.29.
+NARROW = Floors(
+    rms=1, max=32, peak=8, regressed_rms=0.4, regressed_peak=2, bias_shift=0.1, stress=32
+)
+#: A whole fp8 value is only 4 to 16 ULP, so a wrong element has to show sooner.
+FP8 = replace(NARROW, max=4, peak=2, regressed_peak=1)
+
+
+def floors_for(dtype: str) -> Floors:
+    if dtype.startswith("float8"):
+        return FP8
+    return WIDE if dtype in ("float32", "float64", "complex64", "complex128") else NARROW
+
+
+#: A figure comes from a sample, so a difference counts only at this many standard errors. Chance
+#: gets that far about once in 30,000 comparisons.
+SIGMAS = 4.0
+
+# --- When a call is wrong -------------------------------------------------------------------------
+
+#: The rms that a kernel may have, as a multiple of plain PyTorch's. A sequential sum has about
+#: three times the error of PyTorch's cascade.
+PLAIN_FACTOR = 4.0
+#: The same for an exact kernel that rounds its inputs once more. That is already a lenient model.
+REROUNDED_FACTOR = 1.25
+#: The same for an exact backward with rounded saves, as a real one also rounds what it computes.
+NARROW_SAVES_FACTOR = 2.0
+#: `peak` and `max` each rest on one element, so they scatter far more than `rms` does.
+PEAK_FACTOR, MAX_FACTOR = 8.0, 16.0
+#: How far one channel and one element may pass `approximate`, which is a mean over all of them.
+CHANNEL_FACTOR, ELEMENT_FACTOR = 2.0, 10.0
+
+# --- When a part has regressed --------------------------------------------------------------------
+
+#: One further rounding multiplies the rms by √2 at most, and truncating doubles it.
+GROWTH = 1.5
+#: A shift in the bias must be this share of the rms, or it is lost in the error that was there.
+BIAS_SHARE = 1 / 3
+#: `peak` rests on one element, so two equally good kernels can differ by 2 or 3 times.
+PEAK_GROWTH = 4.0
+#: On inputs of unusual magnitude, honest formulas differ by an order of magnitude.
+STRESS_GROWTH = 32.0
+#: The error of a variant rests on one call, so it has to grow this much as well as pass its limit.
+RATIO_GROWTH = 2.5
+#: An approximation's error is its design and hardly scatters, so a smaller rise already counts.
+APPROXIMATION_GROWTH, CHANNEL_GROWTH = 1.3, 1.5
+#: Past this rms an output has hardly a right digit, so a change in its error means nothing.
+GARBAGE_WIDE, GARBAGE_NARROW = 2.0**20, 2.0**5
+#: Allocators round sizes up, so peak memory must grow by this factor and by this many bytes.
+MEMORY_GROWTH, MEMORY_FLOOR = 1.1, 2**18
+#: Two fp64 evaluations of one reference agree to this share, whatever the order of their sums.
+SAME_REFERENCE = 1e-9
+#: A reference that moves by less than this share has only been rounded in another way.
+MOVED_REFERENCE = 1e-4
+
+# --- The assertions of a pytest test --------------------------------------------------------------
+
+#: An assertion has no known truth, so a change of rounding on either side moves its error.
+ASSERTION_GROWTH = 3.0
+#: Its largest error rests on one element, so that has to grow much further.
+ASSERTION_PEAK_GROWTH = 100.0
+#: With n elements, its growth and its floor are both multiplied by 1 + this / √n.
+ASSERTION_SCATTER = 7.0
+#: Up to this many elements, values below 1 may be what cancellation left of larger ones.
+FEW_ELEMENTS = 32
+#: Values within this many times their own difference say nothing of the scale of the work.
+RESIDUAL_FACTOR = 8.0
+#: A side has other values once one of them has moved by this share of its rms.
+MOVED_SIDE = 0.05
+#: How many roundings of an assertion's type never count. Narrow types get `NARROW_ROUNDINGS`.
+ROUNDINGS = {"float64": 4096.0, "float32": 32.0}
+NARROW_ROUNDINGS = 1.25
