@@ -3,10 +3,9 @@
 import argparse
 import inspect
 import pkgutil
-import typing
 from dataclasses import fields
 from importlib import import_module
-from types import FunctionType
+from operator import attrgetter
 
 import typer
 from fastapi import FastAPI
@@ -19,21 +18,41 @@ from ulpwatch_service.api.app import create_app
 from ulpwatch_service.settings import Settings
 from ulpwatch_web import pages
 
-PUBLIC_MODULES = (
-    "ulpwatch",
-    "ulpwatch.report",
-    "ulpwatch.codec",
-    "ulpwatch_service.analysis",
-    "ulpwatch_kernels",
-    "ulpwatch_kernels.reference",
+_OPERATORS = (
+    "TableBatchedEmbedding",
+    "TableBatchedEmbedding.forward",
+    "batch_index_select_dim0",
+    "complete_cumsum",
+    "permute_1d_sparse_data",
+    "permute_2d_sparse_data",
+    "permute_pooled_embs",
 )
-_INCIDENTAL = {"annotations", "NDArray", *typing.__all__}
+_JAGGED = ("lengths", "offsets", "to", "values", "weights", "weights_or_none")
+_KEYED = ("keys", "length_per_key", "offset_per_key", "permute", "split", "stride", "to_dict")
+#: The Python names that the docs and the examples show, by module. Any other is free to change.
+DOCUMENTED = {
+    "ulpwatch": ("Case", "Case.at", "Dynamic", "benchmark", "check"),
+    "ulpwatch.codec": ("loads",),
+    "ulpwatch_service.analysis": ("Step", "find_steps"),
+    "ulpwatch_kernels": (
+        *_OPERATORS,
+        "JaggedTensor",
+        "KeyedJaggedTensor",
+        "TableBatchedEmbedding.lr",
+        "TableBatchedEmbedding.table_weights",
+        "non_blocking",
+        "raise_if_faulted",
+        *(f"JaggedTensor.{name}" for name in _JAGGED),
+        *(f"KeyedJaggedTensor.{name}" for name in (*_JAGGED, *_KEYED)),
+    ),
+    "ulpwatch_kernels.reference": _OPERATORS,
+}
 
 
 def public_surface():
     """A line that ends in "is required" names something that a caller has to give."""
     return {
-        *(line for name in PUBLIC_MODULES for line in _module(import_module(name))),
+        *_imports(),
         *_routes(create_app(None)),
         *_routes(_dashboard()),
         *_commands(),
@@ -44,27 +63,16 @@ def public_surface():
     }
 
 
-def _module(module):
-    for name in getattr(module, "__all__", None) or vars(module):
-        value, path = getattr(module, name), f"{module.__name__}.{name}"
-        is_code = inspect.isclass(value) or inspect.isfunction(value)
-        is_imported = is_code and value.__module__ != module.__name__
-        if name.startswith("_") or inspect.ismodule(value) or name in _INCIDENTAL:
-            continue
-        if hasattr(module, "__all__") or not is_imported:
+def _imports():
+    for module, names in DOCUMENTED.items():
+        for name in names:
+            value, path = attrgetter(name)(import_module(module)), f"{module}.{name}"
             yield f"import {path}"
-            yield from _callable(path, value) if is_code else ()
+            if callable(value):
+                yield from _arguments(path, value)
 
 
-def _callable(path, value):
-    if inspect.isclass(value):
-        own = [base for base in value.__mro__ if base.__module__.startswith("ulpwatch")]
-        for name, member in (item for base in own for item in vars(base).items()):
-            if not name.startswith("_") and isinstance(member, property | FunctionType):
-                yield f"import {path}.{name}"
-                yield from _callable(f"{path}.{name}", member) if callable(member) else ()
-        if issubclass(value, Exception):
-            return
+def _arguments(path, value):
     for place, (name, parameter) in enumerate(inspect.signature(value).parameters.items()):
         yield f"import {path}: argument {name}"
         if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
@@ -101,9 +109,12 @@ def _routes(app):
                 inputs += properties(body["schema"])
             for name, required in inputs:
                 yield f"{route}: takes {name}"
-                yield from [f"{route}: {name} is required"] if required else ()
+                if required:
+                    yield f"{route}: {name} is required"
             for status, response in operation["responses"].items():
-                for body in response.get("content", {}).values() if status < "3" else ():
+                if not status.startswith("2"):
+                    continue
+                for body in response.get("content", {}).values():
                     for name, _ in properties(body.get("schema", {})):
                         yield f"{route}: {status} gives {name}"
 
