@@ -6,10 +6,10 @@ import torch
 
 from ulpwatch.engine.cases.grid import expand
 from ulpwatch.engine.check import run_check, with_faults
-from ulpwatch.engine.derive.explorer import Explorer
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.engine.variants.inputs import DerivedInputs
 from ulpwatch.report import Measurement, Result
 from ulpwatch.suite import Declaration
 from ulpwatch.verdict.compare import compare_result
@@ -69,7 +69,7 @@ def explore(make, only=""):
     """The outcome of each derived input of a quick exploration whose name holds `only`."""
     measured = measure(make)
     assert measured.status == "pass", measured.reason
-    explorer = Explorer(_draws(make), measured, lambda stage: None)
+    explorer = DerivedInputs(_draws(make), measured, lambda stage: None)
     names = [name for name in explorer.derivations.plan("quick").inputs if only in name]
     trials = {name: explorer.attempt(name, lambda trial: None) for name in names}
     return {name: trial.outcome for name, trial in trials.items() if trial.outcome != "untried"}

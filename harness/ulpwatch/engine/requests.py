@@ -21,11 +21,11 @@ from ulpwatch.engine.bench.workload import Stopwatch, Workload
 from ulpwatch.engine.cases.arguments import declarations
 from ulpwatch.engine.cases.collect import Collection, collect, loaded_modules
 from ulpwatch.engine.check import run_check, with_faults
-from ulpwatch.engine.derive.explorer import Explorer
 from ulpwatch.engine.device_faults import DeviceFault, settle, watching
 from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.engine.variants.inputs import DerivedInputs
 from ulpwatch.report import CaseInfo, Measurement
 from ulpwatch.trial import Plan, Trial
 
@@ -49,7 +49,7 @@ class RequestHandler:
         self.seed = 0
         self.settings: list[Any] = []
         self.draws: Draws | None = None
-        self.explorer: Explorer | None = None
+        self.explorer: DerivedInputs | None = None
         self.stopwatch: Stopwatch | None = None
         self.padding: list[bytearray] = []
         self.torch_threads: list[int] = []
@@ -155,7 +155,7 @@ class RequestHandler:
         """Plans a case's derived inputs, and makes it the one that `attempt` tries them on."""
         self.explorer, ordinary = None, codec.from_data(Measurement, measured)
         try:
-            self.explorer = Explorer(self._draws(ordinary.case), ordinary, self.stage)
+            self.explorer = DerivedInputs(self._draws(ordinary.case), ordinary, self.stage)
             plan = self.explorer.derivations.plan(depth)
         except Exception as error:
             plan = Plan(error=summary(error))

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from ulpwatch.engine.derive.derivation import NotDerivable
-from ulpwatch.engine.derive.meter import Meter
+from ulpwatch.engine.variants.derivation import NotDerivable
+from ulpwatch.engine.variants.meter import Meter
 
 
 @pytest.mark.parametrize(

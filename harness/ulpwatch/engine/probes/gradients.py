@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample, random_upstream
+from ulpwatch.engine.invariants.guards import can_relay
 from ulpwatch.engine.probes.context import ProbeContext, status_of
-from ulpwatch.engine.probes.guarding import can_relay
 from ulpwatch.engine.probes.layout import LAYOUTS
 from ulpwatch.report import ProbeStatus
 

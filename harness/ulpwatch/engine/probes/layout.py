@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.invariants.guards import MARGIN, movable, relaid, wrote_outside
 from ulpwatch.engine.probes.context import ProbeContext, status_of
-from ulpwatch.engine.probes.guarding import MARGIN, movable, relaid, wrote_outside
 from ulpwatch.report import ProbeStatus
 
 #: With more tensors than this, the rest are only tried together.

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.invariants.guards import editable
 from ulpwatch.engine.judge import measure
 from ulpwatch.engine.judge.assess import match
 from ulpwatch.engine.probes.context import ProbeContext, status_of
-from ulpwatch.engine.probes.guarding import editable
 from ulpwatch.engine.reference.evaluate import holds_integers
 from ulpwatch.engine.reference.expectation import Expectation
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen

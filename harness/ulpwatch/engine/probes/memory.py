@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.probes.context import ProbeContext, status_of
-from ulpwatch.engine.probes.guarding import (
+from ulpwatch.engine.invariants.guards import (
     GuardedAllocations,
     movable,
     relaid,
     wrote_outside,
 )
+from ulpwatch.engine.probes.context import ProbeContext, status_of
 from ulpwatch.report import ProbeStatus
 
 

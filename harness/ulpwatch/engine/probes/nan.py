@@ -10,9 +10,9 @@ from torch import Tensor
 from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.invariants.guards import editable
 from ulpwatch.engine.judge.detail import element_index, element_text
 from ulpwatch.engine.probes.context import ProbeContext, status_of
-from ulpwatch.engine.probes.guarding import editable
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.tensors import copy_leaves, is_inexact, widen
 from ulpwatch.report import ProbeStatus

@@ -11,8 +11,8 @@ from torch import Tensor
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import summary
+from ulpwatch.engine.invariants.guards import movable, poison
 from ulpwatch.engine.probes.context import ProbeContext
-from ulpwatch.engine.probes.guarding import movable, poison
 from ulpwatch.engine.tensors import is_inexact
 from ulpwatch.report import ProbeStatus
 

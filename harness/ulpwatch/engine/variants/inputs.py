@@ -12,18 +12,18 @@ import torch
 from ulpwatch.engine.calls.observe import Observation, observe
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.derive import tuning
-from ulpwatch.engine.derive.closeness import distances, is_close
-from ulpwatch.engine.derive.derivation import DerivedInput, NotDerivable
-from ulpwatch.engine.derive.judge import Judge
-from ulpwatch.engine.derive.plan import Derivations
-from ulpwatch.engine.derive.snippet import describe_arguments, write_check
-from ulpwatch.engine.derive.source import Source, first_filled
 from ulpwatch.engine.errors import summary
+from ulpwatch.engine.invariants.guards import GuardedAllocations, movable, relaid, wrote_outside
 from ulpwatch.engine.modes.base import load_mode
-from ulpwatch.engine.probes.guarding import GuardedAllocations, movable, relaid, wrote_outside
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.reference.subsample import large_values
+from ulpwatch.engine.variants import tuning
+from ulpwatch.engine.variants.closeness import distances, is_close
+from ulpwatch.engine.variants.derivation import DerivedInput, NotDerivable
+from ulpwatch.engine.variants.judge import Judge
+from ulpwatch.engine.variants.plan import Derivations
+from ulpwatch.engine.variants.snippet import describe_arguments, write_check
+from ulpwatch.engine.variants.source import Source, first_filled
 from ulpwatch.report import Measurement
 from ulpwatch.trial import OP_STAGES, Trial, parse_input
 
@@ -37,7 +37,7 @@ class _Overrun(Exception):
     """The op wrote outside a tensor."""
 
 
-class Explorer:
+class DerivedInputs:
     """One case in one mode, ready to be tried on derived inputs."""
 
     def __init__(self, draws: Draws, measured: Measurement, stage: Callable[[str], None]) -> None:

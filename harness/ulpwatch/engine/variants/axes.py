@@ -13,9 +13,9 @@ from torch import Tensor
 from ulpwatch.engine.calls.observe import same_value
 from ulpwatch.engine.cases.pairing import built_in
 from ulpwatch.engine.cases.state import HeldTensors, captures
-from ulpwatch.engine.derive.derivation import NotDerivable
-from ulpwatch.engine.derive.resize import Axis, Dim, indices_into, resized
-from ulpwatch.engine.derive.source import Source, positions_of, with_leaves
+from ulpwatch.engine.variants.derivation import NotDerivable
+from ulpwatch.engine.variants.resize import Axis, Dim, indices_into, resized
+from ulpwatch.engine.variants.source import Source, positions_of, with_leaves
 
 MAX_AXES = 12
 #: For each size, how many groups of its dimensions are put to the reference.

@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from ulpwatch.engine.cases.arguments import parameter_names
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.derive.source import with_leaves
+from ulpwatch.engine.variants.source import with_leaves
 
 
 def options_of(sample: Sample) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
-from ulpwatch.engine.derive.axes import find_axes
-from ulpwatch.engine.derive.derivation import DerivedInput, Scale
-from ulpwatch.engine.derive.resize import Axis, Dim, resized, with_room
-from ulpwatch.engine.derive.source import Source
+from ulpwatch.engine.variants.axes import find_axes
+from ulpwatch.engine.variants.derivation import DerivedInput, Scale
+from ulpwatch.engine.variants.resize import Axis, Dim, resized, with_room
+from ulpwatch.engine.variants.source import Source
 from ulpwatch.trial import Range
 
 _NAMED = 3

@@ -12,8 +12,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils.flop_counter import flop_registry
 
-from ulpwatch.engine.derive.derivation import NotDerivable
 from ulpwatch.engine.dynamo import DispatchMode
+from ulpwatch.engine.variants.derivation import NotDerivable
 
 #: Work is counted in elements read or written. Dispatching one op costs about this many.
 _OP_COST = 5_000

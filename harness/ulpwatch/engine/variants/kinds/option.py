@@ -8,11 +8,11 @@ from typing import Any
 
 from ulpwatch.engine.cases.grid import text_form
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.derive.alternatives import alternatives, other_names
-from ulpwatch.engine.derive.derivation import Derivation, NotDerivable, editing
-from ulpwatch.engine.derive.keywords import options_of, with_option
-from ulpwatch.engine.derive.resize import Dim, extended
-from ulpwatch.engine.derive.source import Source
+from ulpwatch.engine.variants.alternatives import alternatives, other_names
+from ulpwatch.engine.variants.derivation import Derivation, NotDerivable, editing
+from ulpwatch.engine.variants.keywords import options_of, with_option
+from ulpwatch.engine.variants.resize import Dim, extended
+from ulpwatch.engine.variants.source import Source
 
 
 def derive(source: Source) -> Iterator[Derivation]:

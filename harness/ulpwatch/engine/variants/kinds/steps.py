@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ulpwatch.engine.derive.derivation import Derivation, editing
-from ulpwatch.engine.derive.source import Source
+from ulpwatch.engine.variants.derivation import Derivation, editing
+from ulpwatch.engine.variants.source import Source
 
 #: A bf16 counter stops at 256, and an fp16 one at 2,048.
 _QUICK, _DEEP = 300, 2100

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from ulpwatch.engine.derive.derivation import Derivation
-from ulpwatch.engine.derive.source import Source
+from ulpwatch.engine.variants.derivation import Derivation
+from ulpwatch.engine.variants.source import Source
 
 #: Each configuration costs a compile.
 _QUICK_CONFIGS = 8

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.derive.derivation import Derivation, NotDerivable, editing
-from ulpwatch.engine.derive.source import Source
 from ulpwatch.engine.tensors import finite_rms, widen
+from ulpwatch.engine.variants.derivation import Derivation, NotDerivable, editing
+from ulpwatch.engine.variants.source import Source
 
 
 def _split(dim: int, x: Tensor) -> Tensor:

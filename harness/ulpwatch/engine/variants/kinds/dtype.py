@@ -8,11 +8,11 @@ from functools import partial
 import torch
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.derive.alternatives import FLOATS
-from ulpwatch.engine.derive.derivation import Derivation, NotDerivable, editing
-from ulpwatch.engine.derive.source import Source
-from ulpwatch.engine.derive.structure import is_index
 from ulpwatch.engine.tensors import dtype_name
+from ulpwatch.engine.variants.alternatives import FLOATS
+from ulpwatch.engine.variants.derivation import Derivation, NotDerivable, editing
+from ulpwatch.engine.variants.source import Source
+from ulpwatch.engine.variants.structure import is_index
 
 #: The target that stands for every tensor of the first one's floating-point dtype.
 ALL = "all"

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.derive.derivation import Derivation, editing
-from ulpwatch.engine.derive.source import Source
+from ulpwatch.engine.variants.derivation import Derivation, editing
+from ulpwatch.engine.variants.source import Source
 
 TARGET, SCALE = "upstream", 1024
 

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.derive.derivation import Derivation, NotDerivable, editing
-from ulpwatch.engine.derive.source import Source, rewriting
 from ulpwatch.engine.tensors import finite_rms, is_inexact
+from ulpwatch.engine.variants.derivation import Derivation, NotDerivable, editing
+from ulpwatch.engine.variants.source import Source, rewriting
 
 Rewrite = Callable[[Tensor], Tensor]
 _QUICK_TENSORS = 3

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from ulpwatch.engine.derive.derivation import NotDerivable
+from ulpwatch.engine.variants.derivation import NotDerivable
 
 
 @contextmanager

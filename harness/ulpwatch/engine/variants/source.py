@@ -16,15 +16,15 @@ from ulpwatch.engine.calls.observe import Observation, Plain, first_difference, 
 from ulpwatch.engine.cases.pairing import built_in
 from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.cases.state import captures
-from ulpwatch.engine.derive.derivation import NotDerivable
-from ulpwatch.engine.derive.meter import Meter, Uses
-from ulpwatch.engine.derive.structure import Structure, find_structure, restored, segment_ends
 from ulpwatch.engine.errors import summary
 from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.reference.evaluate import Through, holds_integers
 from ulpwatch.engine.tensors import copy_leaves, finite_rms, is_plain, widen
+from ulpwatch.engine.variants.derivation import NotDerivable
+from ulpwatch.engine.variants.meter import Meter, Uses
+from ulpwatch.engine.variants.structure import Structure, find_structure, restored, segment_ends
 
 #: What the reference may do for one derived input, in the units of `Meter`.
 WORK_LIMIT = 64_000_000

@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ulpwatch.engine.cases.sample import Sample, derive_seed
-from ulpwatch.engine.derive.derivation import Derivation, DerivedInput, NotDerivable, Scale
-from ulpwatch.engine.derive.kinds import dtype, loss_scale
-from ulpwatch.engine.derive.source import Source, keeps_structure
+from ulpwatch.engine.variants.derivation import Derivation, DerivedInput, NotDerivable, Scale
+from ulpwatch.engine.variants.kinds import dtype, loss_scale
+from ulpwatch.engine.variants.source import Source, keeps_structure
 from ulpwatch.names import DERIVATIONS
 from ulpwatch.trial import Plan, Variation, input_name
 
@@ -55,7 +55,7 @@ class Derivations:
         self.scales: dict[Variation, Scale] = {}
         # Probes and derived inputs run in eager mode. Other modes only get what is theirs alone.
         for kind in DERIVATIONS if source.mode.probes else ["alias"]:
-            module = importlib.import_module(f"ulpwatch.engine.derive.kinds.{kind}")
+            module = importlib.import_module(f"ulpwatch.engine.variants.kinds.{kind}")
             for one in module.derive(source):
                 target = one.target.replace("=", ":").replace(" & ", "&")
                 if isinstance(one, Scale):

@@ -11,9 +11,9 @@ from functools import partial
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.derive.derivation import DerivedInput, NotDerivable, Scale
-from ulpwatch.engine.derive.resize import MAX_BULK, Dim, extended
-from ulpwatch.engine.derive.source import Source, with_leaves
+from ulpwatch.engine.variants.derivation import DerivedInput, NotDerivable, Scale
+from ulpwatch.engine.variants.resize import MAX_BULK, Dim, extended
+from ulpwatch.engine.variants.source import Source, with_leaves
 from ulpwatch.trial import Range
 
 _MAX_FLAT = 4

@@ -10,8 +10,8 @@ from typing import Any
 
 from ulpwatch.engine.cases.grid import CaseSpec
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.derive.derivation import DerivedInput
 from ulpwatch.engine.tensors import dtype_name
+from ulpwatch.engine.variants.derivation import DerivedInput
 from ulpwatch.trial import Variation, input_name
 
 _SHOWN = 6

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from ulpwatch.engine.derive.derivation import Derivation, DerivedInput
-from ulpwatch.engine.derive.source import Source, with_leaves
+from ulpwatch.engine.variants.derivation import Derivation, DerivedInput
+from ulpwatch.engine.variants.source import Source, with_leaves
 
 
 def derive(source: Source) -> Iterator[Derivation]:

@@ -14,10 +14,6 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation, ValueKey, starting_value
-from ulpwatch.engine.derive.derivation import DerivedInput, NotDerivable
-from ulpwatch.engine.derive.leeway import Ties, near_overflow, singularities, unspecified
-from ulpwatch.engine.derive.source import Source
-from ulpwatch.engine.derive.structure import has_no_repeats, is_index
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.judge import measure
 from ulpwatch.engine.judge.approximation import approximation
@@ -29,6 +25,10 @@ from ulpwatch.engine.judge.measure import ElementErrors
 from ulpwatch.engine.reference.expectation import expect
 from ulpwatch.engine.reference.precision import epsilon
 from ulpwatch.engine.tensors import dtype_name, finite_rms, is_inexact, widen
+from ulpwatch.engine.variants.derivation import DerivedInput, NotDerivable
+from ulpwatch.engine.variants.leeway import Ties, near_overflow, singularities, unspecified
+from ulpwatch.engine.variants.source import Source
+from ulpwatch.engine.variants.structure import has_no_repeats, is_index
 from ulpwatch.figures import ulps
 from ulpwatch.report import INFINITE_ERROR, Figures, InputOutcome, Output
 from ulpwatch.trial import Trial

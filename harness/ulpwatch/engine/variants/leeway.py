@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation, ValueKey
-from ulpwatch.engine.derive.source import Source
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.judge.measure import ElementErrors
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.expectation import Expectation, Target
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
+from ulpwatch.engine.variants.source import Source
 
 _JUMP = 1e-3
 #: In a dtype with a wide range, a sum may overflow on its way to a result this far below the top.

@@ -11,11 +11,11 @@ from typing import Any
 from ulpwatch.engine.cases.grid import text_form
 from ulpwatch.engine.cases.pairing import OpPair
 from ulpwatch.engine.cases.sample import make_sample
-from ulpwatch.engine.derive.alternatives import alternatives
-from ulpwatch.engine.derive.axes import find_axes
-from ulpwatch.engine.derive.derivation import Derivation, DerivedInput, NotDerivable, Scale
-from ulpwatch.engine.derive.source import Source
 from ulpwatch.engine.errors import Fault
+from ulpwatch.engine.variants.alternatives import alternatives
+from ulpwatch.engine.variants.axes import find_axes
+from ulpwatch.engine.variants.derivation import Derivation, DerivedInput, NotDerivable, Scale
+from ulpwatch.engine.variants.source import Source
 from ulpwatch.trial import Range
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.derive.derivation import NotDerivable
+from ulpwatch.engine.variants.derivation import NotDerivable
 
 Restore = Callable[[Tensor], Tensor]
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.derive.derivation import Derivation, NotDerivable, editing
-from ulpwatch.engine.derive.keywords import options_of, with_option
-from ulpwatch.engine.derive.source import Source
+from ulpwatch.engine.variants.derivation import Derivation, NotDerivable, editing
+from ulpwatch.engine.variants.keywords import options_of, with_option
+from ulpwatch.engine.variants.source import Source
 
 #: The shapes to offer, as parts of another argument's.
 _PARTS = {"shape": slice(None), "row": slice(-1, None), "column": slice(1), "rows": slice(-1)}

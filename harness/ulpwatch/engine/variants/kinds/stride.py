@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.derive.derivation import Derivation, DerivedInput, NotDerivable
-from ulpwatch.engine.derive.source import Source
+from ulpwatch.engine.variants.derivation import Derivation, DerivedInput, NotDerivable
+from ulpwatch.engine.variants.source import Source
 
 _QUICK_TENSORS = 2
 _MAX_ROWS = 2**14
