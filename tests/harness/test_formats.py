@@ -16,7 +16,6 @@ CONFIG = 'suites = ["numerics/*.py"]\nenv = { MAX_JOBS = "4" }\n'
     [
         ("ulpwatch.toml", CONFIG.encode()),
         ("ulpwatch.toml", CONFIG.replace("\n", "\r\n").encode("utf-8-sig")),
-        ("ulpwatch.toml", CONFIG.encode("utf-16")),
         ("ulpwatch.toml", b"suites = 'numerics\\*.py'\nenv.MAX_JOBS = 4"),
         ("ulpwatch.toml", f"[tool.ulpwatch]\n{CONFIG}".encode()),
         ("pyproject.toml", f"[project]\nname = 'x'\n[tool.ulpwatch]\n{CONFIG}".encode()),
@@ -54,6 +53,13 @@ def test_a_broken_config_names_the_file_and_the_cause(tmp_path, text, words):
     with pytest.raises(ConfigError, match=r"^ulpwatch\.toml") as raised:
         load_config(tmp_path)
     assert words in str(raised.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_config_in_another_encoding_is_refused_with_the_remedy(tmp_path, encoding):
+    (tmp_path / "ulpwatch.toml").write_text(f"# 5 µs\n{CONFIG}", encoding=encoding)
+    with pytest.raises(ConfigError, match=r"^ulpwatch\.toml is not UTF-8 .* save it as UTF-8"):
+        load_config(tmp_path)
 
 
 def test_a_pyproject_without_the_table_is_no_config(tmp_path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import shlex
@@ -85,10 +84,12 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if not path.is_file():
             raise ConfigError(f"{path.name} is not a file")
-        raw = path.read_bytes()
-        return tomllib.loads(raw.decode(json.detect_encoding(raw)))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
-        raise ConfigError(f"{path.name} is not UTF-8 (at byte {error.start})") from None
+        raise ConfigError(
+            f"{path.name} is not UTF-8 (at byte {error.start}), which TOML requires; "
+            "save it as UTF-8, and not as UTF-16 or in a Windows code page"
+        ) from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path.name} is not valid TOML: {error}") from None
     except OSError as error:
