@@ -181,7 +181,6 @@ def _points(
     points: dict[int, dict[int, Point]] = {}
     for one in series:
         rows = session.connection().execute(query.where(SeriesPoint.series_id == one.id)).all()
-        # `Point(...)` would take as long as the query does.
-        if found := {row[0]: tuple.__new__(Point, row[1:]) for row in rows if row[0] in jobs}:
+        if found := {row[0]: Point._make(row[1:]) for row in rows if row[0] in jobs}:
             points[one.id] = found
     return points
