@@ -1,14 +1,16 @@
 from contextlib import closing
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import select
+from sqlalchemy import inspect, select
 
-from ulpwatch_migrations.upgrade import NewerDatabaseError, upgrade
+from ulpwatch_migrations.upgrade import NewerDatabaseError, alembic_config, upgrade
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.db.tables.metadata import METADATA
+from ulpwatch_service.db.tables.results import Series
 
 
 @pytest.fixture
@@ -29,6 +31,25 @@ def test_a_second_upgrade_keeps_the_data(database):
     upgrade(database.writer)
     with database.read() as session:
         assert session.scalars(select(Project.name)).all() == ["kept"]
+
+
+def test_results_lose_their_gists_and_series_keep_their_parts(database_url):
+    with closing(Database(database_url)) as database:
+        with database.writer.begin() as connection:
+            command.upgrade(alembic_config(connection), "0008")
+            connection.exec_driver_sql(
+                "INSERT INTO projects (name, url, default_branch, pools, poll_seconds, poll_error,"
+                " created_at) VALUES ('kept', '/repo', 'main', '[]', 0, '', '2026-01-01 00:00:00')"
+            )
+            connection.exec_driver_sql(
+                "INSERT INTO series (project_id, digest, pool, check_name, case_name, mode, figure,"
+                " subject, settled_depth) VALUES (1, '', '', '', '', '', 'error', 'grad of x', 0)"
+            )
+        upgrade(database.writer)
+        with database.read() as session:
+            columns = inspect(session.connection()).get_columns("results")
+            assert "gist" not in [column["name"] for column in columns]
+            assert session.scalars(select(Series.part)).all() == ["grad of x"]
 
 
 def test_a_database_from_a_later_release_is_refused(database):

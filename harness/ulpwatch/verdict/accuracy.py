@@ -29,17 +29,6 @@ def error_ceiling(dtype: str, old: Figures) -> float:
     return max(floors_for(dtype).regressed_rms, GROWTH * old.rms)
 
 
-def is_under_floors(dtype: str, rms: float, largest: float, bias: float, peak: float) -> bool:
-    """Whether these figures are so low that they are no `worsening` of any others."""
-    floors = floors_for(dtype)
-    return (
-        rms <= floors.regressed_rms
-        and largest <= floors.max / 2
-        and abs(bias) <= floors.bias_shift
-        and peak <= floors.regressed_peak
-    )
-
-
 def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
     """Says how `new` is clearly worse than `old`, if it is."""
     floors = floors_for(dtype)

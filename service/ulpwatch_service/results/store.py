@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from ulpwatch.records import altered
 from ulpwatch.report import Detail, Key, Report, Result
 from ulpwatch_service.db.bulk import insert_many
 from ulpwatch_service.db.columns import MAX_NAMED
@@ -22,7 +22,7 @@ from ulpwatch_service.outcomes import (
     tally,
     worst_first,
 )
-from ulpwatch_service.results.outlines import from_fingerprint, outline_of
+from ulpwatch_service.results.outlines import outline_of
 
 #: A page or a comment shows no more than these, and unpacking them all could take seconds.
 _MAX_WITH_FINDINGS = 100
@@ -42,7 +42,7 @@ def store_results(session: Session, job: Job, report: Report) -> None:
     summaries = [summary_of(result) for result in ordered]
     rows = [
         dict(zip(_SUMMARY.selected_columns.keys(), summary, strict=True))
-        | {"job_id": job.id, "position": at, "gist": "", "outline": outline_of(result)}
+        | {"job_id": job.id, "position": at, "outline": outline_of(result)}
         | {"findings": finding_state(result)}
         | {"data": result, "details": [output.detail for output in result.outputs]}
         for at, (summary, result) in enumerate(zip(summaries, ordered, strict=True))
@@ -82,7 +82,7 @@ def results_with_findings(session: Session, job: Job, state: FindingState) -> li
 
 def with_details(result: Result, details: Sequence[Detail | None]) -> Result:
     pairs = zip(result.outputs, details, strict=True)
-    return altered(result, outputs=tuple(altered(o, detail=detail) for o, detail in pairs))
+    return replace(result, outputs=tuple(replace(o, detail=detail) for o, detail in pairs))
 
 
 def find_details(session: Session, job: Job, key: Key) -> dict[str, Detail]:
@@ -113,13 +113,12 @@ def cases_marked(session: Session, job: Job, marks: Collection[Mark]) -> tuple[s
 def list_outlines(session: Session, job: Job) -> dict[Key, tuple[str, bytes | None, bool]]:
     """For each of a job's results, worst first: its check, its outline, and if it is unrecorded."""
     key = (StoredResult.case_name, StoredResult.mode)
-    brief = (StoredResult.outline, StoredResult.fingerprint)
-    query = select(*key, StoredResult.check_name, *brief, StoredResult.mark)
+    query = select(*key, StoredResult.check_name, StoredResult.outline, StoredResult.mark)
     query = query.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
     rows = session.connection().execute(query).all()
     return {
-        (case, mode): (check, outline or from_fingerprint(fingerprint), mark == "unrecorded")
-        for case, mode, check, outline, fingerprint, mark in rows
+        (case, mode): (check, outline, mark == "unrecorded")
+        for case, mode, check, outline, mark in rows
     }
 
 

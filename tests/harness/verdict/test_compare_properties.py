@@ -1,15 +1,12 @@
 """What must hold of the comparison rule for any pair of results."""
 
-import itertools
 from dataclasses import replace
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ulpwatch import codec
-from ulpwatch.report import Figures, Measurement, Output, Paired, Report, Result, Timing
-from ulpwatch.verdict.accuracy import is_under_floors, worsening
+from ulpwatch.report import Measurement, Output, Paired, Report, Result, Timing
 from ulpwatch.verdict.compare import compare, compare_result
 from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.rematch_records import Answer
@@ -126,12 +123,3 @@ def test_no_series_of_small_steps_gets_past_the_limit_unreported(steps):
         result = compare_result(at(rms := rms * step), result)
         assert result.newly_wrong == (rms > 1.5 * reported)
         reported = rms if result.newly_wrong else reported
-
-
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn"])
-def test_the_floors_lie_just_where_a_rise_from_no_error_starts_to_count(dtype):
-    sizes = (0.05, 0.1, 0.3, 0.4, 0.9, 1, 1.5, 2, 2.5, 16, 17, 32, 33, 128, 129)
-    for place, size in itertools.product(range(4), sizes):
-        values = [size * (-1 if place == 2 else 1) * (at == place) for at in range(4)]
-        is_quiet = worsening(dtype, Figures(), Figures(*values)) is None
-        assert is_under_floors(dtype, *values) == is_quiet, values

@@ -87,8 +87,10 @@ def test_skipping_what_has_not_changed_gives_the_answer_of_comparing_everything(
             session, project, site.mirrors.mirror(project), base, head, "default"
         )
     assert sorted(compared.summaries) == sorted(map(summary_of, expected.results))
-    assert {one.mark for one in compared.summaries if one.key not in compared.compared} == {
-        "same",
-        "changed",
+    skipped = {one.case for one in compared.summaries if one.key not in compared.compared}
+    assert skipped == {
+        f"norm[n={n}]"
+        for n, (old, new) in enumerate(pairs)
+        if old == new and new.status == "pass" and not new.timings
     }
     assert found["reason"].rpartition("(and")[2] == judge(expected).reason.rpartition("(and")[2]

@@ -22,8 +22,7 @@ class StoredResult(Base):
     Attributes:
         position: Puts a job's results in order, worst first.
         findings: Whether it has findings, and of what kind the most notable is.
-        outline: The measurement in brief, which lets a comparison skip unremarkable results.
-        fingerprint: What earlier releases stored in its place. It shows only that two are equal.
+        outline: A hash of a passing measurement, which lets a comparison skip equal results.
         details: Those of its outputs. They are most of its size and seldom read, so lie apart.
     """
 
@@ -38,7 +37,6 @@ class StoredResult(Base):
     outcome: Mapped[Outcome]
     mark: Mapped[Mark] = mapped_column(Text)
     findings: Mapped[FindingState | None] = mapped_column(Text)
-    fingerprint: Mapped[str] = mapped_column("gist")
     outline: Mapped[bytes | None]
     data: Mapped[Result] = mapped_column(PackedAs(Result, {"outputs": {"__all__": {"detail"}}}))
     details: Mapped[list[Detail | None]] = mapped_column(PackedAs(list[Detail | None]))
@@ -68,7 +66,7 @@ class Series(Base):
     case_name: Mapped[str]
     mode: Mapped[str]
     figure: Mapped[Figure]
-    part: Mapped[str] = mapped_column("subject")
+    part: Mapped[str]
     settled_depth: Mapped[int] = mapped_column(default=0)
 
 
