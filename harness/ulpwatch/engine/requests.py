@@ -8,6 +8,7 @@ import socket
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,8 +26,10 @@ from ulpwatch.engine.device_faults import DeviceFault, settle, watching
 from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.engine.unfit import is_unfit
 from ulpwatch.engine.variants.inputs import DerivedInputs
-from ulpwatch.report import CaseInfo, Measurement
+from ulpwatch.project.sources import Sources
+from ulpwatch.report import UNFIT, CaseInfo, Measurement
 from ulpwatch.trial import Plan, Trial
 
 #: Process-wide settings that a case may change, as a getter and a setter each.
@@ -47,6 +50,7 @@ class RequestHandler:
         self.collection = Collection()
         self.device = torch.device("cpu")
         self.seed = 0
+        self.sources = Sources(Path.cwd(), ())
         self.settings: list[Any] = []
         self.draws: Draws | None = None
         self.explorer: DerivedInputs | None = None
@@ -92,7 +96,10 @@ class RequestHandler:
         settle(self.device)
         self._send(so_far=codec.to_data(measured))
 
-    def load(self, suites: list[str], device: str, seed: int) -> dict[str, Any]:
+    def load(
+        self, suites: list[str], own_files: list[str], device: str, seed: int
+    ) -> dict[str, Any]:
+        self.sources = Sources(Path.cwd(), (), set(map(Path, own_files)))
         try:
             self.device, self.seed = environment.choose_device(device), seed
         except ValueError as error:
@@ -141,6 +148,8 @@ class RequestHandler:
             measured = replace(measured, status="unsupported", reason=str(cause))
         except Fault as fault:
             measured = with_faults(measured, {fault.name: str(fault)})
+            if is_unfit(fault, self.sources.is_test_code):
+                measured = with_faults(measured, {UNFIT: str(fault)})
             measured = replace(
                 measured, traceback=trace(fault.__cause__) if fault.__cause__ else ""
             )

@@ -59,6 +59,7 @@ class EngineLost(Exception):
     def __init__(self, status: Status, what: str, stage: str, so_far: Any) -> None:
         super().__init__(what)
         self.status, self.stage, self.so_far = status, stage, so_far
+        self.lacked_memory = "out of memory" in what or "SIGKILL" in what
 
 
 class EngineProcess:

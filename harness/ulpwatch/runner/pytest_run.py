@@ -15,7 +15,7 @@ from ulpwatch import codec
 from ulpwatch.names import PYTEST, file_of_test
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
-from ulpwatch.report import Measurement, Report, Result
+from ulpwatch.report import METHOD, Measurement, Report, Result
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.parallel import usable_cores
 from ulpwatch.runner.process import EngineLost, EngineProcess
@@ -53,7 +53,8 @@ class _Run:
         self._left_out: list[str] = []
         self._skipped: dict[str, str] = {}
         self._results: dict[str, Measurement | None] = {}
-        self._notes: dict[str, str] = {}
+        self._definitions: dict[str, str] = {}
+        self._first_tries: dict[str, EngineLost] = {}
         self._lock, self._aborted = threading.Lock(), False
 
     def new_engine(self) -> EngineProcess:
@@ -176,6 +177,7 @@ class _Run:
         self._errors += answer["errors"]
         self._skipped |= answer["skipped"]
         self._modules |= answer["modules"]
+        self._definitions |= answer["definitions"]
         return list(answer["tests"])
 
     def _reload(self, engine: EngineProcess, tests: list[str]) -> list[str]:
@@ -189,7 +191,7 @@ class _Run:
         """Runs tests in a loaded engine for as long as it lasts, and gives those that are left."""
         try:
             request = {"tests": tests, "verbose": self._options.verbose}
-            answer = engine.ask("run", lambda e: self._add(e.pop("test"), **e), **request)
+            answer = engine.ask("run", self._on_event, **request)
             self._modules |= answer["modules"]
             lost = EngineLost("crash", f"made pytest exit with code {answer['exit']}", "", None)
         except EngineLost as error:
@@ -202,7 +204,7 @@ class _Run:
         if len(left) < len(tests) and lost.status != "timeout":
             # An earlier test may have corrupted the process, so this one gets a new one.
             if answer is None:
-                self._notes[left[0]] = f"passed alone, but after the tests before it, it {lost}"
+                self._first_tries[left[0]] = lost
             return left
         reason, output = str(lost).rstrip(","), engine.take_output()
         self._add(
@@ -210,13 +212,23 @@ class _Run:
         )
         return left[1:]
 
+    def _on_event(self, event: Any) -> None:
+        if "test" in event:
+            self._add(event["test"]["node_id"], **event["test"])
+        else:
+            self._definitions |= event["definitions"]
+
     def _add(self, name: str, **fields: Any) -> None:
         file = file_of_test(name)
         fields |= {"check": file, "suite": file, "node_id": name, "mode": PYTEST}
         fields |= {"device": self._environment["device"], "seed": self._options.seed}
+        fields |= {"method": METHOD, "definition": self._definitions.get(name, "")}
         measured = codec.from_data(Measurement, fields)
-        if name in self._notes and measured.status == "pass":
-            measured = replace(measured, flaky=True, notes=(*measured.notes, self._notes[name]))
+        if (lost := self._first_tries.get(name)) and measured.status == "pass":
+            note = f"passed alone, but after the tests before it, it {lost}"
+            measured = replace(measured, flaky=True, notes=(*measured.notes, note))
+        if lost and not lost.lacked_memory and measured.status not in ("crash", "timeout"):
+            measured = replace(measured, unsteady=str(lost))
         with self._lock:
             self._results[name] = measured
             if self._on_test:

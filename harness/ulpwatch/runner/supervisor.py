@@ -13,7 +13,8 @@ from typing import Any, Self
 from ulpwatch import codec
 from ulpwatch.names import INDUCTOR_MODES
 from ulpwatch.project.discovery import Checkout
-from ulpwatch.report import BROKEN_PROMISE, FAILING, CaseInfo, Measurement
+from ulpwatch.project.suite_code import SuiteCode
+from ulpwatch.report import BROKEN_PROMISE, FAILING, METHOD, CaseInfo, Measurement
 from ulpwatch.runner.explore.run import explore, hold_to
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.process import EngineLost, EngineProcess
@@ -63,7 +64,7 @@ class Supervisor:
         self.environment: dict[str, str] = {}
         self.modules: dict[str, str] = {}
         self.likely_modes: tuple[str, ...] = ()
-        self._suites = list(checkout.suites)
+        self._suites, self._code = list(checkout.suites), SuiteCode(checkout)
         self._plans: dict[str, dict[str, Any]] = {}
         self._has_run = self._aborted = False
         self._peers: Sequence[Supervisor] = ()
@@ -133,12 +134,10 @@ class Supervisor:
             return own or self.checkout.config.modes
         return tuple(mode for mode in wanted if not own or mode in own)
 
-    def run(
-        self, case: CaseInfo, mode: str, *, should_fail: bool = False, explores: bool = True
-    ) -> Measurement:
+    def run(self, case: CaseInfo, mode: str, *, should_fail: bool = False) -> Measurement:
         """A case that lacks memory or time beside others is run again alone."""
         with self._turns.shared():
-            measured = self._run(case, mode, should_fail, explores)
+            measured = self._run(case, mode, should_fail)
         said = (measured.reason, *measured.notes, *(one.reason for one in measured.findings))
         if not (self._peers and _CROWDED.search(" ".join(said))):
             return measured
@@ -147,32 +146,44 @@ class Supervisor:
             for supervisor in (self, *self._peers):
                 supervisor.restart()
             share, self._engine.memory_limit = self._engine.memory_limit, self.memory_limit
-            measured = self._run(case, mode, should_fail, explores)
+            measured = self._run(case, mode, should_fail)
             self._engine.memory_limit = share
             self.restart()
         return measured
 
-    def _run(self, case: CaseInfo, mode: str, should_fail: bool, explores: bool) -> Measurement:
+    def _run(self, case: CaseInfo, mode: str, should_fail: bool) -> Measurement:
         """An unexpected outcome may be due to an earlier case, so it is sought in a new process."""
         self._expect([mode])
         started, known = time.monotonic(), self._plan(case).get("known")
         was_fresh = not (self._engine.running and self._has_run)
-        measured = self._attempt(case, mode)
+        measured, is_harmful = self._attempt(case, mode)
         if (
             (measured.status in FAILING) != should_fail
             and not was_fresh
             and _NEVER_RETRIED.isdisjoint(measured.faults)
         ):
             self._engine.stop()
-            first, measured = measured, self._attempt(case, mode)
+            first, was_harmful = measured, is_harmful
+            measured, is_harmful = self._attempt(case, mode)
+            is_repeated = measured.status in ("crash", "timeout") or set(first.faults) <= set(
+                measured.faults
+            )
+            if was_harmful and not is_repeated:
+                measured = replace(measured, unsteady=first.reason)
             if first.status in FAILING and measured.status not in FAILING:
                 note = f"passed alone, but not after the cases before it: {first.reason}"
                 measured = replace(measured, flaky=True, notes=(*measured.notes, note))
         known = known.get(mode, known.get(case.device)) if isinstance(known, dict) else known
-        if measured.status == "pass" and case.kind == "check":
-            measured = self._with_derived_inputs(measured, self._plan(case), explores and not known)
-        measured = _apply_known_failure(measured, known)
-        return replace(measured, seconds=round(time.monotonic() - started, 3))
+        if case.kind == "check" and (measured.outputs or measured.status == "pass"):
+            measured = self._with_derived_inputs(measured, self._plan(case))
+        if is_harmful:  # It may have damaged the process, and the next case is innocent.
+            self.restart()
+        return replace(
+            _apply_known_failure(measured, known),
+            method=METHOD,
+            definition=self._code.definition(case.suite, case.check),
+            seconds=round(time.monotonic() - started, 3),
+        )
 
     def restart(self, modes: Iterable[str] = ()) -> None:
         """Makes whatever runs next, in these modes, run in a fresh process."""
@@ -187,16 +198,14 @@ class Supervisor:
         self._engine.take_output()
         return self._engine.ask(do, **arguments)
 
-    def _with_derived_inputs(
-        self, measured: Measurement, plan: dict[str, Any], explores: bool
-    ) -> Measurement:
+    def _with_derived_inputs(self, measured: Measurement, plan: dict[str, Any]) -> Measurement:
         config = self.checkout.config
         depth = self.options.explore or config.explore
         # Outside eager mode, the only derived input is for a tensor that is passed twice.
         has_inputs = measured.mode == "eager" or plan.get("repeats_a_tensor")
         if name := self.options.input or plan.get("input"):
             measured = hold_to(self, measured, name)
-        elif depth != "off" and has_inputs and explores and not plan.get("random"):
+        elif depth != "off" and has_inputs and not plan.get("random"):
             measured = explore(self, measured, depth, config.dismissed)
         if self._aborted:  # What followed was no crash of the op's.
             raise CancelledError
@@ -211,7 +220,11 @@ class Supervisor:
         self._has_run = False
         options = self.options
         return self._engine.ask(
-            "load", suites=self._suites, device=options.device, seed=options.seed
+            "load",
+            suites=self._suites,
+            own_files=list(map(str, self._code.files)),
+            device=options.device,
+            seed=options.seed,
         )
 
     def _plan(self, case: CaseInfo) -> dict[str, Any]:
@@ -225,7 +238,8 @@ class Supervisor:
                 break
         return self._plans[case.case]
 
-    def _attempt(self, case: CaseInfo, mode: str) -> Measurement:
+    def _attempt(self, case: CaseInfo, mode: str) -> tuple[Measurement, bool]:
+        """It also says whether the op crashed or gave a wrong value."""
         try:
             answer = self.ask("run", case=case.case, mode=mode)
         except EngineLost as lost:
@@ -241,16 +255,18 @@ class Supervisor:
                 reason=f"{measured.reason}; then it {sentence}" if measured.faults else sentence,
                 faults=(*measured.faults, lost.status),
             )
+            is_harmful = lost.status == "crash" and not lost.lacked_memory
         else:
             self.modules |= answer["modules"]
             measured = codec.from_data(Measurement, answer["measurement"])
+            is_harmful = measured.status == "fail" and not measured.traceback
             if answer["profiled"]:  # Its launches stay slower, which the next benchmark would show.
                 self._engine.stop()
         self._has_run = True
         self._engine.will_opcheck |= measured.probes.get("opcheck") in ("pass", "fail")
         if measured.status in FAILING and not measured.traceback:
             measured = replace(measured, traceback=codec.clean_text(self._engine.take_output()))
-        return measured
+        return measured, is_harmful
 
 
 def _apply_known_failure(measured: Measurement, known: str | None) -> Measurement:

@@ -5,9 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from ulpwatch import codec
 from ulpwatch.engine.recording.difference import of_numbers, of_tensors
-from ulpwatch.report import Measurement, Report, Result, Timing
+from ulpwatch.report import INFINITE_ERROR, Measurement, Report, Result, Timing
 from ulpwatch.verdict.compare import compare_result, judge
 from ulpwatch.verdict.confirm import conclude, plan
 from ulpwatch.verdict.rematch_records import Answer
@@ -17,7 +16,7 @@ def measured(a, b):
     difference = of_tensors(a, b) if isinstance(a, torch.Tensor) else of_numbers(a, b)
     difference.atol = 1e-2
     test = {"check": "t.py", "node_id": "t.py::test", "mode": "pytest", "status": "pass"}
-    return codec.from_data(Measurement, test | {"outputs": [difference.as_output("close")]})
+    return Measurement(**test, outputs=(difference.as_output("close"),))
 
 
 def judged(before, after):
@@ -97,6 +96,17 @@ def test_a_few_ties_that_fall_the_other_way_show_only_in_the_largest_error():
     result = judged((x, x), (flipped, x))
     [output] = result.outputs
     assert (result.change, output.max * output.unit) == ("changed", pytest.approx(2**-7, 1e-4))
+
+
+@pytest.mark.parametrize("size", [1, 100, 5000, 300_000])
+@pytest.mark.parametrize("odd", [torch.nan, torch.inf])
+def test_a_nan_or_an_infinity_on_one_side_only_is_an_infinite_error(size, odd):
+    x = torch.ones(size)
+    one, every = x.index_fill(0, torch.tensor(size // 7), odd), x * odd
+    for pair in [(one, x), (x, one), (every, x), (every, -torch.inf * x)]:
+        assert measured(*pair).outputs[0].max == INFINITE_ERROR
+    assert of_tensors(one, one).largest == of_tensors(every, every).largest == 0
+    assert of_tensors(one, one + 1).largest == (size > 1)
 
 
 def test_other_inputs_start_a_new_baseline_and_a_retry_on_them_excuses_nothing():

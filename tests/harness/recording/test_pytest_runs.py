@@ -85,7 +85,7 @@ def test_outcomes_become_statuses_whatever_addopts_says(first):
     assert tests["test_setup_fails"].reason == "in its setup, OSError: no such data"
     assert tests["test_skipped"].reason == "skipped: no GPU"
     failed = tests["test_fails"]
-    assert failed.faults == ("assert_close(a, b)",)
+    assert failed.faults == ("assert_close(a, b)", "assertion")
     assert [output.rms > output.budget for output in failed.outputs] == [False, True]
     assert "Greatest absolute difference" in failed.reason
     assert "\x1b" not in failed.traceback
@@ -95,7 +95,7 @@ def test_outcomes_become_statuses_whatever_addopts_says(first):
 
 def test_what_is_no_error_to_track_is_not_recorded_and_is_counted(first):
     tests = by_name(first)
-    assert tests["test_expects_a_difference"].is_unrecorded
+    assert [output.missed for output in tests["test_expects_a_difference"].outputs] == [1, 1, 1]
     assert tests["test_only_the_package_compares"].is_unrecorded
     count = sum(test.is_unrecorded for test in tests.values())
     assert f"; {count} of the {len(tests) - 5} tests that passed recorded no error" in first.out

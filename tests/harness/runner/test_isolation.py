@@ -72,7 +72,7 @@ def test_a_result_is_the_same_alone(ran, tmp_path):
     cases = ["--case", "first", "--case", "victim", "--case", "last"]
     alone = ulpwatch(tmp_path, "check", HOSTILE, "--mode", "eager", *cases, to=tmp_path / "r.json")
     for case in ("victim", "last"):
-        assert replace(ran[case], seconds=0, notes=(), flaky=False) == replace(
+        assert replace(ran[case], seconds=0, notes=(), flaky=False, unsteady="") == replace(
             alone[case], seconds=0
         )
     assert (ran["victim"].flaky, ran["last"].flaky) == (True, False)

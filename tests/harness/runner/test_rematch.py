@@ -75,7 +75,9 @@ BATCHED = """
             with open("calls", "a") as calls:
                 print(os.getpid(), n, file=calls)
             warm.append(n)
-            return x + (n > 0 or not any(warm))  # The first is wrong only in a fresh process.
+            if n > 0 or not any(warm):  # The first raises only in a fresh process.
+                raise ValueError
+            return x.clone()
         return Case(op, lambda x: x.clone(), args=(torch.ones(3),))
 """
 

@@ -8,14 +8,14 @@ import operator
 import struct
 import zlib
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ulpwatch.report import INFINITE_ERROR
+from ulpwatch.report import INFINITE_ERROR, Output, Side
 
 #: The rms rests on this many elements, spread over the tensor. The largest error rests on all.
 SAMPLE = 8192
@@ -33,6 +33,8 @@ class Difference:
 
     Attributes:
         dtype: The narrower of the two sides' types.
+        count: How many elements are finite on both sides. The sums rest on these.
+        largest: The largest error. It is infinite if only one side has a NaN or an infinity.
         squares: The sum of the squared errors.
         sizes: Each side's sum of squares.
         values: A few elements of each side.
@@ -57,40 +59,41 @@ class Difference:
         self.widths = list(map(max, self.widths, other.widths))
         self.rtol, self.atol = max(self.rtol, other.rtol), max(self.atol, other.atol)
 
-    def as_output(self, name: str) -> dict[str, Any]:
-        """The JSON form of an `Output`."""
-        error = min(math.sqrt(self.squares / self.count), 1e300)
-        sizes = [min(math.sqrt(size / self.count), 1e300) for size in self.sizes]
+    def as_output(self, name: str, calls: int = 1, missed: int = 0) -> Output:
+        count = max(self.count, 1)
+        error = min(math.sqrt(self.squares / count), 1e300)
+        sizes = [min(math.sqrt(size / count), 1e300) for size in self.sizes]
         dtype, eps = _describe(self.dtype)
         size = max(sizes)
         # Values that are no larger than their difference say nothing of the scale of the work.
         unit = eps * (size if size > 8 * error else max(size, 1.0)) or 1.0
         sums = struct.pack("4d", self.squares, self.largest, *self.sizes)
-        return {
-            "name": name,
-            "dtype": dtype,
-            "digest": f"{zlib.crc32(sums):08x}",
-            "count": self.count,
-            "rms": min(error / unit, INFINITE_ERROR),
-            "max": min(self.largest / unit, INFINITE_ERROR),
-            "budget": min(INFINITE_ERROR, (self.atol + self.rtol * size) / unit),
-            "unit": unit,
-            "sides": [
-                {"rms": rms, "values": values, "fits": _NARROWEST_FIRST[width]}
+        return Output(
+            name=name,
+            dtype=dtype,
+            digest=f"{zlib.crc32(sums):08x}",
+            count=self.count,
+            rms=min(error / unit, INFINITE_ERROR) if self.count else INFINITE_ERROR,
+            max=min(self.largest / unit, INFINITE_ERROR) if self.count else INFINITE_ERROR,
+            budget=min(INFINITE_ERROR, (self.atol + self.rtol * size) / unit),
+            unit=unit,
+            sides=tuple(
+                Side(rms, tuple(values), _NARROWEST_FIRST[width])
                 for rms, values, width in zip(sizes, self.values, self.widths, strict=True)
-            ],
-        }
+            ),
+            calls=calls,
+            missed=missed,
+        )
 
 
-def of_numbers(a: complex, b: complex) -> Difference | None:
+def of_numbers(a: complex, b: complex) -> Difference:
     if isinstance(a, complex) or isinstance(b, complex):
         return _of_lists([a.real, a.imag], [b.real, b.imag], torch.float64)
     whole = isinstance(a, int) and isinstance(b, int)
     return _of_lists([a], [b], torch.int64 if whole else torch.float64)
 
 
-def of_tensors(a: Tensor, b: Tensor) -> Difference | None:
-    """None if no element is a finite number on both sides."""
+def of_tensors(a: Tensor, b: Tensor) -> Difference:
     a, b = a.detach() if a.requires_grad else a, b.detach() if b.requires_grad else b
     if a.shape != b.shape:
         a, b = torch.broadcast_tensors(a, b)
@@ -110,43 +113,40 @@ def of_tensors(a: Tensor, b: Tensor) -> Difference | None:
     step = math.ceil(count / SAMPLE)
     while math.gcd(step, count) > 1:  # Or it would see only some of the columns.
         step += 1
-    if found := _of_sample(a[::step], b[::step], dtype):
-        found.largest = _largest_error(a, b)
+    found = _of_sample(a[::step], b[::step], dtype)
+    found.largest = _largest_error(a, b)
     return found
 
 
-def _of_lists(a: list[float], b: list[float], dtype: torch.dtype) -> Difference | None:
-    distance = math.dist(a, b)
+def _of_lists(a: list[float], b: list[float], dtype: torch.dtype) -> Difference:
+    distance, is_infinite = math.dist(a, b), False
     if not math.isfinite(distance):
+        is_infinite = any(map(_is_infinitely_far, a, b))
         pairs = [pair for pair in zip(a, b, strict=True) if math.isfinite(pair[0] - pair[1])]
         a, b = [x for x, _ in pairs], [y for _, y in pairs]
         distance = math.dist(a, b)
-    if not a:
-        return None
+    largest = max(map(abs, map(operator.sub, a, b))) if distance else 0.0
     first, second = array("d", a), array("d", b)
     one, other, step = math.hypot(*a), math.hypot(*b), _step_of_kept(len(a))
     return Difference(
         dtype,
         len(a),
         distance * distance,
-        max(map(abs, map(operator.sub, a, b))) if distance else 0.0,
+        math.inf if is_infinite else largest,
         [one * one, other * other],
         [first[::step].tolist(), second[::step].tolist()],
         [_width(first.tobytes()), _width(second.tobytes())],
     )
 
 
-def _of_sample(a: Tensor, b: Tensor, dtype: torch.dtype) -> Difference | None:
+def _of_sample(a: Tensor, b: Tensor, dtype: torch.dtype) -> Difference:
     both = torch.empty(2, len(a), dtype=torch.float64, device="cpu")
     first, second = both.unbind()
     errors = first.copy_(a).sub(second.copy_(b)).abs_()
     largest = float(errors.max())
     if not math.isfinite(largest):
-        finite = errors.isfinite()
+        largest, finite = float(_errors(first, second).max()), errors.isfinite()
         both, errors = both[:, finite].contiguous(), errors[finite]
-        if not len(errors):
-            return None
-        largest = float(errors.max())
     count, distance = len(errors), 0.0
     if largest:
         if (nonzero := int(both.count_nonzero()) // 2) > _FEW:
@@ -170,11 +170,24 @@ def _largest_error(a: Tensor, b: Tensor) -> float:
     """It goes piece by piece, so that it needs little memory and stays in the CPU's cache."""
     piece = 2**17 if a.device.type == "cpu" else 2**22
     subtracts = a.is_floating_point() and a.element_size() > 1
-    peaks = []
-    for x, y in zip(a.split(piece), b.split(piece), strict=True):
-        errors = x - y if subtracts else x.double() - y.double()
-        peaks.append(errors.abs_().nan_to_num_(0, 0, 0).max())
-    return float(torch.stack(peaks).max())
+    pairs = list(zip(a.split(piece), b.split(piece), strict=True))
+
+    def peak(distance: Callable[[Tensor, Tensor], Tensor]) -> float:
+        widened = ((x, y) if subtracts else (x.double(), y.double()) for x, y in pairs)
+        return float(torch.stack([distance(x, y).max() for x, y in widened]).max())
+
+    largest = peak(lambda x, y: (x - y).abs_())
+    return largest if math.isfinite(largest) else peak(_errors)
+
+
+def _errors(a: Tensor, b: Tensor) -> Tensor:
+    """Two NaNs agree, as do equal infinities. Either is infinitely far from anything else."""
+    agree = (a == b) | (a.isnan() & b.isnan())
+    return (a - b).abs_().nan_to_num_(math.inf, math.inf).masked_fill_(agree, 0)
+
+
+def _is_infinitely_far(a: float, b: float) -> bool:
+    return not (math.isfinite(a - b) or a == b or (math.isnan(a) and math.isnan(b)))
 
 
 def _step_of_kept(count: int) -> int:

@@ -16,10 +16,12 @@ import pytest
 import torch
 
 from ulpwatch.codec import clean_text
-from ulpwatch.engine.recording.sources import TOLERANCE, Definition, Sources
+from ulpwatch.project.sources import TOLERANCE, Definition, Sources
 
 _LONGEST_NAME = 400
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]+|0x[0-9a-f]{12}\b")
+#: What pytest applies to a test that does not name it: hooks, `pytestmark`, and setup functions.
+_IMPLICIT = re.compile(r"pytest\w+|(set_?up|tear_?down)_?(module|function)", re.IGNORECASE)
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device, Enum)
 
 
@@ -47,23 +49,51 @@ def name_items(items: Iterable[pytest.Item], root: Path) -> dict[str, pytest.Ite
 
 
 class Versions:
-    """Gives each test the text for its result's `inputs`: a hash, a colon and its skip marks."""
+    """Gives each test the two hashes by which an edit to it is known."""
 
     def __init__(self, sources: Sources, root: Path) -> None:
-        self._sources, self._root = sources, str(root)
+        self._sources, self._root = sources, root
         self._digests: dict[tuple[object, ...], str] = {}
+        self._implicit = cache(self._find_implicit)
 
-    def of(self, item: pytest.Item) -> str:
+    def definition(self, item: pytest.Item) -> str:
+        """Parameters and marks count by their code, as their values may be the package's."""
+        key = (item.parent, getattr(item, "originalname", item.name))
+        if key not in self._digests:
+            classes = (node.cls for node in item.listchain() if isinstance(node, pytest.Class))
+            roots = [*self._roots(item), *self._implicit(item.path)]
+            roots += [(item.path, one.__qualname__) for one in classes]
+            self._digests[key] = self._sources.digest(roots, "everything")
+        return self._digests[key]
+
+    def definition_of_all(self, path: Path) -> str:
+        """For a file or a folder that skipped itself before its tests were known."""
+        roots = [(path, name) for name in self._sources.names(path)]
+        return self._sources.digest([*roots, *self._implicit(path)], "everything")
+
+    def inputs(self, item: pytest.Item) -> str:
+        """A hash that leaves out tolerances and marks, a colon, and the number of skip marks."""
         parameters = getattr(getattr(item, "callspec", None), "params", {})
         values = [value for name, value in parameters.items() if not TOLERANCE.search(name)]
         # A tensor may have come from the package, so the code that made it stands in for it.
         plain = _is_plain(values)
         key = (item.parent, getattr(item, "originalname", item.name), plain)
         if key not in self._digests:
-            self._digests[key] = self._sources.digest(self._roots(item), marks=not plain)
-        text = _ADDRESS.sub("", ascii(values).replace(self._root, "")) if plain else ""
+            self._digests[key] = self._sources.digest(
+                self._roots(item), "code" if plain else "decorators"
+            )
+        text = _ADDRESS.sub("", ascii(values).replace(str(self._root), "")) if plain else ""
         skips = sum(mark.name in ("skip", "skipif") for mark in item.iter_markers())
         return f"{self._digests[key]}{zlib.crc32(text.encode()):08x}:{skips}"
+
+    def _find_implicit(self, path: Path) -> list[Definition]:
+        folders = (one for one in (path, *path.parents) if one.is_relative_to(self._root))
+        return [
+            (file, name)
+            for file in (path, *(folder / "conftest.py" for folder in folders))
+            for name in self._sources.names(file)
+            if not name or _IMPLICIT.fullmatch(name)
+        ]
 
     def _roots(self, item: Any) -> Iterator[Definition]:
         if not isinstance(item, pytest.Function):

@@ -14,14 +14,17 @@ from typing import Any, Protocol
 import pytest
 import torch
 
+from ulpwatch import codec
 from ulpwatch.engine.cases.collect import loaded_modules
 from ulpwatch.engine.recording import reports
 from ulpwatch.engine.recording.call_sites import CallSites
 from ulpwatch.engine.recording.items import Versions, file_name, name_items
 from ulpwatch.engine.recording.recorder import Recorder
 from ulpwatch.engine.recording.seeds import Seeds
-from ulpwatch.engine.recording.sources import Sources
 from ulpwatch.engine.recording.wrappers import wrap_helpers, wrap_libraries
+from ulpwatch.names import PYTEST, file_of_test
+from ulpwatch.project.sources import Sources
+from ulpwatch.report import Measurement
 
 Wrapper = Generator[None, Any, Any]
 
@@ -70,7 +73,7 @@ class Plugin:
         self._errors: list[str] = []
         self._skipped: dict[str, str] = {}
         self._names: dict[pytest.Item, str] = {}
-        self._versions: dict[pytest.Item, str] = {}
+        self._inputs: dict[pytest.Item, str] = {}
         self._rewinds: dict[Path, list[Callable[[], object]]] = {}
         self._reports: list[pytest.TestReport] = []
         # Pytest points the standard streams at files of its own while a test runs.
@@ -120,7 +123,11 @@ class Plugin:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
         items = name_items(session.items, self._root)
+        versions = Versions(self._sources, self._root)
         collected = {"tests": list(items), "errors": self._errors, "skipped": self._skipped}
+        collected["definitions"] = {
+            name: versions.definition_of_all(self._root / name) for name in self._skipped
+        }
         self._channel.send(answer=collected | {"modules": loaded_modules()})
         request = self._channel.receive()
         self._names = {items[name]: name for name in request["tests"]}
@@ -130,8 +137,9 @@ class Plugin:
                 self._sources.add(item.path)
                 self._rewinds[item.path] = self._seeds.rewinds(item.module)
                 wrap_helpers(item.module, self._sources.is_test_code, self._recorder)
-        versions = Versions(self._sources, self._root)
-        self._versions = {item: versions.of(item) for item in session.items}
+        self._inputs = {item: versions.inputs(item) for item in session.items}
+        definitions = {name: versions.definition(item) for item, name in self._names.items()}
+        self._channel.send(event={"definitions": definitions})
         if not request["verbose"]:
             _silence_terminal(session.config)
         gc.freeze()  # Or each collection of garbage would walk all the tests.
@@ -139,20 +147,23 @@ class Plugin:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
-        started, version = time.perf_counter(), self._versions[item]
+        started, name = time.perf_counter(), self._names[item]
         self._reports = []
         self._recorder.clear()
         result = yield
-        found = reports.outcome(self._reports)
-        failed = found["status"] == "fail"
-        if failed or found["status"] == "pass":
-            recorded = self._recorder.findings(failed)
-            found = found | recorded | {"notes": found.get("notes", []) + recorded.get("notes", [])}
-        seconds = round(time.perf_counter() - started, 4)
-        self._channel.send(
-            event={"test": self._names[item], "inputs": version, "seconds": seconds, **found}
+        test = Measurement(
+            check=file_of_test(name),
+            node_id=name,
+            mode=PYTEST,
+            status="pass",
+            inputs=self._inputs[item],
+            seconds=round(time.perf_counter() - started, 4),
         )
-        if found["status"] in ("fail", "known") and _device_is_lost():
+        test = reports.with_outcome(test, self._reports, self._recorder.has_held)
+        if test.status != "unsupported":
+            test = self._recorder.add_to(test)
+        self._channel.send(event={"test": codec.to_data(test)})
+        if test.status in ("fail", "known") and _device_is_lost():
             item.session.shouldstop = "a device fault would fail every later test"
         return result
 
@@ -182,6 +193,13 @@ class Plugin:
         benchmark = (getattr(item, "funcargs", None) or {}).get("benchmark")
         if type(benchmark).__name__ == "BenchmarkFixture" and benchmark.stats:  # type: ignore[union-attr]
             self._recorder.timing(benchmark.stats.stats.data, "benchmark")  # type: ignore[union-attr]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Wrapper:
+        report = yield
+        if call.excinfo is not None:
+            reports.note_exception(report, call.excinfo.value, self._sources.is_test_code)
+        return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)

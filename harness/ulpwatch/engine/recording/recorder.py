@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import statistics
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from ulpwatch.engine.recording.call_sites import CallSites, Site
 from ulpwatch.engine.recording.difference import Difference
+from ulpwatch.report import Measurement, Timing
 
 #: For one test. Further ones are left out, with a note.
 MAX_ASSERTIONS = 256
@@ -23,11 +24,20 @@ _KEPT_SAMPLES = 20
 
 
 @dataclass(slots=True)
-class _Call:
-    """A comparison that did not hold."""
+class _Assertion:
+    """The comparisons that one place made. A test may expect a miss, so those are pooled apart."""
 
-    key: tuple[Site, torch.dtype]
-    difference: Difference
+    calls: int = 0
+    missed: int = 0
+    held: Difference | None = None
+    misses: Difference | None = None
+
+    def add(self, difference: Difference, held: bool) -> None:
+        self.calls += 1
+        if held:
+            self.held = _pooled(self.held, difference)
+        else:
+            self.misses, self.missed = _pooled(self.misses, difference), self.missed + 1
 
 
 class Recorder:
@@ -43,8 +53,8 @@ class Recorder:
         self.clear()
 
     def clear(self) -> None:
-        self._held: dict[tuple[Site, torch.dtype], Difference | None] = {}
-        self._last_miss: _Call | None = None
+        self._assertions: dict[tuple[Site, torch.dtype], _Assertion] = defaultdict(_Assertion)
+        self._last_miss: _Assertion | None = None
         self._times: list[tuple[Site | str, Sequence[float]]] = []
 
     def comparison(
@@ -58,7 +68,7 @@ class Recorder:
             # What cannot be measured, such as a sparse tensor, is left to the test alone.
             with suppress(Exception), torch._C.DisableTorchFunction():
                 difference, held = measure()
-                if difference is not None:
+                if difference and (difference.count or difference.largest or not held):
                     difference.rtol, difference.atol = _largest(rtol), _largest(atol)
                     self._keep((site, difference.dtype), difference, held)
         finally:
@@ -70,42 +80,47 @@ class Recorder:
         if usable and (place := name or (self.on and self._sites.find(sys._getframe(2)))):
             self._times.append((place, usable))
 
-    def findings(self, failed: bool) -> dict[str, Any]:
-        """The JSON form of those fields of a `Measurement` that it can fill in.
+    @property
+    def has_held(self) -> bool:
+        """Whether any comparison held."""
+        return any(assertion.held for assertion in self._assertions.values())
 
-        A comparison that did not hold counts only if the test failed, as a test may expect that.
+    def add_to(self, test: Measurement) -> Measurement:
+        """An assertion has the figures of its comparisons that held, if there are any.
+
+        The exception is the assertion at which a test failed, which then names its fault.
         """
-        found: dict[str, Any] = {}
-        miss = self._last_miss if failed else None
-        names, outputs = Counter[str](), []
-        for key, difference in self._held.items():
-            name = _numbered(self._sites.name(key[0]), names)
-            if miss and miss.key == key:
-                difference, found["faults"] = miss.difference, [name]
-            if difference:
-                outputs.append(difference.as_output(name))
-        found["outputs"] = outputs[:MAX_ASSERTIONS]
-        if self._times:
-            found["timings"] = {
-                _numbered(place if isinstance(place, str) else self._sites.name(place), names): {
-                    "median": statistics.median(seconds),
-                    "samples": seconds[:_KEPT_SAMPLES],
-                }
-                for place, seconds in self._times[:MAX_TIMINGS]
-            }
+        failed_at = self._last_miss if test.faults else None
+        names, outputs, faults, notes = Counter[str](), [], test.faults, test.notes
+        for (site, _), one in self._assertions.items():
+            name, difference = _numbered(self._sites.name(site), names), one.held or one.misses
+            if one is failed_at:
+                difference, faults = one.misses, (name, *faults[1:])  # In place of the phase.
+            assert difference is not None
+            outputs.append(difference.as_output(name, one.calls, one.missed))
+        timings = {
+            _numbered(place if isinstance(place, str) else self._sites.name(place), names): Timing(
+                samples=tuple(seconds[:_KEPT_SAMPLES]), median=statistics.median(seconds)
+            )
+            for place, seconds in self._times[:MAX_TIMINGS]
+        }
         if len(outputs) > MAX_ASSERTIONS or len(self._times) > MAX_TIMINGS:
             limits = f"{MAX_ASSERTIONS} assertions and {MAX_TIMINGS} timings"
-            found["notes"] = [f"only a test's first {limits} are kept"]
-        return found
+            notes = (*notes, f"only a test's first {limits} are kept")
+        kept = tuple(outputs[:MAX_ASSERTIONS])
+        return replace(test, outputs=kept, timings=timings, faults=faults, notes=notes)
 
     def _keep(self, key: tuple[Site, torch.dtype], difference: Difference, held: bool) -> None:
         self.calls += 1
-        earlier = self._held.setdefault(key, None)
-        self._last_miss = None if held else _Call(key, difference)
-        if held and earlier:
-            earlier.add(difference)
-        elif held:
-            self._held[key] = difference
+        self._assertions[key].add(difference, held)
+        self._last_miss = None if held else self._assertions[key]
+
+
+def _pooled(earlier: Difference | None, difference: Difference) -> Difference:
+    if earlier is None:
+        return difference
+    earlier.add(difference)
+    return earlier
 
 
 def _is_traced() -> bool:

@@ -1,45 +1,72 @@
-"""From pytest's reports to a result's status, reason and traceback."""
+"""From pytest's reports to a result's status, reason, faults and traceback."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import pytest
 
 from ulpwatch.engine.errors import TRACEBACK_LIMIT
+from ulpwatch.engine.unfit import is_unfit
+from ulpwatch.report import UNFIT, Measurement
 
 _LONGEST_REASON = 300
+_FAULTS = "ulpwatch_faults"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def outcome(reports: Sequence[pytest.TestReport]) -> dict[str, Any]:
-    """The JSON form of those fields, from the reports of a test's phases and of its subtests."""
+def with_outcome(
+    test: Measurement, reports: Sequence[pytest.TestReport], has_held: bool
+) -> Measurement:
+    """`test` passes so far. `reports` are those of its phases and of its subtests.
+
+    `has_held` says whether a comparison held, in which case skipped subtests were not all of it.
+    """
     if failed := next((report for report in reports if report.failed), None):
         phase = "" if failed.when == "call" else f"in its {failed.when}, "
         reason, traceback = explain(failed)
-        return {
-            "status": "fail",
-            "reason": phase + reason,
-            "faults": [failed.when],
-            "traceback": traceback,
-        }
-    own = [report for report in reports if not hasattr(report, "context")]  # Not a subtest's.
+        return replace(
+            test, status="fail", reason=phase + reason, faults=_faults(failed), traceback=traceback
+        )
+    subtests = [report for report in reports if hasattr(report, "context")]
+    own = [report for report in reports if not hasattr(report, "context")]
     for report in own:
         if hasattr(report, "wasxfail"):
-            why = report.wasxfail.removeprefix("reason: ") or "xfail"
+            why = _one_line(report.wasxfail.removeprefix("reason: ") or "xfail")
             if report.skipped:
-                return {"status": "known", "reason": _one_line(why)}
-            note = f"marked as a known failure ({_one_line(why)}), but it passes now"
-            return {"status": "pass", "reason": note, "notes": [note]}
+                return replace(test, status="known", reason=why, faults=_faults(report))
+            note = f"marked as a known failure ({why}), but it passes now"
+            return replace(test, reason=note, notes=(note,))
         if report.skipped:
-            return {"status": "unsupported", "reason": why_skipped(report)}
+            return replace(test, status="unsupported", reason=why_skipped(report))
+    if subtests and not has_held and all(report.skipped for report in subtests):
+        return replace(test, status="unsupported", reason="skipped: each of its subtests")
     if not any(report.when == "call" and report.passed for report in own):
-        return {"status": "unsupported", "reason": "pytest did not call it"}
+        return replace(test, status="unsupported", reason="pytest did not call it")
     if any(str(report.outcome) == "rerun" for report in own):
-        return {"status": "pass", "flaky": True, "notes": ["it passed only when pytest reran it"]}
-    return {"status": "pass"}
+        return replace(test, flaky=True, notes=("it passed only when pytest reran it",))
+    return test
+
+
+def note_exception(
+    report: pytest.TestReport, error: BaseException, is_test_code: Callable[[str], bool]
+) -> None:
+    """A report holds its exception only as text, so the kind is noted while it is at hand."""
+    if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
+        return
+    wrong_value = (AssertionError, pytest.fail.Exception)
+    # Hypothesis groups the failures that it finds.
+    errors = error.exceptions if isinstance(error, BaseExceptionGroup) else [error]
+    faults = ["assertion" if any(isinstance(one, wrong_value) for one in errors) else "exception"]
+    if isinstance(error, pytest.FixtureLookupError) or is_unfit(error, is_test_code):
+        faults.append(UNFIT)
+    vars(report)[_FAULTS] = faults
+
+
+def _faults(report: pytest.TestReport) -> tuple[str, ...]:
+    return (report.when, *getattr(report, _FAULTS, ()))
 
 
 def explain(report: pytest.TestReport | pytest.CollectReport) -> tuple[str, str]:

@@ -151,7 +151,10 @@ def _do_bench(original: Function, recorder: Recorder) -> Function:
 
 
 def _between(a: Any, b: Any) -> Difference | None:
+    masks = [side.mask for side in (a, b) if type(side).__name__ == "MaskedArray"]
     a, b = _as_tensor(a), _as_tensor(b)
+    for mask in map(_as_tensor, masks):  # NumPy compares no element that either side masks.
+        a, b = a.where(~mask, torch.nan), b.where(~mask, torch.nan)
     if a.is_cuda and torch.cuda.is_current_stream_capturing():
         return None
     return of_tensors(a, b)
@@ -163,8 +166,6 @@ def _as_tensor(value: Any) -> Tensor:
             raise TypeError("reading it would run the subclass's code")
         return value
     numpy = sys.modules["numpy"]
-    if isinstance(value, numpy.ma.MaskedArray):
-        value = value.filled(numpy.nan)
     return torch.from_numpy(numpy.require(value, requirements=["C", "W", "E"]))
 
 

@@ -60,7 +60,7 @@ def hold_to(engine: Engine, measured: Measurement, name: str) -> Measurement:
         measured,
         status=trial.symptom if trial.symptom in ("crash", "timeout") else "fail",
         reason=f"with {name}{arguments}, {cannot}{trial.reason}",
-        faults=("input", *(output.name for output in outputs)),
+        faults=(*measured.faults, "input", *(output.name for output in outputs)),
         outputs=(*measured.outputs, *outputs),
         derived={name: trial.outcome} if trial.outcome in ("wrong", "refused") else {},
     )

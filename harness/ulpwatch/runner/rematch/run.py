@@ -108,10 +108,8 @@ def _retry(side: Supervisor, retries: Sequence[Retry], is_rival: bool) -> tuple[
         side.restart()
         for retry in retries[:: (-1) ** number]:
             if retry.tries > number and retry.case in cases:
-                fails, explores = retry.failed and not is_rival, not (retry.failed and is_rival)
-                results.append(
-                    side.run(cases[retry.case], retry.mode, should_fail=fails, explores=explores)
-                )
+                fails = retry.failed and not is_rival
+                results.append(side.run(cases[retry.case], retry.mode, should_fail=fails))
                 where = f"again in {side.checkout.root}"
                 _say(f"{where}: {results[-1].status}  {retry.case} {retry.mode}")
     return tuple(results)

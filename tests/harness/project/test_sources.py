@@ -2,7 +2,7 @@
 
 import pytest
 
-from ulpwatch.engine.recording.sources import Sources
+from ulpwatch.project.sources import Sources
 
 FILES = {
     "pkg/__init__.py": "def op(x): return x + 0",
@@ -38,13 +38,13 @@ class TestOp:
 }
 
 
-def digest(root, old="", new="", marks=False):
+def digest(root, old="", new="", scope="code"):
     assert not old or sum(text.count(old) for text in FILES.values()) == 1
     for name, text in FILES.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text.replace(old, new))
     roots = [(root / "tests/test_op.py", name) for name in ("TestOp", "TestOp.test_op")]
-    return Sources(root, ["test_*.py"]).digest(roots, marks)
+    return Sources(root, ["test_*.py"]).digest(roots, scope)
 
 
 @pytest.mark.parametrize(
@@ -86,4 +86,6 @@ def test_what_edits_it(tmp_path, old, new):
 
 
 def test_parameters_that_are_not_plain_values_count_by_their_code(tmp_path):
-    assert digest(tmp_path / "a", marks=True) != digest(tmp_path / "b", "[1, 2]", "[3]", marks=True)
+    assert digest(tmp_path / "a", scope="decorators") != digest(
+        tmp_path / "b", "[1, 2]", "[3]", scope="decorators"
+    )

@@ -1,7 +1,7 @@
-"""A hash of the code that one test is made of. An edit to it starts a new baseline.
+"""A hash of the code that one test or check is made of.
 
-It covers the test, its class, its fixtures, and whatever they name in the tests' own files. It
-never covers the package, nor layout, comments, messages, tolerances or the other tests.
+It covers the function, its class, its fixtures, and whatever they name in the tests' own files. It
+never covers the package, nor layout, comments, messages or the other tests.
 """
 
 from __future__ import annotations
@@ -10,12 +10,13 @@ import ast
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from functools import cache
 from itertools import filterfalse
 from pathlib import Path
+from typing import Literal
 
 TOLERANCE = re.compile(r"(^|_)([ar]tols?|tolerances?)($|_)", re.IGNORECASE)
 
@@ -25,6 +26,9 @@ _IGNORED_FIELDS = {"ctx", "annotation", "returns", "type_comment", "kind", "msg"
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 #: A file, and the qualified name of something that it defines. An empty name is the file itself.
 Definition = tuple[Path, str]
+#: What a hash covers. "code" leaves out tolerances and pytest's decorators, as neither changes a
+#: test's inputs. "decorators" leaves out only tolerances.
+Scope = Literal["code", "decorators", "everything"]
 
 
 @dataclass
@@ -32,11 +36,10 @@ class _Piece:
     """Some statements, as their tokens and all that they refer to.
 
     Attributes:
-        marks: Whether `pytest.mark` and `pytest.fixture` decorators count.
         imports: The level, the module and the name of each import.
     """
 
-    marks: bool
+    scope: Scope
     tokens: list[object] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
@@ -61,7 +64,7 @@ class _Piece:
             self.attributes.add(node.attr)
             self.tokens += (".", node.attr)
             self.read(node.value)
-        elif not _is_incidental(node):
+        elif not _is_incidental(node, self.scope):
             self._read_fields(node)
 
     def _read_fields(self, node: ast.AST) -> None:
@@ -71,7 +74,8 @@ class _Piece:
         elif isinstance(node, ast.Import):
             self.imports += [(0, one.name, "") for one in node.names]
         elif isinstance(node, _Function | ast.ClassDef):
-            self.read([one for one in node.decorator_list if self.marks or not _is_pytests(one)])
+            marks = self.scope != "code"
+            self.read([one for one in node.decorator_list if marks or not _is_pytests(one)])
         for name in filterfalse(_IGNORED_FIELDS.__contains__, node._fields):
             value = getattr(node, name)
             if name == "body" and isinstance(node, ast.ClassDef):
@@ -80,13 +84,15 @@ class _Piece:
 
 
 class Sources:
-    """The tests' own code under a project's root. `patterns` are pytest's `python_files`."""
+    """The tests' own code under a project's root."""
 
-    def __init__(self, root: Path, patterns: Iterable[str]) -> None:
-        self._root, self._patterns = root, ["conftest.py", *patterns]
+    def __init__(self, root: Path, patterns: Iterable[str], files: Collection[Path] = ()) -> None:
+        """`patterns` are pytest's `python_files`. `files` count wherever they lie."""
+        self._root, self._patterns, self._files = root, ["conftest.py", *patterns], files
         self._collected: set[str] = set()
         self._links = cache(self._read_links)
-        self._definitions = cache(_definitions)
+        self._syntax = cache(_parse)
+        self._definitions = cache(lambda file, scope: _definitions(self._syntax(file), scope))
         self._data = cache(_data_files)
         self._module = cache(self._find_module)
         self._is_test_path = cache(self._judge_path)
@@ -98,19 +104,25 @@ class Sources:
     def is_test_code(self, file: str) -> bool:
         return file in self._collected or self._is_test_path(file)
 
-    def digest(self, roots: Iterable[Definition], marks: bool) -> str:
-        """Of these definitions and all that they lead to. `marks` covers pytest's decorators."""
+    def names(self, file: Path) -> list[str]:
+        """All that a file defines."""
+        return list(self._definitions(file, "everything"))
+
+    def digest(self, roots: Iterable[Definition], scope: Scope) -> str:
+        """Of these definitions and all that they lead to."""
         waiting, seen, hashes = list(roots), set[Definition](), set[bytes]()
         while waiting:
             if (one := waiting.pop()) not in seen:
                 seen.add(one)
-                own, links = self._links(one, marks)
+                own, links = self._links(one, scope)
                 hashes.add(own)
                 waiting += links
         return hashlib.blake2b(b"".join(sorted(hashes)), digest_size=8).hexdigest()
 
     def _judge_path(self, file: str) -> bool:
         path = Path(file)
+        if path in self._files:
+            return True
         if not path.is_relative_to(self._root) or "site-packages" in path.parts:
             return False
         return path.suffix == ".py" and (
@@ -123,11 +135,11 @@ class Sources:
         inside = (one for one in reversed(file.parents) if self._root in one.parents)
         return next((one for one in inside if _TEST_FOLDER.fullmatch(one.name)), None)
 
-    def _read_links(self, definition: Definition, marks: bool) -> tuple[bytes, list[Definition]]:
+    def _read_links(self, definition: Definition, scope: Scope) -> tuple[bytes, list[Definition]]:
         """The hash of one definition alone, and the definitions that it refers to."""
         file, name = definition
-        defined = self._definitions(file)
-        piece, links = _Piece(marks), [(file, "")]
+        defined = self._definitions(file, scope)
+        piece, links = _Piece(scope), [(file, "")]
         if name not in defined:  # It may come from `import *`.
             for star in defined.get("*", ()) if name else ():
                 assert isinstance(star, ast.ImportFrom)
@@ -138,7 +150,7 @@ class Sources:
         used = piece.names if "*" in defined else piece.names & defined.keys()
         links += [(file, one) for one in used]
         # What is used as `helpers.make_input` is looked for in each module that is named.
-        named = _Piece(marks, imports=list(piece.imports))
+        named = _Piece(scope, imports=list(piece.imports))
         named.read([s for one in used for s in defined.get(one, ()) if _is_import(s)])
         for place, (level, module, member) in enumerate(named.imports):
             if found := self._module(file.parent, level, f"{module}.{member}".strip(".")):
@@ -163,18 +175,35 @@ class Sources:
         return None
 
 
-def _definitions(file: Path) -> dict[str, list[ast.stmt]]:
+def _parse(file: Path) -> list[ast.stmt]:
+    try:
+        return ast.parse(file.read_bytes()).body
+    except (OSError, SyntaxError, ValueError):
+        return []
+
+
+def _definitions(body: list[ast.stmt], scope: Scope) -> dict[str, list[ast.stmt]]:
     """A file's statements, under the names that they bind. Those that bind none are under ""."""
     found: dict[str, list[ast.stmt]] = defaultdict(list)
-    try:
-        body = ast.parse(file.read_bytes()).body
-    except (OSError, SyntaxError, ValueError):
-        return {}
     for statement in body:
-        for name, node in list(_bindings(statement, "")) or [("", statement)]:
-            if not _is_incidental(node):
+        bindings = list(_bindings(statement, ""))
+        if not bindings or (scope == "everything" and _has_effects(statement)):
+            bindings.append(("", statement))
+        for name, node in bindings:
+            if not _is_incidental(node, scope):
                 found[name].append(node)
     return dict(found)
+
+
+def _has_effects(node: ast.AST) -> bool:
+    """Whether it does more than bind names, as a loop that fills a table of tolerances does."""
+    if isinstance(node, ast.Subscript | ast.Attribute):
+        return isinstance(node.ctx, ast.Store)
+    if isinstance(node, _Function | ast.ClassDef):
+        return False
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "importorskip":
+        return True
+    return isinstance(node, ast.Expr) or any(map(_has_effects, ast.iter_child_nodes(node)))
 
 
 def _bindings(statement: ast.stmt, prefix: str) -> Iterator[tuple[str, ast.stmt]]:
@@ -197,15 +226,21 @@ def _bindings(statement: ast.stmt, prefix: str) -> Iterator[tuple[str, ast.stmt]
                 yield from _bindings(node, prefix)  # type: ignore[arg-type]
 
 
-def _is_incidental(node: ast.AST) -> bool:
-    """A docstring, a message or a tolerance. A commit that widens one is still judged."""
-    if type(node) is ast.keyword:
-        return node.arg in ("msg", "err_msg") or bool(TOLERANCE.search(node.arg or ""))
+def _is_incidental(node: ast.AST, scope: Scope) -> bool:
+    """A docstring, a message, or a tolerance that the scope leaves out."""
+    if type(node) is ast.Expr:
+        return type(node.value) is ast.Constant
+    if type(node) is ast.keyword and node.arg in ("msg", "err_msg"):
+        return True
+    return scope != "everything" and _is_tolerance(node)
+
+
+def _is_tolerance(node: ast.AST) -> bool:
     if type(node) is ast.Assign:
         target = node.targets[0]
         names = target.elts if isinstance(target, ast.Tuple) else [target]
         return all(TOLERANCE.search(getattr(name, "id", "")) for name in names)
-    return type(node) is ast.Expr and type(node.value) is ast.Constant
+    return type(node) is ast.keyword and bool(TOLERANCE.search(node.arg or ""))
 
 
 def _is_import(node: ast.AST) -> bool:
