@@ -1,9 +1,8 @@
 """A program that was written against a release's docs keeps working."""
 
-from pathlib import Path
-
 import pytest
 
+from support.releases import RELEASES, folder_of
 from support.surface import public_surface
 
 
@@ -12,9 +11,9 @@ def surface():
     return public_surface()
 
 
-@pytest.fixture(params=["cc477ec", "c9edabc"])
+@pytest.fixture(params=RELEASES)
 def released(request):
-    return set((Path(__file__).with_name(request.param) / "surface.txt").read_text().splitlines())
+    return set((folder_of(request.param) / "surface.txt").read_text().splitlines())
 
 
 def test_every_released_import_route_field_flag_and_key_remains(surface, released):
