@@ -7,6 +7,7 @@ only a new process can go on.
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,6 +22,11 @@ _FAULT = re.compile(
     r"|too many (resources requested for|blocks in cooperative) launch|invalid device function"
     r"|no kernel image is available|((?<=CUDA error: )|(?<=Error \[CUDA\]: ))invalid argument"
 )
+#: Torch raises a plain RuntimeError when the CPU's allocator, CUDA or cuBLAS lacks memory.
+_NO_MEMORY = re.compile(r"out of memory|ALLOC_FAILED|can't allocate memory")
+
+#: Is set when a call lacks memory, since a probe may go on to take the exception for a refusal.
+lacked_memory = threading.Event()
 
 
 class DeviceFault(BaseException):
@@ -33,15 +39,21 @@ def watching(device: torch.device) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        note_any_lack_of_memory(error)
         found = _FAULT.search(str(error))
         if found and (device.type == "cuda" or "CUDA" in str(error)):
             raise DeviceFault(found[0]) from error
-        settle(device)
+        check_device(device)
         raise
-    settle(device)
+    check_device(device)
 
 
-def settle(device: torch.device) -> None:
+def note_any_lack_of_memory(error: BaseException) -> None:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
+        lacked_memory.set()
+
+
+def check_device(device: torch.device) -> None:
     """Waits for the device's work, and raises `DeviceFault` if any of it faulted."""
     try:
         environment.synchronize(device)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import secrets
-import socket
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,21 +12,29 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from ulpwatch import codec
+from ulpwatch import protocol
 from ulpwatch.engine import environment
 from ulpwatch.engine.bench import cores, kernel_timing
 from ulpwatch.engine.bench.run import run_benchmark
 from ulpwatch.engine.bench.workload import Stopwatch, Workload
 from ulpwatch.engine.cases.arguments import declarations
 from ulpwatch.engine.cases.collect import Collection, collect, loaded_modules
+from ulpwatch.engine.channel import Channel
 from ulpwatch.engine.check import run_check, with_faults
-from ulpwatch.engine.device_faults import DeviceFault, settle, watching
+from ulpwatch.engine.device_faults import (
+    DeviceFault,
+    check_device,
+    lacked_memory,
+    note_any_lack_of_memory,
+    watching,
+)
 from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.unfit import is_unfit
 from ulpwatch.engine.variants.inputs import DerivedInputs
 from ulpwatch.project.sources import Sources
+from ulpwatch.protocol import AnswerT
 from ulpwatch.report import UNFIT, CaseInfo, Measurement
 from ulpwatch.trial import Plan, Trial
 
@@ -43,10 +49,10 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
 
 
 class RequestHandler:
-    """The engine's side of the connection. Each request names the method that answers it."""
+    """An engine that runs suites."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self.stream = connection.makefile("rw", encoding="utf-8")
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
         self.collection = Collection()
         self.device = torch.device("cpu")
         self.seed = 0
@@ -58,81 +64,89 @@ class RequestHandler:
         self.padding: list[bytearray] = []
         self.torch_threads: list[int] = []
         self.preloaded = set(sys.modules)
+        self.has_dynamo = False
 
     def serve(self) -> None:
-        handlers: dict[str, Callable[..., dict[str, Any]]] = {
-            "load": self.load,
-            "describe": self.describe,
-            "plan": self.plan,
-            "run": self.run,
-            "derive": self.derive,
-            "attempt": self.attempt,
-            "ready": self.ready,
-            "place": self.place,
-            "turn": self.turn,
-        }
-        for line in self.stream:
-            request = json.loads(line)
-            try:
-                with watching(self.device):
-                    answer = handlers[request.pop("do")](**request)
-            except DeviceFault as fault:
-                print(trace(fault.__cause__ or fault), file=sys.stderr, flush=True)
-                self._send(lost=f"caused a device fault ({fault})")
-                return
-            sys.stdout.flush()
-            sys.stderr.flush()
-            self._send(answer=answer, dynamo="torch._dynamo" in sys.modules)
+        try:
+            while request := self.channel.receive():
+                self._dispatch(request)
+        except DeviceFault as fault:
+            print(trace(fault.__cause__ or fault), file=sys.stderr, flush=True)
+            self.channel.tell(protocol.DeviceLost(str(fault)))
 
-    def _send(self, **message: Any) -> None:
-        self.stream.write(json.dumps(message) + "\n")
-        self.stream.flush()
+    def _dispatch(self, request: object) -> None:
+        match request:
+            case protocol.Load():
+                self._answer(request, lambda: self.load(request))
+            case protocol.Describe():
+                self._answer(request, lambda: protocol.Described(environment.describe(self.device)))
+            case protocol.ReadOptions(case):
+                self._answer(request, lambda: self.read_options(case))
+            case protocol.Run(case, mode):
+                self._answer(request, lambda: self.run(case, mode))
+            case protocol.Derive(measured, depth):
+                self._answer(request, lambda: self.derive(measured, depth))
+            case protocol.Attempt(name):
+                self._answer(request, lambda: self.attempt(name))
+            case protocol.Prepare(case, mode):
+                self._answer(request, lambda: self.prepare(case, mode))
+            case protocol.Place(core):
+                self._answer(request, lambda: self.place(core))
+            case protocol.Turn(direction, batch):
+                self._answer(request, lambda: self.turn(direction, batch))
+            case _:
+                raise TypeError(f"an engine that runs suites cannot answer {request}")
+
+    def _answer(self, request: protocol.Request[AnswerT], work: Callable[[], AnswerT]) -> None:
+        lacked_memory.clear()
+        with watching(self.device):
+            answer = work()
+        if lacked_memory.is_set():
+            self.channel.tell(protocol.LackedMemory())
+        if not self.has_dynamo and "torch._dynamo" in sys.modules:
+            self.has_dynamo = True
+            self.channel.tell(protocol.ImportedDynamo())
+        self.channel.answer(request, answer)
 
     def stage(self, name: str) -> None:
-        settle(self.device)  # So that a fault is laid to the stage that caused it.
-        self._send(stage=name)
+        check_device(self.device)  # So that a fault is laid to the stage that caused it.
+        self.channel.tell(protocol.Stage(name))
 
-    def so_far(self, measured: Measurement) -> None:
-        settle(self.device)
-        self._send(so_far=codec.to_data(measured))
+    def so_far(self, measured: Measurement | Trial) -> None:
+        check_device(self.device)
+        self.channel.tell(protocol.SoFar(measured))
 
-    def load(
-        self, suites: list[str], own_files: list[str], device: str, seed: int
-    ) -> dict[str, Any]:
-        self.sources = Sources(Path.cwd(), (), set(map(Path, own_files)))
+    def load(self, request: protocol.Load) -> protocol.Loaded:
+        self.sources = Sources(Path.cwd(), (), set(map(Path, request.own_files)))
         try:
-            self.device, self.seed = environment.choose_device(device), seed
+            self.device, self.seed = environment.choose_device(request.device), request.seed
         except ValueError as error:
-            return {"cases": [], "errors": [str(error)]}
+            return protocol.Loaded((), (str(error),))
         environment.start_vector_maths()
         self.torch_threads = cores.other_threads()
         environment.forget_compiled_graphs()
-        self.collection = collect(suites, self.stage)
+        self.collection = collect(request.suites, self.stage)
         self.settings = [read() for read, _ in _SETTINGS]
-        cases = [self._info(name) for name in self.collection.specs]
-        return {"cases": codec.to_data(cases), "errors": self.collection.errors}
+        cases = tuple(map(self._info, self.collection.specs))
+        return protocol.Loaded(cases, tuple(self.collection.errors))
 
-    def describe(self) -> dict[str, Any]:
-        return environment.describe(self.device)
-
-    def plan(self, case: str) -> dict[str, Any]:
-        """The options of a case that the supervisor acts on. `run` reports a broken case."""
+    def read_options(self, case: str) -> protocol.CaseOptions:
         try:
             built = self._draws(case).case
-        except Fault:
-            return {}
+        except Fault:  # Running it will say so.
+            return protocol.CaseOptions()
         known = built.known_failure
         leaves = pytree.tree_leaves((tuple(built.args), dict(built.kwargs)))
         tensors = [id(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        return {
-            "modes": list(built.modes or ()),
-            "known": known if isinstance(known, str | None) else dict(known),
-            "random": built.random,
-            "input": built.derived_input,
-            "repeats_a_tensor": len(tensors) > len(set(tensors)),
-        }
+        return protocol.CaseOptions(
+            modes=tuple(dict.fromkeys(built.modes or ())),
+            known_failure=known if isinstance(known, str | None) else dict(known),
+            random=bool(built.random),
+            derived_input=built.derived_input,
+            repeats_a_tensor=len(tensors) > len(set(tensors)),
+        )
 
-    def run(self, case: str, mode: str) -> dict[str, Any]:
+    def run(self, case: str, mode: str) -> protocol.Ran:
         measured = Measurement(**vars(self._info(case)), mode=mode, status="pass")
         try:
             draws = self._draws(case)
@@ -147,6 +161,7 @@ class RequestHandler:
         except Unsupported as cause:
             measured = replace(measured, status="unsupported", reason=str(cause))
         except Fault as fault:
+            note_any_lack_of_memory(fault.__cause__ or fault)
             measured = with_faults(measured, {fault.name: str(fault)})
             if is_unfit(fault, self.sources.is_test_code):
                 measured = with_faults(measured, {UNFIT: str(fault)})
@@ -154,60 +169,58 @@ class RequestHandler:
                 measured, traceback=trace(fault.__cause__) if fault.__cause__ else ""
             )
         except Exception as error:
+            note_any_lack_of_memory(error)
             reason = f"the harness could not judge this case: {summary(error)}"
             measured = replace(with_faults(measured, {"harness": reason}), traceback=trace(error))
         modules = {k: path for k, path in loaded_modules().items() if k not in self.preloaded}
         profiled = measured.kind == "benchmark" and kernel_timing.applies_to(self.device)
-        return {"measurement": codec.to_data(measured), "modules": modules, "profiled": profiled}
+        return protocol.Ran(measured, modules, profiled)
 
-    def derive(self, measured: Any, depth: str) -> dict[str, Any]:
-        """Plans a case's derived inputs, and makes it the one that `attempt` tries them on."""
-        self.explorer, ordinary = None, codec.from_data(Measurement, measured)
+    def derive(self, ordinary: Measurement, depth: str) -> Plan:
+        self.explorer = None
         try:
             self.explorer = DerivedInputs(self._draws(ordinary.case), ordinary, self.stage)
-            plan = self.explorer.derivations.plan(depth)
+            return self.explorer.derivations.plan(depth)
         except Exception as error:
-            plan = Plan(error=summary(error))
-        return {"plan": codec.to_data(plan)}
+            note_any_lack_of_memory(error)
+            return Plan(error=summary(error))
 
-    def attempt(self, name: str) -> dict[str, Any]:
+    def attempt(self, name: str) -> Trial:
         assert self.explorer is not None
         try:
-            trial = self.explorer.attempt(name, lambda t: self._send(so_far=codec.to_data(t)))
+            return self.explorer.attempt(name, self.so_far)
         except Exception as error:
-            trial = Trial("error", summary(error))
-        return {"trial": codec.to_data(trial)}
+            note_any_lack_of_memory(error)
+            return Trial("error", summary(error))
 
-    def ready(self, case: str, mode: str) -> dict[str, Any]:
-        """Makes a benchmark the one that `turn` times."""
+    def prepare(self, case: str, mode: str) -> protocol.Prepared | protocol.Failed:
         self.stopwatch = None
         # Where tensors lie in the heap can move a time by several percent. Unless that varies
         # between rounds, it passes for a difference between the commits.
         self.padding = [bytearray(secrets.randbelow(1 << bits)) for bits in (10, 13, 16)]
         if case not in self.collection.specs:
-            return {"error": "there is no such benchmark"}
+            return protocol.Failed("there is no such benchmark")
         try:
             draws = self._draws(case)
             draws.require_device()
             self.stopwatch = Stopwatch(workload := Workload(draws, load_mode(mode)))
         except Exception as error:
-            return {"error": summary(error)}
-        return {"inputs": workload.fingerprint(), "batches": self.stopwatch.batches}
+            return protocol.Failed(summary(error))
+        return protocol.Prepared(workload.fingerprint(), self.stopwatch.batches)
 
-    def place(self, core: int | None) -> dict[str, Any]:
-        """On the CPU, the next turns start on `core`. With None, the threads may run anywhere."""
+    def place(self, core: int | None) -> protocol.Placed:
         assert self.stopwatch is not None
         if self.device.type == "cpu":
             cores.keep_off(core, self.torch_threads)
             self.stopwatch.core = core
-        return {}
+        return protocol.Placed()
 
-    def turn(self, direction: str, batch: int) -> dict[str, Any]:
+    def turn(self, direction: str, batch: int) -> protocol.Timed | protocol.Failed:
         assert self.stopwatch is not None
         try:
-            return {"seconds": self.stopwatch.turn(direction, batch)}
+            return protocol.Timed(self.stopwatch.turn(direction, batch))
         except kernel_timing.NotProfiled as cause:
-            return {"error": str(cause)}
+            return protocol.Failed(str(cause))
 
     def _info(self, case: str) -> CaseInfo:
         spec = self.collection.specs[case]

@@ -106,16 +106,18 @@ def _be_engine(connection: socket.socket, runs_pytest: bool) -> None:
         connection.set_inheritable(False)
         faulthandler.enable(all_threads=False)
         faulthandler.register(signal.SIGUSR1, all_threads=False)
-        if runs_pytest:
-            from ulpwatch.engine.recording.requests import PytestHandler
+        from ulpwatch.engine.channel import Channel
 
-            PytestHandler(connection).serve()
+        if runs_pytest:
+            from ulpwatch.engine.recording.requests import serve
+
+            serve(Channel(connection))
         else:
             from ulpwatch.engine.requests import RequestHandler
 
             # A cached suite is told from an edited one by size and whole seconds: too coarse.
             sys.dont_write_bytecode = True
-            RequestHandler(connection).serve()
+            RequestHandler(Channel(connection)).serve()
     except SystemExit as exit_:
         os._exit(exit_.code if isinstance(exit_.code, int) else 1)
     except BaseException:

@@ -15,9 +15,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Literal, cast
 
-from ulpwatch.report import Status
+from ulpwatch import protocol
+from ulpwatch.protocol import AnswerT
+from ulpwatch.report import Measurement, Status
+from ulpwatch.trial import Trial
 
 OUTPUT_LIMIT = 4000
 _PACKAGE = Path(__file__).parents[1]
@@ -26,6 +29,10 @@ _GATHER_SECONDS = 0.1
 _IN_PYTEST = re.compile(r'  File ".*/(_pytest|pluggy)/')
 #: Importing torch from a cold disk may take longer than a short limit meant for kernels.
 _START_SECONDS = 300.0
+_STARTING = (protocol.Load, protocol.Collect, protocol.Describe)
+
+#: Why an engine was lost.
+Ending = Literal["crash", "memory", "timeout"]
 
 _DEFAULTS = {
     # On a busy machine, threads that spin while they wait make small ops ten times slower.
@@ -56,10 +63,15 @@ class EngineLost(Exception):
         so_far: The part of a result that it had by then.
     """
 
-    def __init__(self, status: Status, what: str, stage: str, so_far: Any) -> None:
+    def __init__(
+        self, ending: Ending, what: str, stage: str = "", so_far: Measurement | Trial | None = None
+    ) -> None:
         super().__init__(what)
-        self.status, self.stage, self.so_far = status, stage, so_far
-        self.lacked_memory = "out of memory" in what or "SIGKILL" in what
+        self.ending, self.stage, self.so_far = ending, stage, so_far
+
+    @property
+    def status(self) -> Status:
+        return "timeout" if self.ending == "timeout" else "crash"
 
 
 class EngineProcess:
@@ -70,6 +82,7 @@ class EngineProcess:
         will_opcheck: Whether it should at least import Inductor, as opcheck does.
         will_trace: Whether it should at least import Dynamo, as a custom op does too.
         runs_pytest: Whether its engines run the project's pytest tests, and not its suites.
+        shortages: How often its engines have lacked memory or time.
     """
 
     def __init__(
@@ -85,6 +98,7 @@ class EngineProcess:
         """`import_path` holds the folders that go before Python's own, and those that go after."""
         self.timeout, self.memory_limit = timeout, memory_limit
         self.will_compile = self.will_opcheck = self.will_trace = self.runs_pytest = False
+        self.shortages = 0
         self._output = None if verbose else tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         self._connection: socket.socket | None = None
@@ -126,7 +140,7 @@ class EngineProcess:
             socket.send_fds(self._control, [purpose], [theirs.fileno()])
         if (pid := self._read_status()) is None:
             ours.close()
-            raise EngineLost("crash", "torch does not import", "", None)
+            raise EngineLost("crash", "torch does not import")
         self._connection, self._received, self._pid = ours, b"", pid
 
     def stop(self) -> int | None:
@@ -151,31 +165,37 @@ class EngineProcess:
             self._output.close()
 
     def ask(
-        self, do: str, on_event: Callable[[Any], None] | None = None, /, **arguments: Any
-    ) -> Any:
-        """Sends a request and waits for its answer. Each stage or event restarts the time limit."""
+        self,
+        request: protocol.Request[AnswerT],
+        on_event: Callable[[protocol.Event], None] | None = None,
+    ) -> AnswerT:
+        """Sends a request and waits for its answer. `on_event` gets the events about tests."""
         assert self._connection is not None
         with suppress(OSError):
-            self._connection.sendall(json.dumps({"do": do, **arguments}).encode() + b"\n")
+            self._connection.sendall(protocol.encode(request))
+        limit = max(self.timeout, _START_SECONDS if isinstance(request, _STARTING) else 0)
         stage, so_far = "", None
-        limit = max(self.timeout, _START_SECONDS) if do in ("load", "describe") else self.timeout
-        deadline = time.monotonic() + limit
         while True:
-            line, newline, rest = self._received.partition(b"\n")
-            if newline:
-                self._received, message = rest, json.loads(line)
-                if "answer" in message:
-                    self.will_trace |= message.get("dynamo", False)
-                    return message["answer"]
-                if "lost" in message:
+            match self._receive(limit, gather=on_event is not None):
+                case protocol.Stage(name):
+                    stage = name
+                case protocol.SoFar(known):
+                    so_far = known
+                case protocol.LackedMemory():
+                    self.shortages += 1
+                case protocol.ImportedDynamo():
+                    self.will_trace = True
+                case protocol.DeviceLost(fault):
                     self.stop()
-                    raise EngineLost("crash", message["lost"], stage, so_far)
-                if on_event and "event" in message:
-                    on_event(message["event"])
-                stage, so_far = message.get("stage", stage), message.get("so_far", so_far)
-                deadline = time.monotonic() + limit
-            elif ending := self._wait(deadline, limit, gather=on_event is not None):
-                raise EngineLost(*ending, stage, so_far)
+                    raise EngineLost("crash", f"caused a device fault ({fault})", stage, so_far)
+                case EngineLost() as lost:
+                    self.shortages += lost.ending != "crash"
+                    raise EngineLost(lost.ending, str(lost), stage, so_far)
+                case protocol.Event() as event:
+                    assert on_event is not None
+                    on_event(event)
+                case answer:
+                    return cast(AnswerT, answer)
 
     def take_output(self) -> str:
         """The end of what the engine printed since this was last called."""
@@ -190,7 +210,16 @@ class EngineProcess:
         kept = (one for one in lines if not one.startswith(ours) and not _IN_PYTEST.match(one))
         return "\n".join(kept).strip()[-OUTPUT_LIMIT:]
 
-    def _wait(self, deadline: float, limit: float, gather: bool) -> tuple[Status, str] | None:
+    def _receive(self, limit: float, gather: bool) -> object:
+        """The next message, or else how the engine was lost."""
+        deadline = time.monotonic() + limit
+        while b"\n" not in self._received:
+            if lost := self._wait(deadline, limit, gather):
+                return lost
+        line, _, self._received = self._received.partition(b"\n")
+        return protocol.decode(line)
+
+    def _wait(self, deadline: float, limit: float, gather: bool) -> EngineLost | None:
         """Waits a moment for more of a message. Says how the engine ended, if it did.
 
         `gather` lets events pile up first, as waking for each would slow a run of quick tests.
@@ -206,15 +235,19 @@ class EngineProcess:
                     return None
         if ready:
             select.select([self._control], [], [], 5)  # Let it finish dying, for its exit code.
-            return "crash", _describe_exit(self.stop())
+            code = self.stop()  # SIGKILL is how the kernel ends a process when memory runs out.
+            return EngineLost(
+                "memory" if code == -signal.SIGKILL else "crash", _describe_exit(code)
+            )
         if _resident_bytes(self._pid) > self.memory_limit:
             self.stop()
-            return "crash", f"ran out of memory, past {self.memory_limit / 2**30:.3g} GiB,"
+            past = f"past {self.memory_limit / 2**30:.3g} GiB"
+            return EngineLost("memory", f"ran out of memory, {past},")
         if time.monotonic() > deadline:
             self._signal(signal.SIGUSR1)  # It prints where it is stuck.
             time.sleep(0.2)
             self.stop()
-            return "timeout", f"timed out after {limit:g} s"
+            return EngineLost("timeout", f"timed out after {limit:g} s")
         return None
 
     def _signal(self, number: signal.Signals) -> None:

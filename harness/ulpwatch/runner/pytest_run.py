@@ -9,16 +9,26 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any
 
 from ulpwatch import codec
 from ulpwatch.names import PYTEST, file_of_test
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
-from ulpwatch.report import METHOD, Measurement, Report, Result
+from ulpwatch.protocol import (
+    Collect,
+    Defined,
+    Describe,
+    Event,
+    Failed,
+    PytestExited,
+    RunTests,
+    Tested,
+)
+from ulpwatch.report import METHOD, Measurement, Report, Result, Status
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.parallel import usable_cores
 from ulpwatch.runner.process import EngineLost, EngineProcess
+from ulpwatch.runner.retrying import Try
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.verdict.assertions import skipped_with
 
@@ -54,7 +64,7 @@ class _Run:
         self._skipped: dict[str, str] = {}
         self._results: dict[str, Measurement | None] = {}
         self._definitions: dict[str, str] = {}
-        self._first_tries: dict[str, EngineLost] = {}
+        self._first_tries: dict[str, Try] = {}
         self._lock, self._aborted = threading.Lock(), False
 
     def new_engine(self) -> EngineProcess:
@@ -84,13 +94,14 @@ class _Run:
     def describe(self, engine: EngineProcess) -> bool:
         try:
             engine.start()
-            answer = engine.ask("describe", device=self._options.device)
+            answer = engine.ask(Describe(self._options.device))
         except EngineLost as lost:
-            answer = {"error": f"the harness cannot start: {lost}\n{engine.take_output()}"}
-        if "error" in answer:
-            self._errors.append(answer["error"])
-        self._environment = answer.get("environment", {})
-        return "error" not in answer
+            answer = Failed(f"the harness cannot start: {lost}\n{engine.take_output()}")
+        if isinstance(answer, Failed):
+            self._errors.append(answer.reason)
+            return False
+        self._environment = answer.environment
+        return True
 
     def run(self, engine: EngineProcess, selection: Selection) -> None:
         found = self._load(engine, _files(selection.cases) if selection.cases else None)
@@ -103,7 +114,7 @@ class _Run:
         skipped = {name: why for name in named if (why := skipped_with(name, self._skipped))}
         self._results = dict.fromkeys([*skipped, *tests])
         for name, why in skipped.items():
-            self._add(name, status="unsupported", reason=why)
+            self._add(_unfinished(name, "unsupported", why))
         jobs = self._options.jobs or self._checkout.config.jobs or 1  # Tests may share files.
         shares = _share_out(tests, min(jobs, usable_cores()))
         if len(shares) > 1:
@@ -143,21 +154,17 @@ class _Run:
                 near = [name for name in left if file_of_test(name) == file]
                 batches += filter(None, ([n for n in left if file_of_test(n) != file], near))
 
-    def _load(self, engine: EngineProcess, files: list[str] | None) -> list[str]:
+    def _load(self, engine: EngineProcess, files: tuple[str, ...] | None) -> list[str]:
         """Collects in a fresh engine. A file that takes it down is reported and left out."""
-        device = self._options.device
+        device, arguments = self._options.device, self._checkout.config.pytest
+        if device == "auto":
+            device = self._environment["device"]
         while True:
             engine.take_output()
             try:
                 engine.start()
-                answer = engine.ask(
-                    "load",
-                    arguments=self._checkout.config.pytest,
-                    files=files,
-                    left_out=self._left_out,
-                    device=self._environment["device"] if device == "auto" else device,
-                    seed=self._options.seed,
-                )
+                left_out = tuple(self._left_out)
+                answer = engine.ask(Collect(arguments, files, left_out, device, self._options.seed))
                 break
             except EngineLost as lost:
                 if self._aborted:
@@ -168,75 +175,80 @@ class _Run:
                     return []
                 self._errors.append(f"{lost.stage} cannot be collected: it {lost}\n{output}")
                 self._left_out.append(lost.stage)
-        if "tests" not in answer:
+        if isinstance(answer, PytestExited):
             output = engine.take_output()
             causes = re.findall(r"(?im)(?:^E |error:|^exit:) *(.+)", output)
-            cause = causes[-1] if causes else f"it exited with code {answer['exit']}"
+            cause = causes[-1] if causes else f"it exited with code {answer.code}"
             self._errors.append(f"pytest cannot start: {cause}\n{output}")
             return []
-        self._errors += answer["errors"]
-        self._skipped |= answer["skipped"]
-        self._modules |= answer["modules"]
-        self._definitions |= answer["definitions"]
-        return list(answer["tests"])
+        self._errors += answer.errors
+        self._skipped |= answer.skipped
+        self._modules |= answer.modules
+        self._definitions |= answer.definitions
+        return list(answer.tests)
 
     def _reload(self, engine: EngineProcess, tests: list[str]) -> list[str]:
         """Those of the tests that a fresh engine finds again."""
         found = set(self._load(engine, _files(tests)))
         for name in (name for name in tests if name not in found):
-            self._add(name, status="unsupported", reason="a second process did not collect it")
+            self._add(_unfinished(name, "unsupported", "a second process did not collect it"))
         return [name for name in tests if name in found]
 
     def _run_batch(self, engine: EngineProcess, tests: list[str]) -> list[str]:
         """Runs tests in a loaded engine for as long as it lasts, and gives those that are left."""
         try:
-            request = {"tests": tests, "verbose": self._options.verbose}
-            answer = engine.ask("run", self._on_event, **request)
-            self._modules |= answer["modules"]
-            lost = EngineLost("crash", f"made pytest exit with code {answer['exit']}", "", None)
+            exited = engine.ask(RunTests(tuple(tests), self._options.verbose), self._on_event)
+            self._modules |= exited.modules
+            lost = EngineLost("crash", f"made pytest exit with code {exited.code}")
         except EngineLost as error:
             if self._aborted:
                 raise CancelledError from None
-            lost, answer = error, None
+            lost, exited = error, None
         left = [name for name in tests if self._results[name] is None]
-        if not left:
-            return []
-        if len(left) < len(tests) and lost.status != "timeout":
-            # An earlier test may have corrupted the process, so this one gets a new one.
-            if answer is None:
-                self._first_tries[left[0]] = lost
+        was_fresh = len(left) == len(tests)
+        if not left or (exited and not was_fresh):  # The last test that ran may have ended pytest.
             return left
-        reason, output = str(lost).rstrip(","), engine.take_output()
-        self._add(
-            left[0], status=lost.status, reason=reason, faults=[lost.status], traceback=output
-        )
+        measured = _unfinished(left[0], lost.status, str(lost).rstrip(","))
+        tried = Try(replace(measured, faults=(lost.status,)), was_fresh, lost.ending == "crash")
+        if tried.needs_a_fresh_process():
+            self._first_tries[left[0]] = tried
+            return left
+        self._add(replace(tried.measured, traceback=codec.clean_text(engine.take_output())))
         return left[1:]
 
-    def _on_event(self, event: Any) -> None:
-        if "test" in event:
-            self._add(event["test"]["node_id"], **event["test"])
-        else:
-            self._definitions |= event["definitions"]
+    def _on_event(self, event: Event) -> None:
+        match event:
+            case Defined(definitions):
+                self._definitions |= definitions
+            case Tested(test):
+                self._add(test)
 
-    def _add(self, name: str, **fields: Any) -> None:
-        file = file_of_test(name)
-        fields |= {"check": file, "suite": file, "node_id": name, "mode": PYTEST}
-        fields |= {"device": self._environment["device"], "seed": self._options.seed}
-        fields |= {"method": METHOD, "definition": self._definitions.get(name, "")}
-        measured = codec.from_data(Measurement, fields)
-        if (lost := self._first_tries.get(name)) and measured.status == "pass":
-            note = f"passed alone, but after the tests before it, it {lost}"
-            measured = replace(measured, flaky=True, notes=(*measured.notes, note))
-        if lost and not lost.lacked_memory and measured.status not in ("crash", "timeout"):
-            measured = replace(measured, unsteady=str(lost))
+    def _add(self, test: Measurement) -> None:
+        name = test.node_id
+        measured = replace(
+            test,
+            suite=test.check,
+            device=self._environment["device"],
+            seed=self._options.seed,
+            method=METHOD,
+            definition=self._definitions.get(name, ""),
+        )
+        if name in self._first_tries:
+            measured = self._first_tries[name].followed_by(measured)
         with self._lock:
             self._results[name] = measured
             if self._on_test:
                 self._on_test(measured, len(self._results))
 
 
-def _files(tests: Iterable[str]) -> list[str]:
-    return sorted(set(map(file_of_test, tests)))
+def _unfinished(name: str, status: Status, reason: str) -> Measurement:
+    """The result of a test for which no engine sent one."""
+    file = file_of_test(name)
+    return Measurement(check=file, node_id=name, mode=PYTEST, status=status, reason=reason)
+
+
+def _files(tests: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(map(file_of_test, tests))))
 
 
 def _share_out(tests: Collection[str], engines: int) -> list[list[str]]:

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
 from ulpwatch import codec
 from ulpwatch.names import INDUCTOR_MODES
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.suite_code import SuiteCode
+from ulpwatch.protocol import (
+    AnswerT,
+    CaseOptions,
+    Describe,
+    Described,
+    Load,
+    Loaded,
+    ReadOptions,
+    Request,
+    Run,
+)
 from ulpwatch.report import BROKEN_PROMISE, FAILING, METHOD, CaseInfo, Measurement
+from ulpwatch.runner import retrying
 from ulpwatch.runner.explore.run import explore, hold_to
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.turns import Turns
-
-#: Faults that are not retried: a second try could pass by luck, and no earlier case causes them.
-_NEVER_RETRIED = frozenset({"timeout", "repeat", "memcheck", "racecheck"})
-#: What may be due to the checks that run beside a case.
-_CROWDED = re.compile(r"out of memory|OutOfMemory|ALLOC_FAILED|SIGKILL|timed out")
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ class Supervisor:
         self.modules: dict[str, str] = {}
         self.likely_modes: tuple[str, ...] = ()
         self._suites, self._code = list(checkout.suites), SuiteCode(checkout)
-        self._plans: dict[str, dict[str, Any]] = {}
+        self._case_options: dict[str, CaseOptions] = {}
         self._has_run = self._aborted = False
         self._peers: Sequence[Supervisor] = ()
         self._turns = Turns()
@@ -112,8 +119,10 @@ class Supervisor:
             try:
                 with self._turns.shared():
                     loaded = self._load()
-                    if loaded["cases"]:
-                        self.environment = self._engine.ask("describe")
+                    if loaded.cases:
+                        described = self._engine.ask(Describe(self.options.device))
+                        assert isinstance(described, Described), "the device was found on loading"
+                        self.environment = described.environment
             except EngineLost as lost:
                 output = self._engine.take_output()
                 if lost.stage not in self._suites:
@@ -122,67 +131,27 @@ class Supervisor:
                 self.errors.append(f"{lost.stage} does not import: it {lost}\n{output}")
                 self._suites.remove(lost.stage)
             else:
-                self.errors += loaded["errors"]
-                self.cases = [codec.from_data(CaseInfo, case) for case in loaded["cases"]]
+                self.errors += loaded.errors
+                self.cases = list(loaded.cases)
                 return
 
     def modes(self, case: CaseInfo, wanted: tuple[str, ...] = ()) -> tuple[str, ...]:
         """The modes that a case runs in: those of `wanted` that it allows, or else its own."""
         with self._turns.shared():
-            own = tuple(dict.fromkeys(self._plan(case).get("modes", ())))
+            own = self._options_of(case).modes
         if not wanted:
             return own or self.checkout.config.modes
         return tuple(mode for mode in wanted if not own or mode in own)
 
     def run(self, case: CaseInfo, mode: str, *, should_fail: bool = False) -> Measurement:
-        """A case that lacks memory or time beside others is run again alone."""
-        with self._turns.shared():
-            measured = self._run(case, mode, should_fail)
-        said = (measured.reason, *measured.notes, *(one.reason for one in measured.findings))
-        if not (self._peers and _CROWDED.search(" ".join(said))):
-            return measured
-        with self._turns.alone():
-            del self._plans[case.case]
-            for supervisor in (self, *self._peers):
-                supervisor.restart()
-            share, self._engine.memory_limit = self._engine.memory_limit, self.memory_limit
-            measured = self._run(case, mode, should_fail)
-            self._engine.memory_limit = share
-            self.restart()
-        return measured
-
-    def _run(self, case: CaseInfo, mode: str, should_fail: bool) -> Measurement:
-        """An unexpected outcome may be due to an earlier case, so it is sought in a new process."""
-        self._expect([mode])
-        started, known = time.monotonic(), self._plan(case).get("known")
-        was_fresh = not (self._engine.running and self._has_run)
-        measured, is_harmful = self._attempt(case, mode)
-        if (
-            (measured.status in FAILING) != should_fail
-            and not was_fresh
-            and _NEVER_RETRIED.isdisjoint(measured.faults)
-        ):
-            self._engine.stop()
-            first, was_harmful = measured, is_harmful
-            measured, is_harmful = self._attempt(case, mode)
-            is_repeated = measured.status in ("crash", "timeout") or set(first.faults) <= set(
-                measured.faults
-            )
-            if was_harmful and not is_repeated:
-                measured = replace(measured, unsteady=first.reason)
-            if first.status in FAILING and measured.status not in FAILING:
-                note = f"passed alone, but not after the cases before it: {first.reason}"
-                measured = replace(measured, flaky=True, notes=(*measured.notes, note))
-        known = known.get(mode, known.get(case.device)) if isinstance(known, dict) else known
-        if case.kind == "check" and (measured.outputs or measured.status == "pass"):
-            measured = self._with_derived_inputs(measured, self._plan(case))
-        if is_harmful:  # It may have damaged the process, and the next case is innocent.
-            self.restart()
-        return replace(
-            _apply_known_failure(measured, known),
-            method=METHOD,
-            definition=self._code.definition(case.suite, case.check),
-            seconds=round(time.monotonic() - started, 3),
+        """`should_fail` says that a pass is the outcome to doubt."""
+        if not self._peers:
+            return self._run(case, mode, should_fail)
+        return retrying.alone_if_crowded(
+            lambda: self._run(case, mode, should_fail),
+            lambda: self._engine.shortages,
+            self._turns.shared(),
+            self._alone(),
         )
 
     def restart(self, modes: Iterable[str] = ()) -> None:
@@ -191,21 +160,55 @@ class Supervisor:
         self._expect(modes)
         self._has_run = False
 
-    def ask(self, do: str, **arguments: Any) -> Any:
-        """Calls a handler of the engine's `RequestHandler`, which is started if need be."""
+    def ask(self, request: Request[AnswerT]) -> AnswerT:
+        """Starts an engine if none is running."""
         if not self._engine.running:
             self._load()
         self._engine.take_output()
-        return self._engine.ask(do, **arguments)
+        return self._engine.ask(request)
 
-    def _with_derived_inputs(self, measured: Measurement, plan: dict[str, Any]) -> Measurement:
+    @property
+    def _is_fresh(self) -> bool:
+        return not (self._engine.running and self._has_run)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Ends the peers' engines, and gives a fresh one of its own all the memory."""
+        with self._turns.alone():
+            self._case_options.clear()  # A case that could not be built has none yet.
+            for supervisor in (self, *self._peers):
+                supervisor.restart()
+            share, self._engine.memory_limit = self._engine.memory_limit, self.memory_limit
+            yield
+            self._engine.memory_limit = share
+            self.restart()
+
+    def _run(self, case: CaseInfo, mode: str, should_fail: bool) -> Measurement:
+        self._expect([mode])
+        started, own = time.monotonic(), self._options_of(case)
+        tried = retrying.in_a_fresh_process_if_unexpected(
+            lambda: self._attempt(case, mode), self.restart, should_fail
+        )
+        measured = tried.measured
+        if case.kind == "check" and (measured.outputs or measured.status == "pass"):
+            measured = self._with_derived_inputs(measured, own)
+        if tried.is_harmful:  # It may have damaged the process, and the next case is innocent.
+            self.restart()
+        return replace(
+            _apply_known_failure(measured, own),
+            method=METHOD,
+            definition=self._code.definition(case.suite, case.check),
+            seconds=round(time.monotonic() - started, 3),
+        )
+
+    def _with_derived_inputs(self, measured: Measurement, own: CaseOptions) -> Measurement:
         config = self.checkout.config
         depth = self.options.explore or config.explore
         # Outside eager mode, the only derived input is for a tensor that is passed twice.
-        has_inputs = measured.mode == "eager" or plan.get("repeats_a_tensor")
-        if name := self.options.input or plan.get("input"):
+        has_inputs = measured.mode == "eager" or own.repeats_a_tensor
+        if name := self.options.input or own.derived_input:
             measured = hold_to(self, measured, name)
-        elif depth != "off" and has_inputs and not plan.get("random"):
+        elif depth != "off" and has_inputs and not own.random:
             measured = explore(self, measured, depth, config.dismissed)
         if self._aborted:  # What followed was no crash of the op's.
             raise CancelledError
@@ -215,62 +218,65 @@ class Supervisor:
     def _expect(self, modes: Iterable[str]) -> None:
         self._engine.will_compile |= not INDUCTOR_MODES.isdisjoint(modes)
 
-    def _load(self) -> Any:
+    def _load(self) -> Loaded:
         self._engine.start()
         self._has_run = False
-        options = self.options
-        return self._engine.ask(
-            "load",
-            suites=self._suites,
-            own_files=list(map(str, self._code.files)),
-            device=options.device,
-            seed=options.seed,
-        )
+        own_files, options = tuple(map(str, self._code.files)), self.options
+        return self._engine.ask(Load(tuple(self._suites), own_files, options.device, options.seed))
 
-    def _plan(self, case: CaseInfo) -> dict[str, Any]:
-        if case.case not in self._plans:
-            self._plans[case.case] = {}
-            for _ in range(2 if self._has_run else 1):
-                try:
-                    self._plans[case.case] = self.ask("plan", case=case.case)
-                except EngineLost:  # Running it will say so.
-                    continue
-                break
-        return self._plans[case.case]
+    def _options_of(self, case: CaseInfo) -> CaseOptions:
+        if case.case not in self._case_options:
+            try:
+                own = retrying.again_if_lost(
+                    lambda: self.ask(ReadOptions(case.case)), self._is_fresh
+                )
+            except EngineLost:  # Running it will say so.
+                own = CaseOptions()
+            self._case_options[case.case] = own
+        return self._case_options[case.case]
 
-    def _attempt(self, case: CaseInfo, mode: str) -> tuple[Measurement, bool]:
-        """It also says whether the op crashed or gave a wrong value."""
+    def _attempt(self, case: CaseInfo, mode: str) -> retrying.Try:
+        was_fresh, shortages = self._is_fresh, self._engine.shortages
         try:
-            answer = self.ask("run", case=case.case, mode=mode)
+            ran = self.ask(Run(case.case, mode))
         except EngineLost as lost:
             if self._aborted:  # It is no crash of the case's.
                 raise CancelledError from None
-            measured = Measurement(**vars(case), mode=mode, status=lost.status)
-            if lost.so_far:
-                measured = codec.from_data(Measurement, lost.so_far)
-            sentence = f"{lost} in {lost.stage or 'the harness'}"
-            measured = replace(
-                measured,
-                status=lost.status,
-                reason=f"{measured.reason}; then it {sentence}" if measured.faults else sentence,
-                faults=(*measured.faults, lost.status),
-            )
-            is_harmful = lost.status == "crash" and not lost.lacked_memory
+            measured = _cut_short(case, mode, lost)
         else:
-            self.modules |= answer["modules"]
-            measured = codec.from_data(Measurement, answer["measurement"])
-            is_harmful = measured.status == "fail" and not measured.traceback
-            if answer["profiled"]:  # Its launches stay slower, which the next benchmark would show.
+            self.modules |= ran.modules
+            measured = ran.measured
+            if ran.profiled:
                 self._engine.stop()
         self._has_run = True
         self._engine.will_opcheck |= measured.probes.get("opcheck") in ("pass", "fail")
+        is_wrong = measured.status == "fail" and not measured.traceback  # An exception has one.
+        is_harmful = (
+            is_wrong or measured.status == "crash"
+        ) and self._engine.shortages == shortages
         if measured.status in FAILING and not measured.traceback:
             measured = replace(measured, traceback=codec.clean_text(self._engine.take_output()))
-        return measured, is_harmful
+        return retrying.Try(measured, was_fresh, is_harmful)
 
 
-def _apply_known_failure(measured: Measurement, known: str | None) -> Measurement:
-    """Applies a known-failure mark."""
+def _cut_short(case: CaseInfo, mode: str, lost: EngineLost) -> Measurement:
+    """The result of a case that its engine did not survive."""
+    measured = lost.so_far
+    if not isinstance(measured, Measurement):
+        measured = Measurement(**vars(case), mode=mode, status=lost.status)
+    sentence = f"{lost} in {lost.stage or 'the harness'}"
+    return replace(
+        measured,
+        status=lost.status,
+        reason=f"{measured.reason}; then it {sentence}" if measured.faults else sentence,
+        faults=(*measured.faults, lost.status),
+    )
+
+
+def _apply_known_failure(measured: Measurement, own: CaseOptions) -> Measurement:
+    known = own.known_failure
+    if isinstance(known, dict):
+        known = known.get(measured.mode, known.get(measured.device))
     if known is None or measured.status == "unsupported":
         return measured
     if measured.status == "pass":

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from ulpwatch.protocol import Place, Prepared, Timed, Turn
 from ulpwatch.runner.rematch import alternation
 
 
@@ -13,13 +14,13 @@ class Side:
         self.seconds, self.draw, self.cores = seconds, random.Random(seconds), []
         self.noise = {False: noise_on_a_core, True: noise_anywhere}
 
-    def ask(self, do, **arguments):
-        if do == "place":
-            self.cores.append(arguments["core"])
-        if do == "turn":
+    def ask(self, request):
+        if isinstance(request, Place):
+            self.cores.append(request.core)
+        if isinstance(request, Turn):
             noise = self.noise[self.cores[-1] is None]
-            return {"seconds": self.seconds * self.draw.lognormvariate(0, noise)}
-        return {"inputs": "equal", "batches": {"forward": 1}}
+            return Timed(self.seconds * self.draw.lognormvariate(0, noise))
+        return Prepared("equal", {"forward": 1})
 
 
 @pytest.mark.parametrize(

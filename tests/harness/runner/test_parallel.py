@@ -55,6 +55,13 @@ def greedy(turn):
         time.sleep(0.2 if turn else 2)
     return case()
 
+@check(says=["nothing", "timed out"])
+def raises(says):
+    def op(x):
+        pathlib.Path(f"raises {says} {os.getpid()}").touch()
+        raise (MemoryError() if says == "nothing" else ValueError(says))
+    return case(op)
+
 @check(name=["a", "b"])
 def hangs(name):
     meet(name, "nobody")
@@ -88,6 +95,13 @@ def test_by_default_checks_overlap_and_one_that_lacks_memory_gets_all_of_it(proj
     ran = ulpwatch(project, "check", *flags, to=project / "r.json", jobs=None)
     assert [(r.status, r.flaky) for r in ran.report.results] == [("pass", False)] * 3
     assert len(list(project.glob("greedy 1 *"))) > 1
+
+
+def test_it_is_the_cause_that_earns_a_turn_alone_and_not_the_wording(project):
+    ran = ulpwatch(project, "check", "-k", "raises", to=project / "r.json", jobs=None)
+    assert [result.status for result in ran.report.results] == ["fail"] * 2
+    tries = [len(list(project.glob(f"raises {says} *"))) for says in ("nothing", "timed out")]
+    assert tries == [2, 1]
 
 
 def test_an_interrupt_ends_every_engine_and_blames_no_case(project):

@@ -9,13 +9,13 @@ import signal
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import pytest
 import torch
 
-from ulpwatch import codec
 from ulpwatch.engine.cases.collect import loaded_modules
+from ulpwatch.engine.channel import Channel
 from ulpwatch.engine.recording import reports
 from ulpwatch.engine.recording.call_sites import CallSites
 from ulpwatch.engine.recording.items import Versions, file_name, name_items
@@ -24,6 +24,7 @@ from ulpwatch.engine.recording.seeds import Seeds
 from ulpwatch.engine.recording.wrappers import wrap_helpers, wrap_libraries
 from ulpwatch.names import PYTEST, file_of_test
 from ulpwatch.project.sources import Sources
+from ulpwatch.protocol import Collect, Collected, Defined, RunTests, Stage, Tested
 from ulpwatch.report import Measurement
 
 Wrapper = Generator[None, Any, Any]
@@ -46,28 +47,14 @@ _OVERRIDDEN = {
 }
 
 
-class Channel(Protocol):
-    """The connection to the supervisor."""
-
-    def send(self, **message: Any) -> None: ...
-
-    def receive(self) -> dict[str, Any]: ...
-
-
 class Plugin:
-    """Collects the tests, answers with their names, and then runs those that it is asked for.
+    """Collects the tests, answers with their names, and then runs those that it is asked for."""
 
-    Attributes:
-        files: The only files to collect, if not all of them.
-        left_out: Files that are not to be collected.
-    """
-
-    def __init__(
-        self, channel: Channel, seeds: Seeds, files: list[str] | None, left_out: list[str]
-    ) -> None:
-        self.files, self.left_out = None if files is None else set(files), set(left_out)
-        self._channel, self._seeds, self._root = channel, seeds, Path.cwd()
-        self._folders = {folder for file in files or () for folder in Path(file).parents}
+    def __init__(self, channel: Channel, request: Collect) -> None:
+        self._channel, self._request, self._root = channel, request, Path.cwd()
+        self._seeds = Seeds(request.seed, request.device.startswith("cuda"))
+        self._files = None if request.files is None else set(request.files)
+        self._folders = {folder for file in request.files or () for folder in Path(file).parents}
         self._sources = Sources(self._root, ())
         self._recorder = Recorder(CallSites(lambda file: self._sources.is_test_code(file)))
         self._errors: list[str] = []
@@ -79,7 +66,7 @@ class Plugin:
         # Pytest points the standard streams at files of its own while a test runs.
         faulthandler.register(signal.SIGUSR1, os.dup(2), all_threads=False)
         wrap_libraries(self._recorder)
-        seeds.start("conftest")
+        self._seeds.start("conftest")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
@@ -109,7 +96,7 @@ class Plugin:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         name = file_name(collector.path, self._root)
         if isinstance(collector, pytest.File):
-            self._channel.send(stage=name)
+            self._channel.tell(Stage(name))
         self._seeds.start(f"{name}::{collector.name}" if collector.path != self._root else "")
         report = yield
         if report.failed:
@@ -124,13 +111,16 @@ class Plugin:
     def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
         items = name_items(session.items, self._root)
         versions = Versions(self._sources, self._root)
-        collected = {"tests": list(items), "errors": self._errors, "skipped": self._skipped}
-        collected["definitions"] = {
-            name: versions.definition_of_all(self._root / name) for name in self._skipped
-        }
-        self._channel.send(answer=collected | {"modules": loaded_modules()})
+        of_skipped = {name: versions.definition_of_all(self._root / name) for name in self._skipped}
+        self._channel.answer(
+            self._request,
+            Collected(
+                tuple(items), tuple(self._errors), self._skipped, of_skipped, loaded_modules()
+            ),
+        )
         request = self._channel.receive()
-        self._names = {items[name]: name for name in request["tests"]}
+        assert isinstance(request, RunTests)
+        self._names = {items[name]: name for name in request.tests}
         session.items[:] = self._names
         for item in session.items:
             if item.path not in self._rewinds and isinstance(item, pytest.Function):
@@ -139,8 +129,8 @@ class Plugin:
                 wrap_helpers(item.module, self._sources.is_test_code, self._recorder)
         self._inputs = {item: versions.inputs(item) for item in session.items}
         definitions = {name: versions.definition(item) for item, name in self._names.items()}
-        self._channel.send(event={"definitions": definitions})
-        if not request["verbose"]:
+        self._channel.tell(Defined(definitions))
+        if not request.verbose:
             _silence_terminal(session.config)
         gc.freeze()  # Or each collection of garbage would walk all the tests.
         return (yield)
@@ -162,7 +152,7 @@ class Plugin:
         test = reports.with_outcome(test, self._reports, self._recorder.has_held)
         if test.status != "unsupported":
             test = self._recorder.add_to(test)
-        self._channel.send(event={"test": codec.to_data(test)})
+        self._channel.tell(Tested(test))
         if test.status in ("fail", "known") and _device_is_lost():
             item.session.shouldstop = "a device fault would fail every later test"
         return result
@@ -206,9 +196,9 @@ class Plugin:
 
     def _is_unwanted(self, path: Path) -> bool:
         name = file_name(path, self._root)
-        if self.files is None or name in self.left_out:
-            return name in self.left_out
-        return name not in self.files and Path(name) not in self._folders
+        if self._files is None or name in self._request.left_out:
+            return name in self._request.left_out
+        return name not in self._files and Path(name) not in self._folders
 
 
 def _override(options: object) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
-from ulpwatch import codec
+from ulpwatch.protocol import AnswerT, Attempt, Derive, Request
 from ulpwatch.report import Measurement
 from ulpwatch.runner.process import EngineLost
 from ulpwatch.trial import OP_STAGES, Plan, Trial, Variation, input_name
@@ -19,7 +19,7 @@ _CRASHES_IN_A_FAMILY, _CRASHES_IN_ALL = 4, 12
 class Engine(Protocol):
     """What is needed of the supervisor."""
 
-    def ask(self, do: str, **arguments: Any) -> Any: ...
+    def ask(self, request: Request[AnswerT]) -> AnswerT: ...
     def restart(self) -> None: ...
 
 
@@ -32,7 +32,7 @@ class Trials:
     """
 
     def __init__(self, engine: Engine, measured: Measurement, depth: str) -> None:
-        self._engine, self._request = engine, {"measured": codec.to_data(measured), "depth": depth}
+        self._engine, self._request = engine, Derive(measured, depth)
         self._ready = self._hung = False
         self._crashes: Counter[str] = Counter()
         self.done: dict[str, Trial] = {}
@@ -63,7 +63,7 @@ class Trials:
 
     def _prepare(self) -> Plan:
         try:
-            plan = codec.from_data(Plan, self._engine.ask("derive", **self._request)["plan"])
+            plan = self._engine.ask(self._request)
         except EngineLost as lost:
             plan = Plan(error=f"it {lost}")
         self._ready = not plan.error
@@ -73,16 +73,16 @@ class Trials:
         if not self._ready and (error := self._prepare().error):
             return Trial("error", error)
         try:
-            trial = codec.from_data(Trial, self._engine.ask("attempt", name=name)["trial"])
+            trial = self._engine.ask(Attempt(name))
         except EngineLost as lost:
             self._ready, self._hung = False, lost.status == "timeout"
-            if lost.stage not in OP_STAGES:
+            if lost.stage not in OP_STAGES or not isinstance(lost.so_far, Trial):
                 self._crashes[""] += 1
                 # A result must not depend on how many checks share the memory, so this is said.
                 reason = f"the reference {lost}".rstrip(",")
-                return Trial("error" if "out of memory" in reason else "untried", reason)
+                return Trial("error" if lost.ending == "memory" else "untried", reason)
             return replace(
-                codec.from_data(Trial, lost.so_far),
+                lost.so_far,
                 outcome="wrong",
                 reason=f"it {lost} in {lost.stage}",
                 symptom="timeout" if self._hung else "crash",

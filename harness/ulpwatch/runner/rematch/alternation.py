@@ -8,8 +8,8 @@ import random
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
+from ulpwatch.protocol import AnswerT, Failed, Place, Prepare, Request, Turn
 from ulpwatch.report import Key
 from ulpwatch.runner.process import EngineLost
 from ulpwatch.runner.supervisor import Supervisor
@@ -34,13 +34,16 @@ def time_round(
     """For each timing that both have, the log of our time over theirs, or None if not wanted."""
     sides = {"this commit": ours, "the other commit": theirs}
 
-    def ask(side: str, do: str, **arguments: Any) -> Any:
+    def ask(side: str, request: Request[AnswerT]) -> AnswerT:
         try:
-            answer = sides[side].ask(do, **arguments)
+            return sides[side].ask(request)
         except EngineLost as lost:
             raise NotTimed(f"on {side}, it {lost}") from None
-        if "error" in answer:
-            raise NotTimed(f"on {side}, {answer['error']}")
+
+    def require(side: str, request: Request[AnswerT | Failed]) -> AnswerT:
+        answer = ask(side, request)
+        if isinstance(answer, Failed):
+            raise NotTimed(f"on {side}, {answer.reason}")
         return answer
 
     # Whichever starts first may get the better memory, so that is left to chance.
@@ -48,26 +51,24 @@ def time_round(
 
     def take_turns(direction: str, batch: int, core: int | None) -> tuple[float, float]:
         for side in order:
-            ask(side, "place", core=core)
+            ask(side, Place(core))
         pairs: list[float] = []
         deadline = time.monotonic() + ROUND_SECONDS
         while not _are_enough(pairs, deadline):
             order.reverse()  # So that drift cancels.
-            took = {s: ask(s, "turn", direction=direction, batch=batch)["seconds"] for s in order}
+            took = {side: require(side, Turn(direction, batch)).seconds for side in order}
             first, second = (max(took[side], 1e-9) for side in sides)
             pairs.append(math.log(first / second))
         return weigh_pairs(pairs)
 
     with ThreadPoolExecutor(2) as pool:
-        one, other = pool.map(lambda side: ask(side, "ready", case=key[0], mode=key[1]), order)
-    if one["inputs"] != other["inputs"]:
+        one, other = pool.map(lambda side: require(side, Prepare(*key)), order)
+    if one.inputs != other.inputs:
         raise NotTimed("the two commits' inputs differ")
-    logs: dict[str, float | None] = {
-        name: None for name in one["batches"] if name in other["batches"]
-    }
+    logs: dict[str, float | None] = {name: None for name in one.batches if name in other.batches}
     core = random.choice(list(os.sched_getaffinity(0)))
     for direction in filter(wanted, logs):
-        batch = min(one["batches"][direction], other["batches"][direction])
+        batch = min(one.batches[direction], other.batches[direction])
         logs[direction], error = take_turns(direction, batch, core)
         if error > DISTURBED:  # Threads that are kept to some cores cannot avoid another process.
             log, second_error = take_turns(direction, batch, None)

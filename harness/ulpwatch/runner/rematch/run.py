@@ -15,6 +15,7 @@ from ulpwatch.project.selection import Selection
 from ulpwatch.report import Key, Measurement, Paired
 from ulpwatch.runner.pytest_run import run_tests
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
+from ulpwatch.runner.retrying import rounds
 from ulpwatch.runner.supervisor import Options, Supervisor
 from ulpwatch.verdict.costs import describe_pace
 from ulpwatch.verdict.paired_stats import (
@@ -51,8 +52,10 @@ def _retry_tests(
 ) -> tuple[Measurement, ...]:
     """The tests of one try share a fresh process, since collecting them can take long."""
     results: list[Measurement] = []
-    for number in range(max((r.tries for r in retries if checkout.config.pytest), default=0)):
-        selection = Selection(cases=tuple(r.case for r in retries if r.tries > number))
+    if not checkout.config.pytest:
+        return ()
+    for due in rounds(retries):
+        selection = Selection(cases=tuple(retry.case for retry in due))
         report = run_tests(checkout, selection, replace(options, jobs=1))
         for result in report.measurements:
             results.append(result)
@@ -99,19 +102,14 @@ def _supervised(checkouts: Sequence[Checkout], options: Options) -> Iterator[lis
 
 
 def _retry(side: Supervisor, retries: Sequence[Retry], is_rival: bool) -> tuple[Measurement, ...]:
-    """The cases of one try share a fresh process, and each try reverses their order.
-
-    An outcome that would clear the commit counts only from a process of its own.
-    """
+    """An outcome that would clear the commit counts only from a process of its own."""
     cases, results = {case.case: case for case in side.cases}, []
-    for number in range(max((retry.tries for retry in retries), default=0)):
+    for due in rounds([retry for retry in retries if retry.case in cases]):
         side.restart()
-        for retry in retries[:: (-1) ** number]:
-            if retry.tries > number and retry.case in cases:
-                fails = retry.failed and not is_rival
-                results.append(side.run(cases[retry.case], retry.mode, should_fail=fails))
-                where = f"again in {side.checkout.root}"
-                _say(f"{where}: {results[-1].status}  {retry.case} {retry.mode}")
+        for retry in due:
+            fails = retry.failed and not is_rival
+            results.append(side.run(cases[retry.case], retry.mode, should_fail=fails))
+            _say(f"again in {side.checkout.root}: {results[-1].status}  {retry.case} {retry.mode}")
     return tuple(results)
 
 
@@ -161,24 +159,24 @@ class _PairedTiming:
     def _weigh(self) -> None:
         comparisons = sum(map(len, self._logs.values()))
         for key in list(self.open):
-            for name in self._unsettled(key):
+            for name in self._undecided(key):
                 if len(logs := self._logs[key][name]) < MIN_ROUNDS:
                     continue
                 self._verdicts[key][name] = paired = weigh_rounds(logs, comparisons, self._kindred)
                 if len(logs) % ROUNDS_PER_SET == 0 or not needs_more(paired):
                     _say(f"{' '.join(key)} {name}, {len(logs)} rounds: {describe_pace(paired)}")
-            if not self._unsettled(key):
+            if not self._undecided(key):
                 self.open.remove(key)
 
     def _run_round(self, ours: Supervisor, theirs: Supervisor, key: Key, of_kernels: bool) -> None:
         logs = self._logs[key]
-        due = [name for name in self._unsettled(key) if (name != call_of(name)) == of_kernels]
+        due = [name for name in self._undecided(key) if (name != call_of(name)) == of_kernels]
         if not due and (logs or of_kernels):
             return
         try:
             timed = time_round(ours, theirs, key, lambda n: n in due if logs else n == call_of(n))
         except NotTimed as cause:
-            what = f"{'the kernels of ' * of_kernels}{key[0]} in {key[1]}"
+            what = f"{'the kernels of ' if of_kernels else ''}{key[0]} in {key[1]}"
             self.problems.append(f"{what} could not be timed in pairs: {cause}")
             if of_kernels:
                 self._unprofiled.add(key)
@@ -188,7 +186,7 @@ class _PairedTiming:
         for name, log in timed.items():
             logs.setdefault(name, []).extend([] if log is None else [log])
 
-    def _unsettled(self, key: Key) -> list[str]:
+    def _undecided(self, key: Key) -> list[str]:
         verdicts = self._verdicts[key]
         names = (n for n in self._logs[key] if n == call_of(n) or key not in self._unprofiled)
         return [name for name in names if name not in verdicts or needs_more(verdicts[name])]

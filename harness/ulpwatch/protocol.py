@@ -1,0 +1,260 @@
+"""The messages between the runner and an engine. Each is one line of JSON.
+
+The runner sends a `Request`. The engine sends any number of events, and then the answer, whose type
+is the request's type parameter.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any, Generic, TypeVar
+
+from ulpwatch import codec
+from ulpwatch.report import CaseInfo, Measurement
+from ulpwatch.trial import Plan, Trial
+
+AnswerT = TypeVar("AnswerT")
+
+
+class Request(Generic[AnswerT]):
+    """What the runner asks of an engine."""
+
+
+class Event:
+    """What an engine says before it answers. Each one restarts the time limit."""
+
+
+# Events.
+
+
+@dataclass(frozen=True)
+class Stage(Event):
+    """What the engine is about to do, so that a crash or a hang can be laid to it."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class SoFar(Event):
+    """What there is to report should the engine die now."""
+
+    known: Measurement | Trial
+
+
+@dataclass(frozen=True)
+class DeviceLost(Event):
+    """The device faulted, so the engine ends without an answer."""
+
+    fault: str
+
+
+@dataclass(frozen=True)
+class LackedMemory(Event):
+    """An allocation failed, so the answer may depend on what else holds memory."""
+
+
+@dataclass(frozen=True)
+class ImportedDynamo(Event):
+    """Later engines will need Dynamo too, so it is worth importing before they are forked."""
+
+
+@dataclass(frozen=True)
+class Defined(Event):
+    """The definition of each test that is about to run. One that crashes cannot send its own."""
+
+    definitions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Tested(Event):
+    """One test has ended."""
+
+    test: Measurement
+
+
+# For either engine.
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The answer to a request that could not be carried out."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Described:
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Describe(Request[Described | Failed]):
+    device: str
+
+
+# For an engine that runs suites.
+
+
+@dataclass(frozen=True)
+class Loaded:
+    cases: tuple[CaseInfo, ...]
+    errors: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Load(Request[Loaded]):
+    """Imports the suites. `own_files` are those and their helper modules."""
+
+    suites: tuple[str, ...]
+    own_files: tuple[str, ...]
+    device: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class CaseOptions:
+    """Those of a `Case` that the runner acts on. A case that cannot be built has none."""
+
+    modes: tuple[str, ...] = ()
+    known_failure: str | dict[str, str] | None = None
+    random: bool = False
+    derived_input: str | None = None
+    repeats_a_tensor: bool = False
+
+
+@dataclass(frozen=True)
+class ReadOptions(Request[CaseOptions]):
+    case: str
+
+
+@dataclass(frozen=True)
+class Ran:
+    """`profiled` says that the GPU's profiler ran, which slows each later launch in its process."""
+
+    measured: Measurement
+    modules: dict[str, str] = field(default_factory=dict)
+    profiled: bool = False
+
+
+@dataclass(frozen=True)
+class Run(Request[Ran]):
+    case: str
+    mode: str
+
+
+@dataclass(frozen=True)
+class Derive(Request[Plan]):
+    """Lists a case's derived inputs, and makes it the one that `Attempt` tries them on."""
+
+    measured: Measurement
+    depth: str
+
+
+@dataclass(frozen=True)
+class Attempt(Request[Trial]):
+    derived_input: str
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A hash of a benchmark's inputs, and how many calls to time at once in each direction."""
+
+    inputs: str
+    batches: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Prepare(Request[Prepared | Failed]):
+    """Makes a benchmark the one that `Turn` times."""
+
+    case: str
+    mode: str
+
+
+@dataclass(frozen=True)
+class Placed:
+    pass
+
+
+@dataclass(frozen=True)
+class Place(Request[Placed]):
+    """On the CPU, the next turns start on `core`. With None, the threads may run anywhere."""
+
+    core: int | None
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Turn(Request[Timed | Failed]):
+    direction: str
+    batch: int
+
+
+# For an engine that runs pytest. It answers `Describe`, or else `Collect` and then one `RunTests`.
+
+
+@dataclass(frozen=True)
+class Collected:
+    """The tests' names, and why any file could not be collected.
+
+    Attributes:
+        skipped: The reason of each file or folder that skipped itself as it was imported.
+        definitions: The definition of each of those.
+    """
+
+    tests: tuple[str, ...]
+    errors: tuple[str, ...]
+    skipped: dict[str, str]
+    definitions: dict[str, str]
+    modules: dict[str, str]
+
+
+@dataclass(frozen=True)
+class PytestExited:
+    code: int
+    modules: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Collect(Request[Collected | PytestExited]):
+    """Starts pytest with the config's `arguments`.
+
+    Attributes:
+        files: The only files to collect, if not all of them.
+        left_out: Files that are not to be collected.
+    """
+
+    arguments: tuple[str, ...]
+    files: tuple[str, ...] | None
+    left_out: tuple[str, ...]
+    device: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class RunTests(Request[PytestExited]):
+    tests: tuple[str, ...]
+    verbose: bool
+
+
+_KINDS: dict[str, Any] = {name: kind for name, kind in globals().items() if is_dataclass(kind)}
+
+
+def encode(message: object) -> bytes:
+    return json.dumps([type(message).__name__, message], default=_set_fields).encode() + b"\n"
+
+
+def decode(line: bytes) -> object:
+    name, fields = json.loads(line)
+    return codec.from_data(_KINDS[name], fields)
+
+
+def _set_fields(record: object) -> dict[str, object]:
+    """Defaults are left out, as checking them would slow a run of many quick tests."""
+    kind = type(record)
+    return {name: x for name, x in vars(record).items() if x != getattr(kind, name, ...)}
