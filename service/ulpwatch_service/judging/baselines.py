@@ -1,13 +1,18 @@
 """Choosing the job that another is judged against. `docs/service.md` states the rules."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy import ColumnElement, Select, or_, select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.runs.environments import describe_change
 from ulpwatch_service.runs.lifecycle import queue_run
+
+#: How many commits just before a merge base without results are run in the hope that one builds.
+#: Each costs a build, and a branch that adds the config finds none however far back it looks.
+MAX_RUN_BEFORE_MERGE_BASE = 2
 
 
 @dataclass(frozen=True)
@@ -45,11 +50,77 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
         since = f" Since then, the environment has changed: {change}." if change else ""
         return Baseline(earlier, f"The baseline is the same commit's last run.{since}")
     if run.commit.mainline:
-        if (commit := _nearest_ancestor(session, job)) is None:
+        if (commit := _nearest_ancestor(session, job, run.commit)) is None:
             return Baseline(None, "No earlier commit of the default branch has results.")
-    elif (commit := run.merge_base) is None:
+        without_results = f"The baseline's commit, {commit.short}, did not build or run."
+        return _baseline_at(session, job, commit) or Baseline(None, without_results)
+    if run.merge_base is None:
         return Baseline(None, "The commit shares no history with the default branch.")
+    at_merge_base = _baseline_at(session, job, run.merge_base)
+    return at_merge_base or _baseline_before(session, job, run.merge_base)
 
+
+def foresee_baseline(session: Session, job: Job) -> Baseline | None:
+    """What a job that is still running will be judged against, or None if that is not yet sure.
+
+    Its environment is not known yet, so only a job that was built on the same base will do.
+    """
+    run, commits = job.run, []
+    if run.commit.mainline:
+        if ancestor := _nearest_ancestor(session, job, run.commit):
+            commits = [ancestor]
+    elif run.merge_base:
+        commits = [run.merge_base, *_commits_before(session, job, run.merge_base)]
+    for commit in commits:
+        if not _has_failed_to_run(jobs := _jobs_of(session, commit, job)):
+            ready = (other for other in jobs if other.complete and other.status == "finished")
+            return next((Baseline(other) for other in ready if _same_base(other, job)), None)
+    return Baseline(None)
+
+
+def _baseline_before(
+    session: Session, job: Job, merge_base: Commit
+) -> Baseline | Pending | Unobtainable:
+    """For a branch whose merge base has no results. With no baseline, any loss would pass."""
+    cause = f"The merge base, {merge_base.short}, did not build or run"
+    for commit in _commits_before(session, job, merge_base):
+        choice = _baseline_at(session, job, commit)
+        if isinstance(choice, Baseline):
+            note = (
+                f"{cause}, so the baseline is {commit.short}, from earlier on the default branch. "
+                "A difference may come from a commit in between."
+            )
+            return Baseline(choice.job, f"{note} {choice.note}".strip())
+        if choice:
+            return choice
+    return Baseline(None, f"{cause}, and no earlier commit of the default branch has results.")
+
+
+def _commits_before(session: Session, job: Job, merge_base: Commit) -> Iterator[Commit]:
+    """The commits that may stand in for a merge base, nearest first.
+
+    The nearest are tried even if they have never run, and so is the last that a bisection ran. A
+    branch is then not blamed for a regression that began before them, be it open or accepted.
+    """
+    if not merge_base.mainline:  # After a force push, a lesser depth no longer means an ancestor.
+        return
+    nearest = session.scalars(_ancestors(merge_base).limit(MAX_RUN_BEFORE_MERGE_BASE)).all()
+    yield from nearest
+    if not nearest:
+        return
+    ran = _ancestors_run(nearest[-1], job.pool).where(Job.environment_id.is_not(None))
+    bisected = session.scalar(ran.where(Job.kind == "partial").limit(1))
+    with_results = _nearest_ancestor(session, job, nearest[-1])
+    if bisected and (with_results is None or bisected.depth > with_results.depth):
+        yield bisected
+    if with_results:
+        yield with_results
+
+
+def _baseline_at(
+    session: Session, job: Job, commit: Commit
+) -> Baseline | Pending | Unobtainable | None:
+    """Queues a run of the commit if it needs one. None means that it does not build or run."""
     jobs = _jobs_of(session, commit, job)
     cancelled = [other for other in jobs if other.run.status == "cancelled"]
     jobs = [other for other in jobs if other not in cancelled]
@@ -65,7 +136,7 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
     for other in () if in_doubt else complete:
         if other.environment_id == job.environment_id or job.environment is None:
             return Baseline(other)
-    if job.environment is None and not run.commit.mainline and not in_doubt:
+    if job.environment is None and not job.run.commit.mainline and not in_doubt:
         return Baseline(None, "There was nothing to compare.")
     if any(other.status != "finished" for other in jobs):
         return Pending(commit)
@@ -73,24 +144,17 @@ def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtain
         return Unobtainable(f"The run of the baseline, {commit.short}, was cancelled.")
     if _started_after(jobs, job):
         return _use_latest(jobs[0], job)
-    if not complete and any(other.verdict == "fail" for other in jobs):
-        return _without_results(commit)
+    if _has_failed_to_run(jobs):
+        return None
     suite_sha = complete[0].suite_sha if complete else None
     queue_run(session, commit, commit.sha, "baseline", job.pool, suite_sha)
     return Pending(commit)
 
 
-def foresee_baseline(session: Session, job: Job) -> Baseline | None:
-    """What a job that is still running will be judged against, or None if that is not yet sure.
-
-    Its environment is not known yet, so only a job that was built on the same base will do.
-    """
-    run = job.run
-    commit = _nearest_ancestor(session, job) if run.commit.mainline else run.merge_base
-    if commit is None:
-        return Baseline(None)
-    ready = (j for j in _jobs_of(session, commit, job) if j.complete and j.status == "finished")
-    return next((Baseline(j) for j in ready if j.base_digest == job.base_digest), None)
+def _has_failed_to_run(jobs: list[Job]) -> bool:
+    """Whether a commit's jobs show that it has no results, and that none are to come."""
+    has_ended = all(job.status == "finished" and not job.complete for job in jobs)
+    return has_ended and any(job.verdict == "fail" for job in jobs)
 
 
 def _jobs_of(session: Session, commit: Commit, job: Job) -> list[Job]:
@@ -112,19 +176,22 @@ def _worth_waiting_for(job: Job) -> ColumnElement[bool]:
     return whole & or_(Run.purpose != "backfill", Job.status == "finished")
 
 
-def _nearest_ancestor(session: Session, job: Job) -> Commit | None:
+def _nearest_ancestor(session: Session, job: Job, commit: Commit) -> Commit | None:
     """The nearest earlier commit of the default branch that has results, or is about to."""
-    commit = job.run.commit
-    return session.scalar(
-        select(Commit)
-        .join(Run, Run.commit_id == Commit.id)
-        .join(Run.jobs)
-        .where(Commit.project_id == commit.project_id, Commit.mainline.is_(True))
-        .where(Commit.depth < commit.depth, _worth_waiting_for(job))
-        .where(Job.pool == job.pool, or_(Job.complete, Job.status != "finished"))
-        .order_by(Commit.depth.desc())
-        .limit(1)
-    )
+    query = _ancestors_run(commit, job.pool).where(_worth_waiting_for(job))
+    return session.scalar(query.where(or_(Job.complete, Job.status != "finished")).limit(1))
+
+
+def _ancestors(commit: Commit) -> Select[Commit]:
+    """The default branch's commits before this one, nearest first."""
+    query = select(Commit).filter_by(project_id=commit.project_id, mainline=True)
+    return query.where(Commit.depth < commit.depth).order_by(Commit.depth.desc())
+
+
+def _ancestors_run(commit: Commit, pool: str) -> Select[Commit]:
+    """As `_ancestors`, joined to each one's jobs on a pool."""
+    query = _ancestors(commit).join(Run, Run.commit_id == Commit.id).join(Run.jobs)
+    return query.where(Job.pool == pool)
 
 
 def _same_base(one: Job, other: Job) -> bool:
@@ -136,18 +203,14 @@ def _started_after(jobs: list[Job], job: Job) -> bool:
     return bool(started and job.started_at and started >= job.started_at)
 
 
-def _use_latest(latest: Job, job: Job) -> Baseline | Unobtainable:
+def _use_latest(latest: Job, job: Job) -> Baseline | Unobtainable | None:
     """The baseline has just been run, so running it again would change nothing."""
     commit = latest.run.commit
     if latest.verdict == "error":
         return Unobtainable(f"The baseline, {commit.short}, could not be run. {latest.reason}")
     if not latest.complete:
-        return _without_results(commit)
+        return None
     if job.environment is None or latest.environment_id == job.environment_id:
         return Baseline(latest)
     change = describe_change(latest.environment, job.environment)
     return Baseline(latest, f"The commit's own build or config changes the environment: {change}.")
-
-
-def _without_results(commit: Commit) -> Baseline:
-    return Baseline(None, f"The baseline's commit, {commit.short}, did not build or run.")

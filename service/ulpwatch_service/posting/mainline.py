@@ -1,5 +1,7 @@
 """Writing down the default branch's first-parent line, so that judging needs no git."""
 
+from collections.abc import Collection
+
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
@@ -7,19 +9,32 @@ from ulpwatch_service.db.columns import MAX_NAMED
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.git.mirror import CommitFacts, Mirror
+from ulpwatch_service.judging.baselines import MAX_RUN_BEFORE_MERGE_BASE
 from ulpwatch_service.regressions.acceptance import carry_acceptances
 from ulpwatch_service.regressions.settling import settle
 from ulpwatch_service.runs.queries import latest_run_of
 
 
 def unknown_between(
-    database: Database, project_id: int, mirror: Mirror, line: list[str], posted: set[str]
+    database: Database,
+    project_id: int,
+    mirror: Mirror,
+    line: list[str],
+    posted: set[str],
+    merge_bases: Collection[str] = (),
 ) -> list[CommitFacts]:
-    """The mainline's commits that lie between known ones, any of which a bisection may run."""
+    """The mainline's commits that may have to be run, and are not yet known.
+
+    A bisection may run any between known ones, and a baseline may lie just before a merge base.
+    """
     with database.read() as session:
-        known = {*posted, *session.scalars(select(Commit.sha).filter_by(project_id=project_id))}
-    places = [place for place, sha in enumerate(line) if sha in known] or [0]
-    if not (missing := [p for p in range(places[0], places[-1]) if line[p] not in known]):
+        recorded = session.scalars(select(Commit.sha).filter_by(project_id=project_id))
+        known = {*posted, *merge_bases, *recorded}
+    if not (places := [place for place, sha in enumerate(line) if sha in known]):
+        return []
+    before_bases = [p + MAX_RUN_BEFORE_MERGE_BASE for p in places if line[p] in merge_bases]
+    oldest = min(max([places[-1], *before_bases]), len(line) - 1)
+    if not (missing := [p for p in range(places[0], oldest + 1) if line[p] not in known]):
         return []
     first, last = missing[0], missing[-1]
     found = mirror.describe_line(line[first], len(line) - 1 - first, last - first + 1)

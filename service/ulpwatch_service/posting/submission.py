@@ -97,8 +97,8 @@ def _fetch_and_queue(
         if facts.sha not in mainline and facts.sha not in bases:
             _refuse_if_shallow(mirror, facts.sha, project.default_branch)
         _keep_known_history(database, project, mirror, line)
-        posted = {facts.sha, *(base.sha for base in bases.values())}
-        gaps = unknown_between(database, project.id, mirror, line, posted)
+        merge_bases = {base.sha for base in bases.values()}
+        gaps = unknown_between(database, project.id, mirror, line, {facts.sha}, merge_bases)
 
         with database.write() as session:
             lock_project(session, project.id)

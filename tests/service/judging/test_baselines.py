@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from support.histories import drain, push
 from support.reports import BROKEN_BUILD, failed, measured, report
 from ulpwatch_service.judging.advance import judge_waiting
 from ulpwatch_service.queue.database_queue import MAX_ATTEMPTS
@@ -92,6 +93,65 @@ def test_a_merge_base_that_does_not_build_counts_as_none(site):
     site.answer(BROKEN_BUILD)
     assert judged(site.run(first["id"])) == ("pass", None)
     assert judged(site.judge(GOOD)) == ("pass", None)
+    assert site.claim() is None
+
+
+def test_a_branch_whose_merge_base_does_not_build_is_judged_against_an_earlier_commit(site):
+    good = site.judge(GOOD)["commit"]
+    *_, base = (site.judge(BROKEN_BUILD)["commit"] for _ in range(4))
+    site.judge(WORSE)  # A later commit is no ancestor of the branch.
+    site.repo.branch("topic", base)
+    run = site.judge(WORSE)
+    assert judged(run) == ("fail", good)
+    assert "error rose from 0.29 to 1.40" in run["reason"]
+    note = f"The merge base, {base[:8]}, did not build or run, so the baseline is {good[:8]}"
+    assert run["jobs"][0]["baseline_note"].startswith(note)
+    assert judged(site.judge(GOOD)) == ("pass", good)
+    assert site.claim() is None
+
+
+def test_the_commit_before_a_broken_merge_base_is_run_though_it_was_never_posted(site):
+    parent, base = site.repo.commit(), site.repo.commit()
+    site.repo.branch("topic")
+    run = site.judge(WORSE)
+    assert [site.answer(BROKEN_BUILD), site.answer(GOOD)] == [base, parent]
+    assert judged(site.run(run["id"])) == ("fail", parent)
+
+
+def test_a_branch_is_not_blamed_for_a_loss_just_before_its_broken_merge_base(site):
+    site.judge(GOOD)
+    culprit, base = site.repo.commit(), site.repo.commit()
+    site.repo.branch("topic")
+    run = site.judge(WORSE)
+    assert [site.answer(BROKEN_BUILD), site.answer(WORSE)] == [base, culprit]
+    assert judged(site.run(run["id"])) == ("pass", culprit)
+    assert {r["kind"]: r["culprit"] for r in site.regressions()} == {
+        "accuracy": culprit,
+        "build": base,
+    }
+
+
+def test_a_level_that_was_accepted_before_a_broken_merge_base_fails_no_branch(site):
+    shas, history = push(site, GOOD, WORSE, *[BROKEN_BUILD] * 3, WORSE)
+    drain(site, history)
+    [loss] = (one for one in site.regressions() if one["kind"] == "accuracy")
+    decision = {"state": "accepted", "by": "tester", "why": "It is faster."}
+    site.http.patch(f"/api/v1/regressions/{loss['id']}", json=decision).raise_for_status()
+    site.repo.branch("topic", shas[-2])
+    run = site.judge(WORSE)
+    drain(site, history)
+    assert judged(site.run(run["id"])) == ("pass", shas[1])
+    assert judged(site.judge(report(measured(rms=4.0)))) == ("fail", shas[1])
+
+
+def test_only_two_commits_before_a_broken_merge_base_are_run(site):
+    line = [site.repo.commit() for _ in range(5)]
+    site.repo.branch("adopt-ulpwatch")
+    first = site.judge(GOOD)
+    assert [site.answer(BROKEN_BUILD) for _ in range(3)] == line[:1:-1]
+    run = site.run(first["id"])
+    assert judged(run) == judged(site.judge(GOOD)) == ("pass", None)
+    assert "no earlier commit of the default branch has results" in run["jobs"][0]["baseline_note"]
     assert site.claim() is None
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from support.reports import crashed, failed, measured, report, retried, timed
+from support.reports import BROKEN_BUILD, crashed, failed, measured, report, retried, timed
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.queue.interface import LastTime, Progress, Released
 
@@ -58,6 +58,14 @@ def test_nothing_is_shown_until_the_baseline_is_known_to_be_comparable(site):
     assert tell(site, id, lease, failed()) == []
     site.answer(report(failed()), lease)
     assert tell(site, id, site.claim()) == ["norm"], "the report shows the same environment"
+
+
+def test_a_new_failure_is_shown_early_on_a_branch_whose_merge_base_does_not_build(site):
+    site.judge(report(measured("a"), failed("old")))
+    site.judge(BROKEN_BUILD)
+    site.repo.branch("topic")
+    id, lease = start(site)
+    assert tell(site, id, lease, failed("old"), failed("a")) == ["a"]
 
 
 @pytest.mark.only_on("sqlite")

@@ -88,6 +88,8 @@ class Project(Base):
 class Commit(Base):
     """A commit that has a run, is a merge base, or lies between two such on the default branch.
 
+    The few just before a merge base are recorded too, as one of them may have to be the baseline.
+
     Attributes:
         parent: The first parent's SHA.
         depth: How many first parents lie behind it.
