@@ -51,8 +51,10 @@ class _Job:
             yield from (from_data(Result, item) for item in own if item["change"] != "removed")
 
     def find(self, keys: Collection[Key]) -> dict[Key, Result]:
+        if not keys:
+            return {}
         found = {}
-        for result in self.results() if keys else ():
+        for result in self.results():
             if result.key in keys:
                 found[result.key] = result
             if len(found) == len(keys):

@@ -93,7 +93,7 @@ def timeline(
             upgrade = describe_change(*(session.get(Environment, id) for id in (old, environment)))
             environments[pool] = environment
         last_sha, turn = previous.get(pool, ("", 0))
-        previous[pool] = sha, (turn + 1) * (last_sha == sha)
+        previous[pool] = sha, turn + 1 if last_sha == sha else 0
         place = places.setdefault(previous[pool], len(places))
         commit = (place, depth, run_id != branch_run, pool, job_id, run_id, sha, subject, time)
         plotted.append(PlottedCommit(*commit, measured, upgrade, kind == "partial"))

@@ -20,7 +20,9 @@ def next_id(session: Session, kind: type[Project | Run]) -> int | None:
 
 def retire_ids(session: Session) -> None:
     """Call it before a project's rows are deleted."""
-    for kind in (Project, Run) if _is_sqlite(session) else ():
+    if not _is_sqlite(session):
+        return
+    for kind in (Project, Run):
         name, highest = kind.__tablename__, _highest(session, kind)
         session.execute(delete(_SEQUENCES).filter_by(name=name))
         session.execute(insert(_SEQUENCES).values(name=name, seq=highest))

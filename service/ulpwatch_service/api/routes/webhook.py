@@ -69,7 +69,9 @@ class DeliveryBatcher:
                     arrival.answer = "ignored"
             except (HTTPException, Refusal) as refusal:
                 arrival.answer = refusal
-        new = receive(self.context.database, {g: event for _, g, event in found}) if found else ()
+        if not found:
+            return
+        new = receive(self.context.database, {guid: event for _, guid, event in found})
         for arrival, guid, _ in found:
             arrival.answer = "queued" if guid in new else "seen before"
 
