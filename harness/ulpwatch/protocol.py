@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Generic, TypeVar
 
 from ulpwatch import codec
-from ulpwatch.report import CaseInfo, Measurement
+from ulpwatch.report import CaseInfo, Measurement, Output, Status, Timing
 from ulpwatch.trial import Plan, Trial
 
 AnswerT = TypeVar("AnswerT")
@@ -67,10 +67,36 @@ class Defined(Event):
 
 
 @dataclass(frozen=True)
-class Tested(Event):
-    """One test has ended."""
+class Outcome:
+    """How pytest says that a test ended. The fields are those of a `Measurement`."""
 
-    test: Measurement
+    status: Status
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()
+    flaky: bool = False
+    traceback: str = ""
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A test's assertions and times. `failed_at` names the assertion that made it fail."""
+
+    outputs: tuple[Output, ...] = ()
+    timings: dict[str, Timing] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    failed_at: str = ""
+
+
+@dataclass(frozen=True)
+class Tested(Event):
+    """One test has ended. A whole `Measurement` would slow a run of many quick tests."""
+
+    name: str
+    outcome: Outcome
+    recorded: Recorded = Recorded()
+    inputs: str = ""
+    seconds: float = 0.0
 
 
 # For either engine.
@@ -243,18 +269,13 @@ class RunTests(Request[PytestExited]):
 
 
 _KINDS: dict[str, Any] = {name: kind for name, kind in globals().items() if is_dataclass(kind)}
+_ENCODER = json.JSONEncoder(default=vars, check_circular=False)
 
 
 def encode(message: object) -> bytes:
-    return json.dumps([type(message).__name__, message], default=_set_fields).encode() + b"\n"
+    return _ENCODER.encode([type(message).__name__, message]).encode() + b"\n"
 
 
 def decode(line: bytes) -> object:
-    name, fields = json.loads(line)
-    return codec.from_data(_KINDS[name], fields)
-
-
-def _set_fields(record: object) -> dict[str, object]:
-    """Defaults are left out, as checking them would slow a run of many quick tests."""
-    kind = type(record)
-    return {name: x for name, x in vars(record).items() if x != getattr(kind, name, ...)}
+    name, data = json.loads(line)
+    return codec.from_data(_KINDS[name], data)

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
-from dataclasses import replace
 
 from ulpwatch import codec
 from ulpwatch.names import PYTEST, file_of_test
@@ -20,11 +19,12 @@ from ulpwatch.protocol import (
     Describe,
     Event,
     Failed,
+    Outcome,
     PytestExited,
     RunTests,
     Tested,
 )
-from ulpwatch.report import METHOD, Measurement, Report, Result, Status
+from ulpwatch.report import METHOD, Measurement, Report, Result
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.parallel import usable_cores
 from ulpwatch.runner.process import EngineLost, EngineProcess
@@ -114,7 +114,7 @@ class _Run:
         skipped = {name: why for name in named if (why := skipped_with(name, self._skipped))}
         self._results = dict.fromkeys([*skipped, *tests])
         for name, why in skipped.items():
-            self._add(_unfinished(name, "unsupported", why))
+            self._add(Tested(name, Outcome("unsupported", why)))
         jobs = self._options.jobs or self._checkout.config.jobs or 1  # Tests may share files.
         shares = _share_out(tests, min(jobs, usable_cores()))
         if len(shares) > 1:
@@ -191,7 +191,7 @@ class _Run:
         """Those of the tests that a fresh engine finds again."""
         found = set(self._load(engine, _files(tests)))
         for name in (name for name in tests if name not in found):
-            self._add(_unfinished(name, "unsupported", "a second process did not collect it"))
+            self._add(Tested(name, Outcome("unsupported", "a second process did not collect it")))
         return [name for name in tests if name in found]
 
     def _run_batch(self, engine: EngineProcess, tests: list[str]) -> list[str]:
@@ -208,43 +208,58 @@ class _Run:
         was_fresh = len(left) == len(tests)
         if not left or (exited and not was_fresh):  # The last test that ran may have ended pytest.
             return left
-        measured = _unfinished(left[0], lost.status, str(lost).rstrip(","))
-        tried = Try(replace(measured, faults=(lost.status,)), was_fresh, lost.ending == "crash")
+        reason, output = str(lost).rstrip(","), codec.clean_text(engine.take_output())
+        test = Tested(
+            left[0], Outcome(lost.status, reason, faults=(lost.status,), traceback=output)
+        )
+        tried = Try(self._measurement(test), was_fresh, lost.ending == "crash")
         if tried.needs_a_fresh_process():
             self._first_tries[left[0]] = tried
             return left
-        self._add(replace(tried.measured, traceback=codec.clean_text(engine.take_output())))
+        self._add(test)
         return left[1:]
 
     def _on_event(self, event: Event) -> None:
         match event:
             case Defined(definitions):
                 self._definitions |= definitions
-            case Tested(test):
-                self._add(test)
+            case Tested():
+                self._add(event)
 
-    def _add(self, test: Measurement) -> None:
-        name = test.node_id
-        measured = replace(
-            test,
-            suite=test.check,
+    def _measurement(self, test: Tested) -> Measurement:
+        outcome, recorded, file = test.outcome, test.recorded, file_of_test(test.name)
+        faults = outcome.faults
+        if recorded.failed_at:  # It says more than the phase, which is the first fault.
+            faults = (recorded.failed_at, *faults[1:])
+        return Measurement(
+            check=file,
+            suite=file,
             device=self._environment["device"],
             seed=self._options.seed,
+            node_id=test.name,
+            mode=PYTEST,
+            status=outcome.status,
+            reason=outcome.reason,
+            notes=outcome.notes + recorded.notes,
+            faults=faults,
+            flaky=outcome.flaky,
+            outputs=recorded.outputs,
+            timings=recorded.timings,
+            definition=self._definitions.get(test.name, ""),
             method=METHOD,
-            definition=self._definitions.get(name, ""),
+            inputs=test.inputs,
+            traceback=outcome.traceback,
+            seconds=test.seconds,
         )
+
+    def _add(self, test: Tested) -> None:
+        name, measured = test.name, self._measurement(test)
         if name in self._first_tries:
             measured = self._first_tries[name].followed_by(measured)
         with self._lock:
             self._results[name] = measured
             if self._on_test:
                 self._on_test(measured, len(self._results))
-
-
-def _unfinished(name: str, status: Status, reason: str) -> Measurement:
-    """The result of a test for which no engine sent one."""
-    file = file_of_test(name)
-    return Measurement(check=file, node_id=name, mode=PYTEST, status=status, reason=reason)
 
 
 def _files(tests: Iterable[str]) -> tuple[str, ...]:

@@ -22,10 +22,8 @@ from ulpwatch.engine.recording.items import Versions, file_name, name_items
 from ulpwatch.engine.recording.recorder import Recorder
 from ulpwatch.engine.recording.seeds import Seeds
 from ulpwatch.engine.recording.wrappers import wrap_helpers, wrap_libraries
-from ulpwatch.names import PYTEST, file_of_test
 from ulpwatch.project.sources import Sources
-from ulpwatch.protocol import Collect, Collected, Defined, RunTests, Stage, Tested
-from ulpwatch.report import Measurement
+from ulpwatch.protocol import Collect, Collected, Defined, Recorded, RunTests, Stage, Tested
 
 Wrapper = Generator[None, Any, Any]
 
@@ -141,19 +139,12 @@ class Plugin:
         self._reports = []
         self._recorder.clear()
         result = yield
-        test = Measurement(
-            check=file_of_test(name),
-            node_id=name,
-            mode=PYTEST,
-            status="pass",
-            inputs=self._inputs[item],
-            seconds=round(time.perf_counter() - started, 4),
-        )
-        test = reports.with_outcome(test, self._reports, self._recorder.has_held)
-        if test.status != "unsupported":
-            test = self._recorder.add_to(test)
-        self._channel.tell(Tested(test))
-        if test.status in ("fail", "known") and _device_is_lost():
+        outcome = reports.outcome(self._reports, self._recorder.has_held)
+        failed, is_skipped = bool(outcome.faults), outcome.status == "unsupported"
+        recorded = Recorded() if is_skipped else self._recorder.recorded(failed)
+        seconds = round(time.perf_counter() - started, 4)
+        self._channel.tell(Tested(name, outcome, recorded, self._inputs[item], seconds))
+        if failed and _device_is_lost():
             item.session.shouldstop = "a device fault would fail every later test"
         return result
 

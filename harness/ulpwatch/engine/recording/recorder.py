@@ -8,14 +8,15 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from ulpwatch.engine.recording.call_sites import CallSites, Site
 from ulpwatch.engine.recording.difference import Difference
-from ulpwatch.report import Measurement, Timing
+from ulpwatch.protocol import Recorded
+from ulpwatch.report import Timing
 
 #: For one test. Further ones are left out, with a note.
 MAX_ASSERTIONS = 256
@@ -85,17 +86,16 @@ class Recorder:
         """Whether any comparison held."""
         return any(assertion.held for assertion in self._assertions.values())
 
-    def add_to(self, test: Measurement) -> Measurement:
+    def recorded(self, failed: bool) -> Recorded:
         """An assertion has the figures of its comparisons that held, if there are any.
 
-        The exception is the assertion at which a test failed, which then names its fault.
+        The exception is the assertion at which a test failed.
         """
-        failed_at = self._last_miss if test.faults else None
-        names, outputs, faults, notes = Counter[str](), [], test.faults, test.notes
+        names, outputs, failed_at = Counter[str](), [], ""
         for (site, _), one in self._assertions.items():
             name, difference = _numbered(self._sites.name(site), names), one.held or one.misses
-            if one is failed_at:
-                difference, faults = one.misses, (name, *faults[1:])  # In place of the phase.
+            if failed and one is self._last_miss:
+                difference, failed_at = one.misses, name
             assert difference is not None
             outputs.append(difference.as_output(name, one.calls, one.missed))
         timings = {
@@ -104,11 +104,11 @@ class Recorder:
             )
             for place, seconds in self._times[:MAX_TIMINGS]
         }
+        notes: tuple[str, ...] = ()
         if len(outputs) > MAX_ASSERTIONS or len(self._times) > MAX_TIMINGS:
             limits = f"{MAX_ASSERTIONS} assertions and {MAX_TIMINGS} timings"
-            notes = (*notes, f"only a test's first {limits} are kept")
-        kept = tuple(outputs[:MAX_ASSERTIONS])
-        return replace(test, outputs=kept, timings=timings, faults=faults, notes=notes)
+            notes = (f"only a test's first {limits} are kept",)
+        return Recorded(tuple(outputs[:MAX_ASSERTIONS]), timings, notes, failed_at)
 
     def _keep(self, key: tuple[Site, torch.dtype], difference: Difference, held: bool) -> None:
         self.calls += 1

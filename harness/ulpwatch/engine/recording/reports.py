@@ -4,50 +4,46 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import pytest
 
 from ulpwatch.engine.errors import TRACEBACK_LIMIT
 from ulpwatch.engine.unfit import is_unfit
-from ulpwatch.report import UNFIT, Measurement
+from ulpwatch.protocol import Outcome
+from ulpwatch.report import UNFIT
 
 _LONGEST_REASON = 300
 _FAULTS = "ulpwatch_faults"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def with_outcome(
-    test: Measurement, reports: Sequence[pytest.TestReport], has_held: bool
-) -> Measurement:
-    """`test` passes so far. `reports` are those of its phases and of its subtests.
+def outcome(reports: Sequence[pytest.TestReport], has_held: bool) -> Outcome:
+    """From the reports of a test's phases and of its subtests.
 
     `has_held` says whether a comparison held, in which case skipped subtests were not all of it.
     """
     if failed := next((report for report in reports if report.failed), None):
         phase = "" if failed.when == "call" else f"in its {failed.when}, "
         reason, traceback = explain(failed)
-        return replace(
-            test, status="fail", reason=phase + reason, faults=_faults(failed), traceback=traceback
-        )
+        return Outcome("fail", phase + reason, faults=_faults(failed), traceback=traceback)
     subtests = [report for report in reports if hasattr(report, "context")]
     own = [report for report in reports if not hasattr(report, "context")]
     for report in own:
         if hasattr(report, "wasxfail"):
             why = _one_line(report.wasxfail.removeprefix("reason: ") or "xfail")
             if report.skipped:
-                return replace(test, status="known", reason=why, faults=_faults(report))
+                return Outcome("known", why, faults=_faults(report))
             note = f"marked as a known failure ({why}), but it passes now"
-            return replace(test, reason=note, notes=(note,))
+            return Outcome("pass", note, notes=(note,))
         if report.skipped:
-            return replace(test, status="unsupported", reason=why_skipped(report))
+            return Outcome("unsupported", why_skipped(report))
     if subtests and not has_held and all(report.skipped for report in subtests):
-        return replace(test, status="unsupported", reason="skipped: each of its subtests")
+        return Outcome("unsupported", "skipped: each of its subtests")
     if not any(report.when == "call" and report.passed for report in own):
-        return replace(test, status="unsupported", reason="pytest did not call it")
+        return Outcome("unsupported", "pytest did not call it")
     if any(str(report.outcome) == "rerun" for report in own):
-        return replace(test, flaky=True, notes=("it passed only when pytest reran it",))
-    return test
+        return Outcome("pass", flaky=True, notes=("it passed only when pytest reran it",))
+    return Outcome("pass")
 
 
 def note_exception(
