@@ -12,7 +12,9 @@ from ulpwatch.report import InputOutcome, Output
 #: In these stages the op itself is running, so a crash or a hang is the op's.
 OP_STAGES = ("forward", "backward")
 
-Symptom = Literal["", "values", "nan", "form", "overrun", "crash", "timeout"]
+Symptom = Literal[
+    "", "values", "nan", "form", "exception", "opcheck", "overrun", "crash", "timeout"
+]
 
 
 class Variation(NamedTuple):
@@ -94,6 +96,8 @@ class Trial:
         outcome: It is `untried` if the input is illegal or too large, and `error` if the harness
             failed to build or judge it.
         reason: One sentence, unless it is right.
+        ratio: Its error over the limit, which is above 1 if it is wrong.
+        inherited: Whether it is wrong only as the case's own input is.
         sizes: The value of each range that is not at its ordinary one.
         implied: The fixed variations that hold for it as a side effect, such as empty segments.
         arguments: The shapes and dtypes of the tensors, as text.
@@ -104,8 +108,15 @@ class Trial:
     outcome: InputOutcome | Literal["untried", "error"]
     reason: str = ""
     symptom: Symptom = ""
+    ratio: float = 0.0
+    inherited: bool = False
     sizes: dict[str, int] = field(default_factory=dict)
     implied: tuple[str, ...] = ()
     arguments: str = ""
     snippet: str = ""
     output: Output | None = None
+
+    @property
+    def own_outcome(self) -> str:
+        """The outcome, apart from any fault that the case's own input has too."""
+        return "right" if self.inherited else self.outcome

@@ -1,6 +1,7 @@
 """Runs one case in this process, as an engine would."""
 
 import functools
+from dataclasses import replace
 
 import torch
 
@@ -10,7 +11,9 @@ from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.variants.inputs import DerivedInputs
+from ulpwatch.protocol import Derive
 from ulpwatch.report import Measurement, Result
+from ulpwatch.runner.explore import run as exploring
 from ulpwatch.suite import Declaration
 from ulpwatch.verdict.compare import compare_result
 
@@ -64,12 +67,31 @@ def changed(before, after):
     return compare_result(measure(after), Result.of(old))
 
 
+class Engine:
+    """Answers the runner's requests about the derived inputs whose names hold `only`."""
+
+    def __init__(self, make, only=""):
+        self.make, self.only = make, only
+        self.attempts = []
+
+    def ask(self, request):
+        if isinstance(request, Derive):
+            self.inputs = DerivedInputs(_draws(self.make), request.measured, lambda stage: None)
+            plan = self.inputs.derivations.plan(request.depth)
+            return replace(plan, inputs=tuple(name for name in plan.inputs if self.only in name))
+        self.attempts.append(request.derived_input)
+        return self.inputs.attempt(request.derived_input, lambda trial: None)
+
+    def restart(self):
+        pass
+
+
 @_alone
+def explored(engine):
+    """The measurement of the engine's case, after a quick exploration."""
+    return exploring.explore(engine, measure(engine.make), "quick", {})
+
+
 def explore(make, only=""):
-    """The outcome of each derived input of a quick exploration whose name holds `only`."""
-    measured = measure(make)
-    assert measured.status == "pass", measured.reason
-    explorer = DerivedInputs(_draws(make), measured, lambda stage: None)
-    names = [name for name in explorer.derivations.plan("quick").inputs if only in name]
-    trials = {name: explorer.attempt(name, lambda trial: None) for name in names}
-    return {name: trial.outcome for name, trial in trials.items() if trial.outcome != "untried"}
+    """The outcome of each derived input whose name holds `only`."""
+    return explored(Engine(make, only)).derived

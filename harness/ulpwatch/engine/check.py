@@ -8,17 +8,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol
 
-from ulpwatch.engine.calls.observe import Observation, observe
+from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.calls.program import Program, eager_program
+from ulpwatch.engine.calls.variant import Variant, call
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault, Unsupported
 from ulpwatch.engine.judge import distribution, suggestions
-from ulpwatch.engine.judge.assess import Assessment, assess
+from ulpwatch.engine.judge.assess import assess
+from ulpwatch.engine.judge.assessment import Assessment
 from ulpwatch.engine.modes.base import Mode
-from ulpwatch.engine.probes.context import ProbeContext, run_probe
+from ulpwatch.engine.probes.context import ProbeContext, Probed
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.names import PROBES
 from ulpwatch.report import Measurement
+
+_NOTED_FAILURES = 2
 
 
 class Progress(Protocol):
@@ -57,7 +61,7 @@ def run_check(draws: Draws, mode: Mode, measured: Measurement, progress: Progres
             started = time.perf_counter()
             program = mode.prepare(samples)
             for sample in samples:
-                runs.append((sample, _observe_in_stages(program, sample, steps, progress)))
+                runs.append((sample, _call(program, sample, steps, progress.stage)))
                 if compile_seconds is None and not mode.probes:
                     compile_seconds = round(time.perf_counter() - started, 3)
             program.finish()
@@ -96,12 +100,12 @@ def run_check(draws: Draws, mode: Mode, measured: Measurement, progress: Progres
     return measured
 
 
-def _observe_in_stages(
-    program: Program, sample: Sample, steps: int, progress: Progress
+def _call(
+    program: Program, sample: Sample, steps: int, stage: Callable[[str], None] = lambda name: None
 ) -> Observation:
-    where = f" at {sample.label}" if sample.label else ""
-    progress.stage(f"forward{where}")
-    return observe(program, sample, steps, between=lambda: progress.stage(f"backward{where}"))
+    return call(
+        Variant(sample, steps, program=lambda _: program), lambda name: stage(name + sample.at)
+    )
 
 
 def with_faults(measured: Measurement, faults: dict[str, str]) -> Measurement:
@@ -120,25 +124,33 @@ def _assess(draws: Draws, runs: Sequence[tuple[Sample, Observation]]) -> Assessm
 
 def _probe(context: ProbeContext, measured: Measurement, progress: Progress) -> Measurement:
     for name in PROBES:
-        status, fault = run_probe(name, context)
-        measured = replace(
-            measured, probes=measured.probes | {name: status}, stress=dict(context.stress)
-        )
-        if fault is not None:
-            sentence = f"{name} probe: {fault}"
-            if measured.faults:
-                measured = replace(measured, notes=(*measured.notes, sentence))
-            measured = with_faults(
-                measured, dict.fromkeys([name, fault.name, *fault.parts], sentence)
-            )
+        measured = _with_probe(measured, name, context.run(name))
         progress.so_far(measured)
-    return replace(measured, notes=tuple(dict.fromkeys([*measured.notes, *context.notes])))
+    return measured
+
+
+def _with_probe(measured: Measurement, probe: str, probed: Probed) -> Measurement:
+    trials = {f"{probe} {what}": found for what, found in probed.trials.items()}
+    sentences = [f"{probe} probe: {failure}" for failure in probed.failures.values()]
+    # The result's reason is its first fault. The notes have the next few.
+    notes = (sentences if measured.faults else sentences[1:])[:_NOTED_FAILURES]
+    measured = replace(
+        measured,
+        probes=measured.probes | {probe: probed.status},
+        probed=measured.probed | {name: found.outcome for name, found in trials.items()},
+        ratios=measured.ratios | {name: x.ratio for name, x in trials.items() if x.ratio},
+        stress=measured.stress | probed.stress,
+        notes=tuple(dict.fromkeys([*measured.notes, *probed.notes, *notes])),
+    )
+    if not sentences:
+        return measured
+    return with_faults(measured, dict.fromkeys([probe, *probed.faults], sentences[0]))
 
 
 def _blame(draws: Draws, mode: Mode, samples: list[Sample], steps: int) -> str:
     def is_wrong(samples: list[Sample]) -> Callable[[Program], bool]:
         return lambda program: bool(
-            _assess(draws, [(s, observe(program, s, steps)) for s in samples]).faults
+            _assess(draws, [(s, _call(program, s, steps)) for s in samples]).faults
         )
 
     assert mode.blame is not None

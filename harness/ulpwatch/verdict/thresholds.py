@@ -61,6 +61,72 @@ NARROW_SAVES_FACTOR = 2.0
 PEAK_FACTOR, MAX_FACTOR = 8.0, 16.0
 #: How far one channel and one element may pass `approximate`, which is a mean over all of them.
 CHANNEL_FACTOR, ELEMENT_FACTOR = 2.0, 10.0
+#: With fewer elements than this, a channel's rms is too unsteady to be judged.
+CHANNEL_ELEMENTS = 32
+#: An error this many times the derived budget is no rounding error, and is tracked as a share too.
+FAR_BEYOND = 16
+#: A variant may have this many times the error that the ordinary call passes with. Otherwise an op
+#: near its limit would fail on whichever of its hundred variants is the least lucky.
+ORDINARY_FACTOR = 2.0
+#: A sequential sum of n terms is off by about √n / 8 ULP, which is a quarter of the floor here.
+LONG_SUM = 1024
+#: The unit for large softmax scores, as a share of their epsilon. With less, PyTorch's fused
+#: attention is wrong. With much more, a gradient that is half as large again is right.
+SCORE_SHARE = 1 / 6
+#: A shortcut's bound on a ratio is kept only up to this. An error of twice the limit is then
+#: `RATIO_GROWTH` times any bound, so no bound hides it.
+CLEARED = 0.8
+#: An elementwise op that has lost half of its digits is wrong if that is this many times what the
+#: reference's own roundings could cause. A few random roundings show only their typical size.
+HIDDEN_FACTOR = 64
+#: Student's t between the draws of a random op. Over 24, chance passes it once in twenty million.
+T_LIMIT = 8.0
+#: A random op's gradient may miss its own slope by this share, as the step is not infinitesimal.
+SLOPE_SHARE = 0.02
+
+# --- Sampling -------------------------------------------------------------------------------------
+
+#: Errors are clipped at this quantile for the rms, which a few that cancel would otherwise decide.
+CLIP = 0.99
+#: Sampling explains at most this share of a figure, or a handful of elements could never be wrong.
+MOST_DOUBT = 0.5
+#: With fewer elements than this, clipping cuts off hardly any, so the rms of one call is unsteady.
+STEADY_ELEMENTS = 256
+#: Fewer values than this cannot show their own scatter.
+FEWEST_FOR_SCATTER = 8
+
+# --- What the reference leaves undetermined -------------------------------------------------------
+
+#: The rms relative error of one rounding, as a share of the dtype's epsilon.
+ONE_ROUNDING = 0.21
+#: An element sits on a jump if a perturbation moves it by this share of its size and its tensor's,
+#: and by this many times the perturbation. A smooth function moves it by far less than either.
+JUMP, SMOOTH = 1e-3, 16
+#: An element is a zero if it is below this share of its tensor's size, where fp64 has only noise,
+#: and if a perturbation moves it by this share of itself, as it does noise.
+FP64_NOISE, NULL_SPREAD = 1e-12, 0.01
+#: Whole numbers were masks or labels if moving them makes this share of an output jump.
+MASK_JUMPS = 0.1
+#: What holds for more than this share of a tensor is its normal state, and no accident.
+MOSTLY = 0.5
+#: A sum may overflow its accumulator on the way to a result that is this many times below the top.
+HEADROOM = 256
+#: Within this many units of the largest number, rounding may give either that number or Inf.
+BRINK = 2
+#: Two values that are this many epsilons apart are tied, as each may have been rounded once.
+TIED_ROUNDINGS = 2
+#: Two honest results for one value are at most this many epsilons apart, after a few operations.
+ROUNDINGS_APART = 4
+#: A jump has only two sides if its moves' variance is this close to the most that they could have.
+#: If under this share of a tensor's jumps are so, the rest only look it by chance.
+TWO_VALUED, TWO_VALUED_SHARE = 1e-6, 0.9
+#: A value within this share of a jump's height from one side is that side.
+NEAR_A_SIDE = 0.02
+#: An approximation within this many units of a jump has only taken its other side.
+OTHER_SIDE = 4
+#: A few elements may meet two kinks at once, and so have further right values. A tensor is wrong
+#: if this share of those on a kink, and at least this many, have none of the known ones.
+KINK_SHARE, FEWEST_ON_KINKS = 0.25, 4
 
 # --- When a part has regressed --------------------------------------------------------------------
 

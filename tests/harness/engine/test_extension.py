@@ -23,11 +23,9 @@ import torch
 def probe(context):
     torch.set_num_threads(2)
     try:
-        seen = context.run("on two threads", context.sample)
+        context.trial("on two threads", context.variant(context.sample))
     finally:
         torch.set_num_threads(1)
-    context.verify("on two threads", seen, context.sample)
-    return "pass"
 """
 SUITE = """
     @check()

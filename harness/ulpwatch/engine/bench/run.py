@@ -18,7 +18,7 @@ from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.check import Progress, explained
 from ulpwatch.engine.errors import Fault
-from ulpwatch.engine.judge.assess import match
+from ulpwatch.engine.judge.form import match
 from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.draws import Draws

@@ -67,6 +67,7 @@ class Sample:
         lay_out_upstream: Changes how the gradient that the op's backward gets lies in memory.
         overwrites: The names of the values that the op may write over.
         structured: The names of the arguments whose values must not be edited.
+        computes_in: The type whose precision the op is held to, if its tensors' is finer.
         choices: The indices that the reference's sorts and selections are to give, by their number
             in the order of the calls. A row of -1 is left to them.
     """
@@ -82,7 +83,13 @@ class Sample:
     lay_out_upstream: Callable[[Tensor], Tensor] | None = None
     overwrites: frozenset[str] = frozenset()
     structured: frozenset[str] = frozenset()
+    computes_in: str = ""
     choices: Mapping[int, Tensor] = field(default_factory=dict)
+
+    @property
+    def at(self) -> str:
+        """The label as a clause that can follow any name."""
+        return f" at {self.label}" if self.label else ""
 
     def arguments(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         args, kwargs = pytree.tree_unflatten(self.with_fresh_generators(leaves), self.structure)
@@ -140,5 +147,7 @@ def make_sample(pair: OpPair, case: Case, seed: int, label: str) -> Sample:
         tensors = {id(x) for name, x in named if covers(found, name)}
         return frozenset(found | {name for name, x in named if id(x) in tensors})
 
-    sample = Sample(pair, tuple(moved), structure, names, seed, label)
+    sample = Sample(
+        pair, tuple(moved), structure, names, seed, label, computes_in=case.computes_in or ""
+    )
     return replace(sample, overwrites=declared("overwrites"), structured=declared("structured"))

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.dynamo import DispatchMode
+from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.tensors import is_inexact, is_plain, same_bits, whole_storage
 
 #: Elements on either side of a tensor. It is a multiple of any vector's width, to keep alignment.
@@ -44,7 +47,7 @@ def relaid(tensor: Tensor, strides: Sequence[int], offset: int = MARGIN) -> Tens
     return storage.as_strided(tensor.shape, strides, offset).copy_(tensor.detach())
 
 
-def wrote_outside(before: Tensor, after: Tensor) -> bool:
+def _wrote_outside(before: Tensor, after: Tensor) -> bool:
     """Whether `after`, which began as a copy of `before`, changed outside its own elements."""
     if (before.shape, before.stride()) != (after.shape, after.stride()):
         return False
@@ -72,6 +75,28 @@ def editable(sample: Sample) -> dict[int, Tensor]:
     """The floating tensors that a probe may give other values."""
     tensors = movable(sample).items()
     return {i: x for i, x in tensors if x.is_floating_point() and not sample.is_structured(i)}
+
+
+class Margins:
+    """Puts poison around arguments, and finds a write into it.
+
+    Attributes:
+        given: The sample with those arguments, for the op.
+    """
+
+    def __init__(self, sample: Sample, moved: dict[int, Tensor] | None = None) -> None:
+        """`moved` holds tensors from `relaid`. By default, each argument keeps its strides."""
+        if moved is None:
+            moved = {i: relaid(x, x.stride()) for i, x in movable(sample).items()}
+        self.moved, self.given = moved, sample.changing(moved)
+
+    def watching(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def check(self, seen: Observation) -> None:
+        for i, tensor in self.moved.items():
+            if _wrote_outside(tensor, seen.leaves[i]):
+                raise Fault("overrun", f"the op writes outside its argument {self.given.names[i]}")
 
 
 class GuardedAllocations(DispatchMode):
@@ -114,9 +139,12 @@ class GuardedAllocations(DispatchMode):
         self.guarded.append((tensor, made.shape, memory[size:]))
         return tensor
 
-    def overrun(self) -> torch.Size | None:
-        """The shape of a tensor whose guard was written to. One that was resized is let off."""
+    def watching(self) -> AbstractContextManager[Any]:
+        return self
+
+    def check(self, seen: Observation) -> None:
+        """A tensor that was resized has grown into its guard, and is let off."""
         for tensor, shape, guard in self.guarded:
             if tensor.shape == shape and bool((guard != _GUARD_BYTE).any()):
-                return shape
-        return None
+                sentence = f"the op writes past the end of a tensor of shape {list(shape)}"
+                raise Fault("overrun", sentence)

@@ -11,11 +11,7 @@ from torch import Tensor
 from ulpwatch.engine.judge.measure import ElementErrors, standard_error, tidy
 from ulpwatch.engine.tensors import finite_rms, widen
 from ulpwatch.report import INFINITE_ERROR, Approximation
-
-#: With fewer elements than this, a channel's rms is too unsteady to be judged.
-_CHANNEL_ELEMENTS = 32
-#: On a jump, an error within this many units is only the other side of it.
-_OTHER_SIDE = 4
+from ulpwatch.verdict.thresholds import CHANNEL_ELEMENTS, OTHER_SIDE
 
 
 def approximation(draws: Sequence[ElementErrors], starts: Sequence[Tensor | None]) -> Approximation:
@@ -36,8 +32,9 @@ def approximation(draws: Sequence[ElementErrors], starts: Sequence[Tensor | None
     peak = 0.0
     for error, size in pairs:
         scale = size.clamp(min=mean_size)
-        for dim in range(size.dim()) if size.dim() > 1 else ():
-            others = [other for other in range(size.dim()) if other != dim]
+        for dim in range(size.dim()):
+            if not (others := [other for other in range(size.dim()) if other != dim]):
+                continue
             scale = scale.maximum(size.mean(others, keepdim=True))
             found = torch.stack([x.sum(others) for x in (error, size, torch.ones_like(size))])
             key = size.dim(), dim, size.shape[dim]
@@ -46,7 +43,7 @@ def approximation(draws: Sequence[ElementErrors], starts: Sequence[Tensor | None
     channel, where = 0.0, ""
     for (_, dim, length), (error, size, count) in sums.items():
         worst, index = (error / size.maximum(count * mean_size)).max(0)
-        if length > 1 and count[0] >= _CHANNEL_ELEMENTS and worst > channel:
+        if length > 1 and count[0] >= CHANNEL_ELEMENTS and worst > channel:
             channel, where = float(worst), f"[{':, ' * dim}{int(index)}]"
     rms = math.sqrt(mean_error / mean_size)
     noise = rms * standard_error(errors) / (2 * mean_error)
@@ -59,7 +56,7 @@ def _squares(errors: ElementErrors, start: Tensor | None) -> tuple[Tensor, Tenso
     target = errors.target
     size = errors.size
     if target.jumps is not None:
-        size = size.masked_fill(target.jumps & (size <= _OTHER_SIDE), 0)
+        size = size.masked_fill(target.jumps & (size <= OTHER_SIDE), 0)
     value, error = target.value, size * target.unit
     if subsample := target.subsample:  # Its channels need every element.
         value = widen(subsample.rounded)

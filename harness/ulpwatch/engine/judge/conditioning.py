@@ -19,9 +19,9 @@ from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.judge.measure import ElementErrors
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
+from ulpwatch.verdict.thresholds import HIDDEN_FACTOR
 
-#: The error must be this many times what the reference's own roundings could cause.
-_MARGIN = 64
+_DRAWS = 4
 _COPIES = ("_to_copy", "clone", "detach", "lift_fresh", "scalar_tensor")
 
 
@@ -51,11 +51,11 @@ def hidden_errors(errors: ElementErrors, key: ValueKey, sample: Sample) -> Tenso
     eps, value = torch.finfo(target.dtype).eps, target.value
     error = (widen(errors.got) - value).abs().nan_to_num(0, 0, 0)
     large = (error > math.sqrt(eps) * (value.abs() + finite_rms(value))) & ~target.jumps
-    large &= error <= _MARGIN * target.unit  # Beyond that, the error measure sees it.
+    large &= error <= HIDDEN_FACTOR * target.unit  # Beyond that, the error measure sees it.
     if not bool(large.any()):
         return None
     eps = max(torch.finfo(x.dtype).eps for x in (errors.got, *sample.leaves) if is_inexact(x))
-    for seed in range(4):
+    for seed in range(_DRAWS):
         rounding = _Rounding(eps, seed)
         try:
             moved = evaluate.in_fp64(sample, through={}, within=rounding)[0].values[key]
@@ -63,5 +63,5 @@ def hidden_errors(errors: ElementErrors, key: ValueKey, sample: Sample) -> Tenso
             return None
         if not rounding.elementwise:
             return None
-        large &= error > _MARGIN * (target.pick(moved) - value).abs()
+        large &= error > HIDDEN_FACTOR * (target.pick(moved) - value).abs()
     return large if bool(large.any()) else None

@@ -11,13 +11,17 @@ from torch import Tensor
 from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import Fault
-from ulpwatch.engine.judge.assess import Assessment, match
+from ulpwatch.engine.judge.assessment import Assessment
+from ulpwatch.engine.judge.form import match
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.tensors import digest, dtype_name, is_inexact, widen
 from ulpwatch.report import Output
-
-#: Student's t between draws. Over 24 draws, chance passes 8 about once in twenty million.
-T_LIMIT = 8.0
+from ulpwatch.verdict.thresholds import (
+    FEWEST_FOR_SCATTER,
+    MOVED_REFERENCE,
+    ROUNDINGS_APART,
+    T_LIMIT,
+)
 
 #: Each takes the values, and the reference's under another seed.
 _STATISTICS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -37,7 +41,7 @@ def assess(runs: Sequence[tuple[Sample, Observation]]) -> Assessment:
         other = _plain(sample.reseeded(), seen)
         for key, got, problem in match(seen, right, sample):
             if problem:
-                found.faults.setdefault(str(key), f"{key}: {problem}")
+                found.fail(str(key), f"{key}: {problem}", "form")
             elif got.numel():
                 value, beside = right.values[key], other.values.get(key)
                 if isinstance(beside, Tensor) and beside.shape == value.shape:
@@ -49,7 +53,7 @@ def assess(runs: Sequence[tuple[Sample, Observation]]) -> Assessment:
             digest=digest(got for got, _, _ in draws),
         )
         if difference := _differs(draws):
-            found.faults.setdefault(str(key), f"{key}: {difference}")
+            found.fail(str(key), f"{key}: {difference}", "values")
     return found
 
 
@@ -80,8 +84,12 @@ def _differs(draws: list[tuple[Tensor, Tensor, Tensor]]) -> str | None:
             dtype=torch.float64,
         )
         gaps = means[:, 0] - means[:, 1]
-        noise = float(gaps.std()) / math.sqrt(len(gaps)) if len(gaps) >= 8 else math.inf
-        rounding = max(4 * eps, 1e-4) * float(means.abs().max())
+        noise = (
+            float(gaps.std()) / math.sqrt(len(gaps))
+            if len(gaps) >= FEWEST_FOR_SCATTER
+            else math.inf
+        )
+        rounding = max(ROUNDINGS_APART * eps, MOVED_REFERENCE) * float(means.abs().max())
         if abs(float(gaps.mean())) > T_LIMIT * noise + rounding:
             ours, theirs = means.mean(0).tolist()
             return f"its {name} is {ours:.4g}, and the reference's is {theirs:.4g}"

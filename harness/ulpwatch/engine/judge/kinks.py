@@ -10,12 +10,17 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.judge.measure import ElementErrors
+from ulpwatch.engine.reference.precision import epsilon
 from ulpwatch.engine.tensors import finite_rms, widen
-
-#: A tensor fails if this share of its elements on a jump are wrong, and at least this many.
-_SHARE, _LEAST = 0.25, 4
-#: How near to a right value is near enough, as a share of the jump.
-_NEAR = 0.02
+from ulpwatch.verdict.thresholds import (
+    CHANNEL_FACTOR,
+    FEWEST_ON_KINKS,
+    KINK_SHARE,
+    MOSTLY,
+    NEAR_A_SIDE,
+    ROUNDINGS_APART,
+    TIED_ROUNDINGS,
+)
 
 
 def wrong_on_kinks(errors: ElementErrors, approximate: float | None = None) -> Tensor | None:
@@ -25,14 +30,16 @@ def wrong_on_kinks(errors: ElementErrors, approximate: float | None = None) -> T
         return None
     (low, high), exact, got = target.sides, target.value, widen(errors.got)
     on_kink, gap = low.isfinite(), high - low
-    room = _NEAR * gap + 4 * torch.finfo(target.dtype).eps * low.abs().maximum(high.abs())
+    room = NEAR_A_SIDE * gap + ROUNDINGS_APART * torch.finfo(target.dtype).eps * low.abs().maximum(
+        high.abs()
+    )
     if approximate:
-        room += 2 * approximate * (gap + finite_rms(exact))
+        room += CHANNEL_FACTOR * approximate * (gap + finite_rms(exact))
     right = [exact]
     # When most elements sit at the bottom of a V, as a distance between equal inputs does, taking
     # one side pushes all of them away from the minimum.
     at_minimum = on_kink & (exact.abs() <= room) & ((low + high).abs() <= room)
-    if at_minimum.sum() <= 0.5 * exact.numel():
+    if at_minimum.sum() <= MOSTLY * exact.numel():
         # Either side is right, and so is an even share among any number of tied elements.
         right += [low, high]
         right += [
@@ -48,10 +55,12 @@ def wrong_on_ties(errors: ElementErrors) -> Tensor | None:
     if target.sides is None:
         return None
     (low, high), got = target.sides, widen(errors.got)
-    eps = min(torch.finfo(target.dtype).eps, 2**-7)
-    room = (high - low) / 2 + 2 * eps * (target.value.abs() + finite_rms(target.value))
+    eps = min(torch.finfo(target.dtype).eps, epsilon("bfloat16"))
+    room = (high - low) / 2 + TIED_ROUNDINGS * eps * (target.value.abs() + finite_rms(target.value))
     return _if_many((got < low - room) | (got > high + room), low.isfinite())
 
 
 def _if_many(wrong: Tensor, among: Tensor) -> Tensor | None:
-    return wrong if int(wrong.sum()) >= max(_LEAST, _SHARE * int(among.sum())) else None
+    return (
+        wrong if int(wrong.sum()) >= max(FEWEST_ON_KINKS, KINK_SHARE * int(among.sum())) else None
+    )

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ulpwatch.figures import INFINITE_ERROR, Approximation, Figures, percent, ulps
+from ulpwatch.figures import INFINITE_ERROR, Approximation, Figures, Output, percent, ulps
 from ulpwatch.verdict.accuracy import max_limit
 from ulpwatch.verdict.thresholds import (
     CHANNEL_FACTOR,
     ELEMENT_FACTOR,
     NARROW_SAVES_FACTOR,
+    ORDINARY_FACTOR,
     PEAK_FACTOR,
     PLAIN_FACTOR,
     REROUNDED_FACTOR,
-    SIGMAS,
     floors_for,
 )
 
@@ -27,6 +27,19 @@ class Limits:
     peak: float
 
 
+@dataclass(frozen=True)
+class Excess:
+    """How an output stands to its limits.
+
+    Attributes:
+        ratio: Its error, less the sampling error, over the limit. Above 1 it is wrong.
+        problem: Which limit its figures pass, if any.
+    """
+
+    ratio: float = 0.0
+    problem: str = ""
+
+
 def derive_limits(
     dtype: str, plain: Figures | None, rerounded: Figures | None, narrow_saves: Figures | None
 ) -> Limits:
@@ -36,7 +49,7 @@ def derive_limits(
     its inputs once more, or that rounds what it saves for backward.
     """
     floors = floors_for(dtype)
-    variants = [
+    ways = [
         (factor, figures or Figures())
         for factor, figures in [
             (PLAIN_FACTOR, plain),
@@ -45,9 +58,9 @@ def derive_limits(
         ]
     ]
     return Limits(
-        rms=max(floors.rms, *(factor * figures.rms for factor, figures in variants)),
-        max=max(floors.max, *(max_limit(figures.max) for _, figures in variants)),
-        peak=max(floors.peak, *(PEAK_FACTOR * figures.peak for _, figures in variants)),
+        rms=max(floors.rms, *(factor * figures.rms for factor, figures in ways)),
+        max=max(floors.max, *(max_limit(figures.max) for _, figures in ways)),
+        peak=max(floors.peak, *(PEAK_FACTOR * figures.peak for _, figures in ways)),
     )
 
 
@@ -58,23 +71,26 @@ def declared_limits(budget: float, derived: Limits) -> Limits:
     return Limits(budget, min(largest, INFINITE_ERROR / 2), derived.peak * scale)
 
 
-def widened(limits: Limits, ordinary: Limits, seen: Figures) -> Limits:
-    """Limits for a probe, which must not fail for an error that the ordinary call has too."""
+def widened(limits: Limits, usual: Output) -> Limits:
+    """Limits for a variant, which must not fail for an error that the ordinary call passes with."""
+    honest = derive_limits(usual.precision, usual.plain, None, None)
     return Limits(
-        rms=max(limits.rms, ordinary.rms, 2 * seen.rms),
-        max=max(limits.max, ordinary.max, max_limit(seen.max)),
-        peak=max(limits.peak, ordinary.peak, 2 * seen.peak),
+        rms=max(limits.rms, usual.budget or 0.0, ORDINARY_FACTOR * usual.rms),
+        max=max(limits.max, honest.max, max_limit(usual.max)),
+        peak=max(limits.peak, honest.peak, ORDINARY_FACTOR * usual.peak),
     )
 
 
-def breach(figures: Figures, limits: Limits, *, strict: bool = False) -> str | None:
-    """Says which limit the figures pass, if any. `strict` gives no room for sampling."""
-    doubt = 0.0 if strict else min(SIGMAS * figures.rms_noise, figures.rms / 2)
-    if figures.rms - doubt > limits.rms:
-        return f"rms error is {ulps(figures.rms)} ULP, over its budget of {ulps(limits.rms)}"
-    if figures.peak > limits.peak or figures.max > limits.max:
-        return f"some elements are off by up to {ulps(figures.max)} ULP"
-    return None
+def excess(figures: Figures, least_rms: float, limits: Limits) -> Excess:
+    """`least_rms` is the rms less its sampling error."""
+    typical = least_rms / limits.rms
+    largest = max(figures.peak / limits.peak, figures.max / limits.max)
+    problem = ""
+    if typical <= 1 < largest:
+        problem = f"some elements are off by up to {ulps(figures.max)} ULP"
+    elif figures.rms > limits.rms:
+        problem = f"rms error is {ulps(figures.rms)} ULP, over its budget of {ulps(limits.rms)}"
+    return Excess(max(typical, largest), problem)
 
 
 def share_needed(found: Approximation) -> float:
@@ -82,12 +98,21 @@ def share_needed(found: Approximation) -> float:
     return max(found.rms, found.channel / CHANNEL_FACTOR, found.peak / ELEMENT_FACTOR)
 
 
-def approximation_breach(found: Approximation, allowed: float) -> str | None:
-    """Says how the figures pass a case's `approximate`, if they do."""
+def approximation_excess(
+    found: Approximation, allowed: float, usual: Output | None, *, is_small: bool
+) -> Excess:
+    """How the figures stand to a case's `approximate`."""
+    if usual is not None and usual.approximation:
+        allowed = max(allowed, ORDINARY_FACTOR * share_needed(usual.approximation))
+    problem = ""
     if found.rms > allowed:
-        return f"relative rms error is {percent(found.rms)}, over the {percent(allowed)} allowed"
-    if found.channel > CHANNEL_FACTOR * allowed:
-        return f"{found.where} is off by {percent(found.channel)}, and all by {percent(found.rms)}"
-    if found.peak > ELEMENT_FACTOR * allowed:
-        return f"some elements are off by {percent(found.peak)}, and all by {percent(found.rms)}"
-    return None
+        problem = f"relative rms error is {percent(found.rms)}, over the {percent(allowed)} allowed"
+    elif found.channel > CHANNEL_FACTOR * allowed:
+        problem = (
+            f"{found.where} is off by {percent(found.channel)}, and all by {percent(found.rms)}"
+        )
+    elif found.peak > ELEMENT_FACTOR * allowed:
+        problem = f"some elements are off by {percent(found.peak)}, and all by {percent(found.rms)}"
+    if is_small:  # So few elements say nothing of the rms, but each is held to its own limit.
+        found = replace(found, rms=0.0)
+    return Excess(min(share_needed(found) / allowed, INFINITE_ERROR), problem)

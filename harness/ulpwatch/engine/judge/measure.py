@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.reference.expectation import Target
 from ulpwatch.engine.reference.precision import ulp
+from ulpwatch.engine.reference.target import Target
 from ulpwatch.engine.tensors import is_inexact, widen
 from ulpwatch.report import INFINITE_ERROR, Figures
+from ulpwatch.verdict.thresholds import BRINK, CLIP, FEWEST_FOR_SCATTER, MOST_DOUBT, SIGMAS
 
-CLIP = 0.99
 #: Errors in one row share their causes, so sampling noise is also estimated between this many runs
 #: of neighbouring elements.
 _CHUNKS = 64
@@ -39,10 +39,16 @@ class ElementErrors:
     def forgiving_non_finite(self) -> ElementErrors:
         """Counts NaN and Inf as no error.
 
-        This is for the honest variants from which limits are derived. If one of them overflows, the
+        This is for the honest ways from which limits are derived. If one of them overflows, the
         op must not get an infinite limit.
         """
         return replace(self, size=self.size.nan_to_num(0, 0, 0))
+
+    def at_working_precision(self) -> ElementErrors:
+        """In the unit that rounding the inputs to the op's own type would give."""
+        if self.target.working_unit is None:
+            return self
+        return replace(self, size=self.size * self.target.unit / self.target.working_unit)
 
 
 def errors(got: Tensor, target: Target) -> ElementErrors:
@@ -64,7 +70,16 @@ def errors(got: Tensor, target: Target) -> ElementErrors:
         agree = (wide == rounded) | (wide.isnan() & rounded.isnan())
         agree |= _on_the_brink(wide, target)
         size = size.masked_fill(special, math.inf).masked_fill(special & agree, 0)
+    if (is_open := _left_open(wide, target)) is not None:
+        size = size.masked_fill(is_open, 0)
     return ElementErrors(got, target, size, outward, whole)
+
+
+def _left_open(got: Tensor, target: Target) -> Tensor | None:
+    """Where the reference leaves room for what the op gave, however far off that is."""
+    if target.any_number is None or target.no_number is None:
+        return None
+    return (target.any_number & ~got.isnan()) | (target.no_number & ~got.isfinite())
 
 
 def _on_the_brink(got: Tensor, target: Target) -> Tensor:
@@ -72,15 +87,16 @@ def _on_the_brink(got: Tensor, target: Target) -> Tensor:
     if got.is_complex():
         return torch.zeros_like(target.active)
     top = torch.finfo(target.dtype).max
-    near = (target.value.abs() - top).abs() <= 2 * target.unit
-    edge = top - 2 * float(ulp(torch.tensor(top, dtype=torch.float64), target.dtype))
+    near = (target.value.abs() - top).abs() <= BRINK * target.unit
+    edge = top - BRINK * float(ulp(torch.tensor(top, dtype=torch.float64), target.dtype))
     return near & (got * target.value.sign() >= edge)
 
 
 def unequal(found: ElementErrors) -> Tensor:
     """Where the op's value is neither the rounded reference's nor plain PyTorch's."""
     got, target = widen(found.got), found.target
-    wrong = torch.ones_like(target.active)
+    is_open = _left_open(got, target)
+    wrong = torch.ones_like(target.active) if is_open is None else ~is_open
     for right in (target.value.to(target.dtype), target.plain):
         if right is not None:
             right = widen(right)
@@ -126,6 +142,11 @@ def peak(draw: ElementErrors) -> float:
     return tidy(float(size.max())) if size.numel() else 0.0
 
 
+def doubt(found: Figures) -> float:
+    """How much of the rms sampling can explain."""
+    return min(SIGMAS * found.rms_noise, MOST_DOUBT * found.rms)
+
+
 def _quantiles(values: Tensor, levels: Sequence[float]) -> list[float]:
     count = values.numel()
     ranks = [count - math.ceil(level * count) for level in levels]
@@ -136,7 +157,7 @@ def _quantiles(values: Tensor, levels: Sequence[float]) -> list[float]:
 def standard_error(values: Tensor) -> float:
     """Of the mean. A few values cannot show their own scatter, so they are given their size."""
     count = values.numel()
-    if count < 8:
+    if count < FEWEST_FOR_SCATTER:
         return float(values.abs().max()) / math.sqrt(count)
     error = float(values.std()) / math.sqrt(count)
     if count >= 2 * _CHUNKS:

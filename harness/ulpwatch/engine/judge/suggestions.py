@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.errors import Fault
-from ulpwatch.engine.judge.assess import Assessment, assess
+from ulpwatch.engine.judge.assess import assess
+from ulpwatch.engine.judge.assessment import Assessment
 from ulpwatch.engine.judge.limits import share_needed
 from ulpwatch.engine.reference.expectation import Expectation, expect
 from ulpwatch.engine.reference.precision import epsilon
@@ -59,7 +61,7 @@ def _inner_type(rms: float, seen: Observation, expected: Expectation) -> str | N
     for short, name in _INNER_TYPES.items():
         if epsilon(name) / 8 <= rms <= epsilon(name):
             try:
-                sample = expected.sample.declaring(computes_in=name)
+                sample = replace(expected.sample, computes_in=name)
                 return None if assess([(seen, expect(sample, seen))]).faults else short
             except Fault:
                 return None
@@ -79,7 +81,9 @@ def _for_compare(seen: Observation, expected: Expectation) -> list[str]:
     ):
         return []
     is_one = seen.returned.structure.is_leaf()
-    for condition, text, change in _changes(theirs, is_one) if not _agree(ours, theirs) else ():
+    if _agree(ours, theirs):
+        return []
+    for condition, text, change in _changes(theirs, is_one):
         if _agree(change(ours), change(theirs)):
             return [f"if {condition}, say compare=lambda out: {text}"]
     return []

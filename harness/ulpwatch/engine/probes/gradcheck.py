@@ -12,38 +12,35 @@ from torch import Tensor
 from ulpwatch.engine.calls.observe import ValueKey, first_difference, observe
 from ulpwatch.engine.calls.program import Program, eager_program
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.probes.context import ProbeContext
+from ulpwatch.engine.probes.context import ProbeContext, unjudged
 from ulpwatch.engine.reference.evaluate import plain_program
 from ulpwatch.engine.tensors import finite_rms, widen
-from ulpwatch.report import ProbeStatus
+from ulpwatch.verdict.thresholds import PLAIN_FACTOR, SLOPE_SHARE
 
 _DRAWS = 3
-#: The two changes may differ by this share, or by 4 times as much as the reference's do.
-_TOLERANCE = 0.02
 
 
-def probe(context: ProbeContext) -> ProbeStatus:
+def probe(context: ProbeContext) -> None:
     first = context.sample
     if not context.case.random or context.case.steps > 1 or not context.seen(first).through:
-        return "skipped"
-    again = context.attempt("on the same call again", first)
+        return
+    again, _ = context.attempt("on the same call again", context.variant(first), unjudged)
     if again is None or first_difference(context.seen(first), again) is not None:
-        return "skipped"  # The seed does not fix its numbers.
+        return  # The seed does not fix its numbers.
     samples = [sample for sample, _ in context.runs if sample.names == first.names][:_DRAWS]
-    status: ProbeStatus = "skipped"
     for i, tensor in first.tensors().items():
         if not (tensor.requires_grad and tensor.is_floating_point()) or first.is_structured(i):
             continue
         ours = [_gap(eager_program(sample), sample, i) for sample in samples]
         theirs = [_gap(plain_program(sample), sample, i) for sample in samples]
         if bool(torch.tensor(ours + theirs).isfinite().all()):
-            status = "pass"
-            if min(ours) > max(_TOLERANCE, 4 * max(theirs)):
-                raise context.fault(
+            problem = ""
+            if min(ours) > max(SLOPE_SHARE, PLAIN_FACTOR * max(theirs)):
+                problem = (
                     f"under one seed, grad of {first.names[i]} is {min(ours):.0%} off the slope "
                     "of the op's own forward, as when backward draws another mask"
                 )
-    return status
+            context.record(f"along the gradient of {first.names[i]}", problem)
 
 
 def _gap(program: Program, sample: Sample, position: int) -> float:

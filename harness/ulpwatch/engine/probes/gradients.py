@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
@@ -10,9 +10,8 @@ from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample, random_upstream
 from ulpwatch.engine.invariants.guards import can_relay
-from ulpwatch.engine.probes.context import ProbeContext, status_of
+from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.probes.layout import LAYOUTS
-from ulpwatch.report import ProbeStatus
 
 #: How many outputs, and how many arguments, are each tried alone.
 _MAX_ALONE = 3
@@ -20,35 +19,32 @@ _MAX_ALONE = 3
 Change = Callable[[str, Tensor], Tensor | None]
 
 
-def probe(context: ProbeContext) -> ProbeStatus:
+def probe(context: ProbeContext) -> None:
     sample = context.sample
     through = list(context.seen(sample).through or ())
     if not through:
-        return "skipped"
-    accepted = []
+        return
     for how, layout in LAYOUTS.items():
-        what = f"with the upstream gradient {how}"
-        seen = context.attempt(what, replace(sample, lay_out_upstream=_laid_out(layout)))
-        accepted.append(seen is not None)
-        if seen is not None:
-            context.verify(what, seen, sample)
+        given = replace(sample, lay_out_upstream=_laid_out(layout))
+        context.trial(f"with the upstream gradient {how}", context.variant(sample, given=given))
+    for what, other in _other_gradients(sample, through):
+        context.trial(what, context.variant(other))
 
-    variants = {"with the upstream gradient expanded, as from a sum": _upstream(sample, _expanded)}
-    for name in through[:_MAX_ALONE] if len(through) > 1 else ():
-        variants[f"with a gradient for {name} alone"] = _upstream(sample, _only(name))
+
+def _other_gradients(sample: Sample, through: list[str]) -> Iterator[tuple[str, Sample]]:
+    yield "with the upstream gradient expanded, as from a sum", _upstream(sample, _expanded)
+    if len(through) > 1:
+        for name in through[:_MAX_ALONE]:
+            yield f"with a gradient for {name} alone", _upstream(sample, _only(name))
     wanting = [i for i, x in sample.tensors().items() if x.requires_grad]
-    for i in wanting[:_MAX_ALONE] if len(wanting) > 1 else ():
-        frozen = {id(sample.leaves[j]): sample.leaves[j].detach() for j in wanting if j != i}
-        leaves = tuple(frozen.get(id(leaf), leaf) for leaf in sample.leaves)
-        variants[f"with only {sample.names[i]} requiring a gradient"] = replace(
-            sample, leaves=leaves
-        )
-    for what, variant in variants.items():
-        seen = context.attempt(what, variant)
-        accepted.append(seen is not None)
-        if seen is not None:
-            context.verify_anew(what, seen, variant)
-    return status_of(accepted)
+    if len(wanting) > 1:
+        for i in wanting[:_MAX_ALONE]:
+            frozen = {id(sample.leaves[j]): sample.leaves[j].detach() for j in wanting if j != i}
+            leaves = tuple(frozen.get(id(leaf), leaf) for leaf in sample.leaves)
+            yield (
+                f"with only {sample.names[i]} requiring a gradient",
+                replace(sample, leaves=leaves),
+            )
 
 
 def _upstream(sample: Sample, change: Change) -> Sample:

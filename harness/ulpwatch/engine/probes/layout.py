@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.invariants.guards import MARGIN, movable, relaid, wrote_outside
-from ulpwatch.engine.probes.context import ProbeContext, status_of
-from ulpwatch.report import ProbeStatus
+from ulpwatch.engine.invariants.guards import MARGIN, Margins, movable, relaid
+from ulpwatch.engine.probes.context import ProbeContext
 
 #: With more tensors than this, the rest are only tried together.
 _MAX_ALONE = 8
@@ -48,9 +47,11 @@ LAYOUTS: dict[str, Callable[[Tensor], Tensor | None]] = {
 }
 
 
-def probe(context: ProbeContext) -> ProbeStatus:
+def probe(context: ProbeContext) -> None:
     sample = context.sample
-    return status_of([_try(context, sample, *variant) for variant in _variants(sample)])
+    for what, moved in _variants(sample):
+        margins = Margins(sample, moved)
+        context.trial(what, context.variant(sample, given=margins.given, invariants=[margins]))
 
 
 def _variants(sample: Sample) -> Iterator[tuple[str, dict[int, Tensor]]]:
@@ -63,13 +64,3 @@ def _variants(sample: Sample) -> Iterator[tuple[str, dict[int, Tensor]]]:
             yield f"with {sample.names[i]} {how}", {i: changes[i]}
         if len(changes) > 1:
             yield f"with every input {how}", changes
-
-
-def _try(context: ProbeContext, sample: Sample, what: str, changes: dict[int, Tensor]) -> bool:
-    if (seen := context.attempt(what, sample.changing(changes))) is None:
-        return False
-    context.verify(what, seen, sample)
-    for i, tensor in changes.items():
-        if wrote_outside(tensor, seen.leaves[i]):
-            raise context.fault(f"{what}, the op writes outside its argument {sample.names[i]}")
-    return True

@@ -1,13 +1,11 @@
 """Finds an op that writes over something that the reference leaves alone."""
 
 from ulpwatch.engine.cases.arguments import UPSTREAM, line_to_add
-from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.reference import evaluate
-from ulpwatch.report import ProbeStatus
 
 
-def probe(context: ProbeContext) -> ProbeStatus:
+def probe(context: ProbeContext) -> None:
     found: dict[str, str] = {}
     for sample, seen in context.runs:
         changed = [key for key in seen.values if key.role == "argument"]
@@ -22,8 +20,8 @@ def probe(context: ProbeContext) -> ProbeStatus:
             if name not in right.clobbered:
                 what = name.replace(UPSTREAM, "the upstream gradient of ", 1)
                 found.setdefault(name, f"backward mutates {what}, which its caller may still need")
-    if not found:
-        return "pass"
-    line = line_to_add(context.case, "overwrites", found)
-    sentence = f"{next(iter(found.values()))}; if that is by design, say {line}"
-    raise Fault(context.probe, sentence, parts=[f"mutation of {name}" for name in found])
+    problem = ""
+    if found:
+        line = line_to_add(context.case, "overwrites", found)
+        problem = f"{next(iter(found.values()))}; if that is by design, say {line}"
+    context.record("in the ordinary call", problem, [f"mutation of {name}" for name in found])

@@ -8,34 +8,31 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation, ValueKey
+from ulpwatch.engine.calls.variant import Variant
 from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.invariants.guards import editable
+from ulpwatch.engine.judge.assessment import Assessment
 from ulpwatch.engine.judge.detail import element_index, element_text
-from ulpwatch.engine.probes.context import ProbeContext, status_of
+from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.tensors import copy_leaves, is_inexact, widen
-from ulpwatch.report import ProbeStatus
+from ulpwatch.verdict.thresholds import SAME_REFERENCE
 
 _MAX_INPUTS = 4
 _PLACES = 2
 
 
-def probe(context: ProbeContext) -> ProbeStatus:
-    sample = context.sample
+def probe(context: ProbeContext) -> None:
     if context.case.random:
-        return "skipped"
-    floats = list(editable(sample))
-    return status_of(
-        [
-            _plant(context, sample, i, place)
-            for i in floats[:_MAX_INPUTS]
-            for place in range(_PLACES)
-        ]
-    )
+        return
+    for position in list(editable(context.sample))[:_MAX_INPUTS]:
+        for place in range(_PLACES):
+            _plant(context, position, place)
 
 
-def _plant(context: ProbeContext, sample: Sample, position: int, place: int) -> bool:
+def _plant(context: ProbeContext, position: int, place: int) -> None:
+    sample = context.sample
     tensor = sample.leaves[position].detach()
     flat = torch.tensor(derive_seed(sample.seed, position, place) % tensor.numel())
     index = tuple(map(int, torch.unravel_index(flat, tensor.shape))) if tensor.dim() else ()
@@ -45,12 +42,37 @@ def _plant(context: ProbeContext, sample: Sample, position: int, place: int) -> 
         changed[index] = value
         return sample.changing({position: changed})
 
+    def judge(variant: Variant, seen: Observation) -> Assessment:
+        found, swallowed = Assessment(), _swallowed(variant.sample, seen)
+        if not swallowed:
+            return found
+        # A masked kernel rightly spreads fewer NaNs than its reference, which multiplies them by 0.
+        reach = 2 * float(widen(tensor).nan_to_num(0, 0, 0).abs().max()) + 1
+        before = _forward(sample)
+        for value in (float(widen(tensor[index])) / 2, reach, -reach):
+            after = _forward(holding(value))
+            for key, mask in swallowed.items():
+                if bool((lost := mask & _moved(before, after, key, mask)).any()):
+                    at = element_index(lost)
+                    sentence = (
+                        f"{key}{list(at)} depends on that element and is "
+                        f"{element_text(seen.values[key], at)}, where the reference has NaN"
+                    )
+                    if not context.probed.failures:
+                        sentence += context.structure_among([position])
+                    found.fail("nan", sentence, "nan")
+                    return found
+        return found
+
     what = f"with a NaN at {sample.names[position]}{list(index)}"
-    if (seen := context.attempt(what, holding(math.nan))) is None:
-        return False
-    if (right := _forward(holding(math.nan))) is None:
-        return True
-    swallowed = {
+    context.trial(what, context.variant(holding(math.nan)), judge)
+
+
+def _swallowed(sample: Sample, seen: Observation) -> dict[ValueKey, Tensor]:
+    """For each output that has any, the elements that are NaN for the reference alone."""
+    if (right := _forward(sample)) is None:
+        return {}
+    masks = {
         key: value.isnan() & widen(got).isfinite()
         for key, value in right.values.items()
         if key.role == "output"
@@ -58,23 +80,7 @@ def _plant(context: ProbeContext, sample: Sample, position: int, place: int) -> 
         and isinstance(got := seen.values.get(key), Tensor)
         and got.shape == value.shape
     }
-    if not any(bool(mask.any()) for mask in swallowed.values()):
-        return True
-    # A masked kernel rightly spreads fewer NaNs than its reference, which multiplies them by zero.
-    reach = 2 * float(widen(tensor).nan_to_num(0, 0, 0).abs().max()) + 1
-    old = float(widen(tensor[index]))
-    before = _forward(sample)
-    for value in (old / 2, reach, -reach):
-        after = _forward(holding(value))
-        for key, mask in swallowed.items():
-            if bool((lost := mask & _moved(before, after, key, mask)).any()):
-                at = element_index(lost)
-                raise context.fault(
-                    f"{what}, {key}{list(at)} depends on that element and is "
-                    f"{element_text(seen.values[key], at)}, where the reference has NaN"
-                    + context.structure_among([position])
-                )
-    return True
+    return {key: mask for key, mask in masks.items() if bool(mask.any())}
 
 
 def _forward(sample: Sample) -> Observation | None:
@@ -91,4 +97,4 @@ def _moved(
     if not (isinstance(a, Tensor) and isinstance(b, Tensor) and a.shape == b.shape == like.shape):
         return torch.zeros_like(like)
     a, b = widen(a), widen(b)
-    return (a - b).abs() > 1e-9 * (a.abs() + b.abs() + a.nan_to_num(0, 0, 0).abs().mean())
+    return (a - b).abs() > SAME_REFERENCE * (a.abs() + b.abs() + a.nan_to_num(0, 0, 0).abs().mean())

@@ -2,45 +2,44 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation, first_difference
 from ulpwatch.engine.calls.program import eager_program
+from ulpwatch.engine.calls.variant import Variant
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.errors import Fault, summary
+from ulpwatch.engine.judge.assessment import Assessment
 from ulpwatch.engine.modes.base import form
 from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.tensors import addresses, copy_leaves, dense, is_plain, same_bits
-from ulpwatch.report import ProbeStatus
 
 REPEATS = 3
 
 
-def probe(context: ProbeContext) -> ProbeStatus:
+def probe(context: ProbeContext) -> None:
     sample = context.sample
-    for _ in range(REPEATS):
-        again = _call(context, "on the same call again", sample)
-        if context.case.nondeterministic:
-            context.verify("on the same call again", again, sample)
-        elif (key := first_difference(context.seen(sample), again)) is not None:
-            raise context.fault(
-                f"{key} has other bits on the same call again, as from a race or stale state; "
+
+    def same_bits_again(variant: Variant, seen: Observation) -> Assessment:
+        found = Assessment()
+        if (key := first_difference(context.seen(sample), seen)) is not None:
+            sentence = (
+                f"{key} has other bits, as from a race or stale state; "
                 "if that is by design, say nondeterministic=True"
             )
-    if (other := _same_shapes(context, sample)) is not None:
-        _reuse_memory(context, sample, other)
+            found.fail("bits", sentence, "values")
+        return found
+
+    judge = None if context.case.nondeterministic else same_bits_again
+    for _ in range(REPEATS):
+        first = context.trial(
+            "on the same call again", context.variant(sample), judge, may_refuse=False
+        )
+        if context.probed.failures:  # The repeats share a name, which a lucky one must not clear.
+            break
+    if first is not None and (other := _same_shapes(context, sample)) is not None:
+        _reuse_memory(context, first, other)
         _interleave(context, sample, other)
-    return "pass"
-
-
-def _call(context: ProbeContext, what: str, sample: Sample, **options: Any) -> Observation:
-    try:
-        return context.run(what, sample, **options)
-    except Exception as error:
-        raise context.fault(f"{what}, the op raised {summary(error)}") from error
 
 
 def _layout(sample: Sample) -> list[object]:
@@ -65,25 +64,19 @@ def _floats(sample: Sample) -> dict[int, Tensor]:
     return {i: x.detach() for i, x in tensors.items() if not sample.is_structured(i)}
 
 
-def _reuse_memory(context: ProbeContext, sample: Sample, other: Sample) -> None:
-    first = _call(context, "on the same call again", sample)
-    given = [*first.leaves, *(slot.tensor for slot in sample.pair.state.slots.values())]
+def _reuse_memory(context: ProbeContext, first: Observation, other: Sample) -> None:
+    given = [*first.leaves, *(slot.tensor for slot in other.pair.state.slots.values())]
     arguments = {address for x in given for address in addresses(x)}
     own = {k: x for k, x in first.returned.items() if addresses(x) and not addresses(x) & arguments}
     before = {name: dense(output).clone() for name, output in own.items()}
     what = "on new data in the same memory"
-    if (second := context.attempt(what, other, into=first.leaves)) is None:
+    if context.trial(what, context.variant(other, into=first.leaves)) is None:
         return
-    if any(other is drawn for drawn, _ in context.runs):
-        context.verify(what, second, other)
-    else:
-        try:
-            context.verify_anew(what, second, other)
-        except Fault as fault:
-            raise context.fault(f"{fault}{context.structure_among(_floats(sample))}") from None
-    for name, output in own.items():
-        if not same_bits(output, before[name]):
-            raise context.fault(f"a later call writes over the {name} of an earlier one")
+    lost = [name for name, output in own.items() if not same_bits(output, before[name])]
+    problem = f"a later call writes over the {lost[0]} of an earlier one" if lost else ""
+    context.record("with the outputs of an earlier call kept", problem)
+    if what in context.probed.failures and not any(other is drawn for drawn, _ in context.runs):
+        context.probed.failures[what] += context.structure_among(_floats(context.sample))
 
 
 def _interleave(context: ProbeContext, sample: Sample, other: Sample) -> None:
@@ -96,5 +89,4 @@ def _interleave(context: ProbeContext, sample: Sample, other: Sample) -> None:
         eager_program(other).forward(other, copy_leaves(other.leaves))
 
     what = "with another forward call before backward"
-    if (seen := context.attempt(what, sample, between=another_forward)) is not None:
-        context.verify(what, seen, sample)
+    context.trial(what, context.variant(sample, between=another_forward))

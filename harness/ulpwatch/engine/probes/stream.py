@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,11 +11,9 @@ from torch import Tensor
 
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.errors import summary
 from ulpwatch.engine.invariants.guards import movable, poison
 from ulpwatch.engine.probes.context import ProbeContext
 from ulpwatch.engine.tensors import is_inexact
-from ulpwatch.report import ProbeStatus
 
 #: Some tens of milliseconds, in GPU cycles.
 _DELAY = 50_000_000
@@ -61,22 +60,24 @@ class _Replayed(Program):
         return replay
 
 
-def probe(context: ProbeContext) -> ProbeStatus:
+@contextmanager
+def _on_a_side_stream() -> Iterator[None]:
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        yield
+    torch.cuda.synchronize()
+
+
+def probe(context: ProbeContext) -> None:
     sample = context.sample
     op, state = sample.pair.case.op, sample.pair.state
     if sample.pair.device.type != "cuda":
-        return "skipped"
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        seen = context.attempt("on a side stream", sample, program=_LateInputs(op, state))
-    torch.cuda.synchronize()
-    if seen is not None:
-        context.verify("on a side stream", seen, sample)
+        return
+    late = context.variant(
+        sample, program=lambda _: _LateInputs(op, state), within=_on_a_side_stream
+    )
+    context.trial("on a side stream", late)
     if context.case.cuda_graph:
-        what = "replayed from a CUDA graph"
-        try:
-            replayed = context.run(what, sample, program=_Replayed(op, state, differentiates=False))
-        except Exception as error:
-            raise context.fault(f"a CUDA graph cannot capture it: {summary(error)}") from error
-        context.verify_anew(what, replayed, sample)
-    return "refused" if seen is None else "pass"
+        replayed = _Replayed(op, state, differentiates=False)
+        variant = context.variant(sample, program=lambda _: replayed, forward_only=True)
+        context.trial("replayed from a CUDA graph", variant, may_refuse=False)

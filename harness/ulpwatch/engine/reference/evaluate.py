@@ -118,6 +118,13 @@ def holds_integers(tensor: Tensor) -> bool:
     return all(torch.equal(piece, piece.round()) for piece in pieces)
 
 
+def holds_data(value: Any) -> bool:
+    """Whether it is a tensor of real numbers: not a mask, labels or an empty output buffer."""
+    if not (isinstance(value, Tensor) and value.is_floating_point()):
+        return False
+    return not holds_integers(value) and not bool(widen(value).isnan().all())
+
+
 def _perturbation(generator: torch.Generator, eps: float, spare_integers: bool) -> Convert:
     def convert(tensor: Tensor) -> Tensor:
         wide = widen(tensor)

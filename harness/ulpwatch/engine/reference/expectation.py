@@ -1,4 +1,4 @@
-"""What a sample should give, and how much room each element gets."""
+"""Works out what a sample should give: a target for each of its tensors."""
 
 from __future__ import annotations
 
@@ -15,56 +15,12 @@ from ulpwatch.engine.reference import evaluate, ties
 from ulpwatch.engine.reference.precision import epsilon, inner_ulp, ulp
 from ulpwatch.engine.reference.sensitivity import Perturber, Sensitivity
 from ulpwatch.engine.reference.subsample import Subsample, choose, is_large, picked
-from ulpwatch.engine.tensors import dtype_name, finite_rms, is_inexact, widen
+from ulpwatch.engine.reference.target import Target
+from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
+from ulpwatch.verdict.thresholds import FP64_NOISE, MASK_JUMPS, MOSTLY, NULL_SPREAD, ONE_ROUNDING
 
-#: Below this share of its tensor's size, an undetermined value is only fp64's own noise.
-_NOISE = 1e-12
-#: The rms relative error of one rounding, as a share of the dtype's epsilon.
-_ROUNDING = 0.21
-
-
-@dataclass(frozen=True)
-class Target:
-    """One tensor's reference value, with its units of error.
-
-    Attributes:
-        dtype: The dtype that the op should give.
-        unit: One ULP plus the element's spread. For integers, nonzero where the op's is a tied one.
-        loose_unit: The unit of `peak`: the spread at working precision and the tensor's rms added.
-        active: Where the reference did something. Zeros and untouched state would dilute the rms.
-        plain: The reference's value at working precision.
-        rerounded: What a kernel would give that rounded its inputs once more, and was else exact.
-        narrow_saves: A gradient from a backward that was exact, but had its saved tensors rounded.
-        ill_conditioned: Whether most elements get so much room that little is checked.
-        jumps: Where the value jumps when the inputs move by a rounding error, as on a tie.
-        sides: The lower and the higher value beside a kink or a tie. Both are NaN away from one.
-        unchosen: The reference's value with ties broken in its own way, if they were in the op's.
-        computes_in: The type whose ULP the units are in, if it is narrower than `dtype`.
-        subsample: The elements that all these tensors stand for, if the whole is large.
-    """
-
-    value: Tensor
-    dtype: torch.dtype
-    unit: Tensor
-    loose_unit: Tensor
-    active: Tensor
-    plain: Tensor | None = None
-    rerounded: Tensor | None = None
-    narrow_saves: Tensor | None = None
-    ill_conditioned: bool = False
-    jumps: Tensor | None = None
-    sides: tuple[Tensor, Tensor] | None = None
-    unchosen: Tensor | None = None
-    computes_in: str = ""
-    subsample: Subsample | None = None
-
-    def pick(self, tensor: Tensor) -> Tensor:
-        """Those of a whole tensor's elements that it has targets for."""
-        return self.subsample.of(tensor) if self.subsample else tensor
-
-    @property
-    def precision(self) -> str:
-        return self.computes_in or dtype_name(self.dtype)
+#: With fewer, some element of a sum would nearly always get too little room to be cleared.
+_FIRST_PERTURBATIONS = 2
 
 
 @dataclass(frozen=True)
@@ -76,21 +32,16 @@ class Expectation:
     targets: dict[ValueKey, Target]
 
 
-def expect(
-    sample: Sample, like: Observation, *, remembered: bool = False, whole: bool = False
-) -> Expectation:
+def expect(sample: Sample, like: Observation, *, remembered: bool = False) -> Expectation:
     """Evaluates the reference as `like` was run: as many steps, through the same outputs.
 
-    Where a tie leaves a choice, the targets hold for the one that `like` made.
-
-    Args:
-        remembered: Whether spreads are kept on disk, and taken from there.
-        whole: Whether every element of a large tensor gets a target.
+    Where a tie leaves a choice, the targets hold for the one that `like` made. If they are
+    `remembered`, spreads are kept on disk and taken from there.
     """
-    answers = _Answers(sample, like, whole)
+    answers = _Answers(sample, like)
     sample, perturber, eps = answers.sample, answers.perturber, answers.eps
     moves = perturber.remembered() if remembered else perturber.in_full(spare_integers=False)
-    jumpy = any(one.jumps.sum() > 0.1 * one.value.numel() for one in moves.values())
+    jumpy = any(one.jumps.sum() > MASK_JUMPS * one.value.numel() for one in moves.values())
     if spare := jumpy and any(map(evaluate.holds_integers, answers.inputs)):
         # Whole numbers were probably masks, labels or positions, and moving them hides everything.
         moves = perturber.in_full(spare_integers=True)
@@ -101,13 +52,13 @@ def expect(
     return Expectation(sample, answers.seen, targets)
 
 
-def expect_strictly(sample: Sample, like: Observation, perturbations: int) -> Expectation | None:
+def expect_strictly(sample: Sample, like: Observation) -> Expectation | None:
     """A cheap expectation that gives no element more room than `expect` does, and no wider limit.
 
     What is right by it needs no further look. It is None if a jump shows.
     """
-    answers = _Answers(sample, like, whole=False)
-    moves = answers.perturber.at_least(perturbations)
+    answers = _Answers(sample, like)
+    moves = answers.perturber.at_least(_FIRST_PERTURBATIONS)
     if any(bool(one.jumps.any()) for one in moves.values()):
         return None
     targets = answers.targets(moves, {}).items()
@@ -118,7 +69,7 @@ def expect_strictly(sample: Sample, like: Observation, perturbations: int) -> Ex
 class _Answers:
     """The reference's answers for one sample, in fp64 and at working precision."""
 
-    def __init__(self, sample: Sample, like: Observation, whole: bool) -> None:
+    def __init__(self, sample: Sample, like: Observation) -> None:
         self.like = like
         self.inputs = [x for x in (*sample.leaves, *sample.pair.initial.values()) if is_inexact(x)]
         self.input_eps = max((torch.finfo(x.dtype).eps for x in self.inputs), default=1.0)
@@ -144,7 +95,7 @@ class _Answers:
         self.subsamples = {
             key: choose(x, self.dtypes[key], [like.values.get(key), working.get(key)])
             for key, x in values.items()
-            if is_large(x) and not whole
+            if is_large(x)
         }
         if self.subsamples:  # All of it in fp64 would take many times the case's own memory.
             rounded = seen.values | {key: one.rounded for key, one in self.subsamples.items()}
@@ -187,7 +138,7 @@ def _counting_evenly(target: Target, subsample: Subsample) -> Target:
 
 def _inner_type(sample: Sample, values: list[Any]) -> str:
     """The type that the op computes in, if that is narrower than any of its tensors'."""
-    inner = sample.pair.case.computes_in
+    inner = sample.computes_in
     finest = min((torch.finfo(x.dtype).eps for x in values if is_inexact(x)), default=1.0)
     return inner if inner and epsilon(inner) > finest else ""
 
@@ -208,7 +159,9 @@ def _add_narrow_saves(targets: dict[ValueKey, Target], sample: Sample, like: Obs
     if eps <= torch.finfo(torch.float32).eps:
         return
     seen = evaluate.with_narrow_saves(sample, like.steps, like.through, eps)
-    for key, value in seen.values.items() if seen else ():
+    if seen is None:
+        return
+    for key, value in seen.values.items():
         target = targets.get(key) if key.role == "gradient" else None
         if target and (ours := target.pick(value)).shape == target.value.shape:
             targets[key] = replace(target, narrow_saves=ours.to(target.dtype))
@@ -234,10 +187,10 @@ def _float_target(
     value, eps = sensitivity.value, sensitivity.eps
     spread, size, scale = sensitivity.spread, value.abs(), finite_rms(value)
     dtype_eps = eps if inner else torch.finfo(dtype).eps
-    undetermined = spread >= 0.01 * size
-    if scale <= _NOISE * largest and bool((undetermined | ~value.isfinite()).all()):
+    unsteady = spread >= NULL_SPREAD * size
+    if scale <= FP64_NOISE * largest and bool((unsteady | ~value.isfinite()).all()):
         scale = largest or 1.0  # All of it is zero, so it has no size of its own.
-    null = undetermined & (size + spread <= _NOISE * scale)
+    null = unsteady & (size + spread <= FP64_NOISE * scale)
     value = value.where(~null, 0)
     spacing = inner_ulp(value, inner).maximum(ulp(value, dtype)) if inner else ulp(value, dtype)
     spacing = spacing.where(~null, dtype_eps * max(scale, torch.finfo(dtype).tiny))
@@ -246,9 +199,9 @@ def _float_target(
     jumps = sensitivity.jumps & ~null
     coarseness = max(1.0, min(coarseness, dtype_eps / eps))
     growth = torch.full_like(spread, coarseness).masked_fill(jumps | null, 1.0)
-    rerounded = None
+    working_unit, rerounded = spacing + growth * spread, None
     if coarseness > 1 and sensitivity.first is not None:
-        rerounded = (value + _ROUNDING * growth * sensitivity.first).to(dtype)
+        rerounded = (value + ONE_ROUNDING * growth * sensitivity.first).to(dtype)
 
     active = ~null & value.isfinite()
     if start is not None and start.shape == value.shape:
@@ -257,10 +210,11 @@ def _float_target(
         value=value,
         dtype=dtype,
         unit=spacing + spread,
-        loose_unit=spacing + growth * spread + dtype_eps * scale,
+        loose_unit=working_unit + dtype_eps * scale,
         active=active,
+        working_unit=working_unit if coarseness > 1 else None,
         rerounded=rerounded,
-        ill_conditioned=bool(jumps.sum() > 0.5 * value.numel()),
+        ill_conditioned=bool(jumps.sum() > MOSTLY * value.numel()),
         jumps=jumps,
         sides=sensitivity.sides(jumps),
         computes_in=inner,

@@ -18,11 +18,7 @@ from ulpwatch.engine.reference import evaluate, spread_cache
 from ulpwatch.engine.reference.evaluate import PERTURBATIONS
 from ulpwatch.engine.reference.subsample import Subsample, picked
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
-
-#: An element that moves by this share of its tensor's size sits on a jump, such as a tie.
-_JUMP = 1e-3
-#: A perturbation moves nearly every element by this many times its own size, at the most.
-_SMOOTH = 16
+from ulpwatch.verdict.thresholds import JUMP, SMOOTH, TWO_VALUED, TWO_VALUED_SHARE
 
 
 @dataclass
@@ -54,7 +50,7 @@ class Sensitivity:
         if not is_inexact(self.value):
             return self.spread > 0
         size = self.value.abs() + finite_rms(self.value)
-        return self.spread > max(_JUMP, _SMOOTH * self.eps) * size
+        return self.spread > max(JUMP, SMOOTH * self.eps) * size
 
     def sides(self, jumps: Tensor) -> tuple[Tensor, Tensor] | None:
         """The two values that each jumping element takes, if nearly all of them take only two."""
@@ -65,8 +61,8 @@ class Sensitivity:
         # The variance reaches this bound only if every move is the lowest or the highest.
         bound, variance = (mean - low) * (high - mean), self.spread.square() - mean.square()
         moved = jumps & (gap > self.spread / 2)
-        two_valued = moved & (bound - variance <= 1e-6 * gap.square())
-        if not bool(two_valued.any()) or two_valued.sum() < 0.9 * moved.sum():
+        two_valued = moved & (bound - variance <= TWO_VALUED * gap.square())
+        if not bool(two_valued.any()) or two_valued.sum() < TWO_VALUED_SHARE * moved.sum():
             return None
         low, high = ((self.value + x).where(two_valued, math.nan) for x in (low, high))
         return low, high

@@ -20,6 +20,7 @@ from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.selections import Selection, Watching
 from ulpwatch.engine.tensors import is_inexact, is_plain
+from ulpwatch.verdict.thresholds import TIED_ROUNDINGS
 
 #: The search for an op's numbers ends after this many perturbations that found none, or in all.
 _PATIENCE, _MOST = 32, 160
@@ -78,7 +79,7 @@ def _choice(views: list[Selection], given: Tensor, known: Tensor, eps: float) ->
     for view in views:
         if (view.keys.shape, view.indices.shape) == (own.keys.shape, own.indices.shape):
             a, b = (view.keys.gather(1, x) for x in (inside, view.indices))
-            room = 2 * eps * b.abs().nan_to_num(0, 0) if is_inexact(b) else None
+            room = TIED_ROUNDINGS * eps * b.abs().nan_to_num(0, 0) if is_inexact(b) else None
             equal = (a == b) | (a.isnan() & b.isnan())
             equal = equal if room is None else equal | ((a - b).abs() <= room)
             is_tied |= (equal | ~known).all(1, True)

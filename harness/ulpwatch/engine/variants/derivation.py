@@ -6,42 +6,31 @@ A kind of derivation is a module in `kinds/` with a function `derive(source)`. T
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ulpwatch.engine.calls.variant import Variant
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.errors import Unsupported
 from ulpwatch.trial import Range
 
 
-class NotDerivable(Exception):
+class NotDerivable(Unsupported):
     """The input would be illegal, too large or pointless, so it is not tried."""
 
 
 @dataclass(frozen=True)
-class DerivedInput:
-    """A sample, and how the op is to be called on it.
+class DerivedInput(Variant):
+    """A variant that need not be right, since it may lie outside the op's contract.
 
     Attributes:
         parameters: What the check's function was called with, in place of the case's own values.
-        holds_nan: Whether a NaN was planted. Gradients are then not judged.
-        keeps_scale: Whether errors that would be negligible in the ordinary outputs are so here.
-        retyped: Whether dtypes were changed, so that the op may return others than the reference.
-        lay_out: Changes where the op's own copies of the arguments lie in memory.
-        within: Makes the context that the op runs in.
         config: A Triton kernel's name, and the autotuner configuration to run it in.
         traced_on: The sample that the program is made from, if not the one that it runs on.
     """
 
-    sample: Sample
-    steps: int
     parameters: dict[str, Any] = field(default_factory=dict)
-    holds_nan: bool = False
-    keeps_scale: bool = False
-    retyped: bool = False
-    lay_out: Callable[[Sequence[Any]], Sequence[Any]] = list
-    within: Callable[[], AbstractContextManager[None]] = nullcontext
     config: tuple[str, str] | None = None
     traced_on: Sample | None = None
 

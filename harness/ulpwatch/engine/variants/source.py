@@ -20,7 +20,7 @@ from ulpwatch.engine.errors import summary
 from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.draws import Draws
-from ulpwatch.engine.reference.evaluate import Through, holds_integers
+from ulpwatch.engine.reference.evaluate import Through, holds_data
 from ulpwatch.engine.tensors import copy_leaves, finite_rms, is_plain, widen
 from ulpwatch.engine.variants.derivation import NotDerivable
 from ulpwatch.engine.variants.meter import Meter, Uses
@@ -88,8 +88,7 @@ class Source:
         return [
             i
             for i, x in self.tensors.items()
-            if x.is_floating_point() and x.element_size() > 1 and i not in self.unused
-            if not holds_integers(x) and not bool(x.isnan().all())
+            if x.element_size() > 1 and holds_data(x) and i not in self.unused
         ]
 
     @cached_property

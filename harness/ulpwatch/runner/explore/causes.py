@@ -39,30 +39,32 @@ def _is_bad_guess(trials: Trials, variations: Input) -> bool:
         return trials(variations).symptom == "form"
     if len(variations) > 1 or str(variations[0]) not in trials.plan.guesses:
         return False
-    others = (name for name in trials.plan.guesses if name.startswith(f"{variations[0].family}="))
-    return any(name in trials.done and trials.done[name].outcome == "right" for name in others)
+    alone = _outcomes_alone(trials, variations[0].family)
+    return any(alone.get(name) == "right" for name in trials.plan.guesses)
 
 
 def _root(trials: Trials, variations: Input) -> Input:
     """A change that the input has as a side effect and that is wrong alone, or else the input."""
     for name in trials(variations).implied:
-        if name in trials.done and trials.done[name].outcome == "wrong":
+        if name in trials.done and trials.done[name].own_outcome == "wrong":
             return parse_input(name)
     named = {variation.family for variation in variations}
     for family, size in trials(variations).sizes.items():
-        if family not in named and _has_a_fault(trials, family):
+        if family not in named and "wrong" in _outcomes_alone(trials, family).values():
             alone = parse_input(f"{family}={size}")
             # Each of two overlapping groups of dimensions could otherwise be the other's root.
-            if trials(alone).outcome == "wrong" and named.isdisjoint(trials(alone).sizes):
+            if trials(alone).own_outcome == "wrong" and named.isdisjoint(trials(alone).sizes):
                 return alone
     return variations
 
 
-def _has_a_fault(trials: Trials, family: str) -> bool:
-    return any(
-        trial.outcome == "wrong" and name.startswith(f"{family}=") and " & " not in name
+def _outcomes_alone(trials: Trials, family: str) -> dict[str, str]:
+    """Those of the inputs so far that make one change of this family, and no other."""
+    return {
+        name: trial.own_outcome
         for name, trial in trials.done.items()
-    )
+        if [variation.family for variation in parse_input(name)] == [family]
+    }
 
 
 def _cause(trials: Trials, variations: Input) -> Hashable:

@@ -35,13 +35,12 @@ def make_finding(
         more = [_words(trials, v) for (v, *rest) in group[1:] if v.kind == first.kind and not rest]
         more = [words for words in dict.fromkeys(more) if words != clauses[0]]
         summary += "".join(f", or {words}" for words in more[: _CLAUSES - 1])
-        summary += (
-            f", or on {len(more[_CLAUSES - 1 :])} more like these" if more[_CLAUSES - 1 :] else ""
-        )
+        if unnamed := more[_CLAUSES - 1 :]:
+            summary += f", or on {len(unnamed)} more like these"
     if shrink:
         smallest = _shrunk(trials, smallest)
     trial, name = trials(smallest), input_name(smallest)
-    if shrink and trials.alone(smallest).outcome != "wrong":
+    if shrink and trials.alone(smallest).own_outcome != "wrong":
         summary, name = f"{summary}, but only after other inputs have run", ""
     cause = " & ".join(v.family if is_sized(plan, v) else str(v) for v in group[0])
     return Finding(
@@ -69,12 +68,14 @@ def _boundary(trials: Trials, variation: Variation, others: Input) -> tuple[str,
         if size == sizes.ordinary:
             return "right"
         trial = trials((variation.to(size), *others))
+        if size == int(variation.value):
+            return trial.own_outcome
         # It says nothing of this size if another one, shrunk to make room for it, is wrong alone.
-        for family, n in trial.sizes.items() if size != int(variation.value) else ():
+        for family, n in trial.sizes.items():
             alone = trials.done.get(f"{family}={n}")
-            if alone and alone.outcome == "wrong" and variation.family not in alone.sizes:
+            if alone and alone.own_outcome == "wrong" and variation.family not in alone.sizes:
                 return "untried"
-        return trial.outcome
+        return trial.own_outcome
 
     planned = [v for v, *rest in map(parse_input, trials.plan.inputs) if not rest]
     ladder = {int(v.value) for v in planned if v.family == variation.family and v.value != "0"}
@@ -98,15 +99,18 @@ def _shrunk(trials: Trials, variations: Input) -> Input:
     for family, sizes in trials.plan.ranges.items():
         now = trials(variations)
         named = {variation.family for variation in variations}
-        if family in named or not family.startswith("size "):
+        if family in named or parse_input(f"{family}=1")[0].kind != "size":
             continue
         for size in dict.fromkeys(-(-n // sizes.step) * sizes.step for n in _SMALL_SIZES):
             alone = parse_input(f"{family}={size}")
-            if size >= now.sizes.get(family, sizes.ordinary) or trials(alone).outcome != "right":
+            if (
+                size >= now.sizes.get(family, sizes.ordinary)
+                or trials(alone).own_outcome != "right"
+            ):
                 continue
             trial = trials((*variations, *alone))
             kept = all(trial.sizes.get(one) == now.sizes.get(one) for one in named)
-            if trial.outcome == "wrong" and trial.symptom == now.symptom and kept:
+            if trial.own_outcome == "wrong" and trial.symptom == now.symptom and kept:
                 variations = (*variations, *alone)
                 break
     return variations

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ulpwatch.engine.judge import measure
-from ulpwatch.engine.reference.expectation import Target, ulp
+from ulpwatch.engine.reference.precision import ulp
+from ulpwatch.engine.reference.target import Target
 from ulpwatch.report import INFINITE_ERROR, Figures
 
 NARROW = [torch.bfloat16, torch.float16, torch.float32]

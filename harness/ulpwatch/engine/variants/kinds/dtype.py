@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.tensors import dtype_name
+from ulpwatch.engine.reference.precision import epsilon
+from ulpwatch.engine.tensors import dtype_name, is_inexact
 from ulpwatch.engine.variants.alternatives import FLOATS
 from ulpwatch.engine.variants.derivation import Derivation, NotDerivable, editing
 from ulpwatch.engine.variants.source import Source
@@ -45,4 +47,10 @@ def _retyped(positions: Sequence[int], dtype: torch.dtype, sample: Sample) -> Sa
             *((new.isinf(), old.isinf()) if new.is_floating_point() else (new.long(), old.long()))
         ):
             raise NotDerivable("the values do not fit in that dtype")
-    return sample.changing(changes)
+    retyped = sample.changing(changes).declaring(exact=False)
+    # An op may round everything to its narrowest argument. One that was written for a narrow type
+    # may also keep that precision when it is given a wider one.
+    leaves = [*retyped.leaves, *(sample.leaves if dtype.itemsize > 2 else ())]
+    types = [dtype_name(x.dtype) for x in leaves if is_inexact(x) and x.element_size() > 1]
+    coarsest = max(filter(None, [sample.computes_in, *types]), key=epsilon, default="")
+    return replace(retyped, computes_in=coarsest)

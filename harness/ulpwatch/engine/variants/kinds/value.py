@@ -101,7 +101,7 @@ def derive(source: Source) -> Iterator[Derivation]:
             apply = editing(partial(change, i, rewrite, absorbed), keeps_scale=True)
             yield Derivation(names[i], name, f"{names[i]} {words}", apply, deep)
         if tensor.dim() > 1 and not source.structures[i].properties:
-            apply = editing(rewriting(source, i, _fill(math.nan, _first_row)), holds_nan=True)
+            apply = editing(rewriting(source, i, _fill(math.nan, _first_row)), forward_only=True)
             yield Derivation(names[i], "nan-row", f"{names[i]} has a row of NaN", apply, number > 0)
         for j in source.data[:number][-2:]:
             if _can_stand_in(source.tensors[j], tensor):
