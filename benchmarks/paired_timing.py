@@ -25,7 +25,7 @@ from ulpwatch.project.selection import Selection
 from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
-from ulpwatch.verdict.confirm import plan
+from ulpwatch.verdict.confirm import request_for
 from ulpwatch.verdict.paired_stats import THRESHOLD
 
 MOST_FALSE_ALARMS, FEWEST_FOUND, FEWEST_SAME = 0.01, 0.90, 0.90
@@ -97,7 +97,7 @@ def one_run(new: Checkout, old: Checkout, seed: int) -> Counter[tuple[int, str]]
     options, counts = Options(device="cpu", seed=seed), Counter[tuple[int, str]]()
     after, before = (run_session(p, Selection(("benchmark",)), options) for p in (new, old))
     with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
-        answer = run_rematch(new, old, plan(after, before), options)
+        answer = run_rematch(new, old, request_for(after, before), options)
     if answer.problems or not answer.speeds or len(answer.speeds) != len(after.results):
         sys.exit(f"not everything was timed: {[*after.errors, *answer.problems]}")
     paces = {speed.key: speed.paired.pace for speed in answer.speeds}

@@ -27,8 +27,8 @@ from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.trial import input_name, parse_input
-from ulpwatch.verdict.compare import compare
-from ulpwatch.verdict.confirm import conclude, plan
+from ulpwatch.verdict.confirm import conclude, request_for
+from ulpwatch.verdict.rematch_records import Answer
 
 PASSED, FAILED, COULD_NOT_RUN = 0, 1, 2
 
@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def exit_code(report: Report) -> int:
     if report.errors:
         return COULD_NOT_RUN
-    if any(result.status in FAILING or result.change == "regressed" for result in report.results):
+    if any(result.status in FAILING or result.newly_wrong for result in report.results):
         return FAILED
     return PASSED if any(result.status == "pass" for result in report.results) else COULD_NOT_RUN
 
@@ -227,9 +227,9 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
         )
     baseline = selection.narrow(baseline, report)
     if rival is None:
-        return compare(report, baseline)
+        return conclude(report, baseline, Answer())
     try:
-        answer = run_rematch(checkout, rival, plan(report, baseline), options)
+        answer = run_rematch(checkout, rival, request_for(report, baseline), options)
     except KeyboardInterrupt:
         return _interrupted(report)
     return conclude(replace(report, errors=(*report.errors, *answer.problems)), baseline, answer)
@@ -243,7 +243,7 @@ def _first(file: Path | None, baseline: Report | None) -> tuple[str, ...]:
     if file:
         return tuple(json.loads(file.read_text()))
     results = baseline.results if baseline else ()
-    return tuple(r.case for r in results if r.status in FAILING or r.change == "regressed")
+    return tuple(r.case for r in results if r.status in FAILING or r.newly_wrong)
 
 
 def _find_rival(arguments: argparse.Namespace) -> Checkout:

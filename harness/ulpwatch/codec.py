@@ -14,6 +14,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from ulpwatch.earlier_releases import upgraded
 from ulpwatch.report import SCHEMA, Report, Result
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ def loads(text: str | bytes) -> Report:
         if result.key in seen:
             raise ReportError(f"it has two results for {result.case} in {result.mode}")
         seen.add(result.key)
-    return report
+    return dataclasses.replace(report, results=tuple(map(upgraded, report.results)))
 
 
 def clean_text(text: str) -> str:

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
 
 MODES = ("eager", "compile", "export", "export_strict", "joint", "executorch", "aoti", "sanitize")
 DEVICES = ("cpu", "cuda")
@@ -49,6 +50,13 @@ DEPTHS = ("off", "quick", "deep")
 
 def file_of_test(node_id: str) -> str:
     return node_id.partition("::")[0]
+
+
+def skipped_with(test: str, skipped: Mapping[str, str]) -> str:
+    """Why a test's whole file or folder was skipped, if it is among `skipped`."""
+    file = PurePosixPath(file_of_test(test))
+    places = map(str, (file, *file.parents)) if skipped else ()
+    return next((skipped[place] for place in places if place in skipped), "")
 
 
 def is_test(name: str) -> bool:

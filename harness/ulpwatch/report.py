@@ -7,7 +7,7 @@ gave, and a `Result` is that measurement as it compares with a baseline. A repor
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -20,7 +20,6 @@ from ulpwatch.figures import (
     Output,
     Side,
 )
-from ulpwatch.records import altered, assemble
 from ulpwatch.timings import Kernel, Pace, Paired, Timing
 
 __all__ = [
@@ -42,15 +41,18 @@ __all__ = [
     "ErrorCode",
     "Figures",
     "Finding",
+    "Gap",
     "InputOutcome",
     "Kernel",
     "Key",
     "Kind",
+    "Level",
     "Measurement",
     "Output",
     "Pace",
     "Paired",
     "Param",
+    "PartOutcome",
     "ProbeStatus",
     "Remarks",
     "Report",
@@ -71,8 +73,14 @@ Kind = Literal["check", "benchmark"]
 Status = Literal["pass", "fail", "crash", "timeout", "known", "unsupported"]
 Change = Literal["same", "changed", "improved", "regressed", "fixed", "new", "removed"]
 ProbeStatus = Literal["pass", "fail", "partly refused", "refused", "skipped"]
-CauseKind = Literal["input", "accuracy", "gradient", "stress", "speed", "memory"]
-#: What an op did with a derived input. A `doubtful` error lies between `right` and `wrong`.
+CauseKind = Literal[
+    "failure", "probe", "input", "accuracy", "gradient", "stress", "speed", "memory"
+]
+#: How one part of a result came out.
+PartOutcome = Literal["right", "untried", "refused", "wrong", "raises", "hangs", "crashes"]
+#: How a result is watched less closely than the baseline's was.
+Gap = Literal["not compared", "loosened", "newly skipped"]
+#: What an op did with a derived input. Sampling may explain a `doubtful` error.
 InputOutcome = Literal["right", "doubtful", "wrong", "refused"]
 ErrorCode = Literal["empty_suite", "no_such_case"]
 Param = str | int | float | bool | None
@@ -257,15 +265,36 @@ class Remarks:
 
 
 @dataclass(frozen=True)
-class Cause:
-    """One way in which a result regressed although it still passes.
+class Level:
+    """Where one part of a result stands.
 
     Attributes:
-        part: What got worse: an output, a derived or stress input, or a benchmark's direction.
+        size: A variant's error over its limit, a peak error, or bytes of memory.
+        output: The figures, if the part is an output or an assertion.
     """
 
     kind: CauseKind
     part: str
+    outcome: PartOutcome = "right"
+    size: float = 0.0
+    output: Output | None = None
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One part of a result that got worse.
+
+    Attributes:
+        part: The call, an output, a probe, a derived or stress input, or a benchmark's direction.
+        outcome: What the part has become, or None if only a figure of it grew.
+        growth: How many times worse it is, by which causes are ordered.
+    """
+
+    kind: CauseKind
+    part: str
+    reason: str = field(default="", compare=False)
+    outcome: PartOutcome | None = field(default=None, compare=False)
+    growth: float = field(default=INFINITE_ERROR, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -274,57 +303,62 @@ class Result(CaseRun):
 
     Attributes:
         change: How it compares with the baseline's result, or None without a baseline.
-        causes: Why it regressed although it passes, with the first cause of each kind.
-        broken: What would be findings, but for inputs that were right on the baseline.
+        causes: The parts that got worse, the worst first.
+        broken: What would be findings, but for inputs that were better on the baseline.
         losses: How a benchmark regressed: a sentence under "speed", "memory" or both.
+        gaps: How it is watched less closely than the baseline's result. Its notes say more.
+        levels: The accepted levels that neither its measurement nor its outputs' `accepted` show.
         measured: The measurement's own remarks, if it has been compared.
         last_pass: If it does not pass, how it last did, with its accepted levels. A result that
             passes has this only if it follows a failure and is worse than it was before that.
+        on_baseline_code: What its check gave on the baseline's code, if it is worse than that.
+        with_baseline_check: What the baseline's check gave on its code, if only that shows a loss.
     """
 
     change: Change | None = None
     causes: tuple[Cause, ...] = ()
     broken: tuple[Finding, ...] = ()
     losses: dict[str, str] = field(default_factory=dict)
+    gaps: tuple[Gap, ...] = ()
+    levels: tuple[Level, ...] = ()
     measured: Remarks | None = None
     last_pass: Measurement | None = None
+    on_baseline_code: Measurement | None = None
+    with_baseline_check: Measurement | None = None
 
     @classmethod
     def of(cls, measurement: Measurement, **judgement: Any) -> Result:
         """`judgement` holds the fields that a comparison sets."""
         own = Remarks(measurement.reason, measurement.notes, measurement.flaky)
-        unjudged: dict[str, Any] = {
-            "change": None,
-            "causes": (),
-            "broken": (),
-            "losses": {},
-            "last_pass": None,
-        }
-        values = vars(measurement) | unjudged | judgement
-        return assemble(cls, values | {"measured": own if judgement else None})
+        return cls(**vars(measurement) | judgement, measured=own if judgement else None)
 
     @property
     def measurement(self) -> Measurement:
         """What was measured, so that it can be judged against another baseline."""
-        own = self.measured
-        if own is None and self.change is not None:
-            # Earlier releases mixed the comparison's remarks with the measurement's own.
-            own = Remarks("" if self.status == "pass" else self.reason)
-        values = dict(zip(_RUN_FIELDS, _run_values(self), strict=True)) | (vars(own) if own else {})
+        values = dict(zip(_RUN_FIELDS, _run_values(self), strict=True))
+        values |= vars(self.measured) if self.measured else {}
         values["outputs"] = tuple(
-            altered(o, accepted=None) if o.accepted else o for o in self.outputs
+            replace(o, accepted=None) if o.accepted else o for o in self.outputs
         )
         values["timings"] = {
-            k: altered(t, paired=None, identical_code=False) for k, t in self.timings.items()
+            k: replace(t, paired=None, identical_code=False) for k, t in self.timings.items()
         }
         findings = sorted((*self.findings, *self.broken), key=lambda finding: finding.id)
-        values["findings"] = tuple(altered(finding, on_baseline=False) for finding in findings)
-        return assemble(Measurement, values)
+        values["findings"] = tuple(replace(finding, on_baseline=False) for finding in findings)
+        return Measurement(**values)
 
     @property
     def broken_input(self) -> str | None:
         """The derived input that it regressed on, if that is what its reason is about."""
-        return next((cause.part for cause in self.causes[:1] if cause.kind == "input"), None)
+        if self.causes and self.causes[0].kind == "input" and not self.with_baseline_check:
+            return self.causes[0].part
+        return None
+
+    @property
+    def further_causes(self) -> list[Cause]:
+        """Those that neither its reason nor one of its `broken` findings tells in full."""
+        told = {finding.input for finding in self.broken}
+        return [cause for cause in self.causes[1:] if cause.reason and cause.part not in told]
 
     @property
     def command(self) -> str:
@@ -332,14 +366,14 @@ class Result(CaseRun):
 
     @property
     def newly_wrong(self) -> bool:
-        """Whether it regressed, or fails in a way that the baseline did not."""
-        return self.change == "regressed" or (
-            self.status in FAILING and self.change in (None, "new")
-        )
+        """Whether it got worse, or fails with nothing to show that it did so before."""
+        is_new_failure = self.status in FAILING and self.change in (None, "new")
+        return self.change == "regressed" or bool(self.causes) or is_new_failure
 
     def blames(self, output: str) -> bool:
-        """Whether this output failed, or is the one whose error rose."""
-        return output in self.faults or Cause("accuracy", output) in self.causes
+        """Whether this output failed, or is one that got worse."""
+        causes = (Cause("accuracy", output), Cause("failure", output))
+        return output in self.faults or any(cause in self.causes for cause in causes)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
 
 from ulpwatch.report import FAILING, Key, Result, Status
+from ulpwatch.verdict.judgement import severity
 
 #: What a result means to a reviewer, from its status and its change. The order is worst first.
 Outcome = Literal[
@@ -124,7 +125,12 @@ def rank(outcome: Outcome, has_notes: bool, mark: Mark) -> tuple[int, bool, int]
 
 
 def worst_first(results: Iterable[Result]) -> list[Result]:
-    return sorted(results, key=lambda r: rank(outcome_of(r), bool(r.notes), mark_of(r)))
+    def key(result: Result) -> tuple[object, ...]:
+        if result.newly_wrong:
+            return 0, severity(result)
+        return 1, rank(outcome_of(result), bool(result.notes), mark_of(result))
+
+    return sorted(results, key=key)
 
 
 def tally(summaries: Iterable[ResultSummary]) -> list[Tally]:

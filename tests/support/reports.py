@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ulpwatch.report import Detail, Figures, Finding, Output, Report, Result, Side, Timing
+from ulpwatch.report import METHOD, Detail, Figures, Finding, Output, Report, Result, Side, Timing
 from ulpwatch.verdict.rematch_records import Answer
 
 ENVIRONMENT = {"device": "cpu", "device_name": "Test CPU", "torch": "2.13.0"}
@@ -12,6 +12,7 @@ BROKEN_BUILD = Report(errors=("the build failed: `make` exited with status 2\nno
 def measured(check="norm", rms=0.29, *, mode="eager", status="pass", params=None, **fields):
     output = Output(name="output", dtype="bfloat16", rms=rms, max=rms, digest=str(rms), count=9999)
     fields = {"outputs": (output,), "device": "cpu", "suite": "numerics/suite.py"} | fields
+    fields.setdefault("method", METHOD)
     return Result(check=check, params=params or {}, mode=mode, status=status, **fields)
 
 

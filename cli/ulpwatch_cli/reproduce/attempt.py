@@ -7,8 +7,8 @@ from ulpwatch.names import PYTEST
 from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Key, Report, Result
 from ulpwatch.verdict.compare import results_by_key
-from ulpwatch.verdict.confirm import conclude, plan
-from ulpwatch.verdict.rematch_records import Answer, Request
+from ulpwatch.verdict.confirm import conclude, request_for
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_cli.reproduce import showing
 from ulpwatch_cli.reproduce.faults import Fault, Target
 from ulpwatch_cli.reproduce.showing import Showing
@@ -86,9 +86,10 @@ class Attempt:
         olds, answer = results_by_key(before), Answer()
         slower = {fault.seen.key for fault in faults if fault.kind == "speed" and baseline}
         # Nothing is retried, as the worker's retries have shown that these results are not flaky.
-        if timed := tuple(key for key in plan(report, before).timed_keys if key in slower):
-            pairing = RematchAssignment(Request(timed=timed), baseline)
-            answer = rematch(self.target.source, pairing, self.builder)
+        request = request_for(report, before)
+        timed = tuple(key for key in request.timed_keys if key in slower)
+        if baseline and (request := replace(request, retries=(), timed=timed)):
+            answer = rematch(self.target.source, RematchAssignment(request, baseline), self.builder)
         judged = results_by_key(conclude(report, before, answer))
         self.results |= judged
         for fault in faults:

@@ -30,7 +30,7 @@ def render(report: Report) -> str:
 
     for result in report.results:
         tag, text = None, ""
-        if result.status in FAILING or result.change == "regressed":
+        if result.status in FAILING or result.newly_wrong:
             tag, text = "failure", explain(result)
         elif result.status != "pass":
             tag = "skipped"

@@ -21,6 +21,7 @@ from ulpwatch.report import (
     Timing,
 )
 from ulpwatch.verdict.costs import describe_pace
+from ulpwatch.verdict.judgement import judge, severity
 
 _SHADES = " .:*#@"
 _KERNELS_SHOWN = 5
@@ -38,7 +39,8 @@ def progress_line(result: Measurement, done: int, total: int) -> str:
 def render(report: Report, *, colour: bool = False) -> str:
     checks = [_check_row(r) for r in report.results if r.kind == "check" and not r.node_id]
     own = [result for result in report.results if result.node_id]
-    wrong = [r for r in report.results if r.status in FAILING or r.change == "regressed"]
+    wrong = [r for r in report.results if r.status in FAILING or r.newly_wrong]
+    wrong.sort(key=lambda result: (not result.newly_wrong, severity(result)))
     unexplained = {r.key for r in [r for r in wrong if r.node_id][tests.MOST_LISTED :]}
     benchmarks = [row for r in report.results if r.kind == "benchmark" for row in _timing_rows(r)]
     blocks = [
@@ -54,17 +56,20 @@ def render(report: Report, *, colour: bool = False) -> str:
         *findings.render(report.results),
         *(explain(result) for result in wrong if result.key not in unexplained),
         f"{len(unexplained)} more tests are wrong; --json and --junit list them"
-        * bool(unexplained),
+        if unexplained
+        else "",
         *(f"error: {error.strip()}" for error in map(printable, report.errors)),
         _totals(report),
+        _verdict(report),
     ]
     return "\n\n".join(block for block in blocks if block)
 
 
 def explain(result: Result) -> str:
     """Everything known about what is wrong with a result."""
-    word = result.status if result.status in FAILING else result.change or result.status
-    lines = [result.reason, *(f"note: {note}" for note in result.notes)]
+    word = result.status if result.status in FAILING or not result.newly_wrong else "regressed"
+    lines = [result.reason, *(f"also: {cause.reason}" for cause in result.further_causes)]
+    lines += [f"note: {note}" for note in result.notes]
     for output in [o for o in result.outputs if result.blames(o.name)][:2]:
         if output.detail is not None:
             lines += _detail(output, output.detail)
@@ -141,7 +146,7 @@ def _remarks(report: Report) -> Iterator[str]:
     """Reasons and notes of what did not fail, each said once."""
     cases: dict[str, list[Result]] = {}
     for result in report.results:
-        if result.status not in FAILING and result.change != "regressed":
+        if result.status not in FAILING and not result.newly_wrong:
             for remark in dict.fromkeys(filter(None, (result.reason, *result.notes))):
                 cases.setdefault(remark, []).append(result)
     for remark, (first, *others) in cases.items():
@@ -164,6 +169,13 @@ def _detail(output: Output, detail: Detail) -> list[str]:
         f"  where in {list(detail.shape)} (@ is {ulps(top)} ULP):",
         *(f"    |{row}|" for row in rows),
     ]
+
+
+def _verdict(report: Report) -> str:
+    """The sentence that a server would give, if the report was compared with a baseline."""
+    if report.errors or not any(result.change for result in report.results):
+        return ""
+    return printable(f"Against the baseline: {judge(report).reason}")
 
 
 def _totals(report: Report) -> str:

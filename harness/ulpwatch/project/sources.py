@@ -20,7 +20,7 @@ from typing import Literal
 
 TOLERANCE = re.compile(r"(^|_)([ar]tols?|tolerances?)($|_)", re.IGNORECASE)
 
-_TEST_FOLDER = re.compile(r"(.*[_-])?(unit)?test(s|ing)?([_-].*)?", re.IGNORECASE)
+TEST_FOLDER = re.compile(r"(.*[_-])?(unit)?test(s|ing)?([_-].*)?", re.IGNORECASE)
 _DATA_FILE = re.compile(r"\S+\.(pth?|np[yz]|safetensors|json|csv|txt|pkl|bin|h5|png|jpe?g|wav)")
 _IGNORED_FIELDS = {"ctx", "annotation", "returns", "type_comment", "kind", "msg", "decorator_list"}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -133,7 +133,7 @@ class Sources:
     def _test_folder(self, file: Path) -> Path | None:
         """The outermost folder of tests that holds a file."""
         inside = (one for one in reversed(file.parents) if self._root in one.parents)
-        return next((one for one in inside if _TEST_FOLDER.fullmatch(one.name)), None)
+        return next((one for one in inside if TEST_FOLDER.fullmatch(one.name)), None)
 
     def _read_links(self, definition: Definition, scope: Scope) -> tuple[bytes, list[Definition]]:
         """The hash of one definition alone, and the definitions that it refers to."""

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 
 from ulpwatch import codec
-from ulpwatch.names import PYTEST, file_of_test
+from ulpwatch.names import PYTEST, file_of_test, skipped_with
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.protocol import (
@@ -30,7 +30,6 @@ from ulpwatch.runner.parallel import usable_cores
 from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.retrying import Try
 from ulpwatch.runner.supervisor import Options
-from ulpwatch.verdict.assertions import skipped_with
 
 INTERRUPTED = "the run was interrupted, so it has only the results until then"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 
 from ulpwatch.figures import INFINITE_ERROR, Approximation, Figures, Output, percent, ulps
 from ulpwatch.verdict.thresholds import (
@@ -18,7 +17,6 @@ from ulpwatch.verdict.thresholds import (
     MEMORY_GROWTH,
     PEAK_GROWTH,
     SIGMAS,
-    STRESS_GROWTH,
     WIDE,
     floors_for,
 )
@@ -29,7 +27,7 @@ def error_ceiling(dtype: str, old: Figures) -> float:
     return max(floors_for(dtype).regressed_rms, GROWTH * old.rms)
 
 
-def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
+def accuracy_loss(dtype: str, old: Figures, new: Figures) -> str | None:
     """Says how `new` is clearly worse than `old`, if it is."""
     floors = floors_for(dtype)
     if coarser := _approximates_worse(old.approximation, new.approximation):
@@ -52,23 +50,18 @@ def worsening(dtype: str, old: Figures, new: Figures) -> str | None:
     return None
 
 
+def garbage_level(dtype: str) -> float:
+    return GARBAGE_WIDE if floors_for(dtype) is WIDE else GARBAGE_NARROW
+
+
 def is_garbage(output: Output) -> bool:
     """Whether it has hardly a right digit, so that a change in its error means nothing."""
-    whole = GARBAGE_WIDE if floors_for(output.precision) is WIDE else GARBAGE_NARROW
-    return output.rms > whole or output.max >= INFINITE_ERROR or output.budget == 0
+    is_far = output.rms > garbage_level(output.precision) or output.max >= INFINITE_ERROR
+    return is_far or output.budget == 0
 
 
-def stress_worsened(dtypes: Iterable[str], old: float, new: float) -> bool:
-    """Whether the peak error on inputs of unusual magnitude rose beyond any doubt."""
-    return new > max([STRESS_GROWTH * old, *(floors_for(dtype).stress for dtype in dtypes)])
-
-
-def memory_ceiling(old: int) -> float:
+def memory_ceiling(old: float) -> float:
     return max(MEMORY_GROWTH * old, old + MEMORY_FLOOR)
-
-
-def memory_grew(old: int, new: int) -> bool:
-    return new > memory_ceiling(old)
 
 
 def max_limit(largest: float) -> float:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from ulpwatch.records import altered
 from ulpwatch.report import FAILING, Key, Measurement, Report, Result
-from ulpwatch.verdict.assertions import is_repeated_by
+from ulpwatch.verdict import crossing
 from ulpwatch.verdict.compare import compare, compare_result, results_by_key, with_removed
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
+from ulpwatch.verdict.retries import choose_tries
 
 TRIES = 2
 #: The tries for a result that has been flaky before.
@@ -18,46 +19,98 @@ MORE_TRIES = 5
 MAX_RETRIED = 24
 
 
-def plan(report: Report, baseline: Report | None, once_flaky: Collection[Key] = ()) -> Request:
-    """Retries what is newly wrong, and times the benchmarks, unless the code is identical."""
+def request_for(
+    report: Report, baseline: Report | None, once_flaky: Collection[Key] = ()
+) -> Request:
+    """Retries what is newly wrong, times the benchmarks, and crosses the checks that differ."""
     results = compare(report, baseline).results
-    turn: Counter[str] = Counter()
-    ranks = {}
-    for result in results:
-        if result.newly_wrong:  # Each check's first, then each one's second, and so on.
-            turn[result.check] += 1
-            ranks[result.key] = turn[result.check]
-    failed = {result.key for result in results if result.status in FAILING}
-    retries = [
-        Retry(*key, MORE_TRIES if key in once_flaky else TRIES, key in failed)
-        for key in sorted(ranks, key=ranks.__getitem__)[:MAX_RETRIED]
-    ]
-    timed = [r.key for r in results if _is_comparable_benchmark(r)]
-    return Request(tuple(retries), () if _ran_identical_code(report, baseline) else tuple(timed))
+    before = results_by_key(baseline) if baseline else {}
+    request = Request(_retries(results, before, once_flaky))
+    if baseline is None:
+        return request
+    lost_a_check = _lost_a_check(report, before)
+    pairs = [(result, before.get(result.key)) for result in results]
+    timed = [result.key for result in results if _is_comparable_benchmark(result)]
+    return replace(
+        request,
+        timed=() if _ran_identical_code(report, baseline) else tuple(timed),
+        our_checks=tuple(
+            new.key for new, old in pairs if crossing.needs_baseline_code(new, old, lost_a_check)
+        ),
+        their_checks=tuple(
+            new.key for new, old in pairs if crossing.needs_baseline_check(new, old)
+        ),
+    )
 
 
 def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
-    """As `compare`, but with the paired times, and without blame for what is flaky."""
+    """As `compare`, but with all that a rematch has measured."""
     identical = _ran_identical_code(report, baseline)
     before = results_by_key(baseline) if baseline else {}
-    results, tries = [], (_by_key(answer.ours), _by_key(answer.theirs))
+    lost_a_check = _lost_a_check(report, before)
+    ours, theirs = _by_key(answer.ours), _by_key(answer.theirs)
+    our_checks, their_checks = map(crossing.that_ran, (answer.our_checks, answer.their_checks))
+    results = []
     for first in report.measurements:
         key = first.key
-        ours, theirs = (side.get(key, ()) for side in tries)
-        new, old, flaky = _choose_tries(first, before.get(key), ours, theirs)
+        new, old, flaky = choose_tries(
+            first, before.get(key), ours.get(key, ()), theirs.get(key, ())
+        )
         speeds = answer.speeds if new.timings else ()
         result = compare_result(new, old, {s.direction: s.paired for s in speeds if s.key == key})
+        if key in our_checks and crossing.needs_baseline_code(result, old, lost_a_check):
+            result = crossing.on_baseline_code(result, old, our_checks[key])
         if baseline is None:
-            result = altered(result, change=None)
+            result = replace(result, change=None)
         if identical and _is_comparable_benchmark(result):
             timings = {
-                k: altered(t, identical_code=not t.paired) for k, t in result.timings.items()
+                k: replace(t, identical_code=not t.paired) for k, t in result.timings.items()
             }
-            result = altered(result, timings=timings)
+            result = replace(result, timings=timings)
         if flaky:
-            result = altered(result, flaky=True, notes=(*result.notes, f"flaky; {flaky}"))
+            result = replace(result, flaky=True, notes=(*result.notes, f"flaky; {flaky}"))
+        if old:
+            before[key] = old
         results.append(result)
-    return with_removed(report, results, before)
+
+    def with_baseline_check(result: Result) -> Result:
+        if not crossing.needs_baseline_check(result, old := before.get(result.key)) or not old:
+            return result
+        return crossing.with_baseline_check(result, old, their_checks.get(result.key))
+
+    report = with_removed(report, results, before)
+    return replace(report, results=tuple(map(with_baseline_check, report.results)))
+
+
+def _retries(
+    results: Iterable[Result], before: Mapping[Key, Result], once_flaky: Collection[Key]
+) -> tuple[Retry, ...]:
+    turn: Counter[str] = Counter()
+    ranked, anew = [], []
+    for result in results:
+        old = before.get(result.key)
+        was_unsteady = bool(old and old.unsteady and result.status == "pass")
+        if result.newly_wrong or was_unsteady:  # Each check's first, then each one's second.
+            turn[result.check] += 1
+            tries = MORE_TRIES if was_unsteady or result.key in once_flaky else TRIES
+            ranked.append((turn[result.check], Retry(*result.key, tries, result.status in FAILING)))
+        if old and _needs_measuring_anew(result, old):
+            anew.append(Retry(*result.key, 1))
+    ranked.sort(key=lambda pair: pair[0])
+    retries = {(retry.case, retry.mode): retry for _, retry in ranked[:MAX_RETRIED]}
+    return (*retries.values(), *(one for one in anew if (one.case, one.mode) not in retries))
+
+
+def _needs_measuring_anew(result: Result, old: Result) -> bool:
+    """An earlier release's result cannot show whether a fault that today's method sees is new."""
+    outcomes = (*result.derived.values(), *result.probed.values())
+    has_a_fault = result.faults or "wrong" in outcomes or any(o.missed for o in result.outputs)
+    return old.method != result.method and bool(has_a_fault or result.newly_wrong)
+
+
+def _lost_a_check(report: Report, before: Mapping[Key, Result]) -> bool:
+    present = {result.key for result in report.results if result.change != "removed"}
+    return not report.errors and not present.issuperset(before)
 
 
 def _ran_identical_code(report: Report, baseline: Report | None) -> bool:
@@ -74,28 +127,3 @@ def _by_key(tries: Sequence[Measurement]) -> dict[Key, list[Measurement]]:
     for one in tries:
         found.setdefault(one.key, []).append(one)
     return found
-
-
-def _choose_tries(
-    first: Measurement,
-    old: Result | None,
-    ours: Sequence[Measurement],
-    theirs: Sequence[Measurement],
-) -> tuple[Measurement, Result | None, str]:
-    """Picks the try of each commit to compare, and says why the case is flaky if it is."""
-    if not (ours or theirs) or not (compared := compare_result(first, old)).newly_wrong:
-        return first, old, ""
-    # Two calls that gave different bits are proof of a race, however many later ones agree.
-    for retry in () if "repeat" in first.faults else ours:
-        if first.node_id and not is_repeated_by(compared, retry):
-            continue
-        if retry.status != "unsupported" and not compare_result(retry, old).newly_wrong:
-            # The good try is kept, so that a later commit that breaks it for good is still blamed.
-            return retry, old, f"a retry did not repeat this: {compared.reason}"
-    for retry in theirs if old else ():
-        alike = set(first.faults) <= set(retry.faults)  # It may fail now for a cause of its own.
-        as_wrong = alike and not compare_result(first, Result.of(retry)).newly_wrong
-        if as_wrong and compare_result(retry, old).newly_wrong:
-            why = f"on a retry, the baseline showed it too: {compared.reason}"
-            return first, Result.of(retry), why
-    return first, old, ""

@@ -1,34 +1,26 @@
-"""Compares what a benchmark costs, in time and in memory, with its baseline's."""
+"""What paired timing says of a benchmark."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from ulpwatch.names import kernels_of
-from ulpwatch.report import Cause, Paired, Result
-from ulpwatch.verdict.accuracy import memory_grew
+from ulpwatch.report import Cause, Paired, Timing
 
 
-def compare_costs(new: Result, old: Result) -> tuple[dict[Cause, str], list[str]]:
-    """A sentence for each loss and for each gain. A time counts only if it was paired."""
-    losses: dict[Cause, str] = {}
-    gains = []
+def compare_times(timings: Mapping[str, Timing]) -> tuple[list[Cause], list[str]]:
+    """The directions that are slower, and a sentence for each faster one."""
+    losses, gains = [], []
     # A slower kernel makes the whole call slower too, and says more of the cause.
-    for direction, timing in sorted(new.timings.items(), key=lambda item: not item[1].kernels):
+    for direction, timing in sorted(timings.items(), key=lambda item: not item[1].kernels):
         if timing.paired and timing.paired.pace == "slower":
             sentence = f"{direction}: {describe_pace(timing.paired)}"
-            kernels = new.timings.get(kernels_of(direction))
+            kernels = timings.get(kernels_of(direction))
             if kernels and kernels.paired and kernels.paired.pace in ("same", "faster"):
                 sentence += ", in launching or waiting, since its kernels are no slower"
-            losses[Cause("speed", direction)] = sentence
+            losses.append(Cause("speed", direction, sentence, None, timing.paired.ratio))
         elif timing.paired and timing.paired.pace == "faster":
             gains.append(f"{direction}: {describe_pace(timing.paired)}")
-        before = old.timings[direction].peak_memory if direction in old.timings else None
-        if before is None or (after := timing.peak_memory) is None:
-            continue
-        span = f"from {before / 2**20:,.1f} to {after / 2**20:,.1f} MiB"
-        if memory_grew(before, after):
-            losses[Cause("memory", direction)] = f"{direction}: peak memory rose {span}"
-        elif memory_grew(after, before):
-            gains.append(f"{direction}: peak memory fell {span}")
     return losses, gains
 
 

@@ -1,7 +1,8 @@
 """What a rematch is asked to do, and what it answers.
 
 A rematch measures some cases a second time, beside another commit that is called the rival. It
-retries failures, to tell flaky ones apart, and times benchmarks in alternation.
+retries failures, to tell flaky ones apart, times benchmarks in alternation, and runs each commit's
+checks on the other's code.
 """
 
 from __future__ import annotations
@@ -32,13 +33,17 @@ class Request:
 
     Attributes:
         timed: The keys of the benchmarks to time in alternation.
+        our_checks: The keys of the commit's checks and tests to run on the rival's code.
+        their_checks: Those of the rival's to run on the commit's code.
     """
 
     retries: tuple[Retry, ...] = ()
     timed: tuple[tuple[str, ...], ...] = ()
+    our_checks: tuple[tuple[str, ...], ...] = ()
+    their_checks: tuple[tuple[str, ...], ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.retries or self.timed)
+        return bool(self.retries or self.timed or self.our_checks or self.their_checks)
 
     @property
     def timed_keys(self) -> list[Key]:
@@ -67,9 +72,13 @@ class Answer:
         ours: Every retry on the commit.
         theirs: Every retry on the rival.
         problems: A sentence for each thing that was asked for and could not be done.
+        our_checks: What the commit's checks gave on the rival's code, where they could run there.
+        their_checks: The same for the rival's checks on the commit's code.
     """
 
     ours: tuple[Measurement, ...] = ()
     theirs: tuple[Measurement, ...] = ()
     speeds: tuple[Speed, ...] = ()
     problems: tuple[str, ...] = ()
+    our_checks: tuple[Measurement, ...] = ()
+    their_checks: tuple[Measurement, ...] = ()

@@ -140,6 +140,8 @@ PEAK_GROWTH = 4.0
 STRESS_GROWTH = 32.0
 #: The error of a variant rests on one call, so it has to grow this much as well as pass its limit.
 RATIO_GROWTH = 2.5
+#: An earlier release called a derived input right up to this ratio.
+EARLIER_RIGHT_RATIO = 4.0
 #: An approximation's error is its design and hardly scatters, so a smaller rise already counts.
 APPROXIMATION_GROWTH, CHANNEL_GROWTH = 1.3, 1.5
 #: Past this rms an output has hardly a right digit, so a change in its error means nothing.
@@ -157,6 +159,8 @@ MOVED_REFERENCE = 1e-4
 ASSERTION_GROWTH = 3.0
 #: Its largest error rests on one element, so that has to grow much further.
 ASSERTION_PEAK_GROWTH = 100.0
+#: A tolerance follows the size of the values, so it has been widened only past this factor.
+WIDENED_TOLERANCE = 1.5
 #: With n elements, its growth and its floor are both multiplied by 1 + this / √n.
 ASSERTION_SCATTER = 7.0
 #: Up to this many elements, values below 1 may be what cancellation left of larger ones.

@@ -22,7 +22,7 @@ from ulpwatch_service.judging.whole_job import judge_whole_job
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.acceptance import carry_acceptances
 from ulpwatch_service.regressions.bisection.progress import advance_bisections
-from ulpwatch_service.regressions.settling import settle
+from ulpwatch_service.regressions.settling import settle_after
 from ulpwatch_service.regressions.slow_creep import search_for_slow_creep
 from ulpwatch_service.results.store import load_report
 from ulpwatch_service.runs.environments import record_environment
@@ -133,6 +133,6 @@ def _stored_report(job: Job) -> Report:
 
 def _follow_up(session: Session, job: Job) -> None:
     """Updates the project's regressions with what a finished job shows."""
-    if settle(session, job.run.project_id, job.pool):
+    if settle_after(session, job):
         advance_bisections(session, job)
     carry_acceptances(session, job.run.project_id)

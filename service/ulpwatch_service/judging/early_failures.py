@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.report import Key, Measurement
 from ulpwatch.verdict.compare import compare_result
+from ulpwatch.verdict.edits import is_edited
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.judging.baselines import Baseline, foresee_baseline
@@ -47,11 +48,13 @@ def _newly_failing(
 ) -> Iterable[Measurement]:
     before = find_results(session, baseline.job, [failure.key for failure in failures])
     excused = once_flaky(session, job) | _accepted_after(session, baseline.job)
-    return (
-        new
-        for new in failures
-        if new.key not in excused and compare_result(new, before.get(new.key)).newly_wrong
-    )
+    for new in failures:
+        old = before.get(new.key)
+        result = compare_result(new, old)
+        # An edited check may yet turn out to fail on the baseline's code too.
+        is_sure = old is None or (old.method == new.method and not is_edited(new, old))
+        if result.newly_wrong and is_sure and new.key not in excused:
+            yield new
 
 
 def _accepted_after(session: Session, baseline: Job | None) -> set[Key]:

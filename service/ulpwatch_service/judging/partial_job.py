@@ -4,31 +4,35 @@ from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
-from ulpwatch.report import Report
-from ulpwatch.verdict.confirm import conclude, plan
+from ulpwatch.report import Report, Result
+from ulpwatch.verdict.confirm import conclude, request_for
+from ulpwatch.verdict.crossing import that_ran
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.regressions.slowdowns import open_slowdown
-from ulpwatch_service.regressions.worsenings import only, worsenings
+from ulpwatch_service.regressions.worsenings import only
 from ulpwatch_service.results.series import once_flaky
-from ulpwatch_service.results.store import load_report, store_results
+from ulpwatch_service.results.store import find_results, store_results
 from ulpwatch_service.runs.environments import describe_change
 from ulpwatch_service.runs.lifecycle import finish_job
 from ulpwatch_service.runs.rematches import add_rematch, answer_against, rematch_against
 
 
 def judge_partial_job(session: Session, job: Job, report: Report) -> None:
-    """Finishes the job, or else adds the retries that its results need."""
+    """Finishes the job, or else adds the rematch that its results need."""
     assert job.baseline, "a partial job is queued with one"
-    before = load_report(session, job.baseline, {result.check for result in report.results})
-    before = only(before, {result.key for result in report.results})
-    # One flaky result would send a bisection the wrong way. The baseline has had its retries.
-    if not job.rematches and (
-        request := replace(plan(report, before, once_flaky(session, job)), timed=())
-    ):
-        add_rematch(job, None, request)
-        return
+    stored = find_results(session, job.baseline, job.selected | {r.key for r in report.results})
+    before = Report(results=tuple(stored.values()), code_digest=job.baseline.code_digest)
+    if not job.rematches:
+        # One flaky result or one edited check would send a bisection the wrong way.
+        request = request_for(_without_missing_cases(report), before, once_flaky(session, job))
+        if request := replace(request, timed=()):
+            add_rematch(job, job.baseline, request)
+            return
     answer = answer_against(job, None if rematch_against(job, None) else job.baseline)
-    report = conclude(report, before, answer)
+    report = _with_baseline_checks(report, before, answer)
+    if report.results and job.lacks_its_cases:
+        job.environment, job.errors, job.error_code = job.baseline.environment, [], None
+    report = conclude(report, only(before, {result.key for result in report.results}), answer)
     store_results(session, job, report)
     if job.environment and (change := describe_change(job.baseline.environment, job.environment)):
         job.baseline_note = f"Its environment differs: {change}."
@@ -41,7 +45,25 @@ def judge_partial_job(session: Session, job: Job, report: Report) -> None:
         found = f"{wrong} of {len(report.results)} results are newly wrong"
     if job.run.purpose == "bisection":
         finish_job(job, None, f"Only the affected cases, for a bisection: {found}")
-        return
-    finish_job(job, None, f"Only timed beside {job.baseline.run.commit.short}: {found}")
-    if job.run.commit.mainline and (slower := worsenings(report).get("speed")):
-        open_slowdown(session, job.baseline, job, slower)
+    else:
+        finish_job(job, None, f"Only timed beside {job.baseline.run.commit.short}: {found}")
+
+
+def _without_missing_cases(report: Report) -> Report:
+    """That a commit lacks the chosen cases is no error of its own."""
+    return replace(report, errors=()) if report.error_code == "no_such_case" else report
+
+
+def _with_baseline_checks(report: Report, before: Report, answer: Answer) -> Report:
+    """Where the commit's own check shows no loss, the baseline's takes its place if it differs.
+
+    So every commit of a bisection is measured by the check that its good end had.
+    """
+    if not (crossed := that_ran(answer.their_checks)):
+        return report
+    report = _without_missing_cases(report)
+    judged = conclude(report, before, replace(answer, their_checks=())).results
+    wrong = {result.key for result in judged if result.newly_wrong}
+    results = {result.key: result for result in report.results}
+    results |= {key: Result.of(one) for key, one in crossed.items() if key not in wrong}
+    return replace(report, results=tuple(results.values()))

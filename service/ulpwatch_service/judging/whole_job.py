@@ -5,19 +5,20 @@ from dataclasses import replace
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Report
-from ulpwatch.verdict.compare import judge
-from ulpwatch.verdict.confirm import conclude, plan
-from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch.verdict.confirm import conclude, request_for
+from ulpwatch.verdict.judgement import judge
+from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.judging.baselines import Baseline, Unobtainable
 from ulpwatch_service.judging.early_failures import take_failures
+from ulpwatch_service.regressions.rechecks import add_rechecks
 from ulpwatch_service.regressions.rule.comparisons import load_levels
 from ulpwatch_service.regressions.triage import accepted_since_baseline, with_accepted_levels
 from ulpwatch_service.regressions.worsenings import keys_of
-from ulpwatch_service.results.series import once_flaky, settle_times, store_points
+from ulpwatch_service.results.series import close_times, once_flaky, store_points
 from ulpwatch_service.results.store import store_results
 from ulpwatch_service.runs.lifecycle import finish_job
-from ulpwatch_service.runs.rematches import add_rematch, answer_against
+from ulpwatch_service.runs.rematches import add_rematch, answer_against, next_rematch
 
 
 def judge_whole_job(
@@ -37,15 +38,17 @@ def judge_whole_job(
     # The same commit, built again here, would be no rival: it would have the new environment too.
     rival = None if job.baseline and job.baseline.run.commit is job.run.commit else job.baseline
     if not job.rematches and not _is_its_baseline_again(job):
-        request = plan(report, before, once_flaky(session, job))
+        request = request_for(report, before, once_flaky(session, job))
         untimed = keys_of(m for one in accepted if one.kind == "speed" for m in one.members)
-        timed_keys = tuple(key for key in request.timed if rival and key not in untimed)
-        if request := replace(request, timed=timed_keys):
+        timed_keys = tuple(key for key in request.timed if key not in untimed)
+        if request := replace(request, timed=timed_keys) if rival else Request(request.retries):
             add_rematch(job, rival if before else None, request)
             failed = {(retry.case, retry.mode) for retry in request.retries if retry.failed}
             failures = [result.measurement for result in report.results if result.key in failed]
             take_failures(session, job, failures, choice)
-            return
+        add_rechecks(session, job, report)
+    if next_rematch(job):
+        return
 
     answer = answer_against(job, rival)
     report = conclude(report, before, answer)
@@ -56,7 +59,7 @@ def judge_whole_job(
     finish_job(job, "pass" if judgement.passed else "fail", judgement.reason + _caveat(job, answer))
     if job.run.commit.mainline:
         timed = [result for result in report.results if result.timings and not result.node_id]
-        settle_times(
+        close_times(
             session, job, {r.key for r in timed if r.change == "new" or "speed" in r.losses}
         )
         job.unsearched = bool(timed)

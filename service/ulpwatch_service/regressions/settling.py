@@ -20,7 +20,9 @@ from ulpwatch_service.regressions.rule.fixes import Fixes
 from ulpwatch_service.regressions.rule.line import Line, load_line
 from ulpwatch_service.regressions.rule.matching import by_range, match, move, open_regression
 from ulpwatch_service.regressions.rule.ranges import Worsening, comes_after, find_worsenings
-from ulpwatch_service.regressions.slowdowns import watch_slowdowns
+from ulpwatch_service.regressions.slowdowns import open_slowdown, watch_slowdowns
+from ulpwatch_service.regressions.worsenings import worsenings
+from ulpwatch_service.results.store import load_newly_wrong
 
 
 def settle(session: Session, project_id: int, pool: str | None = None, wait: bool = True) -> bool:
@@ -43,6 +45,15 @@ def settle(session: Session, project_id: int, pool: str | None = None, wait: boo
         else:
             _close(session, line, left)
     return is_done
+
+
+def settle_after(session: Session, job: Job) -> bool:
+    """Settles the pool of a job that has just finished."""
+    # Paired timing adds no results to its commit, so only the job itself shows what it found.
+    good = job.baseline if job.run.purpose == "timing" and job.run.commit.mainline else None
+    if good and (slower := worsenings(load_newly_wrong(session, job)).get("speed")):
+        open_slowdown(session, good, job, slower)
+    return settle(session, job.run.project_id, job.pool)
 
 
 def settle_all(database: Database) -> None:

@@ -19,7 +19,7 @@ from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job, Run
 from ulpwatch_service.db.tables.results import Series, SeriesPoint
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.results.series import settle_times
+from ulpwatch_service.results.series import close_times
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import queue_timing
 
@@ -70,7 +70,7 @@ def search_for_slow_creep(database: Database) -> None:
             if session.scalars(searched.returning(Job.id)).all() and candidate:
                 old, new = (session.get_one(Job, id) for id in candidate[:2])
                 queue_timing(session, new.run.commit, "timing", candidate[2], [old], new)
-                settle_times(session, new, candidate[2])
+                close_times(session, new, candidate[2])
 
 
 def _search(session: Session, project_id: int, pool: str) -> tuple[int, int, set[Key]] | None:

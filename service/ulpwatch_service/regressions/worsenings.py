@@ -16,12 +16,14 @@ def worsenings(report: Report) -> Worsenings:
     found: Worsenings = {"build": []} if report.errors else {}
     for r in report.results:
         if r.newly_wrong:
-            is_wrong = r.status != "pass" or r.broken_input is not None
-            reasons = r.losses or {"failure" if is_wrong else "accuracy": r.reason}
-            if r.losses and (
-                output := next((c.part for c in r.causes if c.kind == "accuracy"), "")
-            ):
-                reasons = reasons | {"accuracy": f"{output}: its error rose"}
+            reasons = dict(r.losses)
+            others = [cause for cause in r.causes if cause.kind not in r.losses]
+            if others or not reasons:
+                is_wrong = (r.with_baseline_check or r).status != "pass" or any(
+                    cause.kind in ("failure", "probe", "input") for cause in others[:1]
+                )
+                reason = (others[0].reason if reasons else "") or r.reason
+                reasons["failure" if is_wrong else "accuracy"] = reason
             for kind in (kind for kind in get_args(RegressionKind) if kind in reasons):
                 member = {"check": r.check, "case": r.case, "mode": r.mode}
                 member |= {"reason": reasons[kind], "command": r.command}

@@ -8,11 +8,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.names import PYTEST
-from ulpwatch.records import altered
 from ulpwatch.report import Key, Report, Result
-from ulpwatch.verdict.compare import Judgement, compare, compare_result, judge
+from ulpwatch.verdict.compare import compare, compare_result
 from ulpwatch.verdict.confirm import conclude
-from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch.verdict.judgement import Judgement, judge
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.db.tables.regressions import Regression, with_commits
 from ulpwatch_service.errors import Conflict, NotFound, Refusal
@@ -22,7 +21,7 @@ from ulpwatch_service.results.outlines import quiet_change
 from ulpwatch_service.results.store import find_results, list_outlines
 from ulpwatch_service.runs.environments import describe_change
 from ulpwatch_service.runs.queries import find_run, job_on
-from ulpwatch_service.runs.rematches import answer_against
+from ulpwatch_service.runs.rematches import answer_against, without_retries
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def compare_commits(
 
 
 def _compare_jobs(session: Session, old: Job, new: Job) -> Comparison:
-    speeds = Answer(speeds=answer_against(new, old).speeds)  # If the two were ever paired.
+    paired = without_retries(answer_against(new, old))  # If the two ever met in a rematch.
     before, after = list_outlines(session, old), list_outlines(session, new)
     if not (old.complete and new.complete):
         before, after = (
@@ -98,14 +97,14 @@ def _compare_jobs(session: Session, old: Job, new: Job) -> Comparison:
         if key in before and (mark := quiet_change(before[key][1], outline))
     }
     baseline = _stored(session, old, before.keys() - quiet)
-    report = conclude(_stored(session, new, after.keys() - quiet), baseline, speeds)
+    report = conclude(_stored(session, new, after.keys() - quiet), baseline, paired)
     summaries = [*map(summary_of, report.results), *quiet.values()]
     noted = {r.key for r in report.results if r.measured and r.notes != r.measured.notes}
     summaries.sort(key=lambda summary: rank(summary.outcome, summary.key in noted, summary.mark))
     change = describe_change(old.environment, new.environment)
     compared, olds = ({one.key: one for one in side.results} for side in (report, baseline))
     unrecorded = sum(summary.mark == "unrecorded" for summary in quiet.values())
-    judgement = judge(altered(report, errors=tuple(new.errors)), len(quiet), unrecorded)
+    judgement = judge(replace(report, errors=tuple(new.errors)), len(quiet), unrecorded)
     regressions = _regressions_between(session, old, new)
     found = Comparison(old, new, judgement, change, summaries, compared, olds, regressions)
     return replace(found, judgement=_in_full(found))

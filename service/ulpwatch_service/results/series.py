@@ -118,7 +118,7 @@ def once_flaky(session: Session, job: Job) -> set[Key]:
     return {(case, mode) for case, mode in session.execute(query)}
 
 
-def settle_times(session: Session, job: Job, keys: Collection[Key]) -> None:
+def close_times(session: Session, job: Job, keys: Collection[Key]) -> None:
     """Keeps these benchmarks' times from before the job's commit out of the search for steps."""
     depth = job.run.commit.depth
     query = select(Series).filter_by(project_id=job.run.project_id, pool=job.pool, figure="time")

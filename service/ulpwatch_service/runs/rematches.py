@@ -1,6 +1,7 @@
 """Asking for a job's rematches, and reading their answers."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
@@ -12,7 +13,14 @@ from ulpwatch_service.runs.lifecycle import queue_partial_job
 
 
 def add_rematch(job: Job, rival: Job | None, request: Request) -> None:
-    job.rematches.append(Rematch(rival=rival, request=to_data(request)))
+    """A job has one rematch for each rival, so further checks to cross join the first request."""
+    if (rematch := rematch_against(job, rival)) is None:
+        job.rematches.append(Rematch(rival=rival, request=to_data(request)))
+        return
+    first = from_data(Request, rematch.request)
+    our_checks = tuple(dict.fromkeys(first.our_checks + request.our_checks))
+    their_checks = tuple(dict.fromkeys(first.their_checks + request.their_checks))
+    rematch.request = to_data(replace(first, our_checks=our_checks, their_checks=their_checks))
 
 
 def next_rematch(job: Job) -> Rematch | None:
@@ -29,6 +37,11 @@ def answer_against(job: Job, rival: Job | None) -> Answer:
     """The answer to the job's rematch with that rival, or an empty answer if there was none."""
     rematch = rematch_against(job, rival)
     return from_data(Answer, rematch.answer) if rematch and rematch.answer else Answer()
+
+
+def without_retries(answer: Answer) -> Answer:
+    """What can be used again once a job's results are stored, as those hold the chosen tries."""
+    return replace(answer, ours=(), theirs=(), problems=())
 
 
 def queue_timing(

@@ -7,8 +7,9 @@ import torch
 
 from ulpwatch.engine.recording.difference import of_numbers, of_tensors
 from ulpwatch.report import INFINITE_ERROR, Measurement, Report, Result, Timing
-from ulpwatch.verdict.compare import compare_result, judge
-from ulpwatch.verdict.confirm import conclude, plan
+from ulpwatch.verdict.compare import compare_result
+from ulpwatch.verdict.confirm import conclude, request_for
+from ulpwatch.verdict.judgement import judge
 from ulpwatch.verdict.rematch_records import Answer
 
 
@@ -89,13 +90,22 @@ def test_a_sum_in_another_order_is_no_regression(compared, rows):
         assert result.change != "regressed", result.reason
 
 
-def test_a_few_ties_that_fall_the_other_way_show_only_in_the_largest_error():
+@pytest.mark.parametrize("start", [0, 1e-7])
+def test_one_outlier_is_found_though_the_rms_is_as_it_was(start):
     x = torch.randn(300, 1024)
-    flipped = x.clone()
-    flipped.view(-1)[[0, 77, 300_001]] += 2**-7
-    result = judged((x, x), (flipped, x))
-    [output] = result.outputs
-    assert (result.change, output.max * output.unit) == ("changed", pytest.approx(2**-7, 1e-4))
+    before = off(x, start)
+    after = before.clone()
+    after[7, 77] += 2e-3
+    result = judged((before, x), (after, x))
+    assert result.reason.startswith("close: the largest error rose from")
+    assert result.outputs[0].rms == measured(before, x).outputs[0].rms
+
+
+def test_one_rounding_of_a_large_element_is_no_outlier():
+    x = (8 * torch.randn(64, 512)).softmax(-1).bfloat16()
+    after = x.clone()
+    after.view(-1)[x.argmax()] *= 1 - 2**-7
+    assert judged((x, x), (after, x)).change == "changed"
 
 
 @pytest.mark.parametrize("size", [1, 100, 5000, 300_000])
@@ -112,7 +122,7 @@ def test_a_nan_or_an_infinity_on_one_side_only_is_an_infinite_error(size, odd):
 def test_other_inputs_start_a_new_baseline_and_a_retry_on_them_excuses_nothing():
     x, y = torch.randn(2, 1000)
     other = judged((x, x), (off(y, 1e-4), y))
-    assert (other.change, "starts a new baseline" in other.notes[0]) == ("changed", True)
+    assert (other.change, other.notes) == ("new", ("not compared, as close got other values",))
     baseline = Report(results=(Result.of(measured(x, x)),))
     report = Report(results=(Result.of(measured(off(x, 1e-4), x)),))
     for retry, change in [(measured(y, y), "regressed"), (measured(x, x), "same")]:
@@ -135,6 +145,8 @@ def test_a_tests_times_are_not_judged_and_tests_that_record_nothing_are_counted(
         Report(results=(Result.of(replace(test, timings={"benchmark": Timing((t,), t)})),))
         for t in (1.0, 9.0)
     )
-    assert not plan(after, before)
+    assert not request_for(after, before)
     assert judge(conclude(after, before, Answer())).reason == "1 of 1 results passed"
-    assert judge(Report(results=(Result.of(test),))).reason.endswith("and 1 recorded no error")
+    assert judge(Report(results=(Result.of(test),))).reason.endswith(
+        "1 not watched (no error recorded)"
+    )

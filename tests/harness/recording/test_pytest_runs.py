@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support.harness import ulpwatch, write_suite
-from ulpwatch.verdict.compare import judge
+from ulpwatch.verdict.judgement import judge
 
 PACKAGE = Path(__file__).with_name("package")
 OFF = 2**-10

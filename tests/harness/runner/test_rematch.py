@@ -3,12 +3,13 @@ from dataclasses import replace
 import pytest
 
 from support.harness import ulpwatch, write_suite
-from support.reports import failed, measured, report, retried, timed
+from support.reports import crashed, failed, measured, report, retried, timed
 from ulpwatch.project.discovery import find_checkout
 from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.supervisor import Options
-from ulpwatch.verdict.compare import compare, judge
-from ulpwatch.verdict.confirm import MAX_RETRIED, MORE_TRIES, TRIES, conclude, plan
+from ulpwatch.verdict.compare import compare
+from ulpwatch.verdict.confirm import MAX_RETRIED, MORE_TRIES, TRIES, conclude, request_for
+from ulpwatch.verdict.judgement import judge
 from ulpwatch.verdict.rematch_records import Request, Retry
 
 GOOD, BAD = measured(), failed(faults=("output",))
@@ -114,18 +115,26 @@ def test_a_rival_that_would_not_be_itself_is_refused(tmp_path, flags, cause):
     ("first", "ours", "theirs", "status", "flaky", "wrong"),
     [
         (BAD, (BAD, BAD), (GOOD, GOOD), "fail", False, True),
-        (BAD, (BAD, GOOD), (GOOD, GOOD), "pass", True, False),
+        (BAD, (BAD, GOOD), (GOOD, GOOD), "pass", True, True),
+        (crashed(), (GOOD, GOOD), (GOOD, GOOD), "pass", True, True),
+        (crashed(), (GOOD, GOOD), (GOOD, crashed()), "pass", True, False),
+        (failed(faults=("exception",), outputs=()), (GOOD,), (GOOD,), "pass", True, False),
+        (measured(rms=0.9), (GOOD,), (GOOD,), "pass", True, False),
         (BAD, (BAD, BAD), (GOOD, BAD), "fail", True, False),
         (BAD, (BAD,), (failed(faults=("suite",), outputs=()),), "fail", False, True),
         (BAD, (), (), "fail", False, True),
         (BAD, (replace(BAD, status="unsupported"),), (), "fail", False, True),
-        (failed(faults=("repeat",)), (GOOD,), (GOOD,), "fail", False, True),
+        (failed(faults=("repeat",)), (GOOD,), (GOOD,), "pass", True, True),
         (measured(rms=0.9), (measured(rms=0.9),), (measured(rms=0.9),), "pass", True, False),
         (measured(rms=3), (measured(rms=3),), (measured(rms=0.9),), "pass", False, True),
     ],
     ids=[
         "repeats",
-        "passes",
+        "wrong-once",
+        "crashes-once",
+        "crashes-on-both",
+        "raises-once",
+        "less-accurate-once",
         "baseline",
         "otherwise",
         "untried",
@@ -135,14 +144,16 @@ def test_a_rival_that_would_not_be_itself_is_refused(tmp_path, flags, cause):
         "worse-still",
     ],
 )
-def test_only_what_repeats_on_both_commits_is_blamed(first, ours, theirs, status, flaky, wrong):
+def test_a_lucky_retry_excuses_no_fault_that_the_baseline_never_shows(
+    first, ours, theirs, status, flaky, wrong
+):
     [result] = conclude(report(first), report(GOOD), retried(ours, theirs)).results
     assert (result.status, result.flaky, result.newly_wrong) == (status, flaky, wrong)
 
 
 def test_retries_are_bounded_and_reach_every_check():
     many = [failed("a", params={"n": n}) for n in range(100)]
-    request = plan(report(*many, failed("b"), timed("c")), None, {("b", "eager")})
+    request = request_for(report(*many, failed("b"), timed("c")), None, {("b", "eager")})
     assert len(request.retries) == MAX_RETRIED
     first = Retry("a[n=0]", "eager", TRIES, True), Retry("b", "eager", MORE_TRIES, True)
     assert request.retries[:2] == first

@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from ulpwatch.report import Output, Report, Result
-from ulpwatch.verdict.compare import compare, judge
+from ulpwatch.report import METHOD, Output, Report, Result
+from ulpwatch.verdict.compare import compare
+from ulpwatch.verdict.judgement import judge
 
 
 def result(status="pass", *, name="op", faults=(), dtype="float32", stress=None, **figures):
@@ -17,6 +18,7 @@ def result(status="pass", *, name="op", faults=(), dtype="float32", stress=None,
         outputs=(output,),
         probes={"layout": "pass"},
         stress=stress or {},
+        method=METHOD,
     )
 
 
@@ -66,12 +68,12 @@ def test_small_steps_cannot_creep_past():
     [
         (result(), result("crash"), True),
         (result(), result("unsupported"), True),
-        (result(), result("known"), False),
-        (result("known"), result("fail"), True),
+        (result(), result("known", faults=("output",)), True),
+        (result("known", faults=("output",)), result("fail", faults=("output",)), False),
         (result("unsupported"), result("fail"), True),
         (result("fail", faults=("output",)), result("fail", faults=("output",)), False),
         (result("fail", faults=("output",)), result("fail", faults=("output", "layout")), True),
-        (result("fail", faults=("output",)), result("crash", faults=("crash",)), False),
+        (result("fail", faults=("output",)), result("crash", faults=("crash",)), True),
     ],
 )
 def test_only_what_is_newly_wrong_fails_a_run(old, new, wrong):
@@ -108,5 +110,6 @@ def test_a_renamed_argument_keeps_its_history():
 
 
 def test_a_new_known_mark_is_shown():
-    notes = compare(report(result("known")), report(result())).results[0].notes
-    assert notes == ("newly marked as a known failure",)
+    old, new = (result(status, faults=("output",)) for status in ("fail", "known"))
+    [marked] = compare(report(new), report(old)).results
+    assert (marked.notes, marked.gaps) == (("newly marked as a known failure",), ("loosened",))

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ulpwatch import codec
-from ulpwatch.report import Measurement, Output, Paired, Report, Result, Timing
+from ulpwatch.report import METHOD, Measurement, Output, Paired, Report, Result, Timing
 from ulpwatch.verdict.compare import compare, compare_result
 from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.rematch_records import Answer
@@ -32,6 +32,7 @@ def measurements(statuses=("pass", "pass", "pass", "fail", "crash", "known", "un
         Measurement,
         check=st.just("op"),
         mode=st.just("eager"),
+        method=st.just(METHOD),
         status=st.sampled_from(statuses),
         reason=st.sampled_from(["", "its own reason"]),
         notes=st.sampled_from([(), ("its own note",)]),
@@ -80,7 +81,8 @@ def test_a_rematch_that_tells_nothing_leaves_the_comparison_as_it_is(new, old):
         one.results
         for one in (conclude(report(new), baseline, Answer()), compare(report(new), baseline))
     )
-    assert replace(with_it, measured=None) == replace(without, measured=None)
+    unsaid = {"measured": None, "notes": (), "gaps": ()}  # It adds what could not be compared.
+    assert replace(with_it, **unsaid) == replace(without, **unsaid)
 
 
 @given(passing, passing)

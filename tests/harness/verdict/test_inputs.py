@@ -7,6 +7,8 @@ import pytest
 from support.reports import explored, measured, report
 from ulpwatch.verdict.compare import compare
 
+NAME = "size x[1]=33"
+
 
 def judged(old, new):
     return compare(report(new), report(old)).results[0]
@@ -24,8 +26,6 @@ def test_right_on_the_baseline_and_wrong_now_is_a_regression_and_no_finding():
     ("old", "is_new"),
     [
         (measured(), True),
-        (explored("doubtful"), True),
-        (explored("refused"), True),
         (replace(explored("right"), inputs="other inputs"), True),
         (explored("wrong"), False),
     ],
@@ -36,18 +36,43 @@ def test_wrong_with_no_such_history_is_a_finding_that_fails_nothing(old, is_new)
     assert [finding.is_new for finding in result.findings] == [is_new]
 
 
+def along(*steps):
+    """Whether each of these outcomes, with its ratio, is red after those before it."""
+    result, reds = None, []
+    for outcome, ratio in steps:
+        new = explored(outcome, ratios={NAME: ratio})
+        result = judged(result, new) if result else new
+        reds.append(result.newly_wrong)
+    return reds[1:]
+
+
 @pytest.mark.parametrize(
-    ("new", "notes"),
+    ("steps", "reds"),
     [
-        (explored("refused"), ["now refuses"]),
-        (measured(), ["no longer"]),
-        (explored("doubtful"), []),
+        ([("right", 0.1), ("refused", 0)], [True]),
+        ([("right", 0.1), ("refused", 0), ("wrong", 9)], [True, True]),
+        ([("right", 0.1), ("refused", 0), ("refused", 0), ("right", 0.1)], [True, False, False]),
+        ([("right", 0.1), ("doubtful", 1.1), ("wrong", 1.5)], [False, True]),
+        ([("right", 0.3), ("right", 0.6), ("wrong", 1.2)], [False, True]),
+        ([("right", 0.9), ("wrong", 1.2), ("right", 0.9), ("wrong", 1.3)], [False] * 3),
+        ([("right", 0.9), ("wrong", 1.5), ("wrong", 2.5), ("wrong", 2.6)], [False, True, False]),
+        ([("wrong", 2), ("wrong", 3), ("wrong", 6), ("wrong", 6)], [False, True, False]),
+        ([("wrong", 1e3), ("wrong", 1e9)], [False]),
     ],
 )
-def test_less_than_wrong_is_at_most_a_note(new, notes):
-    result = judged(explored("right"), new)
-    assert not result.newly_wrong
-    assert all(words in note for words, note in zip(notes, result.notes, strict=True))
+def test_an_input_is_held_to_its_own_past(steps, reds):
+    assert along(*steps) == reds
+
+
+def test_an_input_that_can_no_longer_be_judged_is_a_regression():
+    result = judged(explored("right"), measured(unjudged={NAME: "the op took the process down"}))
+    assert result.reason == f"{NAME} can no longer be judged: the op took the process down"
+
+
+def test_an_input_that_the_check_no_longer_asks_for_is_counted_as_a_loosening():
+    result = judged(explored("right"), measured())
+    assert (result.newly_wrong, result.gaps) == (False, ("loosened",))
+    assert result.notes == (f"no longer tried: {NAME}, size x[1]=256",)
 
 
 def test_a_dismissal_is_noted_once_and_never_hides_a_regression():
@@ -57,7 +82,11 @@ def test_a_dismissal_is_noted_once_and_never_hides_a_regression():
     assert judged(explored("right"), dismissed).change == "regressed"
 
 
-def test_a_loss_on_the_cases_own_input_stays_the_reason():
-    result = judged(explored("right"), explored("wrong", rms=1.4))
-    assert [cause.kind for cause in result.causes] == ["accuracy", "input"]
-    assert result.reason.startswith("output: error rose") and "--input" not in result.command
+@pytest.mark.parametrize(
+    ("ratio", "kinds"), [(1.5, ["accuracy", "input"]), (1e6, ["input", "accuracy"])]
+)
+def test_every_worsened_part_is_named_and_the_worst_leads(ratio, kinds):
+    result = judged(explored("right"), explored("wrong", rms=1.4, ratios={NAME: ratio}))
+    assert [cause.kind for cause in result.causes] == kinds
+    assert result.reason.endswith(f"; also worse: {result.causes[1].part}")
+    assert ("--input" in result.command) == (kinds[0] == "input")

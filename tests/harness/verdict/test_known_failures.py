@@ -18,10 +18,11 @@ def known(*faults, rms=0.29, **fields):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        (known(*UPSTREAM), known("output", *UPSTREAM, rms=90), "in a new way (output)"),
-        (known(*UPSTREAM), known(*UPSTREAM, "mutation of w"), "in a new way (mutation of w)"),
-        (known("output", rms=3), known("crash", outputs=(), inputs=""), "in a new way (crash)"),
+        (known(*UPSTREAM), known("output", *UPSTREAM, rms=90), "in place"),
+        (known(*UPSTREAM), known(*UPSTREAM, "mutation of w"), "mutation of w is now wrong"),
+        (known("output", rms=3), known("crash", outputs=(), reason="SIGSEGV"), "SIGSEGV"),
         (known(*UPSTREAM), known(*UPSTREAM, rms=0.6), "error rose from 0.29 to 0.60"),
+        (measured(inputs="abc"), known("output", rms=9), "in place"),
         (known("output", rms=3), known("output", rms=9), "error rose from 3.00 to 9.00"),
     ],
 )
@@ -34,11 +35,9 @@ def test_failing_in_a_new_way_is_a_regression(old, new, words):
     ("old", "new"),
     [
         (known("output", "layout"), known("output")),
-        (known("mutation"), known(*UPSTREAM)),
+        (known("mutation", method=0), known(*UPSTREAM)),
         (known("output", rms=500), known("output", rms=5000)),
         (known("output", "memory", rms=3), known("output", "memory", rms=9)),
-        (known("layout"), known("output", inputs="other")),
-        (measured(), known("output", rms=9)),
     ],
 )
 def test_failing_less_or_as_before_is_none(old, new):

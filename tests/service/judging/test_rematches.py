@@ -1,6 +1,6 @@
 import pytest
 
-from support.reports import failed, measured, report, retried
+from support.reports import crashed, failed, measured, report, retried
 from ulpwatch.verdict.confirm import MORE_TRIES, TRIES
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.queue.database_queue import MAX_ATTEMPTS
@@ -15,7 +15,7 @@ BAD = report(failed("a"), failed("b"), failed("c"))
 def test_new_old_and_flaky_failures_are_told_apart(site):
     site.judge(GOOD)
     assignments = []
-    answer = retried(ours=(failed("a"), failed("b"), measured("b")))
+    answer = retried(ours=(failed("a"), failed("b"), measured("b")), theirs=(failed("b"),))
     site.rematcher = lambda lease: assignments.append(lease.assignment) or answer
     run = site.judge(BAD)
     outcomes = {result["case"]: result["outcome"] for result in site.results(run["id"])}
@@ -34,8 +34,24 @@ def test_new_old_and_flaky_failures_are_told_apart(site):
 def test_a_flaky_result_alone_passes_and_says_so(site):
     site.judge(report())
     site.rematcher = lambda lease: retried(ours=(measured(),))
-    run = site.judge(report(failed()))
+    run = site.judge(report(measured(status="timeout", outputs=())))
     assert run["verdict"] == "pass" and run["reason"].endswith("1 differed on a retry")
+
+
+def test_a_crash_in_some_tries_is_blamed_once_and_is_open_until_none_shows_it(site):
+    site.judge(report())
+    steps = [
+        (crashed(), (measured(), measured())),
+        (measured(), (measured(), crashed())),
+        (crashed(), (measured(),)),
+        (measured(), (measured(),) * 5),
+    ]
+    seen = []
+    for first, retries in steps:
+        site.rematcher = lambda lease, ours=retries: retried(ours, (measured(),))
+        verdict = site.judge(report(first))["verdict"]
+        seen.append((verdict, [regression["state"] for regression in site.regressions()]))
+    assert seen == [("fail", ["open"]), *[("pass", ["open"])] * 2, ("pass", ["fixed"])]
 
 
 def test_a_run_awaits_its_rematch_and_keeps_the_baseline_that_it_was_for(site):

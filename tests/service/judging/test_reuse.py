@@ -6,6 +6,8 @@ pytestmark = pytest.mark.only_on("sqlite")
 
 GOOD = report(measured("a"), timed("b"))
 
+NOT_CROSSED = "not compared, as the baseline's check did not run on this commit's code"
+
 
 def reuse(site):
     id, lease = site.post(site.repo.commit()), site.claim()
@@ -48,8 +50,8 @@ def test_nothing_is_offered_for_a_rerun_or_after_an_upgrade(site):
 
 
 def test_reused_results_keep_the_harnesss_notes_and_drop_the_last_comparisons(site):
-    site.judge(report(measured(probes={"layout": "pass"})))
+    site.judge(report(measured()))
     own = "output is so ill-conditioned here that only gross errors can show"
-    first = site.judge(report(measured(probes={"layout": "refused"}, notes=(own,))))
-    assert site.results(first["id"])[0]["notes"] == [own, "the layout probe is now refused"]
+    first = site.judge(report(measured(declarations=("compare",), notes=(own,))))
+    assert site.results(first["id"])[0]["notes"] == [own, "newly declares compare", NOT_CROSSED]
     assert site.results(reuse(site)["id"])[0]["notes"] == [own]

@@ -22,7 +22,7 @@ def tell(site, id, lease, *results):
 
 def test_only_a_new_failure_is_shown_early_and_only_until_the_verdict(site):
     site.judge(report(measured("a"), failed("old"), measured("slow"), measured("flaky")))
-    site.rematcher = lambda lease: retried(ours=(measured("flaky"),))
+    site.rematcher = lambda lease: retried((measured("flaky"),), (failed("flaky"),))
     site.judge(report(measured("a"), failed("old"), measured("slow"), failed("flaky")))
     id, lease = start(site)
     assert (
@@ -38,7 +38,7 @@ def test_only_a_new_failure_is_shown_early_and_only_until_the_verdict(site):
     lease = site.claim()
     assert tell(site, id, lease) == []
     tell(site, id, lease, bad)
-    site.rematcher = lambda lease: retried(ours=(measured("a"),))
+    site.rematcher = lambda lease: retried((measured("a"),), (crashed("a"),))
     site.answer(report(bad, measured("slow")), lease)
     assert site.run(id)["verdict"] == "pass"
     assert "still to come" not in site.http.get(f"/runs/{id}").text

@@ -111,12 +111,12 @@ def test_a_flaky_result_inside_the_range_is_not_blamed(site):
     asked = []
 
     def retry(lease):
-        asked.append((shas.index(lease.source.sha), lease.assignment.rival))
-        return retried(ours=(failed("a"), measured("a")))
+        asked.append((shas.index(lease.source.sha), shas.index(lease.assignment.rival.sha)))
+        return retried(ours=(failed("a"), measured("a")), theirs=(failed("a"),))
 
     site.rematcher = retry
     drain(site, history)
-    assert asked == [(2, None)]
+    assert asked == [(2, 0)]
     assert blamed(site, shas) == [(4, 5, "failure", "a")]
 
 

@@ -36,11 +36,11 @@ def test_a_dismissed_finding_is_folded_away_and_its_reason_stays_text(site):
         (explored("wrong", dismissed="no such widths"), "open"),
         (measured(), "open"),
         (explored("right"), "fixed"),
-        (explored("refused"), "fixed"),
-        (replace(explored(), derived={"size x[1]=256": "right"}), "fixed"),
+        (explored("refused"), "open"),
+        (replace(explored(), derived={"size x[1]=256": "right"}), "open"),
     ],
 )
-def test_a_broken_input_stays_open_until_it_is_right_refused_or_ruled_out(site, later, state):
+def test_a_broken_input_stays_open_until_it_is_right(site, later, state):
     site.judge(report(explored("right")))
     run = site.judge(report(explored("wrong")))
     assert run["verdict"] == "fail"

@@ -26,7 +26,7 @@ def test_one_loss_in_many_tests_is_one_regression_that_is_bisected_and_plotted(s
     history = {site.repo.commit(): commit(error) for error in (1e-7, 1e-7, 1e-4, 1e-4)}
     shas = list(history)
     good, bad = (site.judge(history[sha], sha) for sha in (shas[0], shas[-1]))
-    assert good["reason"] == "5 of 5 results passed, and 1 recorded no error"
+    assert good["reason"] == "5 of 5 results passed; 1 not watched (no error recorded)"
     while lease := site.claim():
         wanted = lease.assignment.selection
         assert len(wanted) == 2

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from support.reports import BROKEN_BUILD, failed, measured, report
@@ -16,17 +18,17 @@ def test_one_regression_per_kind_stays_open_until_the_old_level_is_back(site):
     site.judge(GOOD)
     bad = report(measured("a", 1.4), measured("b", 1.4), failed("c"), measured("d"))
     culprit = site.judge(bad)["commit"]
-    opened = [("failure", ["c"], "open", culprit), ("accuracy", ["a", "b"], "open", culprit)]
+    opened = [("accuracy", ["a", "b"], "open", culprit), ("failure", ["c"], "open", culprit)]
     assert listed(site) == opened
     assert site.judge(bad)["verdict"] == "pass"
     site.judge(bad, culprit)
     assert listed(site) == opened
 
     site.judge(A_WORSE)
-    assert [state for _, _, state, _ in listed(site)] == ["fixed", "open"]
+    assert [state for _, _, state, _ in listed(site)] == ["open", "fixed"]
     assert len(site.get("/projects/demo/regressions", state="open")["items"]) == 1
     fix = site.judge(GOOD)["commit"]
-    assert site.regressions()[1].items() >= {"state": "fixed", "fixed_in": fix}.items()
+    assert site.regressions()[0].items() >= {"state": "fixed", "fixed_in": fix}.items()
 
 
 def test_no_culprit_is_named_across_a_gap_until_the_gap_is_run(site):
@@ -51,7 +53,7 @@ def test_a_broken_build_is_one_regression_however_long_it_lasts(site):
 def test_a_failure_that_is_hidden_is_not_fixed(site):
     site.judge(GOOD)
     site.judge(report(failed("a"), measured("b")))
-    site.judge(report(measured("a", status="known"), measured("b")))
+    site.judge(report(replace(failed("a"), status="known"), measured("b")))
     site.judge(report(measured("b")))
     assert [state for _, _, state, _ in listed(site)] == ["open"]
 

@@ -1,13 +1,13 @@
 """What is open on the default branch, and what the badge and the pages make of it."""
 
 import csv
+from dataclasses import replace
 
 import pytest
 
 from support.histories import blamed, drain, push
 from support.machine import Machine
 from support.reports import BROKEN_BUILD, crashed, detailed, failed, measured, report
-from ulpwatch.records import altered
 from ulpwatch.report import Figures
 from ulpwatch_service.posting.polling import poll
 from ulpwatch_service.projects.registry import find_project
@@ -149,8 +149,8 @@ def test_a_culprit_in_the_middle_of_a_push_has_its_point_and_can_be_compared(sit
 def test_the_guides_of_a_whole_check_do_not_step_with_its_worst_case(site):
     def case(name, rms, plain):
         result = detailed(rms=rms, params={"n": name})
-        output = altered(result.outputs[0], plain=Figures(rms=plain), budget=4 * plain)
-        return altered(result, outputs=(output,))
+        output = replace(result.outputs[0], plain=Figures(rms=plain), budget=4 * plain)
+        return replace(result, outputs=(output,))
 
     for rms in (0.2, 0.9):
         site.judge(report(case(1, 0.5, 0.5), case(2, rms, 0.25)))

@@ -6,7 +6,9 @@ import httpx
 
 from support.reports import BROKEN_BUILD, crashed, failed, measured, report, timed
 from support.server import ulpwatch
-from ulpwatch.verdict.compare import compare, judge
+from ulpwatch.verdict.confirm import conclude
+from ulpwatch.verdict.judgement import judge
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_cli.client import Client
 from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.outcomes import summary_of
@@ -77,7 +79,7 @@ def test_skipping_what_has_not_changed_gives_the_answer_of_comparing_everything(
     )
     base, head = (site.judge(one)["commit"] for one in (before, after))
     found = site.get(PATH, base=base, head=head, limit=1000)
-    expected = compare(after, before)
+    expected = conclude(after, before, Answer())
     assert {r["case"]: (r["change"], r["reason"], tuple(r["notes"])) for r in found["items"]} == {
         r.case: (r.change, r.reason, r.notes) for r in expected.results
     }

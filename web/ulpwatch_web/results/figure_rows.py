@@ -1,7 +1,7 @@
 """A result's figures before and after, each with the limit that the verdict held it to. Pure."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ulpwatch.output.text import duration, number
 from ulpwatch.report import Output, Result, Timing
@@ -95,8 +95,10 @@ def _assertion(change: FigureChange, old: Output | None, new: Output, held: bool
     """For a pytest test. The remarks are in the values' own units, as its tolerance is."""
     limits = [f"the test allows {number(new.budget or 0)}"]
     is_judged = old and held and has_same_inputs(old, new)
-    if old and is_judged and (limit := assertion_ceiling(old, new) / new.unit) < (new.budget or 0):
-        limits.insert(0, f"regresses above {number(limit)}")
+    if old and is_judged:
+        level = replace(old, rms=min(old.rms, (old.accepted or old).rms))
+        if (limit := assertion_ceiling(level, new) / new.unit) < (new.budget or 0):
+            limits.insert(0, f"regresses above {number(limit)}")
     absolute = (
         f"{name} {number(ulps * new.unit)}"
         for name, ulps in (("rms", new.rms), ("largest", new.max), ("tolerance", new.budget or 0))

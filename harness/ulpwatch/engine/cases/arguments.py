@@ -88,10 +88,12 @@ def declarations(case: Case) -> tuple[str, ...]:
     """What the case declares of its op's contract, so that a reviewer sees an addition."""
     lines = [
         f"{option}={json.dumps([entry], ensure_ascii=False)}"
-        for option in ("overwrites", "structured")
+        for option in ("overwrites", "structured", "skip_probes")
         for entry in getattr(case, option)
     ]
-    lines += ["compare"] if case.compare else []
+    lines += [
+        name for name in ("compare", "legal", "nondeterministic", "random") if getattr(case, name)
+    ]
     lines += [f"approximate={case.approximate:g}"] if case.approximate else []
     return (*lines, *([f'computes_in="{case.computes_in}"'] if case.computes_in else []))
 

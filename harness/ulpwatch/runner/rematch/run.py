@@ -15,6 +15,7 @@ from ulpwatch.project.selection import Selection
 from ulpwatch.report import Key, Measurement, Paired
 from ulpwatch.runner.pytest_run import run_tests
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
+from ulpwatch.runner.rematch.crossing import run_crossed
 from ulpwatch.runner.retrying import rounds
 from ulpwatch.runner.supervisor import Options, Supervisor
 from ulpwatch.verdict.costs import describe_pace
@@ -44,7 +45,14 @@ def run_rematch(
     problems = list(answer.problems)
     ours = _retry_tests(checkout, "this commit", tests, options, problems)
     theirs = _retry_tests(rival, "the other commit", tests, options, problems) if rival else ()
-    return Answer(answer.ours + ours, answer.theirs + theirs, answer.speeds, tuple(problems))
+    answer = Answer(answer.ours + ours, answer.theirs + theirs, answer.speeds, tuple(problems))
+    if rival is None:
+        return answer
+    return replace(
+        answer,
+        our_checks=run_crossed(checkout, rival, request.our_checks, options),
+        their_checks=run_crossed(rival, checkout, request.their_checks, options),
+    )
 
 
 def _retry_tests(

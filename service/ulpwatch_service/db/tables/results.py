@@ -1,13 +1,15 @@
 """The tables of what jobs measured: whole results, and the points of each series."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import AfterValidator
 from sqlalchemy import ForeignKey, Index, Text, UniqueConstraint
 from sqlalchemy.orm import (
     Mapped,
     mapped_column,
 )
 
+from ulpwatch.earlier_releases import upgraded
 from ulpwatch.report import Detail, Result, Status
 from ulpwatch_service.db.columns import PackedAs
 from ulpwatch_service.db.tables.core import Base
@@ -38,7 +40,9 @@ class StoredResult(Base):
     mark: Mapped[Mark] = mapped_column(Text)
     findings: Mapped[FindingState | None] = mapped_column(Text)
     outline: Mapped[bytes | None]
-    data: Mapped[Result] = mapped_column(PackedAs(Result, {"outputs": {"__all__": {"detail"}}}))
+    data: Mapped[Result] = mapped_column(
+        PackedAs(Annotated[Result, AfterValidator(upgraded)], {"outputs": {"__all__": {"detail"}}})
+    )
     details: Mapped[list[Detail | None]] = mapped_column(PackedAs(list[Detail | None]))
 
 

@@ -12,10 +12,10 @@ from pydantic_core import to_json
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.report import Key, Report, Result
-from ulpwatch.verdict.compare import levels_of
+from ulpwatch.report import Key, Measurement, Report, Result
 from ulpwatch.verdict.confirm import conclude
-from ulpwatch.verdict.rematch_records import Answer, Speed
+from ulpwatch.verdict.parts import inheritance
+from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import MainlineComparison, Worse
 from ulpwatch_service.outcomes import summary_of, tally
@@ -27,7 +27,7 @@ from ulpwatch_service.regressions.worsenings import Member, only, worsenings
 from ulpwatch_service.results.series import replace_points
 from ulpwatch_service.results.store import find_results, load_newly_wrong, load_report
 from ulpwatch_service.runs.environments import is_same_device
-from ulpwatch_service.runs.rematches import answer_against
+from ulpwatch_service.runs.rematches import answer_against, without_retries
 
 #: One transaction compares about so many results, as other writers wait for it.
 _RESULTS_AT_ONCE = 20_000
@@ -128,16 +128,16 @@ def _compare_again(
     checks = None if job.complete else {result.check for result in stored.results}
     before = _results_before(session, link, checks)
     rivals = before if job.complete else only(before, {result.key for result in stored.results})
-    judged = conclude(stored, rivals, Answer(speeds=_own_speeds(session, line, link, job)))
+    judged = conclude(stored, rivals, _own_answer(session, line, link, job))
     own = {result.key: result for result in stored.results}
     # Only its retries could tell that a result is flaky, so that judgement stands.
     results = [own[r.key] if r.key in own and own[r.key].flaky else r for r in judged.results]
     judged = replace(judged, results=tuple(results))
     row.levels = [
-        r for r in results if r.key in own and levels_of(r) != levels_of(own[r.key])
+        r for r in results if r.key in own and inheritance(r) != inheritance(own[r.key])
     ] or None
     if row.levels:
-        levels = to_json([(result.key, levels_of(result)) for result in row.levels])
+        levels = to_json([(result.key, inheritance(result)) for result in row.levels])
         row.levels_digest = ":" + hashlib.blake2b(levels, digest_size=8).hexdigest()
     row.tallies = tally(map(summary_of, results))
     replace_points(session, job, judged, before)
@@ -156,20 +156,31 @@ def _results_before(session: Session, link: Link, checks: Collection[str] | None
     return replace(before, results=tuple(results.values()))
 
 
-def _own_speeds(session: Session, line: Line, link: Link, job: Job) -> tuple[Speed, ...]:
-    """Its times beside its baseline, but for changes that a commit in between showed first."""
-    speeds = answer_against(job, job.baseline).speeds if job.baseline else ()
-    if not (job.baseline and any(s.paired.pace in ("slower", "faster") for s in speeds)):
-        return speeds
+def _own_answer(session: Session, line: Line, link: Link, job: Job) -> Answer:
+    """Its rematch with its baseline, but for changes that a commit in between showed first."""
+    if job.baseline is None:
+        return Answer()
+    answer = without_retries(answer_against(job, job.baseline))
     low, high = job.baseline.run.commit.depth, link.job.depth
-    inside = (session.get_one(Job, id) for id, o in line.links.items() if low < o.job.depth < high)
+    inside = [id for id, other in line.links.items() if low < other.job.depth < high]
+    if any(line.compared[id].worse for id in inside):
+        answer = replace(answer, our_checks=_without_known_losses(session, job, answer))
+    if not any(speed.paired.pace in ("slower", "faster") for speed in answer.speeds):
+        return answer
     shown = {
         (speed.key, speed.direction, speed.paired.pace)
-        for other in inside
+        for other in (session.get_one(Job, id) for id in inside)
         for speed in answer_against(other, other.baseline).speeds
         if speed.paired.pace != "same"
     }
-    return tuple(s for s in speeds if (s.key, s.direction, s.paired.pace) not in shown)
+    speeds = (s for s in answer.speeds if (s.key, s.direction, s.paired.pace) not in shown)
+    return replace(answer, speeds=tuple(speeds))
+
+
+def _without_known_losses(session: Session, job: Job, answer: Answer) -> tuple[Measurement, ...]:
+    """The baseline's code predates a loss in between, so the job's own results stand in for it."""
+    own = find_results(session, job, {one.key for one in answer.our_checks})
+    return tuple(result.measurement for result in own.values())
 
 
 def _worse(session: Session, line: Line, link: Link, judged: Report) -> Iterator[Worse]:
@@ -192,10 +203,10 @@ def _last_good(session: Session, line: Line, link: Link, wrong: list[Result]) ->
         for key, result in list(left.items()):
             goods[key] = job.id
             if result.status == "pass" and result.last_pass:  # A failure hid its accuracy.
-                settled = key in found and found[key].status == "pass"
+                is_found = key in found and found[key].status == "pass"
             else:
-                settled = job.complete or key in found or key in asked
-            if settled:
+                is_found = job.complete or key in found or key in asked
+            if is_found:
                 del left[key]
         if not left:
             break

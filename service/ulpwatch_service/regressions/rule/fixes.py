@@ -2,18 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import NamedTuple, get_args
 
 from sqlalchemy.orm import Session
 
-from ulpwatch.report import Key, Result
-from ulpwatch.verdict.compare import compare_result
+from ulpwatch.report import CauseKind, Key, Measurement, Result
+from ulpwatch.verdict.crossing import that_ran
+from ulpwatch.verdict.mending import is_mended, loss_of
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.db.tables.regressions import RegressionKind
 from ulpwatch_service.regressions.rule.comparisons import load_levels
 from ulpwatch_service.regressions.rule.line import Line
 from ulpwatch_service.regressions.rule.order import Evidence
 from ulpwatch_service.regressions.rule.ranges import Worsening, builds_after, comes_after
+from ulpwatch_service.runs.rematches import answer_against
+
+_OF_VALUES = frozenset(get_args(CauseKind)) - {"speed", "memory"}
 
 
 class Fate(NamedTuple):
@@ -45,49 +49,70 @@ class Fixes:
         """That of one regression's worsenings."""
         if found[0].kind == "build":
             return Fate(builds_after(self._line, found[0]))
-        if self._newest is None:
+        if (newest := self._newest) is None:
             return Fate()
-        checks = {one.member["check"] for one in found if one.member}
-        loaded: dict[Evidence, dict[Key, Result]] = {}
-
-        def results(job: Evidence) -> Mapping[Key, Result]:
-            if job not in loaded:
-                report = load_levels(self._session, self._session.get_one(Job, job.job_id), checks)
-                loaded[job] = {result.key: result for result in report.results}
-            return loaded[job]
-
-        def is_right(one: Worsening, job: Evidence) -> bool:
-            if not comes_after(job, one) or (now := results(job).get(one.key)) is None:
-                return False
-            good, bad = (results(end).get(one.key) for end in (one.good, one.bad))
-            return _is_right_again(one.kind, now, good, bad)
-
-        proofs = []
+        jobs = _Jobs(self._session, {one.member["check"] for one in found if one.member})
+        proofs, is_gone = [], True
         for one in found:
-            later = (*self._goods[one.key], self._newest, *self._beyond)
-            if proof := next((job for job in later if is_right(one, job)), None):
+            later = (*self._goods[one.key], newest, *self._beyond)
+            later_on = (job for job in later if comes_after(job, one))
+            if proof := next((job for job in later_on if jobs.mended_at(job, one)), None):
                 proofs.append(proof)
-            elif not comes_after(self._newest, one) or one.key in results(self._newest):
+            elif not comes_after(newest, one) or jobs.has(newest, one.key):
                 return Fate()
-        return Fate(max(proofs)) if proofs else Fate(removed_at=self._newest)
+            elif jobs.mended_at(newest, one) is False:  # Its check is gone, but the fault is not.
+                is_gone = False
+        if not proofs:
+            return Fate(removed_at=newest)
+        return Fate(max(proofs)) if is_gone else Fate()
 
 
-def _is_right_again(
-    kind: RegressionKind, now: Result, good: Result | None, bad: Result | None
-) -> bool:
-    if now.status == "known":
-        # Marking a failure mends nothing. One that was marked before must be as it was then.
-        was_known = good and good.status == "known"
-        return bool(was_known and not compare_result(now.measurement, good).newly_wrong)
-    if now.status != "pass":
-        return False
-    if kind != "failure":
-        causes = {cause.kind for cause in compare_result(now.measurement, good).causes}
-        return not (causes & {"memory"} if kind == "memory" else causes - {"memory", "input"})
-    if not (good and bad):
-        return True
-    broken = [
-        n for n, then in good.derived.items() if (then, bad.derived.get(n)) == ("right", "wrong")
-    ]
-    # Refusing an input mends it, and so does ruling it out with `legal`. Not looking does not.
-    return not broken or (bool(now.derived) and "wrong" not in map(now.derived.get, broken))
+class _Jobs:
+    """The results and the rematches of some jobs, each read once, for some checks only."""
+
+    def __init__(self, session: Session, checks: set[str]) -> None:
+        self._session, self._checks = session, checks
+        self._results = cache(self._load_results)
+        self._crossed = cache(self._load_crossed)
+
+    def has(self, job: Evidence, key: Key) -> bool:
+        return key in self._results(job) and self._results(job)[key].change != "removed"
+
+    def mended_at(self, job: Evidence, one: Worsening) -> bool | None:
+        good, bad = (self._results(end).get(one.key) for end in (one.good, one.bad))
+        own = self._results(job)[one.key].measurement if self.has(job, one.key) else None
+        if bad is None:
+            return None
+        crossed = self._crossed(job)
+        return is_mended(
+            loss_of(bad, good),
+            {"memory"} if one.kind == "memory" else _OF_VALUES,
+            own,
+            [x.their_checks[one.key] for x in crossed if one.key in x.their_checks],
+            [
+                x.our_checks[one.key]
+                for x in crossed
+                if x.depth == one.bad.depth and one.key in x.our_checks
+            ],
+        )
+
+    def _load_results(self, job: Evidence) -> Mapping[Key, Result]:
+        report = load_levels(self._session, self._session.get_one(Job, job.job_id), self._checks)
+        return {result.key: result for result in report.results}
+
+    def _load_crossed(self, evidence: Evidence) -> list["_Crossed"]:
+        job, found = self._session.get_one(Job, evidence.job_id), []
+        for measured in filter(None, (job, job.reused)):
+            for rival in filter(None, (rematch.rival for rematch in measured.rematches)):
+                answer = answer_against(measured, rival)
+                ours, theirs = that_ran(answer.our_checks), that_ran(answer.their_checks)
+                found.append(_Crossed(rival.run.commit.depth, ours, theirs))
+        return found
+
+
+class _Crossed(NamedTuple):
+    """The checks that a job crossed with the commit at one depth."""
+
+    depth: int
+    our_checks: dict[Key, Measurement]
+    their_checks: dict[Key, Measurement]

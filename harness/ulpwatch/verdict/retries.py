@@ -1,0 +1,86 @@
+"""What retries say of a result that got worse: which try of each commit is to be compared."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ulpwatch.report import CaseRun, Measurement, Result
+from ulpwatch.verdict.assertions import has_same_inputs
+from ulpwatch.verdict.compare import compare_result
+from ulpwatch.verdict.parts import CALL, levels_of
+
+
+class Tries(NamedTuple):
+    """The two sides to compare, and a sentence on how the tries differed, if they did."""
+
+    new: Measurement
+    old: Result | None
+    flaky: str = ""
+
+
+def choose_tries(
+    first: Measurement,
+    old: Result | None,
+    ours: Sequence[Measurement],
+    theirs: Sequence[Measurement],
+) -> Tries:
+    ours, theirs = ([one for one in side if one.status != "unsupported"] for side in (ours, theirs))
+    if not (ours or theirs):
+        return Tries(first, old)
+    if old and theirs and old.method != theirs[0].method:
+        old = _measured_anew(old, theirs[0])
+    compared = compare_result(first, old)
+    if not compared.newly_wrong:  # It was retried to see whether an unsteady fault is still there.
+        faults = (_fault_in(compare_result(retry, Result.of(first))) for retry in ours)
+        fault = next(filter(None, faults), "")
+        return Tries(replace(first, unsteady=fault), old, fault) if fault else Tries(first, old)
+
+    worse = [one for one in theirs if old and compare_result(one, old).newly_wrong]
+    for retry in ours:
+        if _repeats(compared, retry) and not compare_result(retry, old).newly_wrong:
+            why = f"a retry did not repeat this: {compared.reason}"
+            if not (fault := _fault_in(compared)):
+                return Tries(retry, old, why)
+            if old is None:
+                return Tries(first, old, why)
+            # The good try is kept, so that a later commit that breaks it for good is still blamed.
+            kept = replace(retry, unsteady=fault, traceback=first.traceback)
+            shows_it = any(_fault_in(compare_result(one, old)) for one in worse)
+            return Tries(kept, replace(old, unsteady=fault) if shows_it else old, why)
+    for retry in worse:
+        alike = set(first.faults) <= set(retry.faults)  # It may fail now for a cause of its own.
+        if alike and not compare_result(first, Result.of(retry)).newly_wrong:
+            why = f"on a retry, the baseline showed it too: {compared.reason}"
+            return Tries(first, Result.of(retry), why)
+    return Tries(first, old)
+
+
+def _measured_anew(old: Result, retry: Measurement) -> Result:
+    """The baseline as today's method sees it, with the levels that its outputs had."""
+    accepted = {output.name: output.accepted for output in old.outputs}
+    outputs = tuple(replace(o, accepted=accepted.get(o.name)) for o in retry.outputs)
+    return replace(Result.of(retry), outputs=outputs, last_pass=old.last_pass)
+
+
+def _fault_in(result: Result) -> str:
+    """A crash or a wrong value, which no lucky retry undoes. A hang or an error may be the
+    machine's doing.
+    """
+    for cause in result.causes:
+        if cause.outcome in ("wrong", "crashes"):
+            return cause.reason
+    if result.causes or not result.newly_wrong:
+        return ""
+    return result.reason if levels_of(result)[CALL].outcome not in ("raises", "hangs") else ""
+
+
+def _repeats(result: Result, retry: CaseRun) -> bool:
+    """Whether a retry made the comparisons that got worse. Alone, a test may get other inputs."""
+    again = {output.name: output for output in retry.outputs}
+    return not result.node_id or all(
+        output.name in again and has_same_inputs(output, again[output.name])
+        for output in result.outputs
+        if result.blames(output.name)
+    )
