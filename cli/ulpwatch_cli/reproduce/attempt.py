@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from ulpwatch.names import PYTEST
 from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Key, Report, Result
-from ulpwatch.verdict.compare import results_by_key
+from ulpwatch.verdict.compare import compare_result, results_by_key
 from ulpwatch.verdict.confirm import conclude, request_for
-from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch.verdict.crossing import that_ran
+from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_cli.reproduce import showing
 from ulpwatch_cli.reproduce.faults import Fault, Target
 from ulpwatch_cli.reproduce.showing import Showing
@@ -58,13 +59,16 @@ class Attempt:
     def try_faults(self) -> Iterator[tuple[Fault, Showing]]:
         if not (faults := self.target.faults):
             return
-        keys, explores = {f.seen.key for f in faults}, any(f.derived_inputs for f in faults)
+        keys, explores = {f.seen.key for f in faults}, any(f.explores for f in faults)
         report = self._measure(self.target.source, keys, explores)
-        self.errors |= dict.fromkeys(report.errors)
+        if report.error_code != "no_such_case" or not all(f.is_crossed for f in faults):
+            self.errors |= dict.fromkeys(report.errors)
         self.results = results_by_key(report)
         by_baseline: dict[Source | None, list[Fault]] = {}
         for fault in faults:
-            if fault.seen.key not in self.results:
+            if fault.is_crossed:
+                yield fault, self._cross(fault)
+            elif fault.seen.key not in self.results:
                 yield fault, Showing("unclear", f"it did not run: {_why_missing(report)}")
             elif fault.needs_comparing:
                 by_baseline.setdefault(fault.baseline, []).append(fault)
@@ -80,16 +84,15 @@ class Attempt:
         stored = {fault.seen.key: fault.good for fault in faults if fault.good}
         report, before = only(report, keys), Report(results=tuple(stored.values()))
         if baseline:
-            before = only(self._measure(baseline, keys), keys)
+            before = only(self._measure(baseline, keys, any(f.explores for f in faults)), keys)
             levelled = (with_levels(result, stored.get(result.key)) for result in before.results)
             before = replace(before, results=tuple(levelled))
         olds, answer = results_by_key(before), Answer()
         slower = {fault.seen.key for fault in faults if fault.kind == "speed" and baseline}
         # Nothing is retried, as the worker's retries have shown that these results are not flaky.
-        request = request_for(report, before)
-        timed = tuple(key for key in request.timed_keys if key in slower)
-        if baseline and (request := replace(request, retries=(), timed=timed)):
-            answer = rematch(self.target.source, RematchAssignment(request, baseline), self.builder)
+        if timed := tuple(key for key in request_for(report, before).timed_keys if key in slower):
+            pairing = RematchAssignment(Request(timed=timed), baseline)
+            answer = rematch(self.target.source, pairing, self.builder)
         judged = results_by_key(conclude(report, before, answer))
         self.results |= judged
         for fault in faults:
@@ -98,12 +101,34 @@ class Attempt:
             else:
                 yield fault, Showing("unclear", f"its baseline did not run: {_why_missing(before)}")
 
+    def _cross(self, fault: Fault) -> Showing:
+        """Runs the check that showed the fault on the code of the commit that lacks that check."""
+        key, is_ours = fault.seen.key, not fault.seen.with_baseline_check
+        if fault.baseline is None:
+            return Showing("unclear", "its baseline cannot be built again")
+        request = Request(our_checks=(key,)) if is_ours else Request(their_checks=(key,))
+        answer = rematch(
+            self.target.source, RematchAssignment(request, fault.baseline), self.builder
+        )
+        crossed = that_ran((*answer.our_checks, *answer.their_checks)).get(key)
+        if is_ours:
+            old, new = crossed and Result.of(crossed), self.results.get(key)
+        else:
+            old = results_by_key(self._measure(fault.baseline, [key], explores=True)).get(key)
+            new = crossed and Result.of(crossed)
+        if not (old and new):
+            why = next(iter(answer.problems), "its check did not run on the code of both commits")
+            return Showing("unclear", why)
+        judged = self.results[key] = compare_result(new.measurement, old, same_check=True)
+        if judged.newly_wrong:
+            return Showing("shows", judged.reason)
+        return Showing("absent", "it does as well as its baseline")
+
     def _errors_of(self, source: Source, keys: Collection[Key]) -> Sequence[str]:
         report = self._measure(source, keys, explores=True)
         return () if report.error_code == "no_such_case" else report.errors
 
     def _measure(self, source: Source, keys: Collection[Key], explores: bool = False) -> Report:
-        """Derived inputs take most of a case's time, so they are tried only where they matter."""
         try:
             build = self.builder.obtain(source)
             flags = selection_flags(keys, (*build.config.modes, PYTEST))
@@ -122,7 +147,7 @@ def with_levels(result: Result, stored: Result | None) -> Result:
     """Gives a baseline its accepted levels, as no two commits alone show an error that crept up."""
     levels = {output.name: output.accepted for output in stored.outputs} if stored else {}
     outputs = (replace(output, accepted=levels.get(output.name)) for output in result.outputs)
-    return replace(result, outputs=tuple(outputs))
+    return replace(result, outputs=tuple(outputs), levels=stored.levels if stored else ())
 
 
 def _why_missing(report: Report) -> str:

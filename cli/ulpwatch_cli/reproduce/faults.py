@@ -27,18 +27,35 @@ class Fault:
     def derived_inputs(self) -> set[str]:
         """Those on which it was wrong, if the fault is that and its own input passed."""
         seen = self.seen
-        if self.kind != "failure" or seen.status != "pass":
+        if self.kind != "failure" or seen.status != "pass" or seen.with_baseline_check:
+            return set()
+        if seen.newly_wrong and seen.broken_input is None:
             return set()
         findings = seen.broken if seen.newly_wrong else seen.findings
         names = {name for one in findings if not one.dismissed for name in one.inputs}
-        return names or {cause.part for cause in seen.causes if cause.kind == "input"}
+        wrong = (cause for cause in seen.causes if seen.derived.get(cause.part) == "wrong")
+        return names or {cause.part for cause in wrong}
 
     @property
     def needs_comparing(self) -> bool:
         """Whether it shows only beside a good result."""
-        if self.kind != "failure":
+        seen = self.seen
+        if self.kind != "failure" or self.is_crossed:
             return True
-        return self.seen.newly_wrong and self.seen.status not in (*FAILING, "pass")
+        if seen.status in FAILING:
+            return seen.newly_wrong and bool(self.good and self.good.status in FAILING)
+        return seen.newly_wrong and not self.derived_inputs
+
+    @property
+    def is_crossed(self) -> bool:
+        """Whether it showed when one commit's check ran on the other commit's code."""
+        seen = self.seen
+        return bool(seen.with_baseline_check or (seen.on_baseline_code and seen.status == "pass"))
+
+    @property
+    def explores(self) -> bool:
+        """Derived inputs take most of a case's time, so they are tried only where they matter."""
+        return bool(self.derived_inputs) or any(c.kind == "input" for c in self.seen.causes)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,8 @@ class _Job:
         """Worst first. Each page is fetched only when it is reached."""
         for page in self.client.pages(f"/runs/{self.run['id']:d}/results", **query):
             own = (item for item in page["items"] if item["pool"] == self.job["pool"])
-            yield from (from_data(Result, item) for item in own if item["change"] != "removed")
+            results = (from_data(Result, item) for item in own)
+            yield from (one for one in results if one.change != "removed" or one.newly_wrong)
 
     def find(self, keys: Collection[Key]) -> dict[Key, Result]:
         if not keys:

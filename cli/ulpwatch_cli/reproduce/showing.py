@@ -68,7 +68,7 @@ def of_comparison(fault: Fault, new: Result, old: Result, problems: Sequence[str
     """`new` has been judged against `old`. `problems` are those of their rematch."""
     if old.status != "pass" and not (fault.good and fault.good.status == old.status):
         return Showing("unclear", f"here, its baseline does not pass: {old.reason}")
-    if new.status in FAILING:
+    if new.status in FAILING and old.status not in FAILING:
         if fault.kind == "accuracy" and any(map(fault.seen.blames, new.faults)):
             return Showing("shows", new.reason)  # Here, the loss takes it over its budget.
         return _otherwise(new)
@@ -76,6 +76,8 @@ def of_comparison(fault: Fault, new: Result, old: Result, problems: Sequence[str
         return Showing("shows", members[0]["reason"])
     if new.status == "unsupported":
         return _otherwise(new)
+    if fault.seen.unsteady:
+        return Showing("unclear", "on the worker it showed in only some tries")
     if fault.kind == "speed":
         return _of_times(fault, new, problems)
     if new.change == "new":

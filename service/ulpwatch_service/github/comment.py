@@ -15,13 +15,13 @@ from ulpwatch.report import Result
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.github.commit_status import CommitStatus
 from ulpwatch_service.outcomes import EarlyFailure, Outcome
-from ulpwatch_service.results.before_after import figure_changes
+from ulpwatch_service.results.before_after import as_compared, figure_changes
 from ulpwatch_service.results.store import find_results, list_results, results_with_findings
 from ulpwatch_service.runs.links import history_url, job_url, reproduce_command
 
 #: GitHub takes 65,535 bytes in a summary and 65,536 characters in a comment.
 MAX_BYTES = 60_000
-_SHOWN_WRONG, _SHOWN_FINDINGS, _SHOWN_OTHERS = 15, 10, 25
+_SHOWN_WRONG, _SHOWN_FINDINGS, _SHOWN_OTHERS, _SHOWN_CAUSES = 15, 10, 25, 5
 _SIGNS = {"success": "✅", "failure": "❌", "error": "⚠️", "cancelled": "⏹️"}
 _OTHERS: dict[Outcome, str] = {
     "flaky": "flaky",
@@ -106,12 +106,14 @@ def _wrong(session: Session, job: Job, site: str) -> Iterator[str]:
         plot = site + history_url(
             job.run.project.name, result.check, result.case, job.run_id, job.pool
         )
-        change = _before_and_after(by_key.get(result.key), result)
+        change = _before_and_after(*as_compared(by_key.get(result.key), result))
         reproduce = reproduce_command(site, job_url(job, result.key))
-        yield (
-            f"{_name(result)}: **{change}** · [plot]({plot})\n\n"
-            f"{code(result.reason)}\n\n{fenced(reproduce)}\n\n{fenced(result.command)}"
-        )
+        lines = [f"{_name(result)}: **{change}** · [plot]({plot})", code(result.reason)]
+        lines += [f"Also {code(cause.reason)}" for cause in result.further_causes[:_SHOWN_CAUSES]]
+        lines.append(fenced(reproduce))
+        if not result.with_baseline_check:  # The commit's own check would show nothing.
+            lines.append(fenced(result.command))
+        yield "\n\n".join(lines)
     if more := job.counts["newly_wrong"] - len(results):
         yield f"And {more} more, on the run's page."
 
@@ -138,7 +140,7 @@ def _others(session: Session, job: Job) -> Iterator[str]:
                 f"{job.counts[outcome]} {words}{_pool(job)}", results, job.counts[outcome]
             )
     # Results with notes come first among their kind, and a note may tell of a weakened check.
-    kinds: tuple[Outcome, ...] = ("known", "passed")
+    kinds: tuple[Outcome, ...] = ("known", "passed", "unsupported")
     found = [r for kind in kinds for r in _results(session, job, kind, _SHOWN_OTHERS) if r.notes]
     if found:
         yield _folded(f"Notes for the reviewer{_pool(job)}", found, len(found))
@@ -155,10 +157,11 @@ def _folded(title: str, results: list[Result], count: int) -> str:
 
 def _before_and_after(old: Result | None, new: Result) -> str:
     """The figure that the reason is about, before and after."""
-    if old is None or old.change == "removed":
+    if old is None:
         return f"new → {new.status}"
     if new.broken_input is not None:
-        return "right → wrong on a derived input"
+        then, now = (side.derived.get(new.broken_input) for side in (old, new))
+        return f"{then or 'right'} → {now or 'wrong'} on a derived input"
     for change in figure_changes(old, new):
         if change.blamed and change.before is not None:
             before, after = change.before, change.after

@@ -24,6 +24,15 @@ class FigureChange:
     blamed: bool
 
 
+def as_compared(old: Result | None, new: Result) -> tuple[Result | None, Result]:
+    """The two sides that the reason is about. One check made both, if checks were crossed."""
+    if crossed := new.with_baseline_check:
+        return old, Result.of(crossed, change="regressed", causes=new.causes)
+    if new.on_baseline_code:
+        return Result.of(new.on_baseline_code), new
+    return None if old and old.change == "removed" else old, new
+
+
 def figure_changes(old: Result | None, new: Result) -> Iterator[FigureChange]:
     errors = {output.name: output.rms for output in old.outputs} if old else {}
     for output in new.outputs:

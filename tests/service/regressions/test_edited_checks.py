@@ -1,6 +1,5 @@
 """What an edit to a check does to the default branch's regressions."""
 
-
 import pytest
 
 from support.histories import blamed, drain
@@ -96,7 +95,9 @@ def test_a_loss_that_a_deleted_check_shows_can_be_accepted(project, site):
     project.commit({}, op=WRONG)
     [result] = [result for result in site.results(2) if result["outcome"] == "newly_wrong"]
     assert result["reason"].startswith("the baseline's check on this commit's code")
-    site.http.post("/api/v1/runs/2/accept", json={"why": "it is retired"}).raise_for_status()
+    site.http.post(
+        "/api/v1/runs/2/accept", json={"by": "a maintainer", "why": "it is retired"}
+    ).raise_for_status()
     assert project.commit({}, op=WRONG) == ("pass", "accepted")
 
 

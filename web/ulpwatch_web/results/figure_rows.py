@@ -38,7 +38,7 @@ class FigureRow:
 
 def figures(old: Result | None, new: Result) -> list[FigureRow]:
     """A row for each figure. The one that the result's reason is about comes first."""
-    held = bool(old and old.status == new.status == "pass" and new.change != "new")
+    held = bool(old and new.change != "new" and "not compared" not in new.gaps)
     earlier = {output.name: output for output in old.outputs} if old else {}
     outputs, rows = {output.name: output for output in new.outputs}, []
     changes = sorted(figure_changes(old, new), key=lambda change: not change.blamed)

@@ -12,6 +12,7 @@ from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.history.queries import Metric
 from ulpwatch_service.outcomes import Mark, ResultSummary, tally
+from ulpwatch_service.results.before_after import as_compared
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.plots.links import Plot
 from ulpwatch_web.results.cells import Cell, gather, worst_checks_first
@@ -110,8 +111,8 @@ def make_table(
 
 
 def make_row(job: Job, mark: Mark, old: Result | None, new: Result) -> Row:
-    old = None if old and old.change == "removed" else old
-    found = figures(old, new)
+    old, compared = as_compared(old, new)
+    found = figures(old, compared)
     # A partial run adds no points, so its rows lead to the default branch's history.
     metric, run = _metric_of(new, found), job.run_id if job.kind == "whole" else None
     plot = Plot(job.run.project.name, metric, {"run": run, "pool": job.pool}) if metric else None
