@@ -101,6 +101,8 @@ def _wrong(session: Session, job: Job, site: str) -> Iterator[str]:
     by_key = find_results(session, baseline, [result.key for result in results])
     against = f", against {baseline.run.commit.sha}" if baseline else ", with no baseline"
     yield f"#### Newly wrong{_pool(job)}{against}"
+    if job.baseline_note:
+        yield code(job.baseline_note)
     yield "Each first command works in any folder, and each second one in your own build."
     for result in results:
         plot = site + history_url(
