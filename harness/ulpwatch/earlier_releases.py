@@ -9,6 +9,6 @@ from ulpwatch.report import Remarks, Result
 
 def upgraded(result: Result) -> Result:
     """The first release mixed a comparison's remarks with the measurement's own."""
-    if result.change is None or result.measured:
+    if result.measured or result.change in (None, "removed"):
         return result
     return replace(result, measured=Remarks("" if result.status == "pass" else result.reason))

@@ -8,7 +8,6 @@ from typing import Any
 
 from ulpwatch.report import (
     INFINITE_ERROR,
-    METHOD,
     UNFIT,
     CaseRun,
     CauseKind,
@@ -54,6 +53,22 @@ def accepted_levels(result: Result, own: Levels) -> Levels:
     return levels
 
 
+def for_another_method(levels: Levels, run: CaseRun) -> Levels:
+    """The most that each level may stand for, when another release measures the same code.
+
+    What one release took for a refusal or a doubt may be a fault to another.
+    """
+    found = dict(levels)
+    for (kind, name), level in levels.items():
+        if kind == "input" and run.derived.get(name) == "right":
+            found[kind, name] = replace(level, size=EARLIER_RIGHT_RATIO)
+        elif kind in ("input", "probe") or run.probes.get(name, "pass") != "pass":
+            found[kind, name] = Level(kind, name, "wrong", INFINITE_ERROR)
+    if run.status != "pass" and CALL in found and found[CALL].outcome in ("right", "wrong"):
+        found[CALL] = Level(*CALL, "raises")
+    return found
+
+
 def as_fields(run: CaseRun, own: Levels, accepted: Levels) -> dict[str, Any]:
     """The `outputs` and `levels` of the result from which `accepted_levels` gives these back."""
     outputs, others = [], dict(accepted)
@@ -87,10 +102,8 @@ def _levels(run: CaseRun) -> Iterator[Level]:
     if run.unsteady:
         yield Level(*EVERY_TRY, "wrong")
     for name, status in run.probes.items():
-        # What an earlier release took for a refusal may be a fault by today's method.
-        is_unsure = run.method != METHOD and status != "pass"
         if status != "skipped":
-            yield Level("failure", name, "wrong" if status == "fail" or is_unsure else "right")
+            yield Level("failure", name, "wrong" if status == "fail" else "right")
     if not run.node_id:
         for name in run.faults:
             if name not in _RAISED and name not in ("crash", "timeout"):
@@ -125,9 +138,7 @@ def _of_variants(
     kind: CauseKind, outcomes: Mapping[str, InputOutcome], run: CaseRun
 ) -> Iterator[Level]:
     for name, outcome in outcomes.items():
-        if run.method != METHOD and outcome == "right":
-            yield Level(kind, name, size=EARLIER_RIGHT_RATIO)
-        elif run.method != METHOD or outcome == "wrong":
+        if outcome == "wrong":
             yield Level(kind, name, "wrong", run.ratios.get(name, INFINITE_ERROR))
         elif outcome == "refused":
             yield Level(kind, name, "refused")

@@ -14,6 +14,7 @@ from ulpwatch.verdict.parts import (
     Levels,
     Part,
     accepted_levels,
+    for_another_method,
     levels_of,
     ran_to_the_end,
 )
@@ -54,8 +55,11 @@ def difference(new: CaseRun, old: Result, *, same_check: bool = False) -> Differ
     """`same_check` says that one check made both, whatever they record of it."""
     edited = False if same_check else edits.is_edited(new, old)
     own, before = levels_of(new), levels_of(old)
-    held = _under_new_names(accepted_levels(old, before), old, new)
-    before, judged = _under_new_names(before, old, new), own
+    held = accepted_levels(old, before)
+    if new.method != old.method:
+        before, held = for_another_method(before, old), for_another_method(held, old)
+    before, held = _under_new_names(before, old, new), _under_new_names(held, old, new)
+    judged = own
     found = Difference(own, dict(own), _lost_gradients(new, old))
     if why := edits.why_incomparable(new, old):
         if edited is False and (moved := _moved_answers(new, old)):
