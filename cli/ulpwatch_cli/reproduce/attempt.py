@@ -110,12 +110,13 @@ class Attempt:
         answer = rematch(
             self.target.source, RematchAssignment(request, fault.baseline), self.builder
         )
-        crossed = that_ran((*answer.our_checks, *answer.their_checks)).get(key)
+        ran = that_ran((*answer.our_checks, *answer.their_checks))
+        crossed = Result.of(ran[key]) if key in ran else None
         if is_ours:
-            old, new = crossed and Result.of(crossed), self.results.get(key)
+            old, new = crossed, self.results.get(key)
         else:
             old = results_by_key(self._measure(fault.baseline, [key], explores=True)).get(key)
-            new = crossed and Result.of(crossed)
+            new = crossed
         if not (old and new):
             why = next(iter(answer.problems), "its check did not run on the code of both commits")
             return Showing("unclear", why)

@@ -156,6 +156,8 @@ class RequestHandler:
                 declared_budget=draws.case.budget and float(draws.case.budget),
                 declarations=declarations(draws.case),
             )
+            if measured.kind == "check":  # So that even a crash is known to be on these inputs.
+                self.so_far(measured := replace(measured, inputs=draws.fingerprint))
             run = run_benchmark if measured.kind == "benchmark" else run_check
             measured = run(draws, load_mode(mode), measured, self)
         except Unsupported as cause:

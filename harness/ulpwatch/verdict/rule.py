@@ -185,10 +185,13 @@ def _lost_gradients(new: CaseRun, old: CaseRun) -> dict[Part, Cause]:
 
 def _moved_answers(new: CaseRun, old: CaseRun) -> dict[Part, Cause]:
     """With one check and the same inputs, only the code under test can have moved both sides."""
+    pairs = edits.paired_outputs(old, new)
+    # The reference's gradients come back through only those outputs that the op's do.
+    if new.inputs != old.inputs or any(a.detached != b.detached for a, b in pairs):
+        return {}
     how = "the op's answer has changed, and the reference's with it"
     return {
         ("failure", b.name): Cause("failure", b.name, f"{b.name}: {how}", "wrong")
-        for a, b in edits.paired_outputs(old, new)
-        if new.inputs == old.inputs and a.digest != b.digest
-        if not edits.has_same_reference(a, b, MOVED_REFERENCE)
+        for a, b in pairs
+        if a.digest != b.digest and not edits.has_same_reference(a, b, MOVED_REFERENCE)
     }

@@ -145,3 +145,13 @@ def test_the_verdict_names_the_worst_result_and_counts_what_it_does_not_cover():
         "gross in eager: output: error rose from 0.29 to 6.00 ULP (and 1 more); 1 not compared, "
         "1 removed, 1 loosened, 1 newly skipped, 1 not watched (no error recorded)"
     )
+
+
+def test_an_output_that_gains_its_gradient_has_not_moved_the_reference():
+    def case(second):
+        x = torch.randn(64, 32, requires_grad=True)
+        return Case(lambda x: (x * 3, second(x * 5)), lambda x: (x * 3, x * 5), (x,))
+
+    old, new = (measure(lambda f=f: case(f)) for f in (torch.detach, torch.clone))
+    assert not compare_result(new, Result.of(old), same_check=True).newly_wrong
+    assert compare_result(old, Result.of(new)).reason == "output[1] lost its gradient"
