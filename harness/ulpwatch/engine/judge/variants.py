@@ -70,7 +70,8 @@ class Ordinary:
 
     def judge(self, variant: Variant, seen: Observation) -> Assessment:
         for found in self.assessments(variant, seen):
-            if found.outcome == "right" and found.ratio <= CLEARED:
+            # A value of the wrong form has no figures, and more room would not mend it.
+            if not found.doubts and all(found.ratios[name] <= CLEARED for name in found.outputs):
                 break
         return found
 

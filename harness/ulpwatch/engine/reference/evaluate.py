@@ -20,6 +20,9 @@ from ulpwatch.engine.tensors import PIECE, Convert, dense, is_inexact, widen
 #: Each perturbation's number, and its size in epsilons. The last mirrors the first, so that a tie
 #: is sure to be broken both ways.
 PERTURBATIONS = (*((draw, 1.0) for draw in range(8)), (0, -1.0))
+#: A shortcut stops after these. With fewer, some element of a sum would nearly always get too
+#: little room to be cleared.
+FIRST_PERTURBATIONS = 2
 
 Through = Mapping[str, torch.dtype] | None
 
@@ -101,13 +104,26 @@ def perturbed(
 ) -> Iterator[Observation]:
     """The reference's answers when every floating input moves by about `eps`."""
     for draw, size in draws:
-        generator = torch.Generator(sample.pair.device)
-        generator.manual_seed(derive_seed(sample.seed, "perturbation", draw))
-        convert = _perturbation(generator, size * eps, spare_integers)
+        convert = _perturbation(sample, draw, size * eps, spare_integers)
         try:
             yield in_fp64(sample, steps, through, convert, nudge=convert)[0]
         except Fault:  # The input left the reference's domain, as a probability of 1 does.
             continue
+
+
+def plain_perturbed(sample: Sample, like: Observation, draw: int, eps: float) -> Observation | None:
+    """Plain PyTorch's answer for one of the same perturbations, or None if it rejects that."""
+    perturbation = _perturbation(sample, draw, eps, spare_integers=False)
+    try:
+        return observe(
+            plain_program(sample),
+            sample,
+            like.steps,
+            through=like.through,
+            convert=lambda tensor: perturbation(tensor).to(tensor.dtype),
+        )
+    except Exception:
+        return None
 
 
 def holds_integers(tensor: Tensor) -> bool:
@@ -125,7 +141,10 @@ def holds_data(value: Any) -> bool:
     return not holds_integers(value) and not bool(widen(value).isnan().all())
 
 
-def _perturbation(generator: torch.Generator, eps: float, spare_integers: bool) -> Convert:
+def _perturbation(sample: Sample, draw: int, eps: float, spare_integers: bool) -> Convert:
+    generator = torch.Generator(sample.pair.device)
+    generator.manual_seed(derive_seed(sample.seed, "perturbation", draw))
+
     def convert(tensor: Tensor) -> Tensor:
         wide = widen(tensor)
         if not is_inexact(tensor) or tensor.layout != torch.strided or tensor.is_nested:

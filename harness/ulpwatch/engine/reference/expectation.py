@@ -19,9 +19,6 @@ from ulpwatch.engine.reference.target import Target
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
 from ulpwatch.verdict.thresholds import FP64_NOISE, MASK_JUMPS, MOSTLY, NULL_SPREAD, ONE_ROUNDING
 
-#: With fewer, some element of a sum would nearly always get too little room to be cleared.
-_FIRST_PERTURBATIONS = 2
-
 
 @dataclass(frozen=True)
 class Expectation:
@@ -58,7 +55,7 @@ def expect_strictly(sample: Sample, like: Observation) -> Expectation | None:
     What is right by it needs no further look. It is None if a jump shows.
     """
     answers = _Answers(sample, like)
-    moves = answers.perturber.at_least(_FIRST_PERTURBATIONS)
+    moves = answers.perturber.at_least()
     if any(bool(one.jumps.any()) for one in moves.values()):
         return None
     targets = answers.targets(moves, {}).items()

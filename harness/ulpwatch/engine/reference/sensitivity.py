@@ -15,10 +15,13 @@ from torch import Tensor
 from ulpwatch.engine.calls.observe import Observation, ValueKey
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.reference import evaluate, spread_cache
-from ulpwatch.engine.reference.evaluate import PERTURBATIONS
+from ulpwatch.engine.reference.evaluate import FIRST_PERTURBATIONS, PERTURBATIONS
 from ulpwatch.engine.reference.subsample import Subsample, picked
 from ulpwatch.engine.tensors import finite_rms, is_inexact, widen
 from ulpwatch.verdict.thresholds import JUMP, SMOOTH, TWO_VALUED, TWO_VALUED_SHARE
+
+#: In fp32 a perturbation is made this many times as large, so that rounding does not drown it.
+_MAGNIFIED = 32
 
 
 @dataclass
@@ -101,9 +104,9 @@ class Perturber:
     def in_full(self, *, spare_integers: bool) -> dict[ValueKey, Sensitivity]:
         return self._adding(self._answers(PERTURBATIONS, spare_integers))
 
-    def at_least(self, count: int) -> dict[ValueKey, Sensitivity]:
+    def at_least(self) -> dict[ValueKey, Sensitivity]:
         """From the first perturbations alone. No spread is larger than it would be in full."""
-        found = self._adding(self._answers(PERTURBATIONS[:count]))
+        found = self._adding(self._answers(PERTURBATIONS[:FIRST_PERTURBATIONS]))
         for one in found.values():
             one.count.fill_(len(PERTURBATIONS))
         return found
@@ -154,3 +157,27 @@ class Perturber:
                     if sensitivity.reached is not None:
                         sensitivity.reached |= other == ours[key]
         return found
+
+
+def least_spreads(sample: Sample, plain: Observation) -> dict[ValueKey, Tensor]:
+    """As `Perturber.at_least`, but from plain PyTorch, which is several times as fast.
+
+    There are none unless all the floating inputs are fp32, or if a jump shows.
+    """
+    inputs = (*sample.leaves, *sample.pair.initial.values())
+    if {x.dtype for x in inputs if is_inexact(x)} != {torch.float32}:
+        return {}
+    eps = _MAGNIFIED * torch.finfo(torch.float32).eps
+    values = {key: x for key, x in plain.values.items() if is_inexact(x) and x.element_size() > 2}
+    spreads = {key: torch.zeros_like(x.real) for key, x in values.items()}
+    for draw in range(FIRST_PERTURBATIONS):
+        seen = evaluate.plain_perturbed(sample, plain, draw, eps)
+        for key, value in values.items():
+            other = seen.values.get(key) if seen else None
+            if not isinstance(other, Tensor) or other.shape != value.shape:
+                return {}
+            move = (other - value).abs().nan_to_num(0, 0)
+            if bool((move > JUMP * (value.abs() + finite_rms(value))).any()):
+                return {}
+            spreads[key] = spreads[key].hypot(move)
+    return {key: x / (_MAGNIFIED * math.sqrt(len(PERTURBATIONS))) for key, x in spreads.items()}

@@ -13,7 +13,7 @@ from ulpwatch.engine.errors import Unsupported
 from ulpwatch.engine.invariants.custom_ops import FakeKernels
 from ulpwatch.engine.invariants.guards import GuardedAllocations, Margins
 from ulpwatch.engine.judge.assessment import Assessment
-from ulpwatch.engine.judge.closeness import ratio_at_most
+from ulpwatch.engine.judge.closeness import bounds
 from ulpwatch.engine.judge.variants import Ordinary
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
@@ -106,7 +106,7 @@ class DerivedInputs:
         if variant.forward_only:
             seen.through = {}
         plain = self.source.answer(variant.sample, variant.steps, seen.through)
-        bound = ratio_at_most(variant, seen, plain, self.ordinary, self.source.needs_fp64)
-        if bound <= CLEARED:
-            return Assessment(ratios={"output": bound})
+        for bound in bounds(variant, seen, plain, self.ordinary, self.source.needs_fp64):
+            if bound <= CLEARED:
+                return Assessment(ratios={"output": bound})
         return self.ordinary.judge(variant, seen)

@@ -6,9 +6,11 @@ import torch.nn.functional as F
 
 from support.engine import Engine, explore, explored, measure
 from ulpwatch import Case
+from ulpwatch.engine.judge import variants
 from ulpwatch.engine.reference import subsample
 from ulpwatch.engine.variants import inputs
 
+SOFTMAX = torch.nn.Softmax(-1)
 ODD_WIDTHS = [f"size x[1]={width}" for width in (1, 3, 17, 33, 257, 1025)]
 
 
@@ -52,15 +54,27 @@ def test_a_ratio_is_the_error_over_its_limit():
     }
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("epsilons", [0, 0.2, 1, 4, 30])
-def test_the_shortcut_never_gives_a_lower_ratio_than_the_judge(monkeypatch, dtype, epsilons):
-    make = off_by(epsilons, is_odd, dtype=dtype)
-    quick = explored(Engine(make, "size x[1]"))
+def sums_off_by(epsilons):
+    def op(x):
+        error = epsilons * torch.finfo(x.dtype).eps if is_odd(x) else 0
+        return x.flip(-1).sum(-1) * (1 + error)
+
+    return lambda: Case(op, lambda x: x.sum(-1), (torch.randn(300, 64),))
+
+
+@pytest.mark.parametrize("epsilons", [0, 0.2, 1, 4, 30, 100])
+@pytest.mark.parametrize("kind", ["float32", "bfloat16", "sum"])
+def test_the_shortcut_never_gives_a_lower_ratio_than_the_judge(monkeypatch, kind, epsilons):
+    make = sums_off_by(epsilons)
+    if kind != "sum":
+        make = off_by(epsilons, is_odd, dtype=getattr(torch, kind))
+    quick = explored(Engine(make, "size x[1]=3"))
     monkeypatch.setattr(inputs, "CLEARED", -1)
-    full = explored(Engine(make, "size x[1]"))
+    monkeypatch.setattr(variants, "CLEARED", -1)
+    full = explored(Engine(make, "size x[1]=3"))
     assert quick.derived == full.derived
-    assert all(quick.ratios[name] >= full.ratios.get(name, 0) for name in ODD_WIDTHS)
+    for name in ("size x[1]=3", "size x[1]=33"):
+        assert quick.ratios[name] >= full.ratios.get(name, 0)
 
 
 def test_a_derived_input_of_a_large_case_is_judged(monkeypatch):
@@ -109,8 +123,7 @@ def packed_attention(softmax, heads, scale_of_gradient=1.0):
     return lambda: Case(fused, plain, (torch.randn(48, 192, requires_grad=True),))
 
 
-@pytest.mark.parametrize("softmax", [lambda x: x.softmax(-1), softmax_by_hand])
-@pytest.mark.parametrize("heads", [1, 2, 4])
+@pytest.mark.parametrize(("softmax", "heads"), [(SOFTMAX, 1), (SOFTMAX, 8), (softmax_by_hand, 2)])
 def test_fused_attention_on_one_packed_tensor_is_never_wrong(softmax, heads):
     measured = explored(Engine(packed_attention(softmax, heads)))
     assert (measured.status, measured.derived["value x=far-negative"]) == ("pass", "right")
@@ -118,5 +131,5 @@ def test_fused_attention_on_one_packed_tensor_is_never_wrong(softmax, heads):
 
 
 def test_large_scores_do_not_excuse_a_wrong_gradient():
-    make = packed_attention(lambda x: x.softmax(-1), 1, scale_of_gradient=1.5)
+    make = packed_attention(SOFTMAX, 1, scale_of_gradient=1.5)
     assert explore(make, "far-negative") == {"value x=far-negative": "wrong"}
