@@ -83,11 +83,18 @@ HIDDEN_FACTOR = 64
 T_LIMIT = 8.0
 #: A random op's gradient may miss its own slope by this share, as the step is not infinitesimal.
 SLOPE_SHARE = 0.02
+#: That step, as a share of the input's rms. It must stand well above the type's own rounding.
+WIDE_STEP, NARROW_STEP = 2.0**-8, 2.0**-4
+#: A benchmark is only kept from timing garbage. It may be off by this many times √epsilon, which
+#: is half of its digits, and by this share at the most, since a result of zeros is off by 1.
+BENCHMARK_FACTOR, BENCHMARK_MOST = 4, 0.5
 
 # --- Sampling -------------------------------------------------------------------------------------
 
 #: Errors are clipped at this quantile for the rms, which a few that cancel would otherwise decide.
 CLIP = 0.99
+#: Errors past this many times the clipping level are faults, and must not pass for noise.
+STEEPEST_TAIL = 4
 #: Sampling explains at most this share of a figure, or a handful of elements could never be wrong.
 MOST_DOUBT = 0.5
 #: With fewer elements than this, clipping cuts off hardly any, so the rms of one call is unsteady.

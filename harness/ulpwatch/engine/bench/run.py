@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from ulpwatch.engine.bench import kernel_timing, timing
@@ -23,9 +22,10 @@ from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.reference.precision import epsilon
-from ulpwatch.engine.tensors import is_inexact, widen
+from ulpwatch.engine.tensors import dtype_name, is_inexact, widen
 from ulpwatch.names import kernels_of
 from ulpwatch.report import Measurement, Timing
+from ulpwatch.verdict.thresholds import BENCHMARK_FACTOR, BENCHMARK_MOST, CHANNEL_FACTOR
 
 
 def run_benchmark(
@@ -120,13 +120,11 @@ def _sanity_check(
         if sample.pair.case.random or not got.numel():
             continue
         inputs = [x for x in (got, *sample.leaves, *sample.pair.initial.values()) if is_inexact(x)]
-        limit = min(
-            0.5, 4 * math.sqrt(max((torch.finfo(x.dtype).eps for x in inputs), default=1e-7))
-        )
         case = sample.pair.case
-        if case.computes_in:
-            limit = max(limit, min(0.5, 4 * math.sqrt(epsilon(case.computes_in))))
-        limit = max(limit, 2 * (case.approximate or 0))
+        types = [dtype_name(x.dtype) for x in inputs] + [case.computes_in]
+        eps = max(map(epsilon, filter(None, types)), default=epsilon("float32"))
+        limit = min(BENCHMARK_MOST, BENCHMARK_FACTOR * math.sqrt(eps))
+        limit = max(limit, CHANNEL_FACTOR * (case.approximate or 0))
         distance = _distance(got, right.values[key])
         if not distance <= limit:
             raise Fault(str(key), f"{when}{key} differs from the reference's by {distance:.2%}")

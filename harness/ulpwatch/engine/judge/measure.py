@@ -13,11 +13,20 @@ from ulpwatch.engine.reference.precision import ulp
 from ulpwatch.engine.reference.target import Target
 from ulpwatch.engine.tensors import is_inexact, widen
 from ulpwatch.report import INFINITE_ERROR, Figures
-from ulpwatch.verdict.thresholds import BRINK, CLIP, FEWEST_FOR_SCATTER, MOST_DOUBT, SIGMAS
+from ulpwatch.verdict.thresholds import (
+    BRINK,
+    CLIP,
+    FEWEST_FOR_SCATTER,
+    MOST_DOUBT,
+    SIGMAS,
+    STEEPEST_TAIL,
+)
 
 #: Errors in one row share their causes, so sampling noise is also estimated between this many runs
 #: of neighbouring elements.
 _CHUNKS = 64
+#: The slope of the quantiles at the clipping level is taken over this much to either side.
+_AROUND = (1 - CLIP) / 2
 
 
 @dataclass(frozen=True)
@@ -117,12 +126,12 @@ def figures(draws: Sequence[ElementErrors]) -> Figures:
         return Figures(max=tidy(largest), peak=loosely)
     outward = torch.cat([draw.outward.flatten() for draw in draws])[active]
 
-    low, clip, high = _quantiles(sizes, (CLIP - 0.005, CLIP, CLIP + 0.005))
+    low, clip, high = _quantiles(sizes, (CLIP - _AROUND, CLIP, CLIP + _AROUND))
     clipped = sizes.clamp(max=clip)
     squares, leans = clipped.square(), clipped * outward
     rms = math.sqrt(float(squares.mean()))
     # Each element above the clipping level also helps to set that level, which is noisy too.
-    pull = 2 * clip * (min(high, 4 * clip) - low)
+    pull = 2 * clip * (min(high, STEEPEST_TAIL * clip) - low)
     square_noise = standard_error(squares + pull * (sizes > clip))
     return Figures(
         rms=tidy(rms),

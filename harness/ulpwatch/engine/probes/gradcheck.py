@@ -15,7 +15,7 @@ from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.probes.context import ProbeContext, unjudged
 from ulpwatch.engine.reference.evaluate import plain_program
 from ulpwatch.engine.tensors import finite_rms, widen
-from ulpwatch.verdict.thresholds import PLAIN_FACTOR, SLOPE_SHARE
+from ulpwatch.verdict.thresholds import NARROW_STEP, PLAIN_FACTOR, SLOPE_SHARE, WIDE_STEP
 
 _DRAWS = 3
 
@@ -46,7 +46,7 @@ def probe(context: ProbeContext) -> None:
 def _gap(program: Program, sample: Sample, position: int) -> float:
     """How far the real change is from the predicted one, as a share of it. NaN if unknown."""
     tensor = sample.leaves[position].detach()
-    step = finite_rms(tensor) * (2**-4 if tensor.element_size() < 4 else 2**-8)
+    step = finite_rms(tensor) * (NARROW_STEP if tensor.element_size() < 4 else WIDE_STEP)
     try:
         seen = observe(program, sample)
         gradient = widen(seen.values[ValueKey("gradient", sample.names[position])])

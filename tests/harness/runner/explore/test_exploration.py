@@ -72,9 +72,9 @@ def test_an_input_is_shrunk_and_a_crash_is_named(after):
     assert after["crash"].reason.endswith("it crashed with SIGSEGV in forward")
 
 
-def test_an_input_that_is_refused_or_ruled_out_is_no_regression(before, after):
-    assert (after["tail_refused"].change, after["tail_ruled_out"].change) == ("same", "same")
-    assert "the op now refuses" in after["tail_refused"].notes[0]
+def test_an_input_that_is_refused_is_a_regression_unless_it_is_ruled_out(before, after):
+    assert (after["tail_refused"].change, after["tail_ruled_out"].change) == ("regressed", "same")
+    assert "the op now refuses" in after["tail_refused"].reason
     assert after["tail_ruled_out"].derived == before["tail_ruled_out"].derived
     assert "size x[1]=33" in set(before["tail"].derived) - set(before["tail_ruled_out"].derived)
 
