@@ -78,6 +78,7 @@ EDITS = """
     def dropped():
         return simple()
 """
+NOT_CROSSED = "not compared, as the baseline's check did not run on this commit's code"
 TRUNCATE = "(x.contiguous().view(torch.int32) & -65536).view(torch.float32).bfloat16()"
 
 
@@ -123,21 +124,24 @@ def test_the_report_has_its_documented_form(after):
 
 
 @pytest.mark.parametrize(
-    ("case", "change", "note"),
+    ("case", "change", "notes"),
     [
-        ("steady", "same", None),
-        ("resized", "new", "the case's inputs changed"),
-        ("new_reference", "new", "the case's reference changed"),
-        ("loosened", "same", "the budget was widened from 20 to 50 ULP"),
-        ("mended", "fixed", None),
-        ("given_up", "regressed", None),
-        ("dropped", "removed", None),
-        ("added", "new", None),
+        ("steady", "same", ()),
+        ("resized", "new", ("not compared, as the case's inputs changed",)),
+        ("new_reference", "new", ("not compared, as the case's reference changed",)),
+        ("loosened", "same", ("the budget was widened from 20 to 50 ULP", NOT_CROSSED)),
+        ("mended", "fixed", ()),
+        ("given_up", "changed", ("newly skipped", NOT_CROSSED)),
+        ("dropped", "removed", (NOT_CROSSED,)),
+        ("added", "new", ()),
     ],
 )
-def test_changes_against_a_baseline(after, case, change, note):
-    assert after[case].change == change
-    assert [text[: len(note or "")] for text in after[case].notes] == ([note] if note else [])
+def test_changes_against_a_baseline(after, case, change, notes):
+    assert (after[case].change, after[case].notes) == (change, notes)
+
+
+def test_the_terminal_counts_what_a_report_alone_cannot_compare(after):
+    assert "; 5 not compared, 1 removed, 1 loosened, 1 newly skipped" in after.out
 
 
 def test_a_known_failure_carries_its_reason(before):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
+from operator import attrgetter
 from typing import Any
 
 from ulpwatch.report import (
@@ -32,7 +33,7 @@ EVERY_TRY: Part = ("failure", "every try")
 #: The faults that blame the check and not the op.
 FAULTS_OF_THE_CHECK = frozenset({"suite", "reference", "compare", "harness", UNFIT})
 _RAISED = FAULTS_OF_THE_CHECK | {"exception", "op"}
-_FIGURES = [field.name for field in fields(Figures)]
+_figures_of = attrgetter(*(field.name for field in fields(Figures)))
 
 
 def levels_of(run: CaseRun) -> Levels:
@@ -74,7 +75,7 @@ def as_fields(run: CaseRun, own: Levels, accepted: Levels) -> dict[str, Any]:
     outputs, others = [], dict(accepted)
     for output in run.outputs:
         level = others.pop(("failure", output.name), None)
-        if level and level.output and level.output is not output:
+        if level and level.output and _figures_of(level.output) != _figures_of(output):
             outputs.append(replace(output, accepted=_figures(level.output, output)))
         else:
             outputs.append(output)
@@ -89,7 +90,7 @@ def as_fields(run: CaseRun, own: Levels, accepted: Levels) -> dict[str, Any]:
 def inheritance(result: Result) -> tuple[object, ...]:
     """All that a result hands on to the next comparison, beyond its own measurement."""
     last_pass = None if result.status == "pass" else result.last_pass
-    return last_pass, result.levels, *(o.accepted or _figures(o, o) for o in result.outputs)
+    return last_pass, result.levels, *(_figures_of(o.accepted or o) for o in result.outputs)
 
 
 def ran_to_the_end(run: CaseRun) -> bool:
@@ -148,7 +149,7 @@ def _of_variants(
 
 def _figures(level: Output, output: Output) -> Figures:
     """The level's figures in the output's unit, as that of an assertion follows its values."""
-    figures = Figures(**{name: getattr(level, name) for name in _FIGURES})
+    figures = Figures(*_figures_of(level))
     if level.unit == output.unit:
         return figures
     scale = level.unit / output.unit

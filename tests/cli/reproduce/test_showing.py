@@ -53,7 +53,7 @@ def test_a_loss_of_accuracy_needs_a_sound_baseline():
         (coarse, failed()),
         (crashed(), good),
         (measured(status="unsupported"), good),
-        (measured(rms=0.9, inputs="other"), good),
+        (measured(rms=0.9, inputs="other"), measured(inputs="usual")),
         (measured(outputs=()), good),
     ]:
         assert state(fault, new, old) == "unclear"

@@ -124,7 +124,8 @@ def test_a_results_command_gives_the_same_random_numbers_alone(first, tmp_path):
 
 def test_a_loss_far_inside_the_tolerance_regresses_and_nothing_else_does(second):
     changes = {name: test.change for name, test in by_name(second).items()}
-    accuracy = {name for name, test in by_name(second).items() if test.causes}
+    passed = {name: test for name, test in by_name(second).items() if test.status == "pass"}
+    accuracy = {name for name, test in passed.items() if test.causes}
     assert accuracy == {
         "test_softmax[30]",
         "test_softmax[3000]",
@@ -152,7 +153,7 @@ def test_a_test_that_stops_running_regresses_unless_it_was_told_to(second):
         ("unsupported", "regressed"),
         ("unsupported", "changed"),
     ]
-    assert tests["test_gets_a_skip_mark"].notes == ("newly skipped",)
+    assert tests["test_gets_a_skip_mark"].gaps == ("newly skipped", "not compared")
 
 
 HOSTILE = """

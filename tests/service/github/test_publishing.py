@@ -36,7 +36,7 @@ def test_the_check_follows_the_run_and_the_one_comment_follows_the_head(linked):
         "--case worse",
         "already failing",
         "1 improved",
-        "1 removed",
+        "1 removed</summary>",
     ]
     assert sorted(parts, key=text.index) == parts
     plot = re.search(r"\[plot\]\((\S+)\)", text)[1]
