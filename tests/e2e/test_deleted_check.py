@@ -34,7 +34,6 @@ def test_it_fails_is_reproduced_and_stays_open_until_the_op_is_mended(repo, tmp_
             page.goto(path)
             expect(page.locator("main")).to_contain_text(SHOWN)
             page.wait_for_load_state("networkidle")
-            page.screenshot(path=f"/tmp/shot-{path.split('/')[-2]}.png", full_page=True)  # SHOT
         page.close()
         shown = ulpwatch("reproduce", f"{server.url}/regressions/1", cwd=tmp_path)
         assert shown.returncode == 1, shown.stdout + shown.stderr

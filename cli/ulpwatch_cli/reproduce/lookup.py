@@ -100,7 +100,8 @@ def _of_regression(client: Client, address: Address) -> Target:
     if (seen := bad.find([key]).get(key)) is None:
         raise Refusal(f"run {run['id']} has no result for {key[0]} in {key[1]}")
     # The run's own baseline need not be the last good commit, and an upgrade's run has none.
-    if before := good.find([key]).get(key):
+    before = good.find([key]).get(key)
+    if before and not (seen.with_baseline_check or seen.on_baseline_code):
         paired = {name: timing.paired for name, timing in seen.timings.items() if timing.paired}
         seen = compare_result(seen.measurement, before, paired)
     if len(members) > 1:

@@ -14,9 +14,11 @@ def causes_of(new: CaseRun, losses: Iterable[Cause]) -> tuple[list[Cause], list[
     """It also gives the findings that these causes stand for, in their order."""
     groups: dict[object, list[Cause]] = {}
     losses = list(losses)
-    failed = {loss.part for loss in losses if loss.kind == "failure"}
+    has_failed = any(loss.kind == "failure" and loss.outcome == "wrong" for loss in losses)
     for loss in losses:
-        if loss.kind == "probe" and loss.outcome == "wrong" and _probe_of(loss) in failed:
+        # A wrong output or a failed probe makes most variants wrong, which says nothing more.
+        is_variant = loss.kind in ("probe", "input") and not _finding_of(loss, new)
+        if has_failed and is_variant and loss.outcome == "wrong":
             continue
         groups.setdefault(_group_of(loss, new), []).append(loss)
     found: list[tuple[Cause, Finding | None]] = []
@@ -33,10 +35,6 @@ def reason_of(causes: Sequence[Cause]) -> str:
     return causes[0].reason + (f"; also worse: {some(others)}" if others else "")
 
 
-def _probe_of(loss: Cause) -> str:
-    return loss.part.partition(" ")[0]
-
-
 def _finding_of(loss: Cause, new: CaseRun) -> Finding | None:
     if loss.kind != "input" or loss.outcome != "wrong":
         return None
@@ -46,7 +44,7 @@ def _finding_of(loss: Cause, new: CaseRun) -> Finding | None:
 def _group_of(loss: Cause, new: CaseRun) -> object:
     if finding := _finding_of(loss, new):
         return finding.id
-    if loss.kind in ("input", "probe"):
+    if loss.kind in ("input", "probe", "stress"):
         return loss.kind, loss.outcome
     return loss.kind, loss.part
 

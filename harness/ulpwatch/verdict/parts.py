@@ -57,11 +57,12 @@ def accepted_levels(result: Result, own: Levels) -> Levels:
 def for_another_method(levels: Levels, run: CaseRun) -> Levels:
     """The most that each level may stand for, when another release measures the same code.
 
-    What one release took for a refusal or a doubt may be a fault to another.
+    What one release took for a refusal or a doubt may be a fault to another, and earlier ones did
+    not hold a custom op's fake kernel to the derived inputs.
     """
-    found = dict(levels)
+    found, is_custom_op = dict(levels), run.probes.get("opcheck") in ("pass", "fail")
     for (kind, name), level in levels.items():
-        if kind == "input" and run.derived.get(name) == "right":
+        if kind == "input" and run.derived.get(name) == "right" and not is_custom_op:
             found[kind, name] = replace(level, size=EARLIER_RIGHT_RATIO)
         elif kind in ("input", "probe") or run.probes.get(name, "pass") != "pass":
             found[kind, name] = Level(kind, name, "wrong", INFINITE_ERROR)

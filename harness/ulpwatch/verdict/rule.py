@@ -155,6 +155,9 @@ def _fault(new: CaseRun, now: Level) -> str:
         return f"in one try of several, {new.unsteady}"
     if now.outcome == "untried":
         return f"{now.part} can no longer be judged: {new.unjudged[now.part]}"
+    if now.kind == "probe":
+        probe, _, call = now.part.partition(" ")
+        return f"{probe} probe: {call}, it is now {now.outcome}"
     if now.outcome == "refused":
         return f"the op now refuses {now.part}"
     if now.output and now.output.missed and now.part not in new.faults:

@@ -111,7 +111,7 @@ def _wrong(session: Session, job: Job, site: str) -> Iterator[str]:
         change = _before_and_after(*as_compared(by_key.get(result.key), result))
         reproduce = reproduce_command(site, job_url(job, result.key))
         lines = [f"{_name(result)}: **{change}** · [plot]({plot})", code(result.reason)]
-        lines += [f"Also {code(cause.reason)}" for cause in result.further_causes[:_SHOWN_CAUSES]]
+        lines += [f"Also: {code(cause.reason)}" for cause in result.further_causes[:_SHOWN_CAUSES]]
         lines.append(fenced(reproduce))
         if not result.with_baseline_check:  # The commit's own check would show nothing.
             lines.append(fenced(result.command))
