@@ -26,7 +26,7 @@ from ulpwatch.runner.pytest_run import INTERRUPTED
 from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
-from ulpwatch.trial import input_name, parse_input
+from ulpwatch.trial import input_name, is_of_a_probe, parse_input
 from ulpwatch.verdict.confirm import conclude, request_for
 from ulpwatch.verdict.rematch_records import Answer
 
@@ -73,7 +73,7 @@ def _count(text: str) -> int:
 
 def _input(text: str) -> str:
     try:
-        return input_name(parse_input(text))
+        return text if is_of_a_probe(text) else input_name(parse_input(text))
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 

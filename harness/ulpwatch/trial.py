@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ulpwatch.names import DERIVATIONS, unknown_name
+from ulpwatch.names import DERIVATIONS, PROBES, unknown_name
 from ulpwatch.report import InputOutcome, Output
 
 #: In these stages the op itself is running, so a crash or a hang is the op's.
@@ -39,6 +39,11 @@ class Variation(NamedTuple):
 def input_name(variations: Iterable[Variation]) -> str:
     """A derived input's identity along the commits."""
     return " & ".join(map(str, sorted(variations, key=lambda v: (DERIVATIONS.index(v.kind), v))))
+
+
+def is_of_a_probe(name: str) -> bool:
+    """Whether a variant is a probe's, such as `layout with x transposed`, and no derived input."""
+    return name.partition(" ")[0] in PROBES
 
 
 def parse_input(name: str) -> tuple[Variation, ...]:

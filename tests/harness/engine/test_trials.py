@@ -6,6 +6,7 @@ import torch
 from support.engine import Engine, explore, explored, measure
 from ulpwatch import Case
 from ulpwatch.report import INFINITE_ERROR
+from ulpwatch.runner.explore.run import hold_to
 
 
 def doubling(op, **options):
@@ -58,6 +59,20 @@ def test_a_failing_variant_does_not_stop_its_probe():
         "layout with x off its alignment": "right",
     }
     assert [note[:39] for note in measured.notes] == ["layout probe: with x sliced with a step"]
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "reason"),
+    [
+        ("layout with x off its alignment", "pass", ""),
+        ("layout with x transposed", "fail", "layout with x transposed is refused"),
+        ("layout with y transposed", "fail", "layout with y transposed is not tried"),
+    ],
+)
+def test_an_op_can_be_held_to_one_variant_of_a_probe(name, status, reason):
+    make = raising(ValueError, lambda x: not x.is_contiguous())
+    held = hold_to(Engine(make), measure(make), name)
+    assert (held.status, held.reason) == (status, reason)
 
 
 def lose_tail(x, y):

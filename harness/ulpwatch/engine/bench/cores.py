@@ -22,7 +22,9 @@ def other_threads() -> list[int]:
 
 def keep_off(core: int | None, threads: Iterable[int]) -> None:
     rest = os.sched_getaffinity(0) - {core}
-    for thread in threads if rest else ():
+    if not rest:
+        return
+    for thread in threads:
         with suppress(OSError):  # It may have ended.
             os.sched_setaffinity(thread, rest)
 

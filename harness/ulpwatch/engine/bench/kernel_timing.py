@@ -48,7 +48,9 @@ def record(setup: Setup, count: int, device: torch.device) -> list[list[Span]]:
     for _ in range(_TRIES):
         spans = sorted(trace([setup() for _ in range(count)], device), key=lambda span: span.start)
         calls: list[list[Span]] = []
-        for span in spans if spans and _FLUSH in spans[0].name else ():
+        if not spans or _FLUSH not in spans[0].name:
+            continue
+        for span in spans:
             if span.name == spans[0].name:
                 calls.append([])
             else:

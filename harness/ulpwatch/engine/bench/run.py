@@ -45,12 +45,13 @@ def run_benchmark(
         for direction in workload.directions:
             progress.stage(f"timing {direction}")
             timings[direction] = _time(workload, programs, direction)
-        for direction in workload.directions if kernel_timing.applies_to(draws.device) else ():
-            progress.stage(f"timing {kernels_of(direction)}")
-            try:
-                timings |= _time_kernels(workload, programs, direction, timings[direction])
-            except kernel_timing.NotProfiled as cause:
-                notes.append(f"the kernels were not timed apart from the call: {cause}")
+        if kernel_timing.applies_to(draws.device):
+            for direction in workload.directions:
+                progress.stage(f"timing {kernels_of(direction)}")
+                try:
+                    timings |= _time_kernels(workload, programs, direction, timings[direction])
+                except kernel_timing.NotProfiled as cause:
+                    notes.append(f"the kernels were not timed apart from the call: {cause}")
         after = observe(program, sample)
     _sanity_check(after, right, sample, "after timing, ", typed=plain is not None)
     return replace(

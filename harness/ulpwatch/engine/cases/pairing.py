@@ -92,7 +92,9 @@ def built_in(value: Any, depth: int = _OBJECT_DEPTH) -> Iterator[Any]:
         yield value.get_state()
     else:
         yield value
-        for attribute in _attributes(value) if depth else ():
+        if not depth:
+            return
+        for attribute in _attributes(value):
             yield from built_in(attribute, depth - 1)
 
 

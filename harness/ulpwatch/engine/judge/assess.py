@@ -18,6 +18,7 @@ from ulpwatch.engine.judge.form import match
 from ulpwatch.engine.judge.kinks import wrong_on_kinks, wrong_on_ties
 from ulpwatch.engine.judge.limits import (
     Excess,
+    Limits,
     approximation_excess,
     declared_limits,
     derive_limits,
@@ -83,13 +84,7 @@ def _judge(found: Assessment, value: _Value, usual: Output | None, *, is_variant
     case, target = value.samples[0].pair.case, draws[0].target
     figures, plain = measure.figures(draws), _honest(draws, "plain")
     count = sum(int(draw.target.active.sum()) for draw in draws)
-    honest = [plain, _honest(draws, "rerounded"), _honest(draws, "narrow_saves")]
-    if is_variant:  # One call's limit has a sampling error of its own.
-        honest = [x and replace(x, rms=x.rms + measure.doubt(x)) for x in honest]
-    derived = derive_limits(target.precision, *honest)
-    limits = derived if case.budget is None else declared_limits(case.budget, derived)
-    if usual is not None and usual.precision == target.precision:
-        limits = widened(limits, usual)
+    derived, limits = _limits(value, plain, usual, is_variant=is_variant)
     exact = case.exact or not is_inexact(target.value)
     over, budget = Excess(), 0.0 if exact else limits.rms
     located = _gross(draws, exact)
@@ -132,6 +127,21 @@ def _judge(found: Assessment, value: _Value, usual: Output | None, *, is_variant
             found.doubts[name] = f"{name}: {over.problem}, but within its sampling error"
     if not is_variant or name in found.faults:
         found.outputs[name] = replace(found.outputs[name], detail=detail(draws))
+
+
+def _limits(
+    value: _Value, plain: Figures | None, usual: Output | None, *, is_variant: bool
+) -> tuple[Limits, Limits]:
+    """Those that the honest ways to compute it call for, and those that it is held to."""
+    draws, case, target = value.draws, value.samples[0].pair.case, value.draws[0].target
+    honest = [plain, _honest(draws, "rerounded"), _honest(draws, "narrow_saves")]
+    if is_variant:  # One call's limit has a sampling error of its own.
+        honest = [x and replace(x, rms=x.rms + measure.doubt(x)) for x in honest]
+    derived = derive_limits(target.precision, *honest)
+    limits = derived if case.budget is None else declared_limits(case.budget, derived)
+    if usual is not None and usual.precision == target.precision:
+        limits = widened(limits, usual)
+    return derived, limits
 
 
 def _honest(draws: list[ElementErrors], way: str) -> Figures | None:

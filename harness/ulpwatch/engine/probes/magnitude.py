@@ -72,11 +72,10 @@ def _judge(context: ProbeContext, change: str, variant: Variant, seen: Observati
 
 def _stress(found: Assessment) -> float:
     """Where plain PyTorch goes wrong too, the input is beyond what anyone would ask for."""
-    peaks = [
-        output.peak / max(1.0, output.plain.peak if output.plain else 0.0)
-        if output.peak < INFINITE_ERROR
-        else INFINITE_ERROR
-        for output in found.outputs.values()
-        if "float" in output.dtype or "complex" in output.dtype
-    ]
-    return max(peaks, default=0.0)
+    stress = 0.0
+    for output in found.outputs.values():
+        if output.peak >= INFINITE_ERROR:
+            return INFINITE_ERROR
+        if output.dtype.startswith(("float", "bfloat", "complex")):
+            stress = max(stress, output.peak / max(1.0, output.plain.peak if output.plain else 0))
+    return stress

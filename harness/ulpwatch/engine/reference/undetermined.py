@@ -36,11 +36,7 @@ def without_a_number(key: ValueKey, target: Target) -> Target:
     if target.plain is not None:
         plain = widen(target.plain)
         undefined |= ~plain.isfinite() & (plain != value)
-    accumulator = (
-        torch.promote_types(target.dtype, torch.float32)
-        if target.dtype.itemsize > 1
-        else torch.float32
-    )
+    accumulator = torch.float32 if target.dtype.itemsize < 4 else target.dtype
     top = min(torch.finfo(target.dtype).max, torch.finfo(accumulator).max / HEADROOM)
     overflows = (value.abs() > top) & value.isfinite()
     return replace(
@@ -95,9 +91,8 @@ def _whole_number_beside(target: Target, other: Tensor, got: Tensor) -> Target:
     if target.dtype in (torch.int32, torch.int64):
         tied &= ~ties.repeating_rows(got, target.value)
     else:
-        tied &= (got.long() - target.value.long()).abs() <= (
-            other.long() - target.value.long()
-        ).abs()
+        ours, theirs = ((x.long() - target.value.long()).abs() for x in (got, other))
+        tied &= ours <= theirs
     return replace(target, unit=target.unit + tied)
 
 

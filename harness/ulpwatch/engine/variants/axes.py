@@ -104,7 +104,9 @@ def _with_factors(source: Source, dims: Sequence[Dim], by_size: dict[int, list[D
 def _shrinking(source: Source, dims: Sequence[Dim]) -> list[Axis]:
     """A size that is at its limit, as the rotated part of a head is when it fills the head."""
     half = dims[0].size // 2
-    groups = dict.fromkeys([tuple(dims), *((dim,) for dim in dims[:4])]) if half > 1 else ()
+    if half <= 1:
+        return []
+    groups = dict.fromkeys([tuple(dims), *((dim,) for dim in dims[:4])])
     return [Axis(group) for group in groups if _accepts(source, Axis(group), half)][:1]
 
 

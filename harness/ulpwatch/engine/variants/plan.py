@@ -67,9 +67,8 @@ class Derivations:
         budget, quick = _BUDGETS[depth], self._singles(deep=False)
         affordable = max(_FEWEST, budget.work // max(1, self.source.work))
         singles = quick[: _BUDGETS["quick"].singles]
-        singles = list(
-            dict.fromkeys([*singles, *(self._singles(deep=True) if depth == "deep" else ())])
-        )
+        if depth == "deep":
+            singles = list(dict.fromkeys([*singles, *self._singles(deep=True)]))
         singles = singles[: min(budget.singles, affordable)]
         pairs = list(self._quick_pairs(singles))
         if depth == "deep":
@@ -149,8 +148,9 @@ class Derivations:
         # Gradients that underflow in fp16 show only where they are small, so on a large tensor.
         half = Variation("dtype", dtype.ALL, "float16")
         scaled = Variation("loss_scale", loss_scale.TARGET, str(loss_scale.SCALE))
-        for key, scale in self.scales.items() if scaled in self.fixed else ():
-            yield key.to(_longest(scale)), scaled, *([half] if half in self.fixed else [])
+        if scaled in self.fixed:
+            others = [one for one in (scaled, half) if one in self.fixed]
+            yield from ((key.to(_longest(scale)), *others) for key, scale in self.scales.items())
         sizes = {
             key.to(_rounded(s, n)) for key, s in self.scales.items() for n in (1, 17, 257, 1025)
         }

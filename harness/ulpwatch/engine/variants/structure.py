@@ -146,7 +146,9 @@ def _covered(
             return None
         totals.append(int(ends[-1]))
     for other, tensor in draws[0].items():
-        for dim in range(tensor.dim()) if other != position else ():
+        if other == position:
+            continue
+        for dim in range(tensor.dim()):
             if [draw[other].shape[dim] for draw in draws] == totals:
                 return other, dim
     return None

@@ -9,7 +9,7 @@ from ulpwatch.report import INFINITE_ERROR, InputOutcome, Measurement
 from ulpwatch.runner.explore.causes import group_by_cause
 from ulpwatch.runner.explore.shrink import make_finding
 from ulpwatch.runner.explore.trials import Engine, Trials
-from ulpwatch.trial import Plan, Trial, parse_input
+from ulpwatch.trial import Plan, Trial, is_of_a_probe, parse_input
 
 #: The findings of one result that are shrunk. Any others name the input that was wrong.
 _MAX_SHRUNK = 6
@@ -65,7 +65,9 @@ def _ratio(trial: Trial) -> float:
 
 
 def hold_to(engine: Engine, measured: Measurement, name: str) -> Measurement:
-    """Fails the result unless the op runs on this one derived input, and is not wrong there."""
+    """Fails the result unless the op runs on this one variant, and is not wrong there."""
+    if is_of_a_probe(name):
+        return _hold_to_probed(measured, name)
     trials = Trials(engine, measured, "quick")
     trial = trials(parse_input(name))
     measured = _with_trials(measured, {name: trial})
@@ -83,6 +85,15 @@ def hold_to(engine: Engine, measured: Measurement, name: str) -> Measurement:
         faults=(*measured.faults, "input", *(output.name for output in outputs)),
         outputs=(*measured.outputs, *outputs),
     )
+
+
+def _hold_to_probed(measured: Measurement, name: str) -> Measurement:
+    """The probes have run already. One that is wrong has mostly failed the result, too."""
+    outcome = measured.probed.get(name, "not tried")
+    sentence = f"{name} is {outcome}"
+    if outcome in ("right", "doubtful") or measured.faults:
+        return replace(measured, notes=(*measured.notes, sentence))
+    return replace(measured, status="fail", reason=sentence, faults=("input",))
 
 
 def _notes(plan: Plan, unjudged: Mapping[str, str]) -> list[str]:

@@ -11,10 +11,12 @@ from ulpwatch.engine.variants.source import Source, with_leaves
 
 
 def derive(source: Source) -> Iterator[Derivation]:
+    if source.mode.prepare_from is None:
+        return
     sample = source.sample
     for first in source.tensors:
         again = [i for i, x in enumerate(sample.leaves) if x is sample.leaves[first] and i != first]
-        for second in again[:1] if source.mode.prepare_from else ():
+        for second in again[:1]:
             one, other = sample.names[first], sample.names[second]
             words = f"it is exported with one tensor as {one} and {other}, and then given two"
             yield Derivation(other, one, words, partial(_parted, second))

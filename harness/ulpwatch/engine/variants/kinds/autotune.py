@@ -15,7 +15,9 @@ _QUICK_CONFIGS = 8
 
 def derive(source: Source) -> Iterator[Derivation]:
     for kernel, configs in source.kernels.items():
-        for number, config in enumerate(configs if len(configs) > 1 else ()):
+        if len(configs) == 1:
+            continue
+        for number, config in enumerate(configs):
             words = f"{kernel} runs with {config}"
             apply = partial(replace, config=(kernel, config))
             yield Derivation(kernel, config, words, apply, number >= _QUICK_CONFIGS, pairs=True)

@@ -50,7 +50,9 @@ def _retyped(positions: Sequence[int], dtype: torch.dtype, sample: Sample) -> Sa
     retyped = sample.changing(changes).declaring(exact=False)
     # An op may round everything to its narrowest argument. One that was written for a narrow type
     # may also keep that precision when it is given a wider one.
-    leaves = [*retyped.leaves, *(sample.leaves if dtype.itemsize > 2 else ())]
+    leaves = retyped.leaves
+    if dtype.itemsize > 2:
+        leaves += sample.leaves
     types = [dtype_name(x.dtype) for x in leaves if is_inexact(x) and x.element_size() > 1]
     coarsest = max(filter(None, [sample.computes_in, *types]), key=epsilon, default="")
     return replace(retyped, computes_in=coarsest)

@@ -30,7 +30,9 @@ def derive(source: Source) -> Iterator[Scale]:
     for i, size in enumerate(sample.leaves):
         if type(size) is int and size > 3 and size in shape:
             doubled = with_leaves(sample, {i: 2 * size})
-            for subset in subsets if source.forward(doubled) is None else ():
+            if source.forward(doubled) is not None:
+                continue
+            for subset in subsets:
                 if source.forward(_filled(source, {i: subset}, doubled)) is not None:
                     growing[i] = subset
                     break

@@ -11,7 +11,9 @@ from ulpwatch.engine.variants.source import Source, with_leaves
 
 
 def derive(source: Source) -> Iterator[Derivation]:
-    for i in source.data if source.through else ():
+    if not source.through:
+        return
+    for i in source.data:
         if not source.sample.leaves[i].requires_grad and i not in source.changed:
             name = source.sample.names[i]
             apply = editing(partial(_thawed, i))

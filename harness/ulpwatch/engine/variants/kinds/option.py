@@ -54,7 +54,9 @@ def _regrouped(
     """If the number is a block's size, the tensors with one value for each block follow it."""
     largest, changes = max(source.tensors.values(), key=lambda x: x.numel(), default=None), {}
     for position, tensor in source.tensors.items():
-        for dim, count in enumerate(tensor.shape) if tensor is not largest else ():
+        if tensor is largest:
+            continue
+        for dim, count in enumerate(tensor.shape):
             if new > 0 and count * old in sizes and count * old % new == 0:
                 blocks = Dim(position, dim, count, 0, False)
                 changes[position] = extended(source, tensor, blocks, count * old // new)

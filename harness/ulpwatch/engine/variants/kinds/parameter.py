@@ -28,8 +28,9 @@ def derive(source: Source) -> Iterator[Derivation | Scale]:
             if value not in edited:
                 yield Scale(name, Range(name, value), partial(_counted, source, name))
             continue
-        listed = grid[name] if isinstance(grid.get(name), list | range) else ()
-        for other in alternatives(value) if len(listed) < 2 else ():
+        if isinstance(grid.get(name), list | range) and len(grid[name]) > 1:
+            continue
+        for other in alternatives(value):
             text = str(text_form(other))
             yield Derivation(name, text, f"{name} is {text}", partial(_built, source, name, other))
 

@@ -46,7 +46,9 @@ def _reshaped(
     shape, before = sample.leaves[first].shape, source.forward(sample)
     sharing = [i for i in source.tensors if sample.leaves[i].shape[shared] == shape[shared]]
     equal = [i for i in sharing if sample.leaves[i].shape == shape]
-    for group in dict.fromkeys(map(tuple, (sharing, equal, [first]))) if shape.numel() else ():
+    if not shape.numel():
+        raise NotDerivable("the tensor is empty")
+    for group in dict.fromkeys(map(tuple, (sharing, equal, [first]))):
         new = sample.changing({i: reshape(sample.leaves[i].detach()).contiguous() for i in group})
         after = source.forward(new)
         if (
