@@ -40,20 +40,22 @@ def least_unit(precision: str, usual_size: float, approximate: float | None) -> 
 
 
 def with_longer_sum(target: Target, shape: Sequence[int], sample: Sample, usual: Sample) -> Target:
-    """The units for a value of this shape, if it may be a sum over a dimension that has grown.
+    """The units for a value of this shape, if it may be a sum that has grown longer.
 
     A kernel that adds its terms one after another loses in proportion to the root of their number.
     That does not show in a narrow type, whose kernels accumulate in a wider one.
     """
-    summed = max((size for size in _dimensions(sample) if size not in shape), default=0)
-    growth = summed / max([LONG_SUM, *_dimensions(usual)])
+    growth = _terms(sample, shape) / max(LONG_SUM, _terms(usual, shape))
     if growth <= 1 or floors_for(target.precision) is not WIDE:
         return target
     return target.with_least_unit(target.unit * math.sqrt(growth))
 
 
-def _dimensions(sample: Sample) -> list[int]:
-    return [size for x in sample.tensors().values() if not x.is_nested for size in x.shape]
+def _terms(sample: Sample, shape: Sequence[int]) -> float:
+    """An argument's dimension that the value lacks, or its elements for each of the value's."""
+    tensors = [x for x in sample.tensors().values() if not x.is_nested]
+    lacking = [size for x in tensors for size in x.shape if size not in shape]
+    return max([0, *lacking, *(x.numel() / max(1, math.prod(shape)) for x in tensors)])
 
 
 def with_rounded_backward(expected: Expectation, like: Observation, growth: float) -> Expectation:
