@@ -14,7 +14,7 @@ from ulpwatch_cli.reproduce import showing
 from ulpwatch_cli.reproduce.faults import Fault, Target
 from ulpwatch_cli.reproduce.showing import Showing
 from ulpwatch_service.queue.interface import RematchAssignment, Source
-from ulpwatch_service.regressions.worsenings import only
+from ulpwatch_service.regressions.members import only
 from ulpwatch_worker.builds.builder import Builder
 from ulpwatch_worker.builds.shadowing import find_shadowed
 from ulpwatch_worker.errors import CommitFault

@@ -14,7 +14,7 @@ from ulpwatch_cli.reproduce.faults import Fault, Target
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.outcomes import mark_of, outcome_of
 from ulpwatch_service.queue.interface import Source
-from ulpwatch_service.regressions.worsenings import worsenings
+from ulpwatch_service.regressions.members import members_by_kind
 
 _EXACT_FILTERS = ("check", "case", "mode")
 
@@ -161,7 +161,7 @@ def _faults(bad: _Job, good: _Job | None, results: list[Result]) -> Iterator[Fau
                     left.append(seen)
                     continue
                 old = Result.of(seen.last_pass)
-            for kind in worsenings(Report(results=(seen,))) or {"failure": []}:
+            for kind in members_by_kind(Report(results=(seen,))) or {"failure": []}:
                 yield Fault(kind, seen, old, baseline)
         results, good = left, good.baseline() if good and left else None
 

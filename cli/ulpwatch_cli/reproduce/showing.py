@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from ulpwatch.report import FAILING, Report, Result
 from ulpwatch.verdict.costs import describe_pace
 from ulpwatch_cli.reproduce.faults import Fault
-from ulpwatch_service.regressions.worsenings import worsenings
+from ulpwatch_service.regressions.members import members_by_kind
 
 
 class Showing(NamedTuple):
@@ -72,7 +72,7 @@ def of_comparison(fault: Fault, new: Result, old: Result, problems: Sequence[str
         if fault.kind == "accuracy" and any(map(fault.seen.blames, new.faults)):
             return Showing("shows", new.reason)  # Here, the loss takes it over its budget.
         return _otherwise(new)
-    if members := worsenings(Report(results=(new,))).get(fault.kind):
+    if members := members_by_kind(Report(results=(new,))).get(fault.kind):
         return Showing("shows", members[0]["reason"])
     if new.status == "unsupported":
         return _otherwise(new)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,11 +15,14 @@ from ulpwatch.project.suite_code import SuiteCode
 _PYTEST_FILES = ("conftest.py", "pytest.ini", "tox.ini", "setup.cfg")
 
 
-def overlay(checks: Checkout, code: Checkout, test_files: Iterable[str], root: Path) -> Checkout:
+def overlay(checks: Checkout, code: Checkout, test_files: Collection[str], root: Path) -> Checkout:
     """Builds it at `root`, mostly from links. `test_files` are the tests that are to run there."""
     home = checks.root.resolve()
     paths = {file.relative_to(home) for file in SuiteCode(checks).files if home in file.parents}
     paths |= {Path(name) for name in (*checks.suites, *CONFIG_FILES)}
+    if test_files:  # Tests import their helpers from other such folders, as from `testing/`.
+        near = (path for pattern in ("*/", "[!.]*/*/") for path in home.glob(pattern))
+        paths |= {path.relative_to(home) for path in near if TEST_FOLDER.fullmatch(path.name)}
     for file in map(Path, test_files):
         folders = [
             folder for folder in reversed(file.parents) if TEST_FOLDER.fullmatch(folder.name)

@@ -76,7 +76,9 @@ def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
     def with_baseline_check(result: Result) -> Result:
         if not crossing.needs_baseline_check(result, old := before.get(result.key)) or not old:
             return result
-        return crossing.with_baseline_check(result, old, their_checks.get(result.key))
+        return crossing.with_baseline_check(
+            result, old, their_checks.get(result.key), theirs.get(result.key, ())
+        )
 
     report = with_removed(report, results, before)
     return replace(report, results=tuple(map(with_baseline_check, report.results)))

@@ -61,8 +61,13 @@ def on_baseline_code(result: Result, old: Result | None, crossed: Measurement) -
     return again
 
 
-def with_baseline_check(result: Result, old: Result, crossed: Measurement | None) -> Result:
-    """Adds what the baseline's check shows on its code. `crossed` is None if it did not run."""
+def with_baseline_check(
+    result: Result, old: Result, crossed: Measurement | None, controls: Iterable[Measurement]
+) -> Result:
+    """Adds what the baseline's check shows on its code. `crossed` is None if it did not run.
+
+    `controls` are further tries of that check on the baseline's own code.
+    """
     if crossed is None:
         asks_less = result.gaps or result.change == "removed"
         if not asks_less or result.causes or "not compared" in result.gaps:
@@ -75,6 +80,11 @@ def with_baseline_check(result: Result, old: Result, crossed: Measurement | None
     if not shown.causes or result.causes:
         is_unmended = result.change == "fixed" and shown.status != "pass"
         return replace(result, change="changed") if is_unmended else result
+    for control in controls:
+        is_worse = compare_result(control, old, same_check=True).newly_wrong
+        if is_worse and not compare_result(crossed, Result.of(control), same_check=True).causes:
+            note = f"flaky; the baseline's check shows this on its own code too: {shown.reason}"
+            return replace(result, flaky=True, notes=(*result.notes, note))
     return replace(
         result,
         change="removed" if result.change == "removed" else "regressed",

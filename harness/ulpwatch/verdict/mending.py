@@ -11,27 +11,29 @@ from ulpwatch.verdict.parts import FAULTS_OF_THE_CHECK, levels_of, ran_to_the_en
 from ulpwatch.verdict.rule import difference
 
 
-class Loss(NamedTuple):
+class BeforeAndAfter(NamedTuple):
     """What one check gave before a loss and after it. `good` is None if it had not run before."""
 
     good: Result | None
     bad: Measurement
 
 
-def loss_of(bad: Result, good: Result | None) -> Loss:
+def before_and_after(bad: Result, good: Result | None) -> BeforeAndAfter:
     """For a result that was newly wrong beside `good`."""
     if bad.with_baseline_check:
-        return Loss(good, bad.with_baseline_check)
-    return Loss(Result.of(bad.on_baseline_code) if bad.on_baseline_code else good, bad.measurement)
+        return BeforeAndAfter(good, bad.with_baseline_check)
+    return BeforeAndAfter(
+        Result.of(bad.on_baseline_code) if bad.on_baseline_code else good, bad.measurement
+    )
 
 
-def has_its_check(run: CaseRun | None, loss: Loss) -> bool:
+def has_its_check(run: CaseRun | None, sides: BeforeAndAfter) -> bool:
     """Whether it is certain to come from the check that showed the loss."""
-    return bool(run and not is_edited(run, loss.bad) and _asks_as_much(run, loss))
+    return bool(run and not is_edited(run, sides.bad) and _asks_as_much(run, sides))
 
 
 def is_mended(
-    loss: Loss,
+    sides: BeforeAndAfter,
     kinds: Collection[CauseKind],
     own: Measurement | None,
     by_earlier_checks: Iterable[Measurement] = (),
@@ -45,27 +47,27 @@ def is_mended(
         on_earlier_code: What the commit's own check gave on the code that had the loss.
     """
     for now in (own, *by_earlier_checks):
-        if now and has_its_check(now, loss):
-            return _is_back(now, loss, kinds)
+        if now and has_its_check(now, sides):
+            return _is_back(now, sides, kinds)
     if own is None or own.status == "unsupported":
         return None
-    if FAULTS_OF_THE_CHECK.intersection(loss.bad.faults):
+    if FAULTS_OF_THE_CHECK.intersection(sides.bad.faults):
         return own.status == "pass"
     for then in on_earlier_code:
         shown = difference(then, Result.of(own), same_check=True).losses.values()
         return own.status == "pass" and any(cause.kind in kinds for cause in shown)
     # A suite may hold the op itself, so that the fix is an edit to the check.
-    return _is_back(own, loss, kinds) if _asks_as_much(own, loss) else None
+    return _is_back(own, sides, kinds) if _asks_as_much(own, sides) else None
 
 
-def _asks_as_much(run: CaseRun, loss: Loss) -> bool:
-    ends = [end for end in (loss.bad, loss.good) if end and asks_the_same(run, end)]
+def _asks_as_much(run: CaseRun, sides: BeforeAndAfter) -> bool:
+    ends = [end for end in (sides.bad, sides.good) if end and asks_the_same(run, end)]
     return any(is_edited(run, end) is False or not why_incomparable(run, end) for end in ends)
 
 
-def _is_back(now: Measurement, loss: Loss, kinds: Collection[CauseKind]) -> bool:
+def _is_back(now: Measurement, sides: BeforeAndAfter, kinds: Collection[CauseKind]) -> bool:
     """Whether every part that was lost is tried, and back at its level."""
-    good, bad = loss
+    good, bad = sides
     lost = difference(bad, good).losses if good else {}
     lost = {part: cause for part, cause in lost.items() if cause.kind in kinds}
     if good is None or not lost:

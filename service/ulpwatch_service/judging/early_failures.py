@@ -12,7 +12,7 @@ from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.judging.baselines import Baseline, foresee_baseline
 from ulpwatch_service.outcomes import EarlyFailure
-from ulpwatch_service.regressions.worsenings import keys_of
+from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.results.series import once_flaky
 from ulpwatch_service.results.store import find_results
 from ulpwatch_service.runs.announcements import announce_run

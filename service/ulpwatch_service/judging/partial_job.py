@@ -9,7 +9,7 @@ from ulpwatch.verdict.confirm import conclude, request_for
 from ulpwatch.verdict.crossing import that_ran
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.regressions.worsenings import only
+from ulpwatch_service.regressions.members import only
 from ulpwatch_service.results.series import once_flaky
 from ulpwatch_service.results.store import find_results, store_results
 from ulpwatch_service.runs.environments import describe_change

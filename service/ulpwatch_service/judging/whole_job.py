@@ -11,10 +11,10 @@ from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.judging.baselines import Baseline, Unobtainable
 from ulpwatch_service.judging.early_failures import take_failures
+from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.regressions.rechecks import add_rechecks
 from ulpwatch_service.regressions.rule.comparisons import load_levels
 from ulpwatch_service.regressions.triage import accepted_since_baseline, with_accepted_levels
-from ulpwatch_service.regressions.worsenings import keys_of
 from ulpwatch_service.results.series import close_times, once_flaky, store_points
 from ulpwatch_service.results.store import store_results
 from ulpwatch_service.runs.lifecycle import finish_job

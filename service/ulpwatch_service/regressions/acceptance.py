@@ -9,15 +9,15 @@ from ulpwatch_service.db.tables.github import Head, PullRequest
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.regressions.members import keys_of, members_by_kind
 from ulpwatch_service.regressions.records import UNRESOLVED, change_state
 from ulpwatch_service.regressions.triage import accepted_since_baseline, decisions_of
-from ulpwatch_service.regressions.worsenings import keys_of, worsenings
 from ulpwatch_service.results.store import load_newly_wrong
 from ulpwatch_service.runs.announcements import announce_run
 from ulpwatch_service.runs.queries import find_run, latest_run_of
 
 #: One way in which one result got worse: its pool, the kind, its case and its mode.
-_Worsening = tuple[str, str, str, str]
+_Member = tuple[str, str, str, str]
 
 
 def accept_run(database: Database, project_id: int, run_id: int, by: str, why: str) -> None:
@@ -38,13 +38,13 @@ def acceptance_of(session: Session, run: Run) -> str | None:
     """Who accepted what a failed run found, and why. None unless all of it was accepted."""
     if not _can_be_accepted(run):
         return None
-    left, decisions = _worsenings_of_run(session, run), []
+    left, decisions = _members_of_run(session, run), []
     if accepted := _accepted_run(session, run.project_id, run.commit.sha):
-        left -= _worsenings_of_run(session, accepted)
+        left -= _members_of_run(session, accepted)
         decisions.append(f"by {accepted.accepted_by}: {accepted.accepted_why}")
     for job in run.jobs:
         for regression in accepted_since_baseline(session, job):
-            left -= _worsenings_of_regression(regression)
+            left -= _members_of_regression(regression)
             last = [change for change in decisions_of(regression) if change.by][-1]
             decisions.append(f"by {last.by}: {last.why}")
     return decisions[0] if decisions and not left else None
@@ -60,7 +60,7 @@ def carry_acceptances(session: Session, project_id: int) -> None:
         is_a_commits = regression.members and not regression.by_upgrade
         if is_a_commits and not any(change.by for change in decisions_of(regression)):
             run = _accepted_run(session, project_id, regression.first_bad.sha)
-            if run and _worsenings_of_regression(regression) <= _worsenings_of_run(session, run):
+            if run and _members_of_regression(regression) <= _members_of_run(session, run):
                 change_state(session, regression, "accepted", run.accepted_by, run.accepted_why)
 
 
@@ -80,14 +80,14 @@ def _accepted_run(session: Session, project_id: int, sha: str) -> Run | None:
     return next((run for run in runs if run and run.accepted_by), None)
 
 
-def _worsenings_of_run(session: Session, run: Run) -> set[_Worsening]:
+def _members_of_run(session: Session, run: Run) -> set[_Member]:
     return {
         (job.pool, kind, *key)
         for job in run.jobs
-        for kind, members in worsenings(load_newly_wrong(session, job)).items()
+        for kind, members in members_by_kind(load_newly_wrong(session, job)).items()
         for key in keys_of(members)
     }
 
 
-def _worsenings_of_regression(regression: Regression) -> set[_Worsening]:
+def _members_of_regression(regression: Regression) -> set[_Member]:
     return {(regression.job.pool, regression.kind, *key) for key in keys_of(regression.members)}

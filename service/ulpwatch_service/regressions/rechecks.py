@@ -3,12 +3,12 @@
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Key, Report
-from ulpwatch.verdict.mending import has_its_check, loss_of
+from ulpwatch.verdict.mending import before_and_after, has_its_check
 from ulpwatch.verdict.rematch_records import Request
 from ulpwatch_service.db.tables.core import Commit, Job
 from ulpwatch_service.db.tables.regressions import Regression
+from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.regressions.records import UNRESOLVED, of_pool
-from ulpwatch_service.regressions.worsenings import keys_of
 from ulpwatch_service.results.store import find_results
 from ulpwatch_service.runs.rematches import add_rematch
 
@@ -26,7 +26,7 @@ def add_rechecks(session: Session, job: Job, report: Report) -> None:
         requests: dict[Job, list[Key]] = {}
         for key, bad in find_results(session, regression.job, keys).items():
             if bad.kind == "check" and not has_its_check(
-                own.get(key), loss_of(bad, goods.get(key))
+                own.get(key), before_and_after(bad, goods.get(key))
             ):
                 owner = regression.good_job if bad.with_baseline_check else regression.job
                 requests.setdefault(owner, []).append(key)

@@ -16,7 +16,7 @@ from ulpwatch_service.db.tables.regressions import (
     with_commits,
 )
 from ulpwatch_service.errors import NotFound
-from ulpwatch_service.regressions.worsenings import Member, keys_of, without
+from ulpwatch_service.regressions.members import Member, keys_of, without
 from ulpwatch_service.runs.announcements import announce_run
 from ulpwatch_service.runs.environments import describe_change
 
@@ -153,11 +153,13 @@ def change_state(
 ) -> None:
     regression.state, regression.fixed_job = state, None
     regression.changes.append(StateChange(state=state, by=by, why=why, at=now()))
+    if by is None:
+        return
     # The run that it failed is the first at or after its commit, or now and then the next few.
     failed = select(Run).join(Run.commit).where(Run.project_id == regression.project_id)
     failed = failed.where(Run.purpose == "commit", Run.verdict == "fail", Commit.mainline)
     failed = failed.where(Commit.depth >= regression.first_bad.depth).order_by(Commit.depth)
-    for run in session.scalars(failed.limit(5)).all() if by else ():
+    for run in session.scalars(failed.limit(5)).all():
         announce_run(run)
 
 

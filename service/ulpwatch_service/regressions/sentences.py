@@ -23,5 +23,5 @@ def describe_regression(regression: Regression) -> str:
         who = f"an upgrade ({upgrade_of(regression)})"
     else:
         who = f"one of the {bad.depth - good.depth} commits after {good.short}, up to {bad.short},"
-    more = f" and {len(checks) - _NAMED} more" * (len(checks) > _NAMED)
+    more = f" and {len(checks) - _NAMED} more" if len(checks) > _NAMED else ""
     return f"{who} {HARM[regression.kind]} {', '.join(checks[:_NAMED])}{more}".strip()

@@ -14,6 +14,7 @@ from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.db.tables.regressions import Regression, with_commits
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.bisection.progress import bisect
+from ulpwatch_service.regressions.members import members_by_kind
 from ulpwatch_service.regressions.records import is_to_be_closed, mark_fixed, of_pool, reopen
 from ulpwatch_service.regressions.rule.comparisons import update_comparisons
 from ulpwatch_service.regressions.rule.fixes import Fixes
@@ -21,7 +22,6 @@ from ulpwatch_service.regressions.rule.line import Line, load_line
 from ulpwatch_service.regressions.rule.matching import by_range, match, move, open_regression
 from ulpwatch_service.regressions.rule.ranges import Worsening, comes_after, find_worsenings
 from ulpwatch_service.regressions.slowdowns import open_slowdown, watch_slowdowns
-from ulpwatch_service.regressions.worsenings import worsenings
 from ulpwatch_service.results.store import load_newly_wrong
 
 
@@ -51,7 +51,7 @@ def settle_after(session: Session, job: Job) -> bool:
     """Settles the pool of a job that has just finished."""
     # Paired timing adds no results to its commit, so only the job itself shows what it found.
     good = job.baseline if job.run.purpose == "timing" and job.run.commit.mainline else None
-    if good and (slower := worsenings(load_newly_wrong(session, job)).get("speed")):
+    if good and (slower := members_by_kind(load_newly_wrong(session, job)).get("speed")):
         open_slowdown(session, good, job, slower)
     return settle(session, job.run.project_id, job.pool)
 

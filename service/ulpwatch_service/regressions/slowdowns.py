@@ -10,6 +10,7 @@ from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.regressions.bisection.progress import bisect
+from ulpwatch_service.regressions.members import Member, keys_of, without
 from ulpwatch_service.regressions.records import (
     UNRESOLVED,
     is_to_be_closed,
@@ -18,7 +19,6 @@ from ulpwatch_service.regressions.records import (
     place,
     reopen,
 )
-from ulpwatch_service.regressions.worsenings import Member, keys_of, without
 from ulpwatch_service.results.store import find_results
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import answer_against, queue_timing
@@ -31,7 +31,8 @@ def open_slowdown(session: Session, good: Job, bad: Job, members: list[Member]) 
     for other in _slowdowns(session, project_id, bad.pool):
         overlaps = other.last_good.depth < high and low < other.first_bad.depth
         if not other.first_bad.mainline:
-            replaced += [other] * (other.state in UNRESOLVED)
+            if other.state in UNRESOLVED:
+                replaced.append(other)
         elif overlaps and not _is_fixed_by(other, high):
             members = without(members, keys_of(other.members))
     if not members:
@@ -50,7 +51,8 @@ def watch_slowdowns(session: Session, project_id: int, pool: str) -> list[Regres
     newest = session.scalar(mainline_results(project_id, pool).limit(1)) if slowdowns else None
     for regression in slowdowns:
         if not regression.first_bad.mainline:
-            left += [regression] * is_to_be_closed(regression)
+            if is_to_be_closed(regression):
+                left.append(regression)
             continue
         if regression.state == "fixed" and not _is_fixed_by(regression, None):
             reopen(session, regression, "Its fix is not on the default branch.")

@@ -9,8 +9,8 @@ from ulpwatch.report import FAILING
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.db.tables.results import StoredResult
+from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.regressions.records import UNRESOLVED, of_pool
-from ulpwatch_service.regressions.worsenings import keys_of
 
 
 @dataclass(frozen=True)

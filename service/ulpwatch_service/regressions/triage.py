@@ -13,9 +13,9 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import Regression, StateChange
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.regressions.members import keys_of, only
 from ulpwatch_service.regressions.records import change_state, find_regression, since_baseline
 from ulpwatch_service.regressions.settling import settle
-from ulpwatch_service.regressions.worsenings import keys_of, only
 from ulpwatch_service.results.store import load_report
 
 #: The states that a person can set. Only results can show that a regression is fixed.

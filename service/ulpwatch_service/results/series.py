@@ -120,9 +120,11 @@ def once_flaky(session: Session, job: Job) -> set[Key]:
 
 def close_times(session: Session, job: Job, keys: Collection[Key]) -> None:
     """Keeps these benchmarks' times from before the job's commit out of the search for steps."""
+    if not keys:
+        return
     depth = job.run.commit.depth
     query = select(Series).filter_by(project_id=job.run.project_id, pool=job.pool, figure="time")
-    for series in session.scalars(query.where(Series.settled_depth < depth)) if keys else ():
+    for series in session.scalars(query.where(Series.settled_depth < depth)):
         if (series.case_name, series.mode) in keys:
             series.settled_depth = depth
 

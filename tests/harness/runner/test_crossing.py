@@ -102,6 +102,7 @@ TEST = """
         torch.testing.assert_close(out, x * 3, rtol=1e-2, atol=1e-2)
 """
 CLOSE = "    torch.testing.assert_close(out, x * 3, rtol=1e-2, atol=1e-2)"
+IN_ORDER = "import ops\nseen = []\ndef test_first(): seen.append(1)\n"
 IS_BROKEN = "not torch.equal(out, x * 3)"
 #: For each test, what both commits have in place of its assertion, and what the second edits.
 TESTS = {
@@ -120,6 +121,7 @@ TESTS = {
         f"    with subtests.test():\n        if {IS_BROKEN}: pytest.skip()\n    {CLOSE}",
         {},
     ),
+    "shared_tolerance": ("    from testing.close import check\n    check(out, x * 3)", {}),
     "lets_pass": ("    torch.allclose(out, x * 3)", {}),
 }
 CHECKS = (
@@ -138,9 +140,12 @@ def edited(text, edits):
 def checkout(root, *, is_edited, faulty=()):
     suite, package = textwrap.dedent(OLD_SUITE), textwrap.dedent(PACKAGE)
     package += "" if is_edited else "\nretired = triple('retired')\n"
+    atol, second_test = (1, "") if is_edited else (1e-4, "def test_second(): assert seen")
     files = {
         "ulpwatch.toml": CONFIG,
         "conftest.py": "",
+        "testing/close.py": f"def check(a, b): assert (a - b).abs().max() < {atol}",
+        "tests/test_in_order.py": IN_ORDER + second_test,
         "ops/__init__.py": f"FAULTY = {faulty!r}\n{package}",
         "numerics/suite.py": HEADER + edited(suite, SUITE_EDITS if is_edited else {}),
     }
@@ -190,8 +195,8 @@ def test_the_same_edits_pass_when_they_hide_nothing_and_are_counted(harmless):
     assert {r.case: r.reason for r in harmless.report.results if r.newly_wrong} == {}
     verdict = judge(harmless.report).reason
     assert verdict.endswith(
-        "1 failed as on the baseline; 1 not compared, 5 removed, 4 loosened, 2 newly skipped, "
-        "1 not watched (no error recorded)"
+        "1 failed as on the baseline; 1 not compared, 6 removed, 4 loosened, 2 newly skipped, "
+        "3 not watched (no error recorded)"
     )
     assert verdict in harmless.out
 

@@ -1,4 +1,4 @@
-"""Carries out a rematch: retries and paired timing, on a commit and on its rival."""
+"""Carries out a rematch: retries, paired timing and crossed checks, on two commits."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ from ulpwatch.names import PYTEST, call_of
 from ulpwatch.output.text import printable
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
-from ulpwatch.report import Key, Measurement, Paired
+from ulpwatch.report import FAILING, Key, Measurement, Paired
 from ulpwatch.runner.pytest_run import run_tests
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
 from ulpwatch.runner.rematch.crossing import run_crossed
 from ulpwatch.runner.retrying import rounds
 from ulpwatch.runner.supervisor import Options, Supervisor
+from ulpwatch.verdict.confirm import MAX_RETRIED, TRIES
 from ulpwatch.verdict.costs import describe_pace
+from ulpwatch.verdict.crossing import that_ran
 from ulpwatch.verdict.paired_stats import (
     MAX_SETS,
     MIN_ROUNDS,
@@ -39,20 +41,33 @@ def run_rematch(
     checkout: Checkout, rival: Checkout | None, request: Request, options: Options
 ) -> Answer:
     """With no rival, only the commit's own results are retried."""
+    answer = _retry_and_time(checkout, rival, request, options)
+    if rival is None:
+        return answer
+    their_checks = run_crossed(rival, checkout, request.their_checks, options)
+    # A check that is flaky, or that needs the tests before it, fails on its own code too.
+    retried = {(retry.case, retry.mode) for retry in request.retries}
+    failed = [key for key, one in that_ran(their_checks).items() if one.status in FAILING]
+    controls = [Retry(*key, TRIES) for key in failed if key not in retried][:MAX_RETRIED]
+    control = _retry_and_time(rival, None, Request(tuple(controls)), options)
+    return replace(
+        answer,
+        theirs=answer.theirs + control.ours,
+        our_checks=run_crossed(checkout, rival, request.our_checks, options),
+        their_checks=their_checks,
+    )
+
+
+def _retry_and_time(
+    checkout: Checkout, rival: Checkout | None, request: Request, options: Options
+) -> Answer:
     tests = [retry for retry in request.retries if retry.mode == PYTEST]
     cases = tuple(retry for retry in request.retries if retry.mode != PYTEST)
-    answer = _rematch_cases(checkout, rival, replace(request, retries=cases), options)
+    answer = _rematch_cases(checkout, rival, Request(cases, request.timed), options)
     problems = list(answer.problems)
     ours = _retry_tests(checkout, "this commit", tests, options, problems)
     theirs = _retry_tests(rival, "the other commit", tests, options, problems) if rival else ()
-    answer = Answer(answer.ours + ours, answer.theirs + theirs, answer.speeds, tuple(problems))
-    if rival is None:
-        return answer
-    return replace(
-        answer,
-        our_checks=run_crossed(checkout, rival, request.our_checks, options),
-        their_checks=run_crossed(rival, checkout, request.their_checks, options),
-    )
+    return Answer(answer.ours + ours, answer.theirs + theirs, answer.speeds, tuple(problems))
 
 
 def _retry_tests(

@@ -22,7 +22,7 @@ RegressionKind = Literal["build", "failure", "accuracy", "speed", "memory"]
 RegressionState = Literal["open", "acknowledged", "accepted", "fixed"]
 
 
-class Worse(NamedTuple):
+class MemberGroup(NamedTuple):
     """The results that a job has worse, in one way, than the job `good_id`."""
 
     kind: RegressionKind
@@ -49,7 +49,7 @@ class MainlineComparison(Base):
     basis: Mapped[str]
     reach: Mapped[int]
     builds: Mapped[bool | None]
-    worse: Mapped[list[Worse] | None] = mapped_column(PackedAs(list[Worse]))
+    worse: Mapped[list[MemberGroup] | None] = mapped_column(PackedAs(list[MemberGroup]))
     levels_digest: Mapped[str]
     levels: Mapped[list[Result] | None] = mapped_column(PackedAs(list[Result]))
     tallies: Mapped[list[Tally] | None] = mapped_column(PackedAs(list[Tally]))

@@ -7,7 +7,7 @@ from ulpwatch.report import Key
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.regressions.bisection.search import Division, divide_slowdown
-from ulpwatch_service.regressions.worsenings import keys_of
+from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.results.store import list_summaries
 from ulpwatch_service.runs.lifecycle import suite_between
 from ulpwatch_service.runs.rematches import answer_against, rematch_against

@@ -53,8 +53,8 @@ def _step(session: Session, regression: Regression) -> list[Regression]:
     if regression.culprit or not regression.first_bad.mainline:
         return []
     jobs = jobs_inside(session, regression)
-    for job in jobs if regression.kind == "speed" else ():
-        if division := division_by(regression, job):
+    for job in jobs:
+        if regression.kind == "speed" and (division := division_by(regression, job)):
             return _split(session, regression, job, division)
     regression.awaited_job = _next_job(session, regression, jobs)
     return []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ulpwatch.verdict.costs import describe_pace
 from ulpwatch.verdict.paired_stats import inverted
 from ulpwatch.verdict.rematch_records import Speed
-from ulpwatch_service.regressions.worsenings import (
+from ulpwatch_service.regressions.members import (
     Member,
     keys_of,
     without,

@@ -17,13 +17,13 @@ from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.parts import inheritance
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.db.tables.regressions import MainlineComparison, Worse
+from ulpwatch_service.db.tables.regressions import MainlineComparison, MemberGroup
 from ulpwatch_service.outcomes import summary_of, tally
+from ulpwatch_service.regressions.members import Member, members_by_kind, only
 from ulpwatch_service.regressions.records import since_baseline
 from ulpwatch_service.regressions.rule.line import Compared, Line
 from ulpwatch_service.regressions.rule.order import Evidence, Link
 from ulpwatch_service.regressions.slowdowns import open_slowdown
-from ulpwatch_service.regressions.worsenings import Member, only, worsenings
 from ulpwatch_service.results.series import replace_points
 from ulpwatch_service.results.store import find_results, load_newly_wrong, load_report
 from ulpwatch_service.runs.environments import is_same_device
@@ -89,7 +89,7 @@ def _compare(
         row.reach = min(
             (line.links[w.good_id].job.depth for w in row.worse or ()), default=row.reach
         )
-        if is_first and job.kind == "whole" and (slower := worsenings(own).get("speed")):
+        if is_first and job.kind == "whole" and (slower := members_by_kind(own).get("speed")):
             on_line = job.baseline and job.baseline.run.commit.mainline
             open_slowdown(
                 session, job.baseline if job.baseline and on_line else previous, job, slower
@@ -183,20 +183,24 @@ def _without_known_losses(session: Session, job: Job, answer: Answer) -> tuple[M
     return tuple(result.measurement for result in own.values())
 
 
-def _worse(session: Session, line: Line, link: Link, judged: Report) -> Iterator[Worse]:
+def _worse(session: Session, line: Line, link: Link, judged: Report) -> Iterator[MemberGroup]:
     goods = _last_good(session, line, link, [r for r in judged.results if r.newly_wrong])
-    for kind, members in worsenings(judged).items():
+    for kind, members in members_by_kind(judged).items():
+        if kind == "speed":
+            continue
         by_good: dict[int, list[Member]] = {}
-        for member in members if kind != "speed" else ():
+        for member in members:
             by_good.setdefault(goods[member["case"], member["mode"]], []).append(member)
-        yield from (Worse(kind, good_id, some) for good_id, some in by_good.items())
+        yield from (MemberGroup(kind, good_id, some) for good_id, some in by_good.items())
 
 
 def _last_good(session: Session, line: Line, link: Link, wrong: list[Result]) -> dict[Key, int]:
     """For each result, the job that it is worse than."""
     goods: dict[Key, int] = {}
     left = {result.key: result for result in wrong}
-    for earlier in _looking_back(line, link) if left else ():
+    for earlier in _looking_back(line, link):
+        if not left:
+            break
         job = session.get_one(Job, earlier.job_id)
         found = find_results(session, job, left)
         asked = job.selected if job.lacks_its_cases or not job.errors else set()
@@ -208,8 +212,6 @@ def _last_good(session: Session, line: Line, link: Link, wrong: list[Result]) ->
                 is_found = job.complete or key in found or key in asked
             if is_found:
                 del left[key]
-        if not left:
-            break
     return goods
 
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.report import CauseKind, Key, Measurement, Result
 from ulpwatch.verdict.crossing import that_ran
-from ulpwatch.verdict.mending import is_mended, loss_of
+from ulpwatch.verdict.mending import before_and_after, is_mended
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.regressions.rule.comparisons import load_levels
 from ulpwatch_service.regressions.rule.line import Line
@@ -85,7 +85,7 @@ class _Jobs:
             return None
         crossed = self._crossed(job)
         return is_mended(
-            loss_of(bad, good),
+            before_and_after(bad, good),
             {"memory"} if one.kind == "memory" else _OF_VALUES,
             own,
             [x.their_checks[one.key] for x in crossed if one.key in x.their_checks],

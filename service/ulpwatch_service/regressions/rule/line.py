@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.tables.core import Commit, Job, Run
-from ulpwatch_service.db.tables.regressions import MainlineComparison, Worse
+from ulpwatch_service.db.tables.regressions import MainlineComparison, MemberGroup
 from ulpwatch_service.regressions.rule.order import Evidence, Link, link_up
 
 
@@ -18,7 +18,7 @@ class Compared(NamedTuple):
     basis: str
     reach: int
     builds: bool | None
-    worse: list[Worse] | None
+    worse: list[MemberGroup] | None
     levels_digest: str
 
 

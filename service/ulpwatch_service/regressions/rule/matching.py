@@ -9,10 +9,10 @@ from ulpwatch.report import Key
 from ulpwatch.verdict.compare import compare
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import Regression, RegressionKind
+from ulpwatch_service.regressions.members import keys_of, only
 from ulpwatch_service.regressions.records import change_state, place, split_off
 from ulpwatch_service.regressions.rule.line import Line
 from ulpwatch_service.regressions.rule.ranges import BUILD, Worsening
-from ulpwatch_service.regressions.worsenings import keys_of, only
 from ulpwatch_service.results.store import load_report
 
 #: The worsenings of each regression. One that has none is no longer shown by any results.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ulpwatch.report import Key
 from ulpwatch_service.db.tables.regressions import RegressionKind
+from ulpwatch_service.regressions.members import Member
 from ulpwatch_service.regressions.rule.line import Line
 from ulpwatch_service.regressions.rule.order import Evidence
-from ulpwatch_service.regressions.worsenings import Member
 
 #: What stands for the one member of a broken build.
 BUILD: Key = ("", "")

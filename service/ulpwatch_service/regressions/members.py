@@ -9,11 +9,10 @@ from ulpwatch_service.db.tables.regressions import RegressionKind
 
 #: One affected result: its `check`, `case`, `mode`, `reason` and `command`.
 Member = dict[str, str]
-Worsenings = dict[RegressionKind, list[Member]]
 
 
-def worsenings(report: Report) -> Worsenings:
-    found: Worsenings = {"build": []} if report.errors else {}
+def members_by_kind(report: Report) -> dict[RegressionKind, list[Member]]:
+    found: dict[RegressionKind, list[Member]] = {"build": []} if report.errors else {}
     for r in report.results:
         if r.newly_wrong:
             reasons = dict(r.losses)
