@@ -78,8 +78,9 @@ def explain(result: Result) -> str:
             lines += findings.how_to_keep(broken)
         else:
             lines.append(f"also {broken.summary}: {broken.command}")
-    lines += result.traceback.splitlines()[-20:]
-    lines.append(f"rerun: {result.command}")
+    lines += (result.with_baseline_check or result).traceback.splitlines()[-20:]
+    if not result.with_baseline_check:  # The commit's own check would show nothing.
+        lines.append(f"rerun: {result.command}")
     body = textwrap.indent("\n".join(lines), "  ")
     return printable(f"{word.upper()}  {result.case} {result.mode}\n{body}")
 

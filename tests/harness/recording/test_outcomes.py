@@ -52,6 +52,28 @@ def test_lacks_a_name(): pkg.gone(x)
 def test_passes_too_much(): pkg.op(x, 2)
 def test_lacks_a_fixture(gone): pass
 
+def test_gets_no_error():
+    with pytest.raises(ValueError):
+        pkg.op(x)
+
+def test_gets_another_error():
+    with pytest.raises(ValueError):
+        pkg.misspelt(x)
+
+def test_gets_other_words():
+    with pytest.raises(AttributeError, match="thrice"):
+        pkg.misspelt(x)
+
+def test_reads_other_words():
+    with pytest.raises(AttributeError) as caught:
+        pkg.misspelt(x)
+    assert "thrice" in str(caught.value)
+
+def test_fails_after_its_error():
+    with pytest.raises(AttributeError) as caught:
+        pkg.misspelt(x)
+    assert not x.any()
+
 @pytest.mark.xfail
 def test_xfailed(): assert_close(x, x + 1)
 
@@ -147,6 +169,11 @@ def test_tolerances_and_marks_change_the_definition_and_the_package_does_not(tes
         ("test_calls_fail", ("call", "assertion")),
         ("test_raises", ("call", "exception")),
         ("TestUnit::test_subtest_raises", ("call", "exception")),
+        ("test_gets_no_error", ("call", "assertion")),
+        ("test_gets_another_error", ("call", "exception", UNFIT)),
+        ("test_gets_other_words", ("call", "assertion", UNFIT)),
+        ("test_reads_other_words", ("call", "assertion", UNFIT)),
+        ("test_fails_after_its_error", ("call", "assertion")),
         ("test_lacks_a_name", ("call", "exception", UNFIT)),
         ("test_passes_too_much", ("call", "exception", UNFIT)),
         ("test_lacks_a_fixture", ("setup", "exception", UNFIT)),

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import pytest
 
 from ulpwatch.engine.errors import TRACEBACK_LIMIT
+from ulpwatch.engine.recording.expected_errors import got_another_error
 from ulpwatch.engine.unfit import is_unfit
 from ulpwatch.protocol import Outcome
 from ulpwatch.report import UNFIT
@@ -56,7 +57,8 @@ def note_exception(
     # Hypothesis groups the failures that it finds.
     errors = error.exceptions if isinstance(error, BaseExceptionGroup) else [error]
     faults = ["assertion" if any(isinstance(one, wrong_value) for one in errors) else "exception"]
-    if isinstance(error, pytest.FixtureLookupError) or is_unfit(error, is_test_code):
+    lacks_a_fixture = isinstance(error, pytest.FixtureLookupError)
+    if lacks_a_fixture or is_unfit(error, is_test_code) or got_another_error(error, is_test_code):
         faults.append(UNFIT)
     vars(report)[_FAULTS] = faults
 
