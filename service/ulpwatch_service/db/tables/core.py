@@ -59,6 +59,7 @@ class Project(Base):
     """A registered git repository.
 
     Attributes:
+        public: Anyone may read it, even where the server asks for a token.
         pools: Each run has a job on each of these.
         poll_seconds: How often its default branch is looked at for a new commit. 0 means never.
         poll_error: Why the last look failed, if it did.
@@ -75,6 +76,7 @@ class Project(Base):
     url: Mapped[str]
     default_branch: Mapped[str]
     github: Mapped[str | None]
+    public: Mapped[bool] = mapped_column(server_default=false(), default=False)
     pools: Mapped[list[str]] = mapped_column(JSON, default=lambda: [DEFAULT_POOL])
     poll_seconds: Mapped[int] = mapped_column(default=0)
     poll_error: Mapped[str] = mapped_column(default="")
@@ -253,6 +255,12 @@ class Job(Base):
         if self.progress_total is None:
             return self.progress
         return f"{self.progress} {self.progress_done}/{self.progress_total}"
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether it was stopped, with its whole run or alone because its pool was dropped."""
+        is_unjudged = self.status == "finished" and self.verdict is None
+        return is_unjudged and (self.kind == "whole" or self.run.status == "cancelled")
 
     @property
     def selected(self) -> set[tuple[str, str]]:

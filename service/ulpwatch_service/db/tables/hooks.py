@@ -17,10 +17,14 @@ class Hook(Base):
     """Somewhere that a project's events are sent.
 
     Attributes:
+        name: What the admin calls it, if anything.
         address: A URL, which may itself be a secret, or the file name of a GitHub workflow.
         secret: What signs each body.
         pool: The pool that it starts workers for, if it does.
         error: Why the last attempt failed, until one succeeds.
+        sent_at: When an event last got through.
+        dropped: How many events were given up on.
+        dropped_at: When the last of those was, and `dropped_text` what it said.
     """
 
     __tablename__ = "hooks"
@@ -28,10 +32,15 @@ class Hook(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
     kind: Mapped[HookKind]
+    name: Mapped[str] = mapped_column(server_default="", default="")
     address: Mapped[str]
     secret: Mapped[str]
     pool: Mapped[str | None]
     error: Mapped[str] = mapped_column(default="")
+    sent_at: Mapped[datetime | None]
+    dropped: Mapped[int] = mapped_column(server_default="0", default=0)
+    dropped_at: Mapped[datetime | None]
+    dropped_text: Mapped[str] = mapped_column(server_default="", default="")
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     project: Mapped[Project] = relationship()
