@@ -66,7 +66,7 @@ def project_path(name: str) -> str:
 
 
 def connect(settings: Settings, url: str | None, *, writes: bool = True) -> Client:
-    """A client that only reads may do without a token, as most servers let it."""
+    """A client that only reads may do without a token, as a public project needs none."""
     folder = _find_folder(settings)
     own_url = folder.read_url()
     url = (url or settings.url or own_url or f"http://127.0.0.1:{DEFAULT_PORT}").rstrip("/")
@@ -78,10 +78,10 @@ def connect(settings: Settings, url: str | None, *, writes: bool = True) -> Clie
         raise Refusal(f"{url!r} is not an address such as http://127.0.0.1:{DEFAULT_PORT}")
     try:
         token = _find_token(settings, folder, url, is_loopback(url) or url == own_url)
-    except Refusal:
+    except Refusal as refusal:
         if writes:
             raise
-        token = None
+        return Client(_http(url, None), url, if_private=f"{url} needs a token; {refusal}")
     return Client(_http(url, token), url)
 
 

@@ -99,6 +99,10 @@ def serve(
             help="Look so often for a new commit on its default branch. 0 stops that.",
         ),
     ] = None,
+    public: Annotated[
+        bool | None,
+        typer.Option(help="Whether anyone who reaches the server may read its project."),
+    ] = None,
     no_worker: Annotated[
         bool, typer.Option("--no-worker", help="Leave all jobs to `ulpwatch worker --url`.")
     ] = False,
@@ -107,12 +111,14 @@ def serve(
     from ulpwatch_cli.serve import serve, serve_repo
 
     settings = load_settings(data, no_worker=no_worker)
+    flags = {"poll_seconds": poll, "public": public}
+    changes = {name: value for name, value in flags.items() if value is not None}
     if repo:
-        serve_repo(settings, host, port, repo, poll)
-    elif poll is None:
-        serve(settings, host, port)
+        serve_repo(settings, host, port, repo, changes)
+    elif changes:
+        raise Refusal("--poll and --public need --repo; change other projects on the settings page")
     else:
-        raise Refusal("--poll needs --repo; for another project, set poll_seconds through the API")
+        serve(settings, host, port)
 
 
 @app.command()

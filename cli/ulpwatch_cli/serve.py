@@ -4,7 +4,7 @@ import logging
 import signal
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -15,6 +15,7 @@ import uvicorn
 from ulpwatch_cli.listener import listen, url_of
 from ulpwatch_cli.local_repo import open_repo, run_head
 from ulpwatch_cli.starting import open_database, start_logging, tune_garbage_collection
+from ulpwatch_service.access.exposure import why_private
 from ulpwatch_service.api.app import create_app
 from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.data_folder import DataFolder
@@ -54,13 +55,16 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve_repo(settings: Settings, host: str, port: int, path: Path, poll: int | None) -> None:
+def serve_repo(
+    settings: Settings, host: str, port: int, path: Path, changes: Mapping[str, object]
+) -> None:
+    """`changes` are made to the repository's project."""
     repo = open_repo(path)
 
     def start(context: Context, url: str) -> list[str]:
         project, run_id = run_head(context.database, context.mirrors, repo, settings.pool)
-        if poll is not None:
-            change_project(context.database, context.mirrors, project, poll_seconds=poll)
+        if changes:
+            change_project(context.database, context.mirrors, project, **changes)
         edits = " (uncommitted changes are left out)" if repo.edited else ""
         return [
             f"The project {project.name} is at {url}/projects/{project.name}",
@@ -89,7 +93,8 @@ def serve(
         token = given.get_secret_value() if given else folder.ensure_token()
         mirrors = Mirrors(folder, github)
         site, lease = settings.public_url or url, settings.lease_timeout
-        context = Context(database, mirrors, token, site, settings.private, lease)
+        private = why_private(settings, github, listener.getsockname()[0])
+        context = Context(database, mirrors, token, site, bool(private), lease)
         extend_remote_leases(database, lease)
         stop = threading.Event()
         loops, workers = _loops(context, settings, stop)
@@ -109,6 +114,9 @@ def serve(
         lines = [
             f"ulpwatch is serving at {url}",
             workers,
+            f"Reading a project that is not public needs a token, as {private}"
+            if private
+            else "Reading needs no token on this machine",
             f"The admin token is in {'ULPWATCH_ADMIN_TOKEN' if given else folder.token_file}",
             *(start(context, url) if start else ()),
         ]

@@ -1,21 +1,26 @@
 """Who is asking, and what they may see and do."""
 
 import hmac
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, HTTPException, Request
+from fastapi.dependencies.models import Dependant
 from fastapi.security import HTTPBearer
 
+from ulpwatch_service.access.exposure import was_relayed
 from ulpwatch_service.access.logins import caller_of_cookie
 from ulpwatch_service.access.tokens import Caller, caller_of, digest_of
 from ulpwatch_service.api.dependencies import AppContext, Reading, context_of
 from ulpwatch_service.db.tables.core import Project, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import NotFound
-from ulpwatch_service.projects.registry import find_project
+from ulpwatch_service.projects.registry import find_project, public_project_ids
 from ulpwatch_service.regressions.records import find_regression
 from ulpwatch_service.runs.queries import find_run
+
+Row = TypeVar("Row")
 
 _RIGHTS = {
     "read": "read",
@@ -110,9 +115,32 @@ def known_worker(request: Request) -> Caller:
     return _allowed(caller, caller.may_work)
 
 
-def only_visible(request: Request) -> int | None:
-    """The one project that the caller may read, or None for all."""
-    return known_reader(request).project_id if context_of(request).private else None
+def asks_for_a_token(request: Request) -> bool:
+    """Whether this request needs a token to read a project that is not public."""
+    relayed = was_relayed(request.headers, request.scope["http_version"])
+    return context_of(request).private or relayed
+
+
+def _own_projects(request: Request) -> set[int] | None:
+    """What the caller may read beside the public projects. None means all."""
+    if not asks_for_a_token(request):
+        return None
+    # A wrong token is refused, or it would pass for one that finds few projects.
+    caller = known_caller(request) if _bearer(request) else identify(request)
+    if not (caller and caller.may_read):
+        return set()
+    return None if caller.project_id is None else {caller.project_id}
+
+
+def only_visible(request: Request) -> set[int] | None:
+    """The projects that the caller may read, or None for all."""
+    if (own := _own_projects(request)) is None:
+        return None
+    with context_of(request).database.read() as session:
+        visible = own | public_project_ids(session)
+    if not visible:
+        known_reader(request)
+    return visible
 
 
 def _allowed(caller: Caller, may: bool) -> Caller:
@@ -144,48 +172,73 @@ def _triager(request: Request, _: _Documented) -> None:
 
 
 def _reader(request: Request, _: _Documented) -> None:
-    only_visible(request)
-
-
-def _reader_of_all(request: Request, _: _Documented) -> None:
-    if only_visible(request) is not None:
+    """A route is taken to show every project, unless it takes an argument that limits it."""
+    if not _is_limited(request.scope["route"].dependant) and _own_projects(request) is not None:
+        known_reader(request)
         raise HTTPException(403, "this covers every project, and the token is for one")
+
+
+def _is_limited(route: Dependant) -> bool:
+    limits = (only_visible, _project, _run, _regression, _regression_with_source)
+    return any(one.call in limits or _is_limited(one) for one in route.dependencies)
 
 
 ADMIN_ONLY = [Depends(_admin)]
 SUBMITTERS = [Depends(_submitter)]
 TRIAGERS = [Depends(_triager)]
 READERS = [Depends(_reader)]
-READERS_OF_ALL = [Depends(_reader_of_all)]
 
 
-def _admit(request: Request, project_id: int, unknown: str) -> None:
-    """Answers a request for something that the caller may not read as if it did not exist."""
-    if only_visible(request) not in (None, project_id):
-        raise NotFound(f"unknown {unknown}")
-    if request.method != "GET" and known_caller(request).project_id not in (None, project_id):
-        raise HTTPException(403, "the token is for another project")
+def _admitted(request: Request, find: Callable[[], tuple[Row, Project]], unknown: str) -> Row:
+    """Answers alike for what the caller may not read and for what does not exist."""
+    own = _own_projects(request)
+    with suppress(NotFound):
+        found, project = find()
+        if own is None or project.public or project.id in own:
+            is_write = request.method != "GET"
+            if is_write and known_caller(request).project_id not in (None, project.id):
+                raise HTTPException(403, "the token is for another project")
+            return found
+    if own is not None:
+        known_reader(request)  # Someone without a token is asked for one.
+    raise NotFound(f"unknown {unknown}")
 
 
 def _project(request: Request, name: str, context: AppContext) -> Project:
-    # Its own short session, so that none stays open while a route waits for git.
-    with context.database.read() as session:
-        project = find_project(session, name)
-    _admit(request, project.id, f"project {name!r}")
-    return project
+    def find() -> tuple[Project, Project]:
+        # Its own short session, so that none stays open while a route waits for git.
+        with context.database.read() as session:
+            return (project := find_project(session, name)), project
+
+    return _admitted(request, find, f"project {name[:100]!r}")
 
 
 def _run(request: Request, id: int, session: Reading) -> Run:
-    _admit(request, (run := find_run(session, id)).project_id, f"run {id}")
-    return run
+    def find() -> tuple[Run, Project]:
+        return (run := find_run(session, id)), run.project
+
+    return _admitted(request, find, f"run {id}")
 
 
 def _regression(request: Request, id: int, session: Reading) -> Regression:
-    _admit(request, (found := find_regression(session, id)).project_id, f"regression {id}")
-    return found
+    def find() -> tuple[Regression, Project]:
+        return (found := find_regression(session, id)), session.get_one(Project, found.project_id)
+
+    return _admitted(request, find, f"regression {id}")
+
+
+def _regression_with_source(request: Request, id: int, context: AppContext) -> int:
+    """A repository may be private though its results are not, so its source takes a token."""
+    caller = known_reader(request)
+    with context.database.read() as session:
+        if caller.project_id not in (None, find_regression(session, id).project_id):
+            raise NotFound(f"unknown regression {id}")
+    return id
 
 
 NamedProject = Annotated[Project, Depends(_project)]
 NumberedRun = Annotated[Run, Depends(_run)]
 NumberedRegression = Annotated[Regression, Depends(_regression)]
-Visible = Annotated[int | None, Depends(only_visible)]
+#: The number of a regression whose repository the caller may read.
+RegressionWithSource = Annotated[int, Depends(_regression_with_source)]
+Visible = Annotated[set[int] | None, Depends(only_visible)]

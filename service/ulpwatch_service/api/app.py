@@ -33,7 +33,8 @@ def create_app(context: Context) -> FastAPI:
         title="ulpwatch",
         version=version("ulpwatch"),
         summary="Finds the commit that made a PyTorch kernel wrong, less accurate or slower.",
-        description="Writes take `Authorization: Bearer TOKEN`. On a private server, so do reads.",
+        description="Writes take `Authorization: Bearer TOKEN`. On a server that others can "
+        "reach, so do reads, except of a public project.",
         docs_url=None,  # FastAPI's pages load their scripts from a CDN. The dashboard has its own.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,

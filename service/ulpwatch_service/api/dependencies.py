@@ -19,7 +19,7 @@ class Context:
 
     Attributes:
         public_url: Where GitHub, and those who follow its links, find this server.
-        private: Whether reading needs a token too.
+        private: Whether reading needs a token too, even on the server's own machine.
         lease_timeout: The seconds that a lease lasts for a worker that comes over HTTP.
     """
 

@@ -67,6 +67,7 @@ ScheduleSeconds = Annotated[
     int,
     Field(ge=0, le=31 * 86400, description="How often to run the tip again. 0 is never."),
 ]
+Public = Annotated[bool, Field(description="Whether anyone may read it without a token.")]
 
 
 class Body(BaseModel):
@@ -86,6 +87,7 @@ class NewProject(Body):
     poll_seconds: PollSeconds = 0
     schedule_seconds: ScheduleSeconds = 0
     subfolder: Subfolder = ""
+    public: Public = False
 
 
 class ProjectChange(Body):
@@ -99,6 +101,7 @@ class ProjectChange(Body):
     poll_seconds: PollSeconds | None = None
     schedule_seconds: ScheduleSeconds | None = None
     subfolder: Subfolder | None = None
+    public: Public | None = None
 
 
 class NewRun(Body):
@@ -152,6 +155,7 @@ class Project(BaseModel):
     poll_seconds: int
     schedule_seconds: int
     subfolder: str
+    public: Public
     poll_error: str = Field(description="Why the last look for a new commit failed, if it did.")
     created_at: datetime
 

@@ -108,7 +108,7 @@ def of_case(metrics: Sequence[Metric], case: str) -> list[Metric]:
 def run_to_end_at(session: Session, project: Project, run_id: int | None) -> Run | None:
     run = None if run_id is None else find_run(session, run_id)
     if run and run.project_id != project.id:
-        raise NotFound(f"run {run_id} is not one of {project.name}'s")
+        raise NotFound(f"unknown run {run_id}")
     return run
 
 

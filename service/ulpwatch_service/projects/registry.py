@@ -1,7 +1,7 @@
 """Registering and finding projects."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -70,10 +70,14 @@ def find_project(session: Session, name: str) -> Project:
 
 
 def list_projects(
-    session: Session, after: int = 0, limit: int | None = None, only: int | None = None
+    session: Session, after: int = 0, limit: int | None = None, only: Collection[int] | None = None
 ) -> list[Project]:
     query = select(Project).where(Project.id > after).order_by(Project.id).limit(limit)
-    return list(session.scalars(query if only is None else query.filter_by(id=only)))
+    return list(session.scalars(query if only is None else query.where(Project.id.in_(only))))
+
+
+def public_project_ids(session: Session) -> set[int]:
+    return set(session.scalars(select(Project.id).where(Project.public)))
 
 
 def lock_project(session: Session, project_id: int) -> Project:

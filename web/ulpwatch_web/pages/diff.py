@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from ulpwatch_service.api.access import known_reader
+from ulpwatch_service.api.access import RegressionWithSource
 from ulpwatch_service.api.dependencies import AppContext
 from ulpwatch_service.api.turns import MAY_FETCH
 from ulpwatch_service.db.tables.regressions import Regression
@@ -33,13 +33,9 @@ def diff_url(regression: Regression, github_url: str) -> str:
 
 
 @router.get("/regressions/{id}/diff", dependencies=MAY_FETCH)
-def diff_page(request: Request, id: int, context: AppContext) -> Response:
-    """The repository may be private though the server is not, so its source takes a token."""
-    caller = known_reader(request)
+def diff_page(request: Request, id: RegressionWithSource, context: AppContext) -> Response:
     with context.database.read() as session:
         regression = find_regression(session, id)
-        if caller.project_id not in (None, regression.project_id):
-            raise NotFound(f"unknown regression {id}")
         mirror = context.mirrors.mirror(regression.job.run.project)
         good, bad = regression.last_good.sha, regression.first_bad.sha
     try:

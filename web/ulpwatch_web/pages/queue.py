@@ -2,12 +2,11 @@
 
 from fastapi import APIRouter, Request, Response
 
-from ulpwatch_service.api.access import READERS_OF_ALL
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.runs.pools import list_pools, live_workers, unfinished_jobs
 from ulpwatch_web.rendering import render
 
-router = APIRouter(dependencies=READERS_OF_ALL)
+router = APIRouter()
 
 _SHOWN_JOBS = 100
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from ulpwatch_service.api.access import READERS_OF_ALL
+from ulpwatch_service.api.access import READERS
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.problems import DISK_FULL
 from ulpwatch_service.data_folder import is_disk_full
@@ -22,7 +22,7 @@ def health(context: AppContext) -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/metrics", response_class=PlainTextResponse, dependencies=READERS_OF_ALL)
+@router.get("/metrics", response_class=PlainTextResponse, dependencies=READERS)
 def metrics(session: Reading) -> Response:
     """Queue and verdict figures in Prometheus's format."""
     return Response(generate_latest(DatabaseCollector(session)), media_type=CONTENT_TYPE_LATEST)

@@ -5,12 +5,11 @@ from datetime import datetime
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from ulpwatch_service.api.access import READERS_OF_ALL
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.api.paging import Page
 from ulpwatch_service.runs import pools
 
-router = APIRouter(tags=["operations"], dependencies=READERS_OF_ALL)
+router = APIRouter(tags=["operations"])
 
 
 class Pool(BaseModel):
