@@ -14,7 +14,8 @@ from ulpwatch_service.git.remote import tip_of
 from ulpwatch_service.posting.project_changes import change_project
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.mirrors import Mirrors
-from ulpwatch_service.projects.registry import list_projects, register_project
+from ulpwatch_service.projects.registry import list_projects, lock_project, register_project
+from ulpwatch_service.runs.admin_commits import record_admin_commit
 from ulpwatch_service.runs.queries import latest_run_of
 
 
@@ -56,7 +57,9 @@ def run_head(
 ) -> tuple[Project, int]:
     """The repository's project and the id of HEAD's run. Each is made only if it is missing."""
     project = _find_or_register(database, mirrors, repo, pool)
-    with database.read() as session:
+    with database.write() as session:
+        lock_project(session, project.id)
+        record_admin_commit(session, project.id, repo.head)
         run = latest_run_of(session, project.id, repo.head)
         if run and run.verdict != "error":
             return project, run.id

@@ -32,7 +32,7 @@ def work_remotely(settings: Settings, url: str, until_idle: bool) -> None:
     hide_secret(token := settings.token.get_secret_value())
     start_logging(logging.INFO)
     tune_garbage_collection()
-    # Mirrors and caches are named by a project's number, which each server gives out anew.
+    # An older project's folders are named by its id, which another server may have given out too.
     parent = settings.data / "workers" / hashlib.sha256(url.encode()).hexdigest()[:8]
     with ExitStack() as stack:
         workers = []

@@ -43,8 +43,8 @@ class DataFolder:
     def caches(self) -> Path:
         return self.path / "caches"
 
-    def mirror(self, project_id: int) -> Path:
-        return self.path / "mirrors" / f"{project_id}.git"
+    def mirror(self, project_folder: str) -> Path:
+        return self.path / "mirrors" / f"{project_folder}.git"
 
     @contextmanager
     def hold(self) -> Iterator[None]:

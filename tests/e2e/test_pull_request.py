@@ -65,7 +65,7 @@ def test_from_making_the_app_to_a_forks_check_and_comment(server, hub, repo, pag
         server.output
         + server.log(1)
         + server.log(2)
-        + (server.data / "mirrors/1.git/config").read_text()
+        + next(server.data.glob("mirrors/*.git/config")).read_text()
     )
     assert "Bad gateway" in said
     for secret in ("planted", token, "PRIVATE KEY", "onetimecode", "Authorization"):

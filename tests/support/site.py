@@ -17,6 +17,7 @@ from ulpwatch_service.api.dependencies import Context
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.projects.mirrors import Mirrors
+from ulpwatch_service.projects.registry import find_project
 from ulpwatch_service.queue.database_queue import DatabaseQueue
 from ulpwatch_service.queue.interface import Claimant
 from ulpwatch_service.settings import DEFAULT_POOL, Settings
@@ -41,6 +42,11 @@ class Site(Api):
 
     def claim(self, seconds=60, pool=DEFAULT_POOL):
         return self.queue.claim(Claimant("test", pool, seconds), lambda: self.base_digest)
+
+    def folder_of(self, project="demo"):
+        """The name of a project's mirror and caches."""
+        with self.database.read() as session:
+            return find_project(session, project).folder
 
     def answer(self, report, lease=None):
         """Hands in a report for the next job, and returns the SHA that the job was for."""

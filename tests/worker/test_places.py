@@ -59,4 +59,4 @@ def test_inductor_is_given_no_path_with_a_space(tmp_path, repo, database_url, sa
         id = site.post(repo.commit(files={"ulpwatch.toml": f"suites='x'\nbuild='{build}'"}))
         work(site, sandbox=sandbox)
         assert "exited with status 7" in site.run(id)["reason"]
-    assert (tmp_path / "my data/caches/kernels/1/inductor/a.cpp").exists()
+    assert list(tmp_path.glob("my data/caches/kernels/*/inductor/a.cpp"))

@@ -107,10 +107,9 @@ class Worker:
 
     def _carry_out(self, lease: Lease, digest: str, log: JobLog, stop: threading.Event) -> Work:
         setup, project = self.setup, lease.project
-        if lease.source.fork and not setup.sandbox:
-            raise WorkerFault(f"A fork's code runs only in a sandbox, but {setup.no_sandbox}.")
+        _refuse_unconfined(lease, setup)
         capacity = int(setup.settings.cache_size * GIB)
-        with open_caches(self.mirrors.folder.caches, capacity, project.id) as caches:
+        with open_caches(self.mirrors.folder.caches, capacity, project.folder) as caches:
             builder = Builder(self.mirrors.mirror(project), caches, setup, digest, log)
             if self.remote:
                 self._fetch(lease, builder, stop)
@@ -136,6 +135,20 @@ class Worker:
             stop.wait(1)
             _through_outages(lambda: self.queue.heartbeat(lease, Progress("Fetching")), stop)
         raise WorkerFault(f"The worker could not get the commit: {cause}")
+
+
+def _refuse_unconfined(lease: Lease, setup: WorkerSetup) -> None:
+    """With no sandbox a job can read all that the worker can, the server's files among them."""
+    if setup.sandbox:
+        return
+    if lease.source.fork:
+        raise WorkerFault(f"A fork's code runs only in a sandbox, but {setup.no_sandbox}.")
+    if setup.only_for_admins and not lease.by_admin:
+        raise WorkerFault(
+            f"Code that no admin posted runs only in a sandbox, but {setup.no_sandbox}. "
+            "Make bubblewrap work there, or have an admin post the commit. To let every commit "
+            "read the worker's files, set ULPWATCH_SANDBOX=off."
+        )
 
 
 def _through_outages(call: Callable[[], None], stop: threading.Event) -> None:

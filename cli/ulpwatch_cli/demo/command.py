@@ -62,7 +62,7 @@ class _Demo:
         project = register_project(context.database, context.mirrors.github, _PROJECT, str(root))
         for commit in self.commits:
             if commit.posted:
-                submit_commit(context.database, context.mirrors, project, commit.sha)
+                submit_commit(context.database, context.mirrors, project, commit.sha, by_admin=True)
         return [
             f"The demo's {len(self.commits)} commits are in {root}",
             f"Watch them run at {url}/projects/{_PROJECT}\n",

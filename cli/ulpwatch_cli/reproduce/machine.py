@@ -32,7 +32,7 @@ def set_up(settings: Settings, target: Target) -> WorkerSetup:
             "to try it on the CPU all the same, set ULPWATCH_DEVICE=cpu"
         )
     is_fork = any(source.fork for source in target.sources)
-    if is_fork and not setup.sandbox and settings.sandbox != "off":
+    if is_fork and setup.only_for_admins:
         raise Refusal(
             f"this is a fork's code, and it cannot be confined here: {setup.no_sandbox}. Read its "
             "diff; to run it with all of your rights, set ULPWATCH_SANDBOX=off"
@@ -46,8 +46,8 @@ def open_builder(setup: WorkerSetup, target: Target) -> Iterator[KeepingBuilder]
     here = Path.cwd()
     above = (path for path in (here, *here.parents) if path.name == FOLDER)
     folder = DataFolder(next((path for path in above if (path / LOG_FILE).exists()), here / FOLDER))
-    number = zlib.crc32(target.repository.encode())  # It stands in for the project's id.
-    mirror, settings = Mirror(folder.mirror(number), target.repository), setup.settings
+    name = str(zlib.crc32(target.repository.encode()))  # Of the repository's mirror and caches.
+    mirror, settings = Mirror(folder.mirror(name), target.repository), setup.settings
     with ExitStack() as stack:
         try:
             stack.enter_context(folder.hold())
@@ -56,7 +56,7 @@ def open_builder(setup: WorkerSetup, target: Target) -> Iterator[KeepingBuilder]
         log = TerminalLog(stack.enter_context((folder.path / LOG_FILE).open("w", encoding="utf-8")))
         _fetch(mirror, target, log)
         capacity, digest = int(settings.cache_size * GIB), digest_base(setup.base, settings)
-        caches = stack.enter_context(open_caches(folder.caches, capacity, number))
+        caches = stack.enter_context(open_caches(folder.caches, capacity, name))
         yield KeepingBuilder(mirror, caches, setup, digest, log, folder=folder.path)
 
 

@@ -98,6 +98,10 @@ def known_admin(request: Request) -> Caller:
     return caller
 
 
+def is_admin(request: Request) -> bool:
+    return known_caller(request).scope == "admin"
+
+
 def known_submitter(request: Request) -> Caller:
     return _allowed(caller := known_caller(request), caller.may_submit)
 

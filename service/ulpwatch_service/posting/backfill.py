@@ -12,6 +12,7 @@ from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.posting.mainline import record_commit, record_mainline, unknown_between
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.runs.admin_commits import record_admin_commit
 from ulpwatch_service.runs.lifecycle import queue_run
 
 DEFAULT_COUNT = 20
@@ -36,7 +37,9 @@ class Backfill:
     suite_from: str | None = None
 
 
-def backfill(database: Database, mirrors: Mirrors, project: Project, asked: Backfill) -> list[int]:
+def backfill(
+    database: Database, mirrors: Mirrors, project: Project, asked: Backfill, by_admin: bool = False
+) -> list[int]:
     """Queues the runs, oldest first, and returns their ids."""
     mirror = mirrors.mirror(project)
     with mirror.updated():
@@ -51,6 +54,9 @@ def backfill(database: Database, mirrors: Mirrors, project: Project, asked: Back
             lock_project(session, project.id)
             commits = [record_commit(session, project.id, facts) for facts in chosen]
             record_mainline(session, project.id, line, gaps)
+            if by_admin:
+                for posted in filter(None, (newest.sha, suite_sha)):
+                    record_admin_commit(session, project.id, posted)
             return [
                 queue_run(session, commit, commit.sha, "backfill", suite_sha=suite_sha).id
                 for commit in commits

@@ -11,6 +11,7 @@ from ulpwatch_service.posting.submission import run_again, submit_commit
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.bisection.progress import advance_bisections
+from ulpwatch_service.runs.admin_commits import record_admin_commit
 from ulpwatch_service.runs.lifecycle import CANCELLED, cancel_jobs, queue_run
 from ulpwatch_service.runs.logs import append_log
 from ulpwatch_service.runs.queries import find_run
@@ -36,7 +37,7 @@ def cancel(session: Session, run_id: int) -> None:
         advance_bisections(session, job)
 
 
-def rerun(database: Database, mirrors: Mirrors, run_id: int) -> int:
+def rerun(database: Database, mirrors: Mirrors, run_id: int, by_admin: bool = False) -> int:
     """Queues the same work and returns its run's id, or that of a run that is at it already."""
     with database.read() as session:
         run = find_run(session, run_id)
@@ -45,11 +46,14 @@ def rerun(database: Database, mirrors: Mirrors, run_id: int) -> int:
         if not run.finished_at and not (plain and purpose == "commit"):
             return run_id
     if plain:
-        again = run_again(database, project.id, sha, ref)
-        return again or submit_commit(database, mirrors, project, ref, sha)
+        again = run_again(database, project.id, sha, ref, by_admin)
+        return again or submit_commit(database, mirrors, project, ref, sha, by_admin=by_admin)
     with database.write() as session:
         lock_project(session, project.id)
         old = find_run(session, run_id).jobs[0]
+        if by_admin:
+            for posted in filter(None, (sha, old.suite_sha)):
+                record_admin_commit(session, project.id, posted)
         query = select(Job).join(Job.run).where(Run.commit_id == old.run.commit_id)
         for other in session.scalars(query.where(Job.pool == old.pool, Job.status != "finished")):
             if (other.selection, other.suite_sha) == (old.selection, old.suite_sha):

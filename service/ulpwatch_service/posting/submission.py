@@ -17,6 +17,7 @@ from ulpwatch_service.git.remote import is_local
 from ulpwatch_service.posting.mainline import record_commit, record_mainline, unknown_between
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
+from ulpwatch_service.runs.admin_commits import record_admin_commit
 from ulpwatch_service.runs.announcements import head_of
 from ulpwatch_service.runs.lifecycle import cancel_jobs, queue_run
 from ulpwatch_service.runs.queries import latest_run_of
@@ -41,6 +42,7 @@ def submit_commit(
     again: Again = "always",
     *,
     from_webhook: bool = False,
+    by_admin: bool = False,
 ) -> int:
     """Queues a run, or finds the one that serves, and returns its id.
 
@@ -49,15 +51,17 @@ def submit_commit(
     """
     mirror = mirrors.mirror(project)
     try:
-        return _fetch_and_queue(database, mirror, project, ref, sha, again, from_webhook)
+        return _fetch_and_queue(database, mirror, project, ref, sha, again, from_webhook, by_admin)
     except Unreachable:
         held = mirror.held(sha or ref) if again == "always" else None
-        if held and (run_id := run_again(database, project.id, held, ref)):
+        if held and (run_id := run_again(database, project.id, held, ref, by_admin)):
             return run_id
         raise
 
 
-def run_again(database: Database, project_id: int, sha: str, ref: str) -> int | None:
+def run_again(
+    database: Database, project_id: int, sha: str, ref: str, by_admin: bool = False
+) -> int | None:
     """Runs a commit again without git. None if it has had no run, or its place is not known."""
     with database.write() as session:
         lock_project(session, project_id)
@@ -66,6 +70,8 @@ def run_again(database: Database, project_id: int, sha: str, ref: str) -> int | 
         commit, base = last.commit, last.merge_base
         if not (commit.mainline or (base and base.mainline)):
             return None
+        if by_admin:
+            record_admin_commit(session, project_id, sha)
         if not _make_way(session, last, "always"):
             return last.id
         run = queue_run(session, commit, ref, "commit")
@@ -82,6 +88,7 @@ def _fetch_and_queue(
     sha: str | None,
     again: Again,
     from_webhook: bool,
+    by_admin: bool,
 ) -> int:
     with mirror.updated():
         if sha:
@@ -103,6 +110,8 @@ def _fetch_and_queue(
         with database.write() as session:
             lock_project(session, project.id)
             commit = record_commit(session, project.id, facts)
+            if by_admin:
+                record_admin_commit(session, project.id, facts.sha)
             run = latest_run_of(session, project.id, facts.sha)
             if run is None or _make_way(session, run, again):
                 run = queue_run(session, commit, ref, "commit")

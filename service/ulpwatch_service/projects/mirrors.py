@@ -12,7 +12,7 @@ class HasRepository(Protocol):
     """A project's row, or what a worker is told of it."""
 
     @property
-    def id(self) -> int: ...
+    def folder(self) -> str: ...
     @property
     def url(self) -> str: ...
     @property
@@ -29,5 +29,5 @@ class Mirrors:
     def mirror(self, project: HasRepository) -> Mirror:
         """A project's mirror. It asks GitHub for a token only when it has to fetch."""
         repo, url = project.github, project.url
-        path = self.folder.mirror(project.id)
+        path = self.folder.mirror(project.folder)
         return Mirror(path, url, lambda: self.github.git_variables(repo, url))

@@ -1,6 +1,6 @@
 """Never giving the id of a removed project, or of one of its runs, to another.
 
-Workers name their mirrors and caches by a project's id, and links on GitHub hold a run's.
+A request that is under way holds a project's id, and links on GitHub hold a run's.
 PostgreSQL never repeats an id. SQLite repeats the highest, so that is noted where SQLite notes it
 for the tables that have AUTOINCREMENT.
 """

@@ -24,21 +24,20 @@ def remove_project(database: Database, folder: DataFolder, project_id: int) -> N
             connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
             connection.detach()
         with Session(connection) as session, session.begin():
+            mirror = folder.mirror(lock_project(session, project_id).folder)
             _keep_writers_out(session, project_id)
             retire_ids(session)
             with _points_indexed_by_job(session):
                 for table, owned in reversed(_rows_of(project_id).items()):
                     session.execute(delete(table).where(owned))
-    mirror = folder.mirror(project_id)
     shutil.rmtree(mirror, ignore_errors=True)  # It has none until its first post.
     mirror.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def _keep_writers_out(session: Session, project_id: int) -> None:
     """A worker locks only its job, and then adds rows that refer to the project. So the lock that
-    stops such rows comes last.
+    stops such rows comes last, after the one that `lock_project` takes.
     """
-    lock_project(session, project_id)
     jobs = select(Job.id).join(Job.run).where(Run.project_id == project_id)
     session.execute(jobs.where(Job.status != "finished").with_for_update(of=Job))
     session.execute(select(Project.id).filter_by(id=project_id).with_for_update())

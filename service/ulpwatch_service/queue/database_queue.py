@@ -22,7 +22,13 @@ from ulpwatch_service.errors import NotFound, Refusal
 from ulpwatch_service.judging.advance import judge_waiting, take_answer, take_report, take_reused
 from ulpwatch_service.judging.early_failures import take_failures
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.queue.assignments import assignment_for, may_reuse, rematch_due, source_of
+from ulpwatch_service.queue.assignments import (
+    assignment_for,
+    commits_needed,
+    may_reuse,
+    rematch_due,
+    source_of,
+)
 from ulpwatch_service.queue.interface import (
     Abandoned,
     Claimant,
@@ -38,6 +44,7 @@ from ulpwatch_service.queue.interface import (
 )
 from ulpwatch_service.queue.messages import Activity
 from ulpwatch_service.regressions.settling import settle_all
+from ulpwatch_service.runs.admin_commits import posted_by_admin
 from ulpwatch_service.runs.lifecycle import drop_job, set_status
 from ulpwatch_service.runs.logs import append_log
 
@@ -204,8 +211,10 @@ def _lease(session: Session, job: Job, claimant: Claimant) -> Lease:
     seconds, project = claimant.lease_seconds, job.run.project
     job.lease = token = claimant.token or secrets.token_hex(16)
     job.lease_expires_at = now() + timedelta(seconds=seconds)
-    repository = ProjectRepository(project.id, project.url, project.github)
-    return Lease(job.id, token, seconds, repository, source_of(job), assignment_for(session, job))
+    repository = ProjectRepository(project.folder, project.url, project.github)
+    source, assignment = source_of(job), assignment_for(session, job)
+    by_admin = posted_by_admin(session, project.id, commits_needed(job))
+    return Lease(job.id, token, seconds, repository, source, assignment, by_admin)
 
 
 def _reused(session: Session, job: Job, reusable: ReusableJob) -> Job:

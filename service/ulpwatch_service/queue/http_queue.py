@@ -157,4 +157,4 @@ class RelayedMirrors:
     queue: HttpQueue
 
     def mirror(self, project: HasRepository) -> Mirror:
-        return Mirror(self.folder.mirror(project.id), project.url, relay=self.queue.relay())
+        return Mirror(self.folder.mirror(project.folder), project.url, relay=self.queue.relay())

@@ -40,11 +40,11 @@ class ProjectRepository:
     """Where a job's commits come from.
 
     Attributes:
-        id: The project's id.
+        folder: The name of the project's mirror and caches.
         github: Its `owner/name` on GitHub, if it has one.
     """
 
-    id: int
+    folder: str
     url: str
     github: str | None
 
@@ -128,11 +128,16 @@ class Hold:
 
 @dataclass(frozen=True)
 class Lease(Hold):
-    """A hold on a job, with all that the worker needs to do the job."""
+    """A hold on a job, with all that the worker needs to do the job.
+
+    Attributes:
+        by_admin: An admin posted all the code that the job runs, so it may do without a sandbox.
+    """
 
     project: ProjectRepository
     source: Source
     assignment: MeasureAssignment | RematchAssignment
+    by_admin: bool = False
 
 
 @dataclass(frozen=True)

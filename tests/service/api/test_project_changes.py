@@ -63,12 +63,12 @@ def test_a_removed_project_leaves_nothing_and_the_next_one_inherits_nothing(site
 
     assert [site.http.delete("/api/v1/projects/doomed").status_code for _ in "12"] == [204, 404]
     assert all_rows(site) == before
-    mirrors = site.mirrors.folder.mirror(kept.id).parent
-    assert {path.stem for path in mirrors.iterdir()} == {str(kept.id)}
+    mirrors = site.mirrors.folder.mirror(kept.folder).parent
+    assert {path.stem for path in mirrors.iterdir()} == {kept.folder}
 
     site.register(site.repo, "doomed")
     assert site.post("main", "doomed") > last_run, "an old link must not lead to another run"
-    assert site.claim().project.id > doomed.id, "workers name their caches by it"
+    assert site.claim().project.folder != doomed.folder, "workers name their caches by it"
     with pytest.raises(LeaseLost):
         site.queue.heartbeat(lease, Progress("Checking"))
     with pytest.raises(NotFound, match="removed"):  # A post that was under way.

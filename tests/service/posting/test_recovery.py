@@ -30,7 +30,7 @@ def refusal(site, commit, project="demo"):
 
 def test_a_stale_lock_does_not_outlast_the_next_post(site):
     site.judge(GOOD)
-    mirror, sha = site.mirrors.folder.mirror(1), site.repo.commit()
+    mirror, sha = site.mirrors.folder.mirror(site.folder_of()), site.repo.commit()
     for name in ("refs/heads/main", f"refs/ulpwatch/commits/{sha}", "packed-refs", "shallow"):
         (mirror / f"{name}.lock").touch()
     assert site.judge(GOOD, sha)["verdict"] == "pass"
@@ -39,9 +39,9 @@ def test_a_stale_lock_does_not_outlast_the_next_post(site):
 def test_a_diff_fetches_a_missing_mirror_again_or_says_what_is_gone(site):
     site.judge(GOOD)
     site.judge(WORSE, site.repo.commit(files={"kernel.cu": "the planted line"}))
-    shutil.rmtree(site.mirrors.folder.mirror(1))
+    shutil.rmtree(site.mirrors.folder.mirror(site.folder_of()))
     assert "the planted line" in site.http.get("/regressions/1/diff").text
-    shutil.rmtree(site.mirrors.folder.mirror(1))
+    shutil.rmtree(site.mirrors.folder.mirror(site.folder_of()))
     shutil.rmtree(site.repo.path)
     assert "copy of the repository lacks" in site.http.get("/regressions/1/diff").json()["detail"]
 

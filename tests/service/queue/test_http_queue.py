@@ -178,7 +178,7 @@ def test_the_source_comes_through_the_server_for_as_long_as_the_lease_lasts(site
     site.repo.git("switch", "--quiet", "--detach")
     id = site.post(sha := site.repo.commit("On no branch"))
     lease = claim(queue := connect(site))
-    remove_tree(site.mirrors.folder.mirror(lease.project.id))
+    remove_tree(site.mirrors.folder.mirror(lease.project.folder))
     nowhere = replace(lease.project, url="/nowhere")
     mirror = RelayedMirrors(DataFolder(tmp_path / "worker"), queue).mirror(nowhere)
     mirror.obtain(sha)

@@ -17,7 +17,7 @@ from ulpwatch_worker.machine.devices import set_up_worker
 
 
 def build(root, key, size, confinement=1000, finished=True):
-    with open_caches(root, confinement, 1) as caches:
+    with open_caches(root, confinement, "1") as caches:
         workspace = caches.workspace(key)
         if finished:
             workspace.built_mark.write_bytes(bytes(size))
@@ -35,13 +35,13 @@ def test_builds_are_dropped_least_recently_used_first_but_never_the_last_jobs(tm
 
 def test_only_what_is_keyed_on_source_outlives_a_job(tmp_path):
     inductor = tmp_path / "kernels/1/inductor"
-    with open_caches(tmp_path, 1000, 1) as caches:
+    with open_caches(tmp_path, 1000, "1") as caches:
         assert caches.kernels_folder() == inductor.parent
         for name in ("fxgraph", "aotautograd", "ab"):
             (inductor / name).mkdir(parents=True)
             (inductor / name / "file").write_bytes(bytes(200))
     assert [path.name for path in inductor.iterdir()] == ["ab"]
-    with open_caches(tmp_path, 400, 2):
+    with open_caches(tmp_path, 400, "2"):
         pass
     assert not inductor.exists()
 
@@ -51,7 +51,7 @@ def test_the_compiler_cache_serves_other_commits_and_hides_no_new_header(tmp_pat
     setup = set_up_worker(Settings(sandbox="off"))
 
     def compile_and_run(key, headers):
-        with open_caches(tmp_path, 10**9, 1) as caches:
+        with open_caches(tmp_path, 10**9, "1") as caches:
             confinement = open_confinement(setup, caches, key, Source("0" * 40))
             workspace = confinement.workspace
             files = {"main.c": "#include <n.h>\nint main() { return N; }", **headers}
@@ -89,7 +89,7 @@ for value in ("first value", "other value"):
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc on PATH")
 def test_the_compiler_cache_hides_no_change_to_the_host_side_of_a_cuda_file(tmp_path):
     require("ccache")
-    with open_caches(tmp_path, 10**9, 1) as caches:
+    with open_caches(tmp_path, 10**9, "1") as caches:
         confinement = open_confinement(
             set_up_worker(Settings(sandbox="off")), caches, "a", Source("0" * 40)
         )

@@ -54,13 +54,13 @@ def test_a_fork_has_no_network_no_passed_variables_and_no_cache_to_write(site, m
     require_sandbox()
     monkeypatch.setenv("HF_TOKEN", "passed-on")
     monkeypatch.setenv("PIP_INDEX_URL", "http://user:index-password@127.0.0.1/simple")
-    caches = site.mirrors.folder.caches
+    caches, name = site.mirrors.folder.caches, site.folder_of()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         connect = f"import socket; socket.create_connection({listener.getsockname()})"
         script = f"""
             python -c "{connect}; print('on' + 'line')" 2>/dev/null; env
-            touch {caches}/compiler/1/mark {caches}/kernels/1/mark $TORCHINDUCTOR_CACHE_DIR/mark
-            touch ../built
+            touch {caches}/compiler/{name}/mark {caches}/kernels/{name}/mark
+            touch $TORCHINDUCTOR_CACHE_DIR/mark ../built
         """
         for fork in (True, False):
             log = build(site, script, fork=fork, pass_env="HF_TOKEN")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
-from ulpwatch_service.api.access import NamedProject, NumberedRun, known_admin
+from ulpwatch_service.api.access import NamedProject, NumberedRun, is_admin, known_admin
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.routes.history import Text
 from ulpwatch_service.api.schemas import Approval, NewRun
@@ -53,9 +53,14 @@ def runs_page(
 
 
 @router.post("/projects/{name}/runs", dependencies=FROM_SUBMITTER)
-def post_commit(project: NamedProject, context: AppContext, commit: FormField = "") -> Response:
+def post_commit(
+    request: Request, project: NamedProject, context: AppContext, commit: FormField = ""
+) -> Response:
     name = validated(NewRun, commit=commit).commit
-    return see(f"/runs/{submit_commit(context.database, context.mirrors, project, name)}")
+    run_id = submit_commit(
+        context.database, context.mirrors, project, name, by_admin=is_admin(request)
+    )
+    return see(f"/runs/{run_id}")
 
 
 @router.post("/projects/{name}/approvals", dependencies=FROM_ADMIN)
@@ -68,9 +73,11 @@ def approve(
 
 
 @router.post("/runs/{id}/rerun", dependencies=FROM_SUBMITTER)
-def run_again(run: NumberedRun, session: Reading, context: AppContext) -> Response:
+def run_again(
+    request: Request, run: NumberedRun, session: Reading, context: AppContext
+) -> Response:
     session.close()  # It may have to wait for git.
-    return see(f"/runs/{rerun(context.database, context.mirrors, run.id)}")
+    return see(f"/runs/{rerun(context.database, context.mirrors, run.id, is_admin(request))}")
 
 
 @router.post("/runs/{id}/cancel", dependencies=FROM_SUBMITTER)

@@ -29,7 +29,7 @@ class Caches:
 
     root: Path
     capacity: int
-    project_id: int
+    project_folder: str
     builds_used: list[Path] = field(default_factory=list)
     _aliases: ExitStack = field(default_factory=ExitStack)
 
@@ -39,14 +39,14 @@ class Caches:
         return self.root / "tmp"
 
     def workspace(self, key: str, subfolder: str = "") -> Workspace:
-        self.builds_used.append(folder := self._entry("builds", f"{self.project_id}-{key}"))
+        self.builds_used.append(folder := self._entry("builds", f"{self.project_folder}-{key}"))
         return Workspace(folder, subfolder)
 
     def compiler_folder(self) -> Path:
-        return self._entry("compiler", str(self.project_id))
+        return self._entry("compiler", self.project_folder)
 
     def kernels_folder(self) -> Path:
-        return self._entry("kernels", str(self.project_id))
+        return self._entry("kernels", self.project_folder)
 
     def new_scratch(self) -> Path:
         (folder := self.scratch / str(len(list(self.scratch.iterdir())))).mkdir()
@@ -66,9 +66,9 @@ class Caches:
 
 
 @contextmanager
-def open_caches(root: Path, capacity: int, project_id: int) -> Iterator[Caches]:
+def open_caches(root: Path, capacity: int, project_folder: str) -> Iterator[Caches]:
     """Tidies before the job too, as the last one may have been killed."""
-    caches = Caches(root, capacity, project_id)
+    caches = Caches(root, capacity, project_folder)
     _clear_leftovers(caches)
     try:
         caches.scratch.mkdir(parents=True)

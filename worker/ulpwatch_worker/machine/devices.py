@@ -36,9 +36,16 @@ class WorkerSetup:
     no_sandbox: str = ""
     gpu: str | None = None
 
+    @property
+    def only_for_admins(self) -> bool:
+        """Whether it lacks a sandbox that nobody turned off."""
+        return not self.sandbox and self.settings.sandbox != "off"
+
     def __str__(self) -> str:
         device = "the CPU" if self.settings.device == "cpu" else "a GPU"
         confined = "in a sandbox" if self.sandbox else f"with NO sandbox, as {self.no_sandbox}"
+        if self.only_for_admins:
+            confined += ". So it runs only the commits that an admin posts"
         where = f"GPU {self.gpu}" if self.gpu else device
         return f"the pool {self.settings.pool} on {where}, {confined}"
 

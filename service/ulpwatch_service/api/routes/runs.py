@@ -6,7 +6,14 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
-from ulpwatch_service.api.access import ADMIN_ONLY, SUBMITTERS, TRIAGERS, NamedProject, NumberedRun
+from ulpwatch_service.api.access import (
+    ADMIN_ONLY,
+    SUBMITTERS,
+    TRIAGERS,
+    NamedProject,
+    NumberedRun,
+    is_admin,
+)
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.paging import Page, Paging
 from ulpwatch_service.api.result_pages import ResultQuery
@@ -31,7 +38,9 @@ class RunResultQuery(ResultQuery):
 @router.post("/projects/{name}/runs", status_code=202, dependencies=SUBMITTERS)
 def submit_run(request: Request, project: NamedProject, body: NewRun, context: AppContext) -> Run:
     """Fetches the repository and queues a run, or returns the commit's unfinished one."""
-    run_id = submit_commit(context.database, context.mirrors, project, body.commit)
+    run_id = submit_commit(
+        context.database, context.mirrors, project, body.commit, by_admin=is_admin(request)
+    )
     return _as_it_stands(request, context, run_id)
 
 
@@ -40,7 +49,8 @@ def submit_backfill(
     request: Request, project: NamedProject, body: NewBackfill, context: AppContext
 ) -> Page[Run]:
     """Queues old commits of the default branch, behind all other work, and lists the new runs."""
-    ids = backfill(context.database, context.mirrors, project, Backfill(**body.model_dump()))
+    asked = Backfill(**body.model_dump())
+    ids = backfill(context.database, context.mirrors, project, asked, is_admin(request))
     return Page(items=[_as_it_stands(request, context, id) for id in ids], next=None)
 
 
@@ -77,9 +87,8 @@ def cancel_run(request: Request, run: NumberedRun, context: AppContext) -> Run:
 def rerun(request: Request, run: NumberedRun, session: Reading, context: AppContext) -> Run:
     """Queues a new run of the same commit, or returns its unfinished one."""
     session.close()  # It may have to wait for git.
-    return _as_it_stands(
-        request, context, run_control.rerun(context.database, context.mirrors, run.id)
-    )
+    run_id = run_control.rerun(context.database, context.mirrors, run.id, is_admin(request))
+    return _as_it_stands(request, context, run_id)
 
 
 @router.post("/runs/{id}/accept", dependencies=TRIAGERS)

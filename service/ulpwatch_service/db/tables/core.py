@@ -1,5 +1,6 @@
 """The tables of projects, commits, runs and jobs. A change to any table needs a migration."""
 
+import secrets
 from datetime import datetime
 from typing import Any, Literal
 
@@ -60,6 +61,8 @@ class Project(Base):
 
     Attributes:
         public: Anyone may read it, even where the server asks for a token.
+        folder: The name of its mirrors and caches, on the server and on workers. It is random,
+            because a database that is restored from a backup gives the later ids out again.
         pools: Each run has a job on each of these.
         poll_seconds: How often its default branch is looked at for a new commit. 0 means never.
         poll_error: Why the last look failed, if it did.
@@ -75,6 +78,7 @@ class Project(Base):
     name: Mapped[str] = mapped_column(unique=True)
     url: Mapped[str]
     default_branch: Mapped[str]
+    folder: Mapped[str] = mapped_column(server_default="", default=lambda: secrets.token_hex(8))
     github: Mapped[str | None]
     public: Mapped[bool] = mapped_column(server_default=false(), default=False)
     pools: Mapped[list[str]] = mapped_column(JSON, default=lambda: [DEFAULT_POOL])
@@ -118,6 +122,15 @@ class Commit(Base):
     @property
     def short(self) -> str:
         return self.sha[:8]
+
+
+class AdminCommit(Base):
+    """A commit that an admin posted, or whose suites an admin chose for a backfill."""
+
+    __tablename__ = "admin_commits"
+
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), primary_key=True)
+    sha: Mapped[str] = mapped_column(primary_key=True)
 
 
 class Run(Base):
