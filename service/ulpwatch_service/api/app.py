@@ -26,6 +26,7 @@ from ulpwatch_service.api.routes import (
 )
 from ulpwatch_service.api.security_headers import SecurityHeaders
 from ulpwatch_service.api.turns import WRITES_MAY_FETCH, Turns
+from ulpwatch_service.queue.uploads import Uploads
 
 
 def create_app(context: Context) -> FastAPI:
@@ -40,7 +41,7 @@ def create_app(context: Context) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         dependencies=WRITES_MAY_FETCH,
     )
-    app.state.turns = Turns()
+    app.state.turns, app.state.uploads = Turns(), Uploads(context.mirrors.folder.path)
     app.state.context, app.state.batcher = context, webhook.DeliveryBatcher(context)
     # Routes are tried in order, and these are called most often.
     for module in (workers, source):  # Only `ulpwatch worker` is meant to call them.

@@ -9,8 +9,8 @@ from ulpwatch_service.queue.messages import LEASES_PATH
 
 MAX_BODY_BYTES = 64 * 1024
 MAX_DELIVERY_BYTES = 25 * 1024**2
-#: Twice the most that a worker reads of a report. None of it is read before the sender is known.
-MAX_WORK_BYTES = 512 * 1024**2
+#: A piece of a worker's call, or git's list of what it wants. Neither is read from a stranger.
+MAX_WORK_BYTES = 32 * 1024**2
 
 
 class BodyLimit:

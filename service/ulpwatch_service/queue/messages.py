@@ -71,3 +71,10 @@ class LogText:
 
     offset: int
     text: str
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The answer to a piece that leaves its body unfinished: how many bytes have `arrived`."""
+
+    arrived: int

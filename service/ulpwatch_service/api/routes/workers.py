@@ -9,9 +9,10 @@ from functools import partial
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, HTTPException, Path, Request, Response
+from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from ulpwatch.codec import ReportError, from_data, loads, parse
+from ulpwatch.codec import ReportError, from_data, loads, parse, to_data
 from ulpwatch.report import Report
 from ulpwatch_service.access.tokens import digest_of
 from ulpwatch_service.api.access import known_worker
@@ -33,7 +34,9 @@ from ulpwatch_service.queue.messages import (
     LogText,
     Poll,
     PollAnswer,
+    Receipt,
 )
+from ulpwatch_service.queue.uploads import Piece, Uploads, unpack
 from ulpwatch_service.runs.pools import is_live_for, mark_alive, mark_gone
 from ulpwatch_service.settings import POOL_PATTERN
 
@@ -87,8 +90,8 @@ async def leave(request: Request) -> None:
     await _call(request, "renewing", partial(mark_gone, queue.database, _name(request, body)))
 
 
-@router.post(f"{LEASES_PATH}/{{id}}/heartbeat", status_code=204)
-async def heartbeat(request: Request, id: JobId) -> None:
+@router.post(f"{LEASES_PATH}/{{id}}/heartbeat")
+async def heartbeat(request: Request, id: JobId) -> Response:
     def renew(queue: DatabaseQueue, hold: Hold, body: bytes) -> None:
         progress = _decoded(Progress, body)
         counts = (progress.done or 0, progress.total or 0)
@@ -96,26 +99,27 @@ async def heartbeat(request: Request, id: JobId) -> None:
             raise Refusal("the progress has too long a stage, or a count that is out of range")
         queue.heartbeat(hold, progress)
 
-    await _with_lease(request, id, "renewing", renew)
+    return await _with_lease(request, id, "renewing", renew)
 
 
-@router.post(f"{LEASES_PATH}/{{id}}/log", status_code=204)
-async def log(request: Request, id: JobId) -> None:
+@router.post(f"{LEASES_PATH}/{{id}}/log")
+async def log(request: Request, id: JobId) -> Response:
     def add(queue: DatabaseQueue, hold: Hold, body: bytes) -> None:
         piece = _decoded(LogText, body)
         queue.log(hold, piece.text, piece.offset)
 
-    await _with_lease(request, id, "renewing", add)
+    return await _with_lease(request, id, "renewing", add)
 
 
-@router.post(f"{LEASES_PATH}/{{id}}/finish/{{kind}}", status_code=204)
-async def finish(request: Request, id: JobId, kind: str) -> None:
+@router.post(f"{LEASES_PATH}/{{id}}/finish/{{kind}}")
+async def finish(request: Request, id: JobId, kind: str) -> Response:
+    if kind not in ENDINGS:
+        raise NotFound(f"a job ends with one of {', '.join(ENDINGS)}")
+
     def end(queue: DatabaseQueue, hold: Hold, body: bytes) -> None:
-        if kind not in ENDINGS:
-            raise NotFound(f"a job ends with one of {', '.join(ENDINGS)}")
         queue.finish(hold, _decoded(ENDINGS[kind], body))
 
-    await _with_lease(request, id, "judging", end)
+    return await _with_lease(request, id, "judging", end)
 
 
 def hold_of(request: Request, job_id: int) -> Hold:
@@ -131,9 +135,31 @@ async def body_of(request: Request) -> bytes:
 
 async def _with_lease(
     request: Request, id: int, lane: Lane, call: Callable[[DatabaseQueue, Hold, bytes], None]
-) -> None:
+) -> Response:
+    """Takes a piece of the call's body, and makes the call if that was the last."""
     queue, hold = await _queue(request), hold_of(request, id)
-    await _call(request, lane, partial(call, queue, hold, await body_of(request)))
+    piece = await _piece(request)
+    uploads: Uploads = request.app.state.uploads
+
+    def store() -> bytes | int:
+        with queue.database.read() as session:
+            queue.held_job(session, hold, lock=False)
+        return uploads.add(f"{id} {lane}", piece)
+
+    packed = await _call(request, "reading", store)
+    if isinstance(packed, int):
+        return JSONResponse(to_data(Receipt(packed)), 202)
+    await _call(request, lane, lambda: call(queue, hold, unpack(packed)))
+    return Response(status_code=204)
+
+
+async def _piece(request: Request) -> Piece:
+    query = request.query_params
+    try:
+        digest, size, offset = query["digest"], int(query["size"]), int(query["offset"])
+    except (KeyError, ValueError):
+        raise Refusal("the call is not in pieces; run the server's release on the worker") from None
+    return Piece(digest, size, offset, await body_of(request))
 
 
 async def _queue(request: Request) -> DatabaseQueue:
