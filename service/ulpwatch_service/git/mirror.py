@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import GitError, git
+from ulpwatch_service.git.failures import why_unreadable
 
 #: The modes that git gives these two kinds of file.
 SUBMODULE_MODE, LINK_MODE = "160000", "120000"
@@ -80,7 +81,9 @@ class Mirror:
                 self._fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
             except GitError as error:
                 how = " through the server" if self.relay else ""
-                raise Unreachable(f"cannot fetch {self.url}{how}: {error}") from None
+                raise Unreachable(
+                    f"cannot fetch {self.url}{how}: {why_unreadable(error)}"
+                ) from None
             yield
 
     def obtain(self, sha: str) -> None:
@@ -133,7 +136,7 @@ class Mirror:
         tip = self._head() if branch == "HEAD" else self._commit(f"refs/heads/{branch}")
         if tip is None:
             raise Refusal(
-                f"{self.url} has no branch {branch!r}; set the project's default_branch to another"
+                f"{self.url} has no branch {branch!r}; give the project another default branch"
             )
         return self._git("rev-list", "--first-parent", tip, "--").split()
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import GitError, git
+from ulpwatch_service.git.failures import why_unreadable
 
 _USUAL_BRANCHES = ("main", "master")
 
@@ -17,18 +18,18 @@ def is_local(url: str) -> bool:
 def normalize_url(url: str) -> str:
     """The address to store. A path becomes absolute, so that it means the same everywhere."""
     if url.startswith("-") or not url.isprintable():
-        raise Refusal("url is neither a git URL nor a path")
+        raise Refusal("the repository's address is neither a git URL nor a path")
     if re.match(r"https?://[^/]*@|\w+://[^/@]*:[^/]*@", url, re.IGNORECASE):
         raise Refusal(
-            "url holds credentials, which every reader would see; give them to git on the server, "
-            "through a credential helper or an SSH key"
+            "the repository's address holds credentials, which every reader would see; give them "
+            "to git on the server, through a credential helper or an SSH key"
         )
     if re.match(r"[^/]+:", url):  # Git's own rule: a colon before any slash means it is no path.
         return url
     try:
         return str(Path(url).expanduser().resolve())
     except (OSError, RuntimeError) as error:
-        raise Refusal(f"url is not a usable path: {error}") from None
+        raise Refusal(f"the repository's address is not a usable path: {error}") from None
 
 
 def choose_default_branch(url: str, wanted: str | None, env: Mapping[str, str]) -> str:
@@ -38,7 +39,7 @@ def choose_default_branch(url: str, wanted: str | None, env: Mapping[str, str]) 
     if wanted:
         if listing and wanted not in (*branches, "HEAD"):
             known = ", ".join(branches[:10]) or "none"
-            raise Refusal(f"default_branch: {url} has no branch {wanted!r}; it has {known}")
+            raise Refusal(f"{url} has no branch {wanted!r}; it has {known}")
         return wanted
     current = re.findall(r"^ref: refs/heads/(.+)\tHEAD$", listing, re.MULTILINE)
     usual = [name for name in _USUAL_BRANCHES if name in branches]
@@ -53,11 +54,11 @@ def tip_of(url: str, branch: str, env: Mapping[str, str]) -> str:
     ref = branch if branch == "HEAD" else f"refs/heads/{branch}"
     if found := re.search(rf"^(\w+)\t{re.escape(ref)}$", _list_remote(url, env, ref), re.MULTILINE):
         return found[1]
-    raise Refusal(f"{url} has no branch {branch!r}; set the project's default_branch to another")
+    raise Refusal(f"{url} has no branch {branch!r}; give the project another default branch")
 
 
 def _list_remote(url: str, env: Mapping[str, str], *patterns: str) -> str:
     try:
         return git("ls-remote", "--symref", "--", url, *patterns, timeout=60, env=env, remote=True)
     except GitError as error:
-        raise Refusal(f"cannot read the repository at {url}: {error}") from None
+        raise Refusal(f"cannot read the repository at {url}: {why_unreadable(error)}") from None

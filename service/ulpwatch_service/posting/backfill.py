@@ -69,7 +69,7 @@ def backfill(
 
 def _suite_commit(mirror: Mirror, name: str) -> str:
     if not mirror.is_on_a_branch(sha := mirror.resolve(name)):  # It might be a fork's.
-        raise Refusal(f"suite_from, {name!r}, is on no branch of the repository")
+        raise Refusal(f"the commit of the suites, {name!r}, is on no branch of the repository")
     return mirror.keep(sha).sha
 
 

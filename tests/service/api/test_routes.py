@@ -40,7 +40,7 @@ def test_a_bad_project_is_refused_with_the_cause(site, tmp_path):
         ({"name": "demo"}, 409, "'demo' exists already"),
         ({"name": "../up"}, 422, "name:"),
         ({"colour": "red"}, 422, "unknown field 'colour'"),
-        ({"url": str(tmp_path / "absent")}, 422, "cannot read the repository"),
+        ({"url": str(tmp_path / "absent")}, 422, "absent: there is no git repository there"),
         ({"url": "--upload-pack=true"}, 422, "neither a git URL nor a path"),
         ({"url": "a\0b"}, 422, "neither a git URL nor a path"),
         ({"url": "ext::true"}, 422, "not allowed"),
