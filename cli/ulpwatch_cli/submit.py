@@ -62,10 +62,14 @@ def _report(client: Client, run: Any, wait: bool) -> int:
     return {"pass": 0, "fail": 1}.get(run["verdict"], 2)
 
 
+def _progress_of(job: Any) -> str:
+    return "Cancelled" if job.get("cancelled") else str(job["progress"] or job["status"].title())
+
+
 def _follow(client: Client, run: Any) -> Any:
     shown, answered, told = "", time.monotonic(), []
     while run["status"] in ("queued", "running"):
-        progress = ", ".join(job["progress"] or job["status"].title() for job in run["jobs"])
+        progress = ", ".join(map(_progress_of, run["jobs"]))
         if progress != shown:
             print(shown := progress, file=sys.stderr, flush=True)
         for failure in (one for job in run["jobs"] for one in job.get("early_failures", ())):

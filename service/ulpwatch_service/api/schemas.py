@@ -176,6 +176,7 @@ class Job(BaseModel):
 
     pool: str
     status: core.JobStatus
+    cancelled: bool = Field(description="It finished because it was stopped, and has no verdict.")
     progress: str = Field(description="What it is doing, for people to read.")
     baseline: str | None = Field(description="The SHA that it was judged against.")
     baseline_run: int | None = Field(description="The run whose results it was judged against.")
@@ -194,6 +195,7 @@ class Job(BaseModel):
         return cls(
             pool=job.pool,
             status=job.status,
+            cancelled=job.is_cancelled,
             progress=job.progress_text,
             baseline=job.baseline.run.commit.sha if job.baseline else None,
             baseline_run=job.baseline.run_id if job.baseline else None,

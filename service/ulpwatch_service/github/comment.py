@@ -52,7 +52,7 @@ def render(session: Session, status: CommitStatus, site: str, notice: str = "") 
         blocks += [block for job in run.jobs for block in _wrong(session, job, site)]
         blocks += [block for job in run.jobs for block in _new_findings(session, job)]
         blocks += [block for job in run.jobs for block in _others(session, job)]
-        if status.state == "failure" and all(job.complete for job in run.jobs):
+        if status.state == "failure" and all(job.complete or job.is_cancelled for job in run.jobs):
             blocks.append(f"If this is meant, comment `/ulpwatch accept {status.sha} reason`.")
     return _within_limit(blocks)
 

@@ -1,4 +1,4 @@
-"""Changing a project's settings, and what follows from a new address or default branch."""
+"""Changing a project's settings, and what follows from a new address, default branch or pool."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from sqlalchemy import exists, select
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project, Run
 from ulpwatch_service.errors import Refusal
+from ulpwatch_service.posting.dropped_pools import leave_dropped_pools
 from ulpwatch_service.posting.mainline import record_mainline
 from ulpwatch_service.posting.submission import Again, submit_commit
 from ulpwatch_service.projects import registry
@@ -20,6 +21,7 @@ def change_project(
     """A project that has runs goes over to the new branch at once, whose tip is run if need be."""
     before = _watched(project)
     project = registry.change_project(database, mirrors.github, project, **changes)
+    leave_dropped_pools(database)
     with database.read() as session:
         has_runs = session.scalar(select(exists().where(Run.project_id == project.id)))
     if before == _watched(project) or not has_runs:

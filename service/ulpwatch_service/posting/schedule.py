@@ -1,6 +1,5 @@
 """Running each project's tip again on its schedule, which shows what a nightly build has broken."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -11,15 +10,14 @@ from sqlalchemy.orm import Session
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project, Run
-from ulpwatch_service.errors import Refusal
 from ulpwatch_service.loops import ThreadPerKey
-from ulpwatch_service.posting.submission import submit_commit
+from ulpwatch_service.posting.polling import poll
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.lifecycle import queue_run
 from ulpwatch_service.runs.queries import latest_mainline_run
 
-#: While the tip's own run is under way, its repository is looked at only this often, in seconds.
+#: Seconds between looks at the repository, while it cannot be read or its tip is being run.
 _PAUSE = 60
 
 
@@ -34,7 +32,8 @@ class Scheduler:
     def start_due(self) -> None:
         with self.database.read() as session:
             projects = session.scalars(select(Project).where(Project.schedule_seconds > 0)).all()
-            due = [project for project in projects if _is_due(session, project)]
+            # A warning about the repository should not outlast its cause by a whole period.
+            due = [one for one in projects if one.poll_error or _is_due(session, one)]
         for project in due:
             step = partial(run_tip, self.database, self.mirrors, project)
             self.threads.start(project.id, step, min(_PAUSE, project.schedule_seconds))
@@ -42,8 +41,7 @@ class Scheduler:
 
 def run_tip(database: Database, mirrors: Mirrors, project: Project) -> None:
     """Queues this period's run. A tip that has had no run gets its ordinary one first."""
-    with suppress(Refusal):  # The last tip that was seen will do.
-        submit_commit(database, mirrors, project, project.default_branch, again="never")
+    poll(database, mirrors, project)  # If that fails, the last tip that was seen will do.
     with database.write() as session:
         project = lock_project(session, project.id)
         own = latest_mainline_run(session, project.id)

@@ -6,10 +6,9 @@ All that judging needs from git is written down here, so judging reads only the 
 from typing import Literal
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
+from ulpwatch_service.db.tables.core import Commit, Project, Run
 from ulpwatch_service.db.tables.github import Head
 from ulpwatch_service.errors import Conflict, Refusal
 from ulpwatch_service.git.mirror import Mirror, Unreachable
@@ -19,7 +18,7 @@ from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.runs.admin_commits import record_admin_commit
 from ulpwatch_service.runs.announcements import head_of
-from ulpwatch_service.runs.lifecycle import cancel_jobs, queue_run
+from ulpwatch_service.runs.lifecycle import queue_run
 from ulpwatch_service.runs.queries import latest_run_of
 
 _UNFINISHED = ("queued", "running")
@@ -72,7 +71,7 @@ def run_again(
             return None
         if by_admin:
             record_admin_commit(session, project_id, sha)
-        if not _make_way(session, last, "always"):
+        if not _gets_another_run(last, "always"):
             return last.id
         run = queue_run(session, commit, ref, "commit")
         if not commit.mainline:
@@ -113,7 +112,7 @@ def _fetch_and_queue(
             if by_admin:
                 record_admin_commit(session, project.id, facts.sha)
             run = latest_run_of(session, project.id, facts.sha)
-            if run is None or _make_way(session, run, again):
+            if run is None or _gets_another_run(run, again):
                 run = queue_run(session, commit, ref, "commit")
                 run.fork = fork
             for off_mainline_sha, base in bases.items():
@@ -135,12 +134,7 @@ def approve_commit(
     return submit_commit(database, mirrors, project, ref, sha, "if_unjudged")
 
 
-def _make_way(session: Session, run: Run, again: Again) -> bool:
-    """Whether the commit gets another run. One that waits for a pool that was dropped gives way."""
-    if any(job.status == "queued" and job.pool not in run.project.pools for job in run.jobs):
-        unfinished = select(Job).where(Job.run_id == run.id, Job.status != "finished")
-        cancel_jobs(run, session.scalars(unfinished.with_for_update(key_share=True)).all())
-        return True
+def _gets_another_run(run: Run, again: Again) -> bool:
     if run.status in _UNFINISHED or again == "never":
         return False
     return again == "always" or run.verdict not in ("pass", "fail") or run.jobs[0].pruned

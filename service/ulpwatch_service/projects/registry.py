@@ -41,16 +41,19 @@ def register_project(
 def change_project(
     database: Database, github_client: GitHub, project: Project, **changes: Any
 ) -> Project:
-    """Takes what `register_project` does."""
-    if "url" in changes or "default_branch" in changes:
-        changes["url"] = url = normalize_url(changes.get("url", project.url))
+    """Takes what `register_project` does. The repository is read only if that is what changes."""
+    source = {name: changes.get(name, getattr(project, name)) for name in ("url", "default_branch")}
+    if tuple(source.values()) != (project.url, project.default_branch):
+        url = normalize_url(source["url"])
         credentials = github_client.git_variables(changes.get("github", project.github), url)
-        wanted = changes.get("default_branch", project.default_branch)
-        changes["default_branch"] = choose_default_branch(url, wanted, credentials)
+        branch = choose_default_branch(url, source["default_branch"], credentials)
+        changes |= {"url": url, "default_branch": branch, "poll_error": ""}
     with _naming(changes.get("name", project.name)), database.write() as session:
         project = lock_project(session, project.id)
-        for name, value in {**changes, "poll_error": ""}.items():
+        for name, value in changes.items():
             setattr(project, name, value)
+        if not (project.poll_seconds or project.schedule_seconds):
+            project.poll_error = ""  # Nothing will look at the repository again and clear it.
     return project
 
 

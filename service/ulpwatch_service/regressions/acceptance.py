@@ -69,6 +69,7 @@ def _can_be_accepted(run: Run) -> bool:
         job.verdict == "pass"
         or (job.verdict == "fail" and job.complete and "newly_wrong" in job.counts)
         for job in run.jobs
+        if not job.is_cancelled
     )
 
 

@@ -97,10 +97,20 @@ def _regressions(session: Session, line: Line) -> Sequence[Regression]:
 
 def _stays_fixed(line: Line, regression: Regression, own: Sequence[Worsening]) -> bool:
     """Whether the job that showed the fix still counts, so that nothing need be read again."""
+    if own[0].upgrade and _stays_undone(line, regression.fixed_job, own[0]):
+        return True
     proof = line.links.get(regression.fixed_job_id or 0)
     if own[0].upgrade and (newest := line.newest) and newest.environment == own[0].bad.environment:
         return False  # The upgrade may have been undone, and then made again.
     return bool(proof and comes_after(proof.job, own[0]))
+
+
+def _stays_undone(line: Line, proof: Job | None, upgrade: Worsening) -> bool:
+    """An upgrade that was taken back is gone from every branch, whichever of them showed that."""
+    if not (proof and proof.base_digest == upgrade.good.base != upgrade.bad.base):
+        return False
+    since = (link.job for link in line.links.values() if link.job.job_id > proof.id)
+    return all(job.base == upgrade.good.base for job in since)
 
 
 def _watch(session: Session, fixes: Fixes, regression: Regression, own: list[Worsening]) -> None:

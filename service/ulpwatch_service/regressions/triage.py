@@ -37,7 +37,7 @@ def triage(
         if state is None:
             regression.changes.append(StateChange(state=regression.state, by=by, why=why, at=now()))
             return
-        if state == "accepted" and regression.kind == "build":
+        if state == "accepted" and not regression.can_be_accepted:
             raise Conflict("a broken build has no results to accept; acknowledge it instead")
         change_state(session, regression, state, by, why)
         settle(session, project_id, regression.job.pool)  # It may have gone while it was accepted.

@@ -18,7 +18,10 @@ def job_on(run: Run, pool: str) -> Job:
 
 
 def worst_job(run: Run) -> Job:
-    return min(run.jobs, key=lambda job: (_WORST_FIRST.index(job.verdict), not job.early_failures))
+    return min(
+        run.jobs,
+        key=lambda job: (job.is_cancelled, _WORST_FIRST.index(job.verdict), not job.early_failures),
+    )
 
 
 def find_run(session: Session, run_id: int) -> Run:

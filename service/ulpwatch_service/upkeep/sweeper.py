@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.judging.advance import judge_waiting
+from ulpwatch_service.posting.dropped_pools import leave_dropped_pools
 from ulpwatch_service.queue.database_queue import expire_leases
 from ulpwatch_service.regressions.settling import settle_all
 
@@ -27,5 +28,6 @@ class Sweeper:
         self._failed = False
         if time.monotonic() >= self._lenient_until:
             expire_leases(self.database)
+        leave_dropped_pools(self.database)
         judge_waiting(self.database)
         settle_all(self.database)

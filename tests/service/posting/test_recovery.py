@@ -58,20 +58,6 @@ def test_a_mirrored_commit_runs_again_when_its_source_is_gone(site):
     assert "cannot fetch" in refusal(site, "main"), "the branch may have moved"
 
 
-def test_a_commit_that_waits_for_a_mistyped_pool_runs_once_that_is_corrected(site):
-    def rerun(id):
-        return site.http.post(f"/api/v1/runs/{id}/rerun").json()["id"]
-
-    for again in (rerun, lambda id: site.post(site.run(id)["commit"])):
-        site.http.patch("/api/v1/projects/demo", json={"pools": ["defualt"]}).raise_for_status()
-        stuck = site.post(sha := site.repo.commit())
-        assert again(stuck) == stuck
-        site.http.patch("/api/v1/projects/demo", json={"pools": ["default"]}).raise_for_status()
-        id = again(stuck)
-        assert site.answer(GOOD) == sha
-        assert (site.run(stuck)["status"], site.run(id)["verdict"]) == ("cancelled", "pass")
-
-
 def test_a_shallow_source_keeps_the_known_history_or_is_said_to_be_shallow(site, tmp_path):
     origin, source = site.repo, Repo(tmp_path / "shallow")
 

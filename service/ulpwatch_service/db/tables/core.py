@@ -276,6 +276,10 @@ class Job(Base):
         return is_unjudged and (self.kind == "whole" or self.run.status == "cancelled")
 
     @property
+    def is_on_a_dropped_pool(self) -> bool:
+        return self.pool not in self.run.project.pools
+
+    @property
     def selected(self) -> set[tuple[str, str]]:
         return {(case, mode) for case, mode in self.selection or ()}
 

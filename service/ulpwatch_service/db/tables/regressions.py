@@ -118,6 +118,11 @@ class Regression(Base):
         return self.first_bad is self.last_good
 
     @property
+    def can_be_accepted(self) -> bool:
+        """A broken build has no level to accept, but on a dropped pool nothing else can end it."""
+        return self.kind != "build" or self.job.is_on_a_dropped_pool
+
+    @property
     def first_bad(self) -> Commit:
         return self.job.run.commit
 
