@@ -37,7 +37,7 @@ def test_a_host_that_hangs_holds_up_only_its_own_project(repo, hub, tmp_path):
     data, polled = tmp_path / "data", Repo(tmp_path / "polled")
     polled.commit(), repo.commit()
     repo.branch("topic")
-    unannounced_pull(hub, head := repo.commit())
+    unannounced_pull(hub, head := repo.commit(files={"ulpwatch.toml": ""}))
     repo.switch("main")
     variables = {"ULPWATCH_GITHUB_URL": hub.url, "ULPWATCH_GITHUB_TOKEN": github.TOKEN}
     variables |= {"ULPWATCH_GITHUB_WEBHOOK_SECRET": github.SECRET, "ULPWATCH_SANDBOX": "off"}

@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 from support.github import REPO, REPO_ID, SECRET
 
 _seconds = itertools.count(1_700_000_000)
+_comments = itertools.count(1)
 
 
 def signed(event, body, *, guid=None, form=False, secret=SECRET):
@@ -60,13 +61,19 @@ def unannounced_pull(hub, sha, number=7, state="open", **options):
     hub.pulls[number] = pull(sha, number=number, state=state, **options)[1]["pull_request"]
 
 
-def comment(text, user="maintainer", number=7):
+def comment(text, user="maintainer", number=7, id=None):
     issue = {"number": number, "pull_request": {}}
     return "issue_comment", {
         "action": "created",
         "issue": issue,
-        "comment": {"body": text, "user": {"login": user}},
+        "comment": {"id": id or next(_comments), "body": text, "user": {"login": user}},
     }
+
+
+def unannounced_comment(hub, text, user="maintainer", number=7):
+    made = hub.add_comment(number, text)
+    made["user"]["login"] = user
+    return made
 
 
 def merge_group(sha, action="checks_requested", number=7):

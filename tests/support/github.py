@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, urlencode
 
 import jwt
 from cryptography.hazmat.primitives import serialization
@@ -91,7 +91,10 @@ class Hub:
     def add_comment(self, number, body, user=2, app=None):
         id = next(self.ids)
         by = {"user": {"id": user}, "performed_via_github_app": app}
-        self.comments[id] = {"id": id, "number": number, "body": body, **by}
+        at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        page = f"{self.url}/{self.name}/pull/{number}#issuecomment-{id}"
+        when = {"created_at": at, "updated_at": at, "html_url": page}
+        self.comments[id] = {"id": id, "number": number, "body": body, **by, **when}
         return self.comments[id]
 
     def api(self, method, path, query, token, body):
@@ -150,11 +153,15 @@ class Hub:
         if kind == "activity":
             need(self.activity is not None, "Not Found", 404)
             found = self.activity[::-1]
+        elif rest == ["comments"]:
+            since = query["since"][0]
+            found = [c for c in self.comments.values() if c["updated_at"] >= since]
         elif kind == "pulls":
             found = [pull for pull in self.pulls.values() if pull["state"] == "open"]
         else:
             found = [c for c in self.comments.values() if c["number"] == int(rest[0])]
-        link = f'<{self.url}/next?per_page={size}&after={start + size}>; rel="next"'
+        following = urlencode(query | {"after": start + size}, doseq=True)
+        link = f'<{self.url}/next?{following}>; rel="next"'
         return found[start : start + size], {"Link": link} if len(found) > start + size else {}
 
     def _check(self, rest, body, token):

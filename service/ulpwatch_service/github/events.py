@@ -27,7 +27,7 @@ class Event(BaseModel):
         kind: `catch_up` asks for the repository to be searched for events that never arrived.
         repo_id: GitHub's number for `repo`.
         sha: The commit that it is about, and `other_sha` a pull request's last head or its merge.
-        text: What follows `/ulpwatch` in a comment by `user`.
+        text: What follows `/ulpwatch` in the comment `comment_id`, by `user`.
         added: With `removed`, the repositories of an installation. None removes them all.
     """
 
@@ -42,9 +42,14 @@ class Event(BaseModel):
     at: AwareDatetime = datetime(1970, 1, 1, tzinfo=UTC)
     user: str = Field("", pattern=r"^[\w-]{0,100}$")
     text: str = ""
+    comment_id: int | None = Field(None, ge=1, lt=2**63)
     installation: int = Field(0, ge=0, lt=2**63)
     added: list[RepositoryName] = []
     removed: list[RepositoryName] | None = []
+
+    def guid(self, otherwise: str) -> str:
+        """A command is known by its comment, so one that is delivered and also found runs once."""
+        return f"comment {self.comment_id}" if self.comment_id else otherwise
 
 
 def read_event(name: str, body: Any) -> Event | None:
@@ -118,6 +123,7 @@ def _comment(body: Any, action: str) -> dict[str, Any] | None:
     if comment["user"].get("type") == "Bot" or not (command := _COMMAND.match(comment["body"])):
         return None
     facts = {"number": body["issue"]["number"], "user": comment["user"]["login"]}
+    facts["comment_id"] = comment.get("id")
     return {"kind": "command", "text": _text(command[1], 2000).strip(), **facts}
 
 

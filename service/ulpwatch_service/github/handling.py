@@ -5,12 +5,11 @@ import re
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.project.config import CONFIG_FILES
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.db.tables.github import Head, PullRequest
 from ulpwatch_service.errors import Conflict
-from ulpwatch_service.git.mirror import under
+from ulpwatch_service.github.configs import has_config, pull_has_config
 from ulpwatch_service.github.events import Event
 from ulpwatch_service.posting.run_control import cancel, rerun
 from ulpwatch_service.posting.submission import Again, Unapproved, approve_commit, submit_commit
@@ -39,29 +38,34 @@ def handle(database: Database, mirrors: Mirrors, project: Project, event: Event)
 def _push(database: Database, mirrors: Mirrors, project: Project, event: Event) -> None:
     name = event.ref.removeprefix("refs/heads/").removeprefix("refs/tags/")
     to_default = event.ref == f"refs/heads/{project.default_branch}"
-    if not to_default and not _may_have_a_config(mirrors, project, event.sha):
-        return  # Such as a branch of web pages.
+    if not to_default:
+        mirror = mirrors.mirror(project)
+        mirror.obtain(event.sha)
+        if not has_config(mirror, project, event.sha):
+            return  # Such as a branch of web pages.
     # A branch's push may arrive after a newer one has had its run cancelled.
     again: Again = "if_unjudged" if to_default else "never"
     submit_commit(database, mirrors, project, name, event.sha, again, from_webhook=True)
 
 
-def _may_have_a_config(mirrors: Mirrors, project: Project, sha: str) -> bool:
-    mirror = mirrors.mirror(project)
-    mirror.obtain(sha)
-    return bool(mirror.files(sha, [under(project.subfolder, name) for name in CONFIG_FILES]))
-
-
 def _pull(database: Database, mirrors: Mirrors, project: Project, event: Event) -> None:
+    ref = f"refs/pull/{event.number}/head"
+    with database.write() as session:
+        lock_project(session, project.id)
+        known = session.get(PullRequest, (project.id, event.number))
+        if known and _is_late(event, known):
+            return
+        has_a_check = known and not known.closed_at
+        head = head_of(session, project.id, event.sha)
+        head.pull_number, head.fork = event.number, head.fork or event.fork
+    if not (has_a_check or pull_has_config(mirrors.mirror(project), project, ref, event.sha)):
+        return
     with database.write() as session:
         lock_project(session, project.id)
         if (pull := _update_pull(session, project, event)) is None:
             return
         pull.closed_at, pull.previous_sha = None, event.other_sha or pull.previous_sha
-        head = head_of(session, project.id, event.sha)
-        head.pull_number, head.fork = event.number, head.fork or event.fork
         announce(session, project.id, event.sha)
-    ref = f"refs/pull/{event.number}/head"
     submit_commit(database, mirrors, project, ref, event.sha, "if_unjudged", from_webhook=True)
 
 

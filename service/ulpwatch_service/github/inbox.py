@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 MAX_ATTEMPTS = 12
 #: How often each repository is searched for events that never arrived.
 CATCH_UP_SECONDS = 600
+#: Each search looks this far into the last one's time, as GitHub's clock may be behind ours.
+_OVERLAP = timedelta(minutes=5)
 
 _REPOSITORY = func.lower(func.coalesce(Delivery.event["repo"].as_string(), ""))
 
@@ -126,7 +128,15 @@ def _handle(database: Database, mirrors: Mirrors, seen: Project, event: Event) -
     if event.kind != "catch_up":
         handle(database, mirrors, project, event)
     elif mirrors.github.can_publish():
-        receive(database, missed_events(database, mirrors, project))
+        _catch_up(database, mirrors, project)
+
+
+def _catch_up(database: Database, mirrors: Mirrors, project: Project) -> None:
+    started = now()
+    since = project.caught_up_at or started.replace(microsecond=0)
+    receive(database, missed_events(database, mirrors, project, since))
+    with database.write() as session:
+        lock_project(session, project.id).caught_up_at = max(since, started - _OVERLAP)
 
 
 def _give_up(database: Database, project: Project, sha: str, cause: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import httpx
 import jwt
@@ -110,9 +110,9 @@ class GitHub:
                     raise
         return self.call(repo, "GET", "")
 
-    def pages(self, repo: str, path: str) -> Iterator[Any]:
+    def pages(self, repo: str, path: str, **filters: str) -> Iterator[Any]:
         """Only the query of the next page's link is used, so the token goes to no other host."""
-        query = "per_page=100"
+        query = urlencode({"per_page": 100, **filters})
         while query:
             items, response = self._as_installed(repo, "GET", f"/repos/{repo}{path}?{query}", None)
             yield from items

@@ -1,11 +1,19 @@
 """What happens on GitHub with no delivery to tell of it."""
 
 import threading
+import time
 
 import pytest
 
 from support import repos
-from support.deliveries import pull, push, unannounced_pull, unannounced_push
+from support.deliveries import (
+    comment,
+    pull,
+    push,
+    unannounced_comment,
+    unannounced_pull,
+    unannounced_push,
+)
 from support.github import REPO, REPO_ID, Refused, need
 from support.reports import failed, report
 from ulpwatch_service.github import inbox
@@ -62,6 +70,83 @@ def test_every_push_and_pull_request_that_was_missed_gets_its_check_once(linked,
     start_again(linked)
     assert "Pulls are unavailable" in linked.site.http.get("/settings").text
     hub.refused.clear()
+
+
+@pytest.mark.only_on("sqlite")
+def test_a_pull_request_from_before_the_config_gets_no_check_and_no_comment(linked):
+    repo, hub = linked.repo, linked.hub
+    before = repo.commit(files={"pyproject.toml": '[project]\ndependencies = ["ulpwatch"]'})
+    repo.commit(files={"pyproject.toml": '[tool.ulpwatch]\nsuites = "numerics"'})
+    repo.branch("deleting")
+    unannounced_pull(hub, deleting := repo.commit(files={"pyproject.toml": None}), 1)
+    repo.branch("old", before)
+    unannounced_pull(hub, own := repo.commit(), 2)
+    repo.git("switch", "--quiet", "--detach")
+    unannounced_pull(hub, forks := repo.commit(), 3, fork=True)
+    repo.git("update-ref", "refs/pull/3/head", forks)
+
+    start_again(linked)
+    linked.deliver(push(own, "refs/heads/old"))
+    linked.deliver(pull(forks, "reopened", 3, fork=True))
+    expected = [repo.git("rev-parse", "main"), deleting]
+    assert [sha for sha, _ in linked.runs()] == expected
+    assert ([check["head_sha"] for check in hub.checks.values()], hub.comments) == (expected, {})
+
+    repo.switch("old")
+    repo.git("merge", "--quiet", "--no-edit", "main")
+    linked.deliver(pull(merged := repo.git("rev-parse", "HEAD"), "synchronize", 2))
+    assert hub.check_of(merged)["status"] == "queued"
+
+
+@pytest.mark.only_on("sqlite")
+def test_pull_requests_from_before_the_link_are_taken_a_few_at_a_time(linked):
+    repo, hub = linked.repo, linked.hub
+    linked.with_a_baseline()
+    old = [repo.commit() for _ in range(7)]
+    for number, sha in enumerate(old, 1):
+        unannounced_pull(hub, sha, number)
+
+    def started():
+        start_again(linked)
+        return [sha for sha, _ in linked.runs()[1:]]
+
+    assert started() == started() == old[:1:-1]
+    linked.clock.shift(3600)
+    unannounced_pull(hub, new := repo.commit(), 8, at=time.time() - 1800)
+    assert started() == [*old[:1:-1], new]
+    for _ in range(3):
+        linked.answer(report())
+    assert started() == [*old[:1:-1], new, old[1], old[0]]
+
+
+@pytest.mark.only_on("postgresql")
+def test_a_command_that_was_missed_is_carried_out_once(linked):
+    repo, hub = linked.repo, linked.hub
+    linked.with_a_baseline()
+    start_again(linked)
+    repo.git("switch", "--quiet", "--detach")
+    unannounced_pull(hub, sha := repo.commit(), fork=True, at=time.time())
+    repo.git("update-ref", "refs/pull/7/head", sha)
+    approval = f"/ulpwatch approve {sha}"
+    unannounced_comment(hub, approval, "reader")
+    unannounced_comment(hub, approval)["updated_at"] = "2099-01-01T00:00:00Z"
+    unannounced_comment(hub, approval)["html_url"] = f"{hub.url}/{REPO}/issues/7#issuecomment-1"
+    start_again(linked)
+    assert linked.runs()[1:] == []
+
+    for _ in range(100):
+        unannounced_comment(hub, "A remark")
+    made = unannounced_comment(hub, approval)
+    linked.clock.shift(30 * 86400)
+    start_again(linked)
+    assert linked.runs()[1:] == [(sha, "queued")]
+    assert linked.deliver(comment(approval, id=made["id"])) == "seen before"
+
+    too_early = unannounced_comment(hub, f"/ulpwatch accept {sha} Faster")
+    linked.deliver(comment(too_early["body"], id=too_early["id"]))
+    linked.answer(report(failed()))
+    start_again(linked)
+    assert hub.check_of(sha)["conclusion"] == "failure"
 
 
 @pytest.mark.only_on("sqlite")

@@ -64,7 +64,8 @@ class DeliveryBatcher:
             try:
                 if event := _read(secrets, arrival):
                     guid = arrival.headers.get("x-github-delivery", "")[:100]
-                    found.append((arrival, guid or hashlib.sha256(arrival.body).hexdigest(), event))
+                    guid = event.guid(guid or hashlib.sha256(arrival.body).hexdigest())
+                    found.append((arrival, guid, event))
                 else:
                     arrival.answer = "ignored"
             except (HTTPException, Refusal) as refusal:

@@ -69,6 +69,7 @@ class Project(Base):
         schedule_seconds: How often its tip is run again, changed or not. 0 means never.
         subfolder: Where in the repository its package and config are. Empty means the root.
         github_id: GitHub's number for the repository, which outlasts a rename or a transfer.
+        caught_up_at: No event on GitHub from before this is still to be found.
         unsettled: Its regressions have yet to be brought in line with its stored results.
     """
 
@@ -87,6 +88,7 @@ class Project(Base):
     schedule_seconds: Mapped[int] = mapped_column(server_default="0", default=0)
     subfolder: Mapped[str] = mapped_column(server_default="", default="")
     github_id: Mapped[int | None] = mapped_column(BigInteger)
+    caught_up_at: Mapped[datetime | None]
     unsettled: Mapped[bool] = mapped_column(server_default=true(), default=False)
     created_at: Mapped[datetime] = mapped_column(default=now)
 
