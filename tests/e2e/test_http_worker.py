@@ -67,6 +67,7 @@ def test_a_job_cannot_find_the_token_and_stops_when_cancelled_or_the_worker_is(r
             try:
                 log = wait_for(lambda: "searched 42" in (log := server.log(first)) and log)
                 assert "PLANTED=in plain sight" in log and token not in log
+                assert "***ULPWATCH_TOKEN" not in log, "the job found it, and it was masked"
                 server.http.post(f"/api/v1/runs/{first}/cancel").raise_for_status()
                 wait_for(lambda: server.run(second)["status"] == "running")
             finally:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from ulpwatch.report import Measurement
 from ulpwatch_service.queue.interface import JobQueue, Lease, LeaseLost, Progress
+from ulpwatch_worker.masking import Masker
 
 logger = logging.getLogger(__name__)
 
@@ -28,13 +29,19 @@ Counter = Callable[[str], tuple[int, int] | None]
 
 
 class JobLog:
-    """Collects a job's output and progress, and sends them to the queue with each heartbeat."""
+    """Collects a job's output and progress, masks them, and sends them with each heartbeat."""
 
     def __init__(
-        self, queue: JobQueue, lease: Lease, stop: threading.Event, interval: float = BEAT_INTERVAL
+        self,
+        queue: JobQueue,
+        lease: Lease,
+        stop: threading.Event,
+        interval: float = BEAT_INTERVAL,
+        masker: Masker | None = None,
     ) -> None:
         self._queue, self._lease, self._stop, self._interval = queue, lease, stop, interval
         self._lock, self._sending = threading.Lock(), threading.Lock()
+        self._masker, self._unfinished = masker or Masker(), ""
         self._lost = False
         self._progress = Progress("Starting")
         self._counter: Counter | None = None
@@ -71,10 +78,25 @@ class JobLog:
         self._counter = counter
 
     def write(self, text: str) -> str:
-        """Adds to the log, and returns the text as it was added."""
+        """Adds to the log, and returns what was added.
+
+        An unfinished line waits for its end, since that may be the rest of a secret.
+        """
+        text = self._unfinished + text
         text = _TERMINAL_CODES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
         if self._counter and (counts := self._counter(text)):
             self._progress = Progress(self._progress.stage, *counts)
+        whole = self._masker.whole_part(text)
+        self._unfinished = text[whole:]
+        return self._add(text[:whole])
+
+    def end_output(self) -> str:
+        """Adds a command's last line if it had no line break, and returns what was added."""
+        text, self._unfinished = self._unfinished, ""
+        return self._add(text)
+
+    def _add(self, text: str) -> str:
+        text = self._masker.mask_text(text)
         space = max(0, self._head_limit - self._written)
         self._written += len(text)
         self._tail = (self._tail + text[space:])[-self._tail_limit :]
@@ -85,6 +107,7 @@ class JobLog:
 
     def tell_failure(self, failure: Measurement) -> None:
         """It goes with the next heartbeat."""
+        failure = self._masker.mask_record(failure)
         with self._lock:
             self._failures.append(failure)
 
@@ -94,6 +117,7 @@ class JobLog:
         self._deliver(beat=False)
 
     def _end_step(self) -> None:
+        self.end_output()
         dropped = self._written - self._head_limit - len(self._tail)
         gap = f"\n[{dropped:,} characters left out]\n" if dropped > 0 else ""
         with self._lock:

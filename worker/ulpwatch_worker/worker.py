@@ -35,6 +35,8 @@ from ulpwatch_worker.evaluation import measure, rematch
 from ulpwatch_worker.job_log import BEAT_INTERVAL, JobLog
 from ulpwatch_worker.machine.base_environment import base_versions, digest_base
 from ulpwatch_worker.machine.devices import WorkerSetup
+from ulpwatch_worker.machine.secrets import find_secrets
+from ulpwatch_worker.masking import Masker
 
 logger = logging.getLogger(__name__)
 
@@ -85,15 +87,17 @@ class Worker:
     def _attempt(self, lease: Lease, digest: str, stop: threading.Event) -> None:
         again = "" if isinstance(lease.assignment, MeasureAssignment) else " again"
         logger.info("Job %d: measuring%s %s", lease.job_id, again, lease.source.sha[:8])
-        log = JobLog(
-            self.queue, lease, stop, remote_interval(lease) if self.remote else BEAT_INTERVAL
-        )
+        masker = Masker(find_secrets(self.setup, lease.source.fork))
+        lease = replace(lease, assignment=masker.unmask_record(lease.assignment))
+        interval = remote_interval(lease) if self.remote else BEAT_INTERVAL
+        log = JobLog(self.queue, lease, stop, interval, masker)
         try:
             with log.beating():  # Sending a large report may take longer than a lease.
                 try:
                     ending: Ending = self._carry_out(lease, digest, log, stop)
                 except WorkerFault as fault:
                     ending = Abandoned(str(fault))
+                ending = masker.mask_record(ending)
                 _through_outages(log.flush, stop)
                 _through_outages(lambda: self.queue.finish(lease, ending), stop)
         except (Interrupted, Stopped):
@@ -103,7 +107,7 @@ class Worker:
         except Exception as error:
             logger.exception("Job %d: the worker failed", lease.job_id)
             cause = f"The worker failed with {type(error).__name__}: {str(error)[:300]}"
-            self.queue.finish(lease, Abandoned(cause))
+            self.queue.finish(lease, Abandoned(masker.mask_text(cause)))
 
     def _carry_out(self, lease: Lease, digest: str, log: JobLog, stop: threading.Event) -> Work:
         setup, project = self.setup, lease.project

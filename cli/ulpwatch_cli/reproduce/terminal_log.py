@@ -26,5 +26,8 @@ class TerminalLog(JobLog):
         self._file.flush()
         return text
 
+    def end_output(self) -> str:
+        return ""
+
     def tell_failure(self, failure: Measurement) -> None:
         """The failures are shown at the end."""

@@ -84,7 +84,7 @@ def test_the_heartbeat_holds_the_lease_and_reports_progress(job, clock):
         job.log.write("abc")
         wait_for(lambda: job.site.run(job.id)["jobs"][0]["progress"] == "Checking 3/40")
         clock.shift(job.lease.seconds + 0.5)
-        job.log.write("abcd")
+        job.log.write("d")
         wait_for(lambda: job.site.run(job.id)["jobs"][0]["progress"] == "Checking 4/40")
         expire_leases(job.site.database)
         assert job.site.run(job.id)["status"] == "running"

@@ -47,7 +47,9 @@ def by_token(site, sha):
 
 @pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize("arrive", [by_webhook, by_polling, by_token])
-def test_another_persons_commit_waits_for_an_admin(tmp_path, database_url, repo, arrive):
+def test_another_persons_commit_runs_only_once_an_admin_posts_it(
+    tmp_path, database_url, repo, arrive
+):
     linked, secret = {"github": github.REPO}, {"github_webhook_secret": github.SECRET}
     with running_site(tmp_path / "data", database_url, repo, linked, **secret) as site:
         arrive(site, repo.commit(files=BUILD))

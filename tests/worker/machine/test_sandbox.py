@@ -36,14 +36,15 @@ def test_a_build_cannot_read_a_secret_the_database_or_another_job(site, tmp_path
         path.parent.mkdir(parents=True)
         path.write_text(f"secret-{number}\n")
     monkeypatch.setenv("ULPWATCH_GITHUB_TOKEN", "secret-3")
+    # In capitals, so that what the build can see is not masked.
     script = f"""
-        cat {" ".join(map(str, planted))}; ls {data}; env
-        test -e /proc/{os.getpid()}/fd && echo secret-4
+        (cat {" ".join(map(str, planted))}; ls {data}; env) | tr a-z A-Z
+        test -e /proc/{os.getpid()}/fd && echo SECRET-4
     """
 
     def seen(**settings):
         log = build(site, script, **settings)
-        return [number for number in range(5) if f"secret-{number}\n" in log], "mirrors\n" in log
+        return [number for number in range(5) if f"SECRET-{number}\n" in log], "MIRRORS\n" in log
 
     assert seen() == ([], False)
     assert seen(sandbox_paths=str(tmp_path)) == ([0], False), "the data folder stays hidden in it"
@@ -64,7 +65,7 @@ def test_a_fork_has_no_network_no_passed_variables_and_no_cache_to_write(site, m
         """
         for fork in (True, False):
             log = build(site, script, fork=fork, pass_env="HF_TOKEN")
-            assert [word in log for word in ("online", "passed-on", "index-password")] == [
+            assert [word in log for word in ("online", "HF_TOKEN=", "PIP_INDEX_URL=")] == [
                 not fork
             ] * 3
             assert len(list(caches.rglob("mark"))) == (0 if fork else 3)

@@ -106,6 +106,9 @@ def run_command(
                 break
             if time.monotonic() - checked >= _CHECK_INTERVAL:
                 breach, checked = _breach(reaper.pid, limits, heard), time.monotonic()
+    last_line = log.end_output()
+    faults = machine_faults(last_line) | faults
+    ending = (ending + last_line)[-_ENDING_CHARACTERS:]
     ending = "\n".join(ending.rstrip().splitlines()[-30:])
     if first_error not in ending:
         ending = f"{first_error}\n[…]\n{ending}"

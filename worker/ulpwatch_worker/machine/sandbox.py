@@ -56,6 +56,12 @@ class Sandbox:
     hidden: tuple[Path, ...]
     devices: tuple[Path, ...]
 
+    def shows(self, path: Path) -> bool:
+        """Whether a command that has the network can read a file."""
+        file, bound = path.resolve(), (*self.readable, *self.for_network)
+        is_bound = any(file.is_relative_to(folder.resolve()) for folder in bound)
+        return is_bound and not any(map(file.is_relative_to, self.hidden))
+
     def confine(
         self, command: Sequence[str], mounts: Iterable[tuple[str, ...]], *, network: bool
     ) -> list[str]:
