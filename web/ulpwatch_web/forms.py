@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Form, Request
 from fastapi.responses import RedirectResponse
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Json, ValidationError
 from pydantic_core import ErrorDetails
 
 from ulpwatch_service.access.tokens import Caller
@@ -15,7 +15,7 @@ from ulpwatch_service.api.access import (
     known_submitter,
     known_triager,
 )
-from ulpwatch_service.errors import Refusal
+from ulpwatch_service.errors import Conflict, Refusal
 
 FormField = Annotated[str, Form()]
 Model = TypeVar("Model", bound=BaseModel)
@@ -27,6 +27,7 @@ _SUBJECTS = {
     "github": "name on GitHub",
     "poll_seconds": "seconds between polls",
     "schedule_seconds": "seconds between runs of the tip",
+    "public": "choice of who may read it",
     "by": "name under “Who”",
     "why": "reason under “Why”",
 }
@@ -71,6 +72,25 @@ def validated(model: type[Model], **fields: Any) -> Model:
         return model.model_validate(fields)
     except ValidationError as error:
         raise Refusal(" ".join(dict.fromkeys(map(_sentence, error.errors())))) from None
+
+
+class _Shown(BaseModel):
+    """The values with which a page filled in its form, which the form sends back."""
+
+    shown: Json[dict[str, Any]]
+
+
+def edits(typed: dict[str, Any], shown: str, stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields that were edited on the page. Sending the others would undo newer changes."""
+    before = stored | validated(_Shown, shown=shown or "{}").shown
+    edited = {name: value for name, value in typed.items() if value != before[name]}
+    for name, value in edited.items():
+        if stored[name] not in (before[name], value):
+            raise Conflict(
+                f"Nothing was saved. Someone has changed the {_SUBJECTS.get(name, name)} since "
+                "this page was loaded; load it again to see how."
+            )
+    return edited
 
 
 def _sentence(cause: ErrorDetails) -> str:

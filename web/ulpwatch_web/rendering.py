@@ -1,6 +1,7 @@
 """Filling templates. Everything that goes into one is escaped."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -43,12 +44,20 @@ class _Address:
         back = self.changed() if self.request.method == "GET" and self.path != "/login" else "/"
         return f"/login?{urlencode({'next': back})}"
 
-    def reproduce(self, page: str) -> str:
-        """The command for a page. A server with no public address goes by the visitor's for it."""
+    @property
+    def _site(self) -> str:
+        """A server with no public address goes by the visitor's address for it."""
         site = context_of(self.request).public_url
         if urlsplit(site).hostname in LOOPBACK_HOSTS:
-            site = str(self.request.base_url).rstrip("/")
-        return reproduce_command(site, page)
+            return str(self.request.base_url).rstrip("/")
+        return site
+
+    def reproduce(self, page: str) -> str:
+        return reproduce_command(self._site, page)
+
+    def start_worker(self, token: str, pool: str) -> str:
+        words = ["ulpwatch", "worker", "--url", self._site, "--pool", pool]
+        return shlex.join([f"ULPWATCH_TOKEN={token}", *words])
 
     def kept(self, *dropped: str) -> dict[str, str]:
         """Its parameters but these. A new filter starts at the first page."""

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import html
 import json
+import logging
 from datetime import timedelta
 from typing import Any
 
@@ -17,6 +18,8 @@ from ulpwatch_service.db.tables.hooks import Hook, HookMessage
 from ulpwatch_service.hooks.registry import destination_of
 from ulpwatch_service.projects.github_client import GitHub, GitHubError
 from ulpwatch_service.retrying import GIVE_UP_AFTER, backoff, retry_after
+
+logger = logging.getLogger(__name__)
 
 _TIMEOUT = 5  # Seconds. The server waits so long for a send when it is stopped.
 #: An event that is refused is dropped after so many tries. One that meets an outage lasts longer.
@@ -45,8 +48,15 @@ def send_next_event(database: Database, github: GitHub) -> bool:
         _send(github, message.hook, message.event)
     except _NotSent as failure:
         wait, error = _wait_after(message, failure), str(failure)
+    outcome: dict[str, object] = {"error": error}
+    if not error:
+        outcome["sent_at"] = now()
+    elif wait is None:
+        text = message.event["text"].partition("\n")[0]
+        outcome |= {"dropped": Hook.dropped + 1, "dropped_at": now(), "dropped_text": text}
+        logger.warning("An event of %s was dropped, as %s", message.hook.project.name, error)
     with database.write() as session:
-        session.execute(update(Hook).filter_by(id=message.hook_id).values(error=error))
+        session.execute(update(Hook).filter_by(id=message.hook_id).values(outcome))
         if wait is None:
             session.execute(delete(HookMessage).filter_by(id=message.id))
         else:

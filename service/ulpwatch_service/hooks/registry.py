@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 import httpx
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.columns import MAX_ID, now
@@ -22,7 +22,7 @@ STARTERS: tuple[HookKind, ...] = ("start_webhook", "start_workflow")
 
 
 def add_hook(
-    database: Database, project: Project, kind: HookKind, address: str, pool: str | None
+    database: Database, project: Project, kind: HookKind, address: str, pool: str | None, name: str
 ) -> Hook:
     address = address.strip()
     address = _workflow_file(project, address) if kind == "start_workflow" else _url(address)
@@ -35,7 +35,7 @@ def add_hook(
         lock_project(session, project.id)
         if session.scalar(select(Hook.id).filter_by(**own)):
             raise Conflict(f"{project.name} has that hook already")
-        session.add(hook := Hook(**own, secret=secrets.token_urlsafe(32)))
+        session.add(hook := Hook(**own, name=name, secret=secrets.token_urlsafe(32)))
         # So that jobs which are waiting already get their worker at once.
         session.execute(delete(UnservedPool).filter_by(project_id=project.id, pool=pool))
     return hook
@@ -59,6 +59,16 @@ def find_hook(session: Session, project_id: int, hook_id: int) -> Hook:
 def list_hooks(session: Session, project_id: int, kinds: Collection[HookKind] = ()) -> list[Hook]:
     query = select(Hook).filter_by(project_id=project_id).order_by(Hook.id)
     return [hook for hook in session.scalars(query) if not kinds or hook.kind in kinds]
+
+
+def count_waiting(session: Session) -> dict[int, int]:
+    """How many events are in the outbox of each hook that has any."""
+    query = select(HookMessage.hook_id, func.count()).group_by(HookMessage.hook_id)
+    return dict(session.execute(query).all())
+
+
+def projects_with_failing_hooks(session: Session) -> set[int]:
+    return set(session.scalars(select(Hook.project_id).where(Hook.error != "")))
 
 
 def destination_of(hook: Hook) -> str:

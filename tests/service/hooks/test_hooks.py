@@ -112,6 +112,7 @@ def test_only_an_admin_sets_an_address_and_nobody_reads_it_back(site, receiver, 
     assert (receiver.refusals, receiver.taken) == ([], []), "an outage is outlasted, a refusal not"
     for shown in (site.http.get(path).text for path in (HOOKS, "/settings/projects/demo/hooks")):
         assert "127.0.0.1 answered with 404" in shown and "SECRET" not in shown
+        assert "This is a test." in shown, "what was dropped"
     assert [site.http.delete(f"{HOOKS}/{hook['id']}").status_code for _ in "12"] == [204, 404]
 
 

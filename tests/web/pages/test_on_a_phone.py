@@ -52,10 +52,9 @@ def test_refusals_are_plain_and_a_project_is_changed_renamed_and_removed(site, p
 
     phone.locator("summary").tap()
     phone.locator("details").get_by_label("Subfolder").fill(" .\\packages\\kernels/ ")
-    tap_and_go(phone, "Save")
+    tap(phone, "Save")
     expect(phone.locator("summary")).to_contain_text(", in packages/kernels")
 
-    phone.locator("summary").tap()
     phone.get_by_label("New name").fill("kernels")
     tap(phone, "Rename")  # Playwright says no to the question.
     assert site.get("/projects/demo")["subfolder"] == "packages/kernels"

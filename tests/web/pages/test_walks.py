@@ -105,8 +105,8 @@ def test_a_project_is_registered_and_changed_in_the_settings(site, page, tmp_pat
     page.get_by_role("link", name="Settings", exact=True).click()
     (summary := page.locator("details", has_text=str(other.path))).locator("summary").click()
     summary.get_by_label("Pools").fill("cpu, h100")
-    with page.expect_navigation():
-        summary.get_by_role("button", name="Save").click()
+    summary.get_by_role("button", name="Save").click()
+    expect(summary.get_by_role("status")).to_contain_text("Saved")
     assert site.get("/projects/other")["pools"] == ["cpu", "h100"]
 
 

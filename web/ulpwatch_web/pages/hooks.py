@@ -4,7 +4,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from ulpwatch_service.api.access import NamedProject, known_admin
 from ulpwatch_service.api.dependencies import AppContext
-from ulpwatch_service.api.routes.hooks import Hook, NewHook
+from ulpwatch_service.api.routes.hooks import Hook, NewHook, add_hook, list_hooks
 from ulpwatch_service.hooks import registry
 from ulpwatch_web.forms import FROM_ADMIN, FormField, see, validated
 from ulpwatch_web.rendering import render
@@ -25,10 +25,13 @@ def add(
     kind: FormField = "",
     address: FormField = "",
     pool: FormField = "",
+    label: FormField = "",
 ) -> Response:
-    body = validated(NewHook, kind=kind, address=address, pool=pool or None)
-    hook = registry.add_hook(context.database, project, body.kind, body.address, body.pool)
-    return _page(request, project, context, Hook.of(hook, is_new=True))
+    """The hook's name comes as `label`, since `name` is the project's in the address."""
+    fields = {"kind": kind, "address": address, "pool": pool or None, "name": label.strip() or None}
+    return _page(
+        request, project, context, add_hook(project, validated(NewHook, **fields), context)
+    )
 
 
 @router.post("/{id}/test", dependencies=FROM_ADMIN)
@@ -47,7 +50,8 @@ def _page(
     request: Request, project: NamedProject, context: AppContext, new: Hook | None = None
 ) -> Response:
     with context.database.read() as session:
-        hooks = list(map(Hook.of, registry.list_hooks(session, project.id)))
-    response = render(request, "hooks.html", project=project, hooks=hooks, new=new)
+        hooks = list_hooks(project, session).items
+    busy = any(hook.waiting for hook in hooks)
+    response = render(request, "hooks.html", project=project, hooks=hooks, new=new, busy=busy)
     response.headers["Cache-Control"] = "no-store"
     return response

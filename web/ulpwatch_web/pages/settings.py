@@ -19,15 +19,18 @@ from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.routes.tokens import NewToken
 from ulpwatch_service.api.schemas import NewProject, ProjectChange
 from ulpwatch_service.api.security_headers import policy
+from ulpwatch_service.db.tables.access import Token
+from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.db.tables.github import Installed
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.github.connection import announce_open_pulls, disconnect_app, list_failures
 from ulpwatch_service.github.manifest import creation_url, finish_creation, manifest
+from ulpwatch_service.hooks.registry import projects_with_failing_hooks
 from ulpwatch_service.posting.project_changes import change_project
 from ulpwatch_service.projects.registry import list_projects, register_project
 from ulpwatch_service.projects.removal import remove_project
 from ulpwatch_service.settings import DEFAULT_POOL
-from ulpwatch_web.forms import FROM_ADMIN, FormField, see, validated
+from ulpwatch_web.forms import FROM_ADMIN, FormField, edits, see, validated
 from ulpwatch_web.rendering import render
 
 router = APIRouter(prefix="/settings", dependencies=[Depends(known_admin)])
@@ -41,6 +44,7 @@ def _project_fields(
     poll_seconds: FormField = "",
     schedule_seconds: FormField = "",
     subfolder: FormField = "",
+    public: FormField = "",
 ) -> dict[str, Any]:
     return {
         "url": url,
@@ -50,6 +54,7 @@ def _project_fields(
         "poll_seconds": poll_seconds.strip() or 0,
         "schedule_seconds": schedule_seconds.strip() or 0,
         "subfolder": subfolder,
+        "public": public or False,
     }
 
 
@@ -71,10 +76,18 @@ def register(context: AppContext, fields: _ProjectFields, name: FormField = "") 
 
 
 @router.post("/projects/{name}", dependencies=FROM_ADMIN)
-def change(project: NamedProject, context: AppContext, fields: _ProjectFields) -> Response:
-    changes = validated(ProjectChange, **fields).model_dump(exclude_unset=True)
+def change(
+    request: Request,
+    project: NamedProject,
+    context: AppContext,
+    fields: _ProjectFields,
+    shown: FormField = "",
+) -> Response:
+    typed = validated(ProjectChange, **fields).model_dump(exclude_unset=True)
+    changes = edits(typed, shown, _settings_of(project))
     change_project(context.database, context.mirrors, project, **changes)
-    return see("/settings#projects")
+    with context.database.read() as session:
+        return _page(request, context, session, saved=project.id)
 
 
 @router.post("/projects/{name}/rename", dependencies=FROM_ADMIN)
@@ -101,9 +114,9 @@ def make_token(
     project: FormField = "",
 ) -> Response:
     body = validated(NewToken, name=name, scope=scope, project=project or None)
-    _, secret = create_token(context.database, body.name, body.scope, body.project)
+    token, secret = create_token(context.database, body.name, body.scope, body.project)
     with context.database.read() as session:
-        return _page(request, context, session, secret=secret)
+        return _page(request, context, session, made=(token, secret))
 
 
 @router.post("/tokens/{id}/revoke", dependencies=FROM_ADMIN)
@@ -143,13 +156,26 @@ def _state(caller: Caller) -> str:
     return digest_of(f"manifest {caller.csrf}")
 
 
+def _settings_of(project: Project) -> dict[str, Any]:
+    return {name: getattr(project, name) for name in ProjectChange.model_fields}
+
+
+def _pools_served(token: Token, projects: list[Project]) -> list[str]:
+    if token.scope != "worker":
+        return []
+    own = (project for project in projects if token.project_id in (None, project.id))
+    return sorted({pool for project in own for pool in project.pools}) or [DEFAULT_POOL]
+
+
 def _page(
     request: Request,
     context: AppContext,
     session: Reading,
     organization: str = "",
-    secret: str = "",
+    made: tuple[Token, str] | None = None,
+    saved: int | None = None,
 ) -> Response:
+    """`made` is a new token with its secret, and `saved` the id of a project that was changed."""
     github = context.mirrors.github
     projects = list_projects(session)
     response = render(
@@ -157,7 +183,11 @@ def _page(
         "settings.html",
         projects=projects,
         tokens=list_tokens(session),
-        secret=secret,
+        secret=made[1] if made else "",
+        worker_pools=_pools_served(made[0], projects) if made else [],
+        saved=saved,
+        shown={project.id: json.dumps(_settings_of(project)) for project in projects},
+        failing_hooks=projects_with_failing_hooks(session),
         site=context.public_url,
         github=github,
         stored_app=github.stored_app(),

@@ -35,7 +35,7 @@ async function send(form, submitter) {
   const response = await fetch(form.action, { method: "POST", body });
   if (response.redirected) return location.assign(response.url);
   if (!response.ok) return explainRefusal(form, response);
-  // The answer holds what is shown only once, such as a new token.
+  // The answer holds what is shown only once, such as a new token or "Saved".
   const section = form.closest("section");
   const fresh = (await parsePage(response)).getElementById(section.id);
   section.replaceWith(fresh);
@@ -51,12 +51,15 @@ async function sendToGitHub(form) {
   form.submit();
 }
 
+// "Saved" is true only until the form is edited again.
+document.addEventListener("input", ({ target }) => target.form?.querySelector("[data-saved]")?.remove());
+
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (!form.matches("[data-send]")) return;
   event.preventDefault();
   if (form.ariaBusy || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
-  form.querySelector(".refusal")?.remove();
+  for (const old of form.querySelectorAll(".refusal, [data-saved]")) old.remove();
   form.ariaBusy = "true";
   try {
     await (form.dataset.send === "github" ? sendToGitHub(form) : send(form, event.submitter));
