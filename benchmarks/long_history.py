@@ -10,6 +10,7 @@ import subprocess
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 from sqlalchemy import insert, literal, select
 
@@ -19,11 +20,12 @@ from ulpwatch.verdict.rematch_records import Answer, Speed
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Commit, Job, LogChunk, Project, Run
 from ulpwatch_service.db.tables.results import Series, SeriesPoint, StoredResult
-from ulpwatch_service.judging.advance import judge_waiting, take_answer, take_report
+from ulpwatch_service.judging.advance import judge_waiting
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.mirrors import Mirrors
 from ulpwatch_service.queue.database_queue import DatabaseQueue
 from ulpwatch_service.queue.interface import Claimant
+from ulpwatch_service.regressions.settling import settle_all
 
 ERA = 50
 POOL = "bench"  # No worker serves it.
@@ -153,9 +155,9 @@ class Filler:
             if lease := queue.claim(claimant, lambda: "base"):
                 queue.log(lease, _LOG if work is report else "")
                 started = time.perf_counter()
-                with self.database.write() as session:  # What `finish` does before the search.
-                    job = session.get_one(Job, lease.job_id)
-                    (take_report if work is report else take_answer)(session, job, work)
+                with patch("ulpwatch_service.judging.advance.search_for_slow_creep"):
+                    queue.finish(lease, work)
+                    settle_all(self.database)
                 seconds, job_id = seconds + time.perf_counter() - started, lease.job_id
         started = time.perf_counter()
         judge_waiting(self.database)

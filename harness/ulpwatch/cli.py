@@ -8,7 +8,7 @@ import math
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -27,8 +27,8 @@ from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.trial import input_name, is_of_a_probe, parse_input
-from ulpwatch.verdict.confirm import conclude, request_for
-from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch.verdict.confirm import conclude, further_retries, request_for
+from ulpwatch.verdict.rematch_records import Answer, Request
 
 PASSED, FAILED, COULD_NOT_RUN = 0, 1, 2
 
@@ -229,9 +229,16 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     if rival is None:
         return conclude(report, baseline, Answer())
     try:
-        answer = run_rematch(checkout, rival, request_for(report, baseline), options)
+        return _confirmed(report, baseline, lambda ask: run_rematch(checkout, rival, ask, options))
     except KeyboardInterrupt:
         return _interrupted(report)
+
+
+def _confirmed(report: Report, baseline: Report, rematch: Callable[[Request], Answer]) -> Report:
+    request = request_for(report, baseline)
+    answer, retried = rematch(request), request.retries
+    while request := further_retries(conclude(report, baseline, answer), retried):
+        answer, retried = answer + rematch(request), retried + request.retries
     return conclude(replace(report, errors=(*report.errors, *answer.problems)), baseline, answer)
 
 

@@ -60,7 +60,7 @@ class Site(Api):
     def _pool_with_a_rematch_next(self):
         query = select(Job).filter_by(status="queued").order_by(Job.priority, Job.id)
         with self.database.read() as session:
-            return (job := session.scalar(query)) and job.report is not None and job.pool
+            return (job := session.scalar(query)) and job.has_report and job.pool
 
     def figures(self, path):
         """Those of the plots that a page draws before any row is opened."""

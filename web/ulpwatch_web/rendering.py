@@ -19,9 +19,8 @@ from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import identify
 from ulpwatch_service.api.dependencies import context_of
 from ulpwatch_service.outcomes import MARKS, OUTCOMES
-from ulpwatch_service.regressions.records import upgrade_of
+from ulpwatch_service.regressions.records import decisions_of, upgrade_of
 from ulpwatch_service.regressions.sentences import HARM
-from ulpwatch_service.regressions.triage import decisions_of
 from ulpwatch_service.runs.links import history_url, job_url, reproduce_command
 from ulpwatch_service.settings import LOOPBACK_HOSTS
 from ulpwatch_web import formats

@@ -15,7 +15,7 @@ from ulpwatch.verdict.retries import choose_tries
 TRIES = 2
 #: The tries for a result that has been flaky before.
 MORE_TRIES = 5
-#: The most results that are retried. One broken header can make a thousand wrong at once.
+#: The most results that are retried at first. One broken header can make a thousand wrong at once.
 MAX_RETRIED = 24
 
 
@@ -40,6 +40,27 @@ def request_for(
         their_checks=tuple(
             new.key for new, old in pairs if crossing.needs_baseline_check(new, old)
         ),
+    )
+
+
+def further_retries(concluded: Report, so_far: Collection[Retry]) -> Request:
+    """Retries more of what is newly wrong, for as long as no retry has confirmed any of it."""
+    retried = {(retry.case, retry.mode) for retry in so_far}
+    wrong = [result for result in concluded.results if result.newly_wrong]
+    if not retried or any(result.key in retried for result in wrong):
+        return Request()
+    return Request(_retries(wrong, {}, (), most=len(retried) + MAX_RETRIED))
+
+
+def is_out_of_date(baseline: Report, answer: Answer) -> bool:
+    """Whether the baseline's own code now gives, in every try, worse than it gave then."""
+    before = results_by_key(baseline)
+    return any(
+        len(tries) >= TRIES
+        and (old := before.get(key)) is not None
+        and not (old.flaky or old.unsteady)
+        and all(one.method == old.method and compare_result(one, old).newly_wrong for one in tries)
+        for key, tries in _by_key(answer.theirs).items()
     )
 
 
@@ -85,7 +106,10 @@ def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
 
 
 def _retries(
-    results: Iterable[Result], before: Mapping[Key, Result], once_flaky: Collection[Key]
+    results: Iterable[Result],
+    before: Mapping[Key, Result],
+    once_flaky: Collection[Key],
+    most: int = MAX_RETRIED,
 ) -> tuple[Retry, ...]:
     turn: Counter[str] = Counter()
     ranked, anew = [], []
@@ -99,7 +123,7 @@ def _retries(
         if old and _needs_measuring_anew(result, old):
             anew.append(Retry(*result.key, 1))
     ranked.sort(key=lambda pair: pair[0])
-    retries = {(retry.case, retry.mode): retry for _, retry in ranked[:MAX_RETRIED]}
+    retries = {(retry.case, retry.mode): retry for _, retry in ranked[:most]}
     return (*retries.values(), *(one for one in anew if (one.case, one.mode) not in retries))
 
 

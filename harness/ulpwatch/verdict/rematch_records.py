@@ -82,3 +82,6 @@ class Answer:
     problems: tuple[str, ...] = ()
     our_checks: tuple[Measurement, ...] = ()
     their_checks: tuple[Measurement, ...] = ()
+
+    def __add__(self, other: Answer) -> Answer:
+        return Answer(**{name: own + getattr(other, name) for name, own in vars(self).items()})

@@ -1,14 +1,33 @@
 """Inserting the thousands of rows that one report makes."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 from sqlalchemy import insert
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.tables.core import Base
+
+T = TypeVar("T")
+
+#: One transaction writes about so many rows, as every other writer on SQLite waits for it.
+ROWS_AT_ONCE = 4000
+#: Seconds between two such transactions. A writer that waits for SQLite's lock tries it every
+#: 100 ms, and would never find it free without this.
+PAUSE = 0.11
+
+
+def batches(rows: Iterable[T]) -> Iterator[list[T]]:
+    """Lists that are each for a transaction of their own, with time for other writers between."""
+    left, next_at = iter(rows), 0.0
+    while batch := list(islice(left, ROWS_AT_ONCE)):
+        time.sleep(max(0, next_at - time.monotonic()))
+        yield batch
+        next_at = time.monotonic() + PAUSE
 
 
 def insert_many(session: Session, model: type[Base], rows: Sequence[Mapping[str, Any]]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 from sqlalchemy import BigInteger, DateTime, Dialect, Integer, LargeBinary, TypeDecorator
+from sqlalchemy.orm import QueryableAttribute
 
 #: The largest id that a row can have, and so the largest that a query may be given.
 MAX_ID = 2**31 - 1
@@ -49,6 +50,10 @@ class Packed(TypeDecorator[Any]):
         return None if value is None else json.loads(zlib.decompress(value))
 
 
+class AlreadyPacked(bytes):
+    """A value of a `PackedAs` column, which `pack` made before its transaction began."""
+
+
 class PackedAs(TypeDecorator[Any]):
     """Compressed JSON that is read into one given type, with no dict made on the way."""
 
@@ -63,7 +68,26 @@ class PackedAs(TypeDecorator[Any]):
     def process_bind_param(self, value: Any, dialect: Dialect) -> bytes | None:
         if value is None:
             return None
-        return zlib.compress(self._adapter.dump_json(value, exclude=self._left_out), level=1)
+        return bytes(value if isinstance(value, AlreadyPacked) else self.pack(value))
+
+    def pack(self, value: Any) -> AlreadyPacked:
+        text = self._adapter.dump_json(value, exclude=self._left_out)
+        return AlreadyPacked(zlib.compress(text, level=1))
 
     def process_result_value(self, value: bytes | None, dialect: Dialect) -> Any:
-        return None if value is None else self._adapter.validate_json(zlib.decompress(value))
+        return None if value is None else self.unpack(value)
+
+    def unpack(self, value: bytes) -> Any:
+        return self._adapter.validate_json(zlib.decompress(value))
+
+
+def pack(column: QueryableAttribute[Any], value: Any) -> Any:
+    """Packs a value ahead of time, so that no lock is held meanwhile."""
+    assert isinstance(column.type, PackedAs)
+    return column.type.pack(value)
+
+
+def unpack(column: QueryableAttribute[Any], value: bytes) -> Any:
+    """For a query that reads more rows than it needs, and so reads the column as bytes."""
+    assert isinstance(column.type, PackedAs)
+    return column.type.unpack(value)

@@ -4,6 +4,7 @@ Whoever passes a session holds the project's lock.
 """
 
 import logging
+from contextlib import suppress
 
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
@@ -11,66 +12,68 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.codec import to_data
 from ulpwatch.report import Report
-from ulpwatch.verdict.compare import compare
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Job, Run
+from ulpwatch_service.db.tables.core import Job, ReportPart, Run
 from ulpwatch_service.db.tables.regressions import Regression
-from ulpwatch_service.judging.baselines import Baseline, Pending, choose_baseline
+from ulpwatch_service.errors import NotFound
+from ulpwatch_service.judging.baselines import (
+    Baseline,
+    OnAnotherBase,
+    Pending,
+    Unobtainable,
+    choose_baseline,
+)
+from ulpwatch_service.judging.hold import HoldLost, JudgingHold, discard_rows, is_held, take_hold
 from ulpwatch_service.judging.partial_job import judge_partial_job
-from ulpwatch_service.judging.whole_job import judge_whole_job
+from ulpwatch_service.judging.whole_job import judge_whole_job, store_unjudged
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.regressions.acceptance import carry_acceptances
-from ulpwatch_service.regressions.bisection.progress import advance_bisections
 from ulpwatch_service.regressions.settling import settle_after
 from ulpwatch_service.regressions.slow_creep import search_for_slow_creep
-from ulpwatch_service.results.store import load_report
+from ulpwatch_service.results.waiting_reports import waiting_report
 from ulpwatch_service.runs.environments import record_environment
-from ulpwatch_service.runs.lifecycle import drop_job, set_status
+from ulpwatch_service.runs.lifecycle import drop_job, forget_measurements, queue_again, set_status
 from ulpwatch_service.runs.rematches import next_rematch
 
 logger = logging.getLogger(__name__)
 
+#: A worker whose base changed with every job would otherwise measure one commit for ever.
+MAX_RESTARTS = 3
 
-def take_report(session: Session, job: Job, report: Report) -> None:
-    """Judges a running job, or keeps its report until its baseline or its rematch is ready."""
+
+def take_report(session: Session, job: Job, report: Report, parts: list[ReportPart]) -> None:
+    """Leaves a running job waiting to be judged. `parts` are those of the report."""
     set_status(job, "waiting")
     job.errors, job.error_code = list(report.errors), report.error_code
-    job.code_digest = report.code_digest
+    job.code_digest, job.report_parts = report.code_digest, parts
     whole = job.kind == "whole"
     if any(result.status != "unsupported" or not whole for result in report.results):
         job.environment = record_environment(session, job.run.project_id, report.environment)
         job.complete = whole and not report.errors
     else:
         job.base_versions = report.environment or None
-    session.flush()
-    if not _advance(session, job, report):
-        job.report = report
 
 
-def take_reused(session: Session, job: Job, other: Job) -> None:
-    """Judges a running job by the measurements of an earlier job that it reuses."""
-    job.reused = other.reused or other
-    take_report(session, job, compare(load_report(session, other), None))
-
-
-def take_answer(session: Session, job: Job, answer: Answer) -> None:
-    """Judges a running job whose worker has carried out its rematch."""
+def take_answer(job: Job, answer: Answer) -> None:
+    """The same, for a job whose worker has carried out its rematch."""
     set_status(job, "waiting")
     rematch = next_rematch(job)
     assert rematch, "the job was claimed for one"
     rematch.answer = to_data(answer)
-    _advance(session, job, None)
 
 
-def judge_waiting(database: Database) -> None:
-    """Judges every report whose baseline has become ready, and queues what follows."""
+def judge_waiting(database: Database, at_hand: dict[int, Report] | None = None) -> None:
+    """Judges every report whose baseline is ready, and queues what follows.
+
+    `at_hand` has the reports that need not be unpacked, by job.
+    """
     query = select(Job.id, Run.project_id).join(Job.run).where(Job.status == "waiting")
+    at_hand = dict(at_hand or {})
     while True:
         with database.read() as session:
             waiting = session.execute(query.order_by(Job.id)).all()
-        advanced = [_resume(database, job_id, project_id) for job_id, project_id in waiting]
-        if not any(advanced):
+        moved = [_advance(database, project, id, at_hand.pop(id, None)) for id, project in waiting]
+        if not any(moved):
             break
     _resume_bisections(database)
     search_for_slow_creep(database)
@@ -84,55 +87,66 @@ def _resume_bisections(database: Database) -> None:
     for job_id, project_id in stalled:
         with database.write() as session:
             lock_project(session, project_id)
-            _follow_up(session, session.get_one(Job, job_id))
+            settle_after(session, session.get_one(Job, job_id))
 
 
-def _resume(database: Database, job_id: int, project_id: int) -> bool:
-    """Tries again to judge a waiting job, and says whether it is now finished."""
-    with database.write() as session:
-        lock_project(session, project_id)
-        job = session.get_one(Job, job_id)
-        if job.status != "waiting":
-            return False
+def _advance(database: Database, project_id: int, job_id: int, report: Report | None) -> bool:
+    """Says whether that may let a waiting job go on."""
+    with suppress(NotFound):  # The project has been removed.
+        with database.write() as session:
+            lock_project(session, project_id)
+            job = session.get_one(Job, job_id)
+            if job.status != "waiting" or is_held(job) or not (choice := _prepare(session, job)):
+                return job.status == "finished"
+            hold = take_hold(database, session, job)
         try:
-            with session.begin_nested():
-                return _advance(session, job, None)
-        except OperationalError:
-            raise  # The database is away, and the sweeper will come back.
-        except Exception as error:
-            logger.exception("Job %d could not be judged", job_id)
+            with hold.kept():
+                _judge(hold, report, choice)
+        except HoldLost:
+            hold.clean_up()
+        return True
+    return False
+
+
+def _prepare(session: Session, job: Job) -> Baseline | Unobtainable | None:
+    """Gives the job its baseline. If it cannot be judged yet, this sees to what it lacks."""
+    if next_rematch(job) and (job.kind == "whole" or job.environment):
+        queue_again(job, job.base)
+        return None
+    if job.kind == "partial" or job.rematches:  # Once measured beside a baseline, it keeps that.
+        return Baseline(job.baseline, job.baseline_note)
+    match choice := choose_baseline(session, job):
+        case Baseline(other, note):
+            job.baseline, job.baseline_note = other, note
+            return choice
+        case Unobtainable(reason):
+            job.baseline, job.baseline_note = None, reason
+            return choice
+        case Pending(commit):
+            job.progress = f"Waiting for the baseline, {commit.short}"
+        case OnAnotherBase(other) if job.restarts < MAX_RESTARTS:
+            forget_measurements(job)
+            queue_again(job, other.base)
+        case OnAnotherBase():
+            reason = "The workers' environment kept changing, so no baseline was comparable."
+            drop_job(job, "error", reason)
+    return None
+
+
+def _judge(hold: JudgingHold, report: Report | None, choice: Baseline | Unobtainable) -> None:
+    try:
+        with hold.read() as (session, job):
+            report, kind = report or waiting_report(session, job), job.kind
+        if isinstance(choice, Unobtainable):
+            store_unjudged(hold, report, choice.reason)
+        elif kind == "whole":
+            judge_whole_job(hold, report)
+        else:
+            judge_partial_job(hold, report)
+    except (OperationalError, HoldLost, NotFound):
+        raise  # If the database is away, the sweeper will come back.
+    except Exception as error:
+        logger.exception("Job %d could not be judged", hold.job_id)
+        with hold.write() as (session, job):
+            discard_rows(session, job)
             drop_job(job, "error", f"The report could not be judged: {error!r:.300}")
-            return True
-
-
-def _advance(session: Session, job: Job, report: Report | None) -> bool:
-    """Finishes the job, unless it has to wait. Without `report`, it uses the one kept."""
-    if job.kind == "whole":
-        # Once a job has been measured beside a baseline, it keeps that one.
-        pinned = Baseline(job.baseline, job.baseline_note)
-        choice = pinned if job.rematches else choose_baseline(session, job)
-        if isinstance(choice, Pending):
-            job.progress = f"Waiting for the baseline, {choice.commit.short}"
-            return False
-        judge_whole_job(session, job, report or _stored_report(job), choice)
-    elif not (next_rematch(job) and job.environment):
-        judge_partial_job(session, job, report or _stored_report(job))
-    if job.status != "finished":
-        set_status(job, "queued", "Waiting to be measured again")
-        job.attempts = 0
-        return False
-    if job.run.commit.mainline or job.kind == "partial":
-        _follow_up(session, job)
-    return True
-
-
-def _stored_report(job: Job) -> Report:
-    assert job.report, "a job that waits has one"
-    return job.report
-
-
-def _follow_up(session: Session, job: Job) -> None:
-    """Updates the project's regressions with what a finished job shows."""
-    if settle_after(session, job):
-        advance_bisections(session, job)
-    carry_acceptances(session, job.run.project_id)

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.runs.environments import describe_change
-from ulpwatch_service.runs.lifecycle import queue_run
+from ulpwatch_service.runs.lifecycle import queue_baseline
 
 #: How many commits just before a merge base without results are run in the hope that one builds.
 #: Each costs a build, and a branch that adds the config finds none however far back it looks.
@@ -40,7 +40,17 @@ class Unobtainable:
     reason: str
 
 
-def choose_baseline(session: Session, job: Job) -> Baseline | Pending | Unobtainable:
+@dataclass(frozen=True)
+class OnAnotherBase:
+    """No worker like the job's was left to run the baseline, so the job has to follow that one."""
+
+    baseline: Job
+
+
+Choice = Baseline | Pending | Unobtainable | OnAnotherBase
+
+
+def choose_baseline(session: Session, job: Job) -> Choice:
     """Finds the job to judge this one against. It queues a run of the baseline if there is none."""
     run = job.run
     if run.purpose == "baseline":
@@ -78,9 +88,11 @@ def foresee_baseline(session: Session, job: Job) -> Baseline | None:
     return Baseline(None)
 
 
-def _baseline_before(
-    session: Session, job: Job, merge_base: Commit
-) -> Baseline | Pending | Unobtainable:
+def has_run_since(other: Job, job: Job) -> bool:
+    return bool(other.started_at and job.started_at and other.started_at >= job.started_at)
+
+
+def _baseline_before(session: Session, job: Job, merge_base: Commit) -> Choice:
     """For a branch whose merge base has no results. With no baseline, any loss would pass."""
     cause = f"The merge base, {merge_base.short}, did not build or run"
     for commit in _commits_before(session, job, merge_base):
@@ -117,9 +129,7 @@ def _commits_before(session: Session, job: Job, merge_base: Commit) -> Iterator[
         yield with_results
 
 
-def _baseline_at(
-    session: Session, job: Job, commit: Commit
-) -> Baseline | Pending | Unobtainable | None:
+def _baseline_at(session: Session, job: Job, commit: Commit) -> Choice | None:
     """Queues a run of the commit if it needs one. None means that it does not build or run."""
     jobs = _jobs_of(session, commit, job)
     cancelled = [other for other in jobs if other.run.status == "cancelled"]
@@ -142,12 +152,15 @@ def _baseline_at(
         return Pending(commit)
     if any(other.run.purpose == "baseline" and other.id > job.id for other in cancelled):
         return Unobtainable(f"The run of the baseline, {commit.short}, was cancelled.")
-    if _started_after(jobs, job):
-        return _use_latest(jobs[0], job)
+    since = [other for other in jobs if has_run_since(other, job)]
+    if alike := next((other for other in since if _same_base(other, job)), None):
+        return _use_latest(alike, job)
+    if unlike := next((other for other in since if other.wanted_base == job.base), None):
+        return OnAnotherBase(unlike)
     if _has_failed_to_run(jobs):
         return None
     suite_sha = complete[0].suite_sha if complete else None
-    queue_run(session, commit, commit.sha, "baseline", job.pool, suite_sha)
+    queue_baseline(session, commit, job.pool, job.base, suite_sha)
     return Pending(commit)
 
 
@@ -164,8 +177,10 @@ def _jobs_of(session: Session, commit: Commit, job: Job) -> list[Job]:
 
 
 def _earlier_run(session: Session, job: Job) -> Job | None:
+    """The newest of the job's own commit, and from the same environment if there is one."""
     jobs = _jobs_of(session, job.run.commit, job)
-    return next((other for other in jobs if other.complete and other.status == "finished"), None)
+    ready = [other for other in jobs if other.complete and other.status == "finished"]
+    return max(ready, key=lambda other: other.environment_id == job.environment_id, default=None)
 
 
 def _worth_waiting_for(job: Job) -> ColumnElement[bool]:
@@ -196,11 +211,6 @@ def _ancestors_run(commit: Commit, pool: str) -> Select[Commit]:
 
 def _same_base(one: Job, other: Job) -> bool:
     return one.base_digest == other.base_digest
-
-
-def _started_after(jobs: list[Job], job: Job) -> bool:
-    started = jobs[0].started_at if jobs else None
-    return bool(started and job.started_at and started >= job.started_at)
 
 
 def _use_latest(latest: Job, job: Job) -> Baseline | Unobtainable | None:

@@ -2,38 +2,47 @@
 
 from dataclasses import replace
 
-from sqlalchemy.orm import Session
-
 from ulpwatch.report import Report, Result
 from ulpwatch.verdict.confirm import conclude, request_for
 from ulpwatch.verdict.crossing import that_ran
-from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.db.tables.core import Job
+from ulpwatch_service.judging.hold import JudgingHold
 from ulpwatch_service.regressions.members import only
 from ulpwatch_service.results.series import once_flaky
-from ulpwatch_service.results.store import find_results, store_results
+from ulpwatch_service.results.store import find_results
 from ulpwatch_service.runs.environments import describe_change
-from ulpwatch_service.runs.lifecycle import finish_job
-from ulpwatch_service.runs.rematches import add_rematch, answer_against, rematch_against
+from ulpwatch_service.runs.lifecycle import finish_job, queue_again
+from ulpwatch_service.runs.rematches import add_rematch, answer_against, rematches_against
 
 
-def judge_partial_job(session: Session, job: Job, report: Report) -> None:
+def judge_partial_job(hold: JudgingHold, report: Report) -> None:
     """Finishes the job, or else adds the rematch that its results need."""
-    assert job.baseline, "a partial job is queued with one"
-    stored = find_results(session, job.baseline, job.selected | {r.key for r in report.results})
-    before = Report(results=tuple(stored.values()), code_digest=job.baseline.code_digest)
-    if not job.rematches:
-        # One flaky result or one edited check would send a bisection the wrong way.
-        request = request_for(_without_missing_cases(report), before, once_flaky(session, job))
-        if request := replace(request, timed=()):
+    with hold.read() as (session, job):
+        assert job.baseline, "a partial job is queued with one"
+        keys = job.selected | {result.key for result in report.results}
+        stored = find_results(session, job.baseline, keys)
+        before = Report(results=tuple(stored.values()), code_digest=job.baseline.code_digest)
+        request = Request()
+        if not job.rematches:
+            # One flaky result or one edited check would send a bisection the wrong way.
+            request = request_for(_without_missing_cases(report), before, once_flaky(session, job))
+        answer = answer_against(job, None if rematches_against(job, None) else job.baseline)
+    if request := replace(request, timed=()):
+        with hold.write() as (_, job):
             add_rematch(job, job.baseline, request)
-            return
-    answer = answer_against(job, None if rematch_against(job, None) else job.baseline)
+            queue_again(job, job.base)
+        return
     report = _with_baseline_checks(report, before, answer)
+    judged = conclude(report, only(before, {result.key for result in report.results}), answer)
+    with hold.storing(judged, []) as (_, job):
+        _finish(job, judged, answer)
+
+
+def _finish(job: Job, report: Report, answer: Answer) -> None:
+    assert job.baseline
     if report.results and job.lacks_its_cases:
         job.environment, job.errors, job.error_code = job.baseline.environment, [], None
-    report = conclude(report, only(before, {result.key for result in report.results}), answer)
-    store_results(session, job, report)
     if job.environment and (change := describe_change(job.baseline.environment, job.environment)):
         job.baseline_note = f"Its environment differs: {change}."
     if job.lacks_its_cases:

@@ -1,68 +1,127 @@
-"""Judging a whole job: its baseline, its rematch, its verdict and what is stored of it."""
+"""Judging a whole job: its rematches, its verdict and what is stored of it."""
 
 from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Report
-from ulpwatch.verdict.confirm import conclude, request_for
+from ulpwatch.verdict.confirm import conclude, further_retries, is_out_of_date, request_for
 from ulpwatch.verdict.judgement import judge
 from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.judging.baselines import Baseline, Unobtainable
+from ulpwatch_service.judging.baselines import Baseline, has_run_since
 from ulpwatch_service.judging.early_failures import take_failures
+from ulpwatch_service.judging.hold import JudgingHold
 from ulpwatch_service.regressions.members import keys_of
-from ulpwatch_service.regressions.rechecks import add_rechecks
+from ulpwatch_service.regressions.rechecks import rechecks_for
+from ulpwatch_service.regressions.records import accepted_since_baseline
 from ulpwatch_service.regressions.rule.comparisons import load_levels
-from ulpwatch_service.regressions.triage import accepted_since_baseline, with_accepted_levels
-from ulpwatch_service.results.series import close_times, once_flaky, store_points
-from ulpwatch_service.results.store import store_results
-from ulpwatch_service.runs.lifecycle import finish_job
-from ulpwatch_service.runs.rematches import add_rematch, answer_against, next_rematch
+from ulpwatch_service.regressions.triage import with_accepted_levels
+from ulpwatch_service.results.series import close_times, once_flaky, points_to_store
+from ulpwatch_service.runs.environments import renew_environment
+from ulpwatch_service.runs.lifecycle import finish_job, queue_again
+from ulpwatch_service.runs.rematches import add_rematch, answer_against, retried_against
+
+#: Rematches to ask for, each with the id of its rival's job.
+_Requests = list[tuple[int | None, Request]]
 
 
-def judge_whole_job(
-    session: Session, job: Job, report: Report, choice: Baseline | Unobtainable
-) -> None:
-    """Finishes the job, or else adds the rematch that its verdict needs."""
-    if isinstance(choice, Unobtainable):
-        job.baseline_note = choice.reason
-        _store(session, job, report, None)
-        finish_job(job, "error", choice.reason)
+def store_unjudged(hold: JudgingHold, report: Report, reason: str) -> None:
+    """For a job whose baseline the service failed to run."""
+    with hold.read() as (_, job):
+        points = points_to_store(job, report, None)
+    with hold.storing(report, points) as (_, job):
+        finish_job(job, "error", reason)
+
+
+def judge_whole_job(hold: JudgingHold, report: Report) -> None:
+    """Finishes the job, or else has it wait for the measurements that its verdict needs."""
+    with hold.read() as (session, job):
+        before = _levels_before(session, job)
+        rival = _rival_of(job) if before else None
+        rival_id = rival.id if rival else None
+        answer, retried = answer_against(job, rival), retried_against(job, rival)
+        requests = [] if job.rematches else _first_requests(session, job, report, before)
+        may_be_stale = bool(rival and not has_run_since(rival, job))
+    if requests:
+        _ask(hold, report, requests)
         return
-    job.baseline, job.baseline_note = choice.job, choice.note
-    accepted, before = accepted_since_baseline(session, job), None
+    if before and may_be_stale and is_out_of_date(before, answer):
+        _wait_for_a_new_baseline(hold)
+        return
+    judged = conclude(report, before, answer)
+    if request := further_retries(judged, retried):
+        _ask(hold, report, [(rival_id, request)])
+    else:
+        _finish(hold, judged, before, answer)
+
+
+def _levels_before(session: Session, job: Job) -> Report | None:
     # When nothing ran, listing all of the baseline's results as removed would only hide the cause.
-    if job.baseline and job.environment:
-        before = with_accepted_levels(session, load_levels(session, job.baseline), accepted)
-    # The same commit, built again here, would be no rival: it would have the new environment too.
-    rival = None if job.baseline and job.baseline.run.commit is job.run.commit else job.baseline
-    if not job.rematches and not _is_its_baseline_again(job):
-        request = request_for(report, before, once_flaky(session, job))
-        untimed = keys_of(m for one in accepted if one.kind == "speed" for m in one.members)
-        timed_keys = tuple(key for key in request.timed if key not in untimed)
-        if request := replace(request, timed=timed_keys) if rival else Request(request.retries):
-            add_rematch(job, rival if before else None, request)
-            failed = {(retry.case, retry.mode) for retry in request.retries if retry.failed}
-            failures = [result.measurement for result in report.results if result.key in failed]
-            take_failures(session, job, failures, choice)
-        add_rechecks(session, job, report)
-    if next_rematch(job):
-        return
+    if not (job.baseline and job.environment):
+        return None
+    accepted = accepted_since_baseline(session, job)
+    return with_accepted_levels(session, load_levels(session, job.baseline), accepted)
 
-    answer = answer_against(job, rival)
-    report = conclude(report, before, answer)
-    _store(session, job, report, before)
-    notes = [f"The level of regression {regression.id} was accepted." for regression in accepted]
-    job.baseline_note = " ".join([choice.note, *notes]).strip()
-    judgement = judge(report)
-    finish_job(job, "pass" if judgement.passed else "fail", judgement.reason + _caveat(job, answer))
-    if job.run.commit.mainline:
-        timed = [result for result in report.results if result.timings and not result.node_id]
-        close_times(
-            session, job, {r.key for r in timed if r.change == "new" or "speed" in r.losses}
-        )
-        job.unsearched = bool(timed)
+
+def _rival_of(job: Job) -> Job | None:
+    """The same commit, built again here, would be no rival: it would have today's environment."""
+    return None if _is_its_own_baseline(job) else job.baseline
+
+
+def _is_its_own_baseline(job: Job) -> bool:
+    return bool(job.baseline and job.baseline.run.commit is job.run.commit)
+
+
+def _first_requests(session: Session, job: Job, report: Report, before: Report | None) -> _Requests:
+    if _is_its_baseline_again(job):
+        return []
+    request = request_for(report, before, once_flaky(session, job))
+    accepted, rival = accepted_since_baseline(session, job), _rival_of(job) if before else None
+    untimed = keys_of(m for one in accepted if one.kind == "speed" for m in one.members)
+    timed = tuple(key for key in request.timed if key not in untimed)
+    request = replace(request, timed=timed) if rival else Request(request.retries)
+    own: _Requests = [(rival.id if rival else None, request)] if request else []
+    return [*own, *rechecks_for(session, job, report)]
+
+
+def _ask(hold: JudgingHold, report: Report, requests: _Requests) -> None:
+    retries = (retry for _, request in requests for retry in request.retries)
+    failed = {(retry.case, retry.mode) for retry in retries if retry.failed}
+    failures = [result.measurement for result in report.results if result.key in failed]
+    with hold.write() as (session, job):
+        for rival_id, request in requests:
+            add_rematch(job, session.get_one(Job, rival_id) if rival_id else None, request)
+        take_failures(session, job, failures, Baseline(job.baseline))
+        queue_again(job, job.base)
+
+
+def _wait_for_a_new_baseline(hold: JudgingHold) -> None:
+    """The baseline's code fails here too, so the environment has changed in some unrecorded way."""
+    with hold.write() as (session, job):
+        job.environment = renew_environment(session, job)
+        job.rematches, job.early_failures, job.lease, job.lease_expires_at = [], None, None, None
+
+
+def _finish(hold: JudgingHold, judged: Report, before: Report | None, answer: Answer) -> None:
+    judgement = judge(judged)
+    timed = [result for result in judged.results if result.timings and not result.node_id]
+    restarted = {r.key for r in timed if r.change == "new" or "speed" in r.losses}
+    has_losses = any(result.newly_wrong for result in judged.results)
+    with hold.read() as (_, job):
+        points = points_to_store(job, judged, before)
+    with hold.storing(judged, points) as (session, job):
+        is_alike = job.baseline and job.baseline.environment is job.environment
+        if has_losses and is_alike and _is_its_own_baseline(job):
+            job.environment = renew_environment(session, job)
+        for one in accepted_since_baseline(session, job):
+            note = f"The level of regression {one.id} was accepted."
+            job.baseline_note = f"{job.baseline_note} {note}".strip()
+        verdict = judgement.reason + _caveat(job, answer)
+        finish_job(job, "pass" if judgement.passed else "fail", verdict)
+        if job.run.commit.mainline:
+            close_times(session, job, restarted)
+            job.unsearched = bool(timed)
 
 
 def _is_its_baseline_again(job: Job) -> bool:
@@ -81,8 +140,3 @@ def _caveat(job: Job, answer: Answer) -> str:
         more = f" (and {len(answer.problems) - 1} more)" if len(answer.problems) > 1 else ""
         text += f"; {answer.problems[0]}{more}"
     return text
-
-
-def _store(session: Session, job: Job, report: Report, before: Report | None) -> None:
-    store_results(session, job, report)
-    store_points(session, job, report, before)

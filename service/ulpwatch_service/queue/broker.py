@@ -66,7 +66,8 @@ class Waker:
                 continue
             self._sent[pool.name] = pool, time.monotonic()
             try:
-                for _ in range(min(pool.idle, pool.queued)):
+                # A job may be meant for one kind of worker, and any worker may get a message.
+                for _ in range(pool.idle if pool.queued else 0):
                     self.app.send_task(WAKE_TASK, queue=queue_name(pool.name))
             except OperationalError as error:
                 logger.warning("The broker does not answer, so jobs wait: %s", error)

@@ -7,19 +7,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, Select, select, update
+from sqlalchemy import ColumnElement, Select, exists, select, update
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
 from ulpwatch.codec import clean_text
 from ulpwatch.report import Report
+from ulpwatch.verdict.compare import compare
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.columns import MAX_ID, now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job, LiveWorker, Rematch, Run
 from ulpwatch_service.errors import NotFound, Refusal
-from ulpwatch_service.judging.advance import judge_waiting, take_answer, take_report, take_reused
+from ulpwatch_service.judging.advance import judge_waiting, take_answer, take_report
 from ulpwatch_service.judging.early_failures import take_failures
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.queue.assignments import (
@@ -44,13 +45,16 @@ from ulpwatch_service.queue.interface import (
 )
 from ulpwatch_service.queue.messages import Activity
 from ulpwatch_service.regressions.settling import settle_all
+from ulpwatch_service.results.store import load_report
+from ulpwatch_service.results.waiting_reports import parts_of
 from ulpwatch_service.runs.admin_commits import posted_by_admin
-from ulpwatch_service.runs.lifecycle import drop_job, set_status
+from ulpwatch_service.runs.lifecycle import drop_job, forget_measurements, set_status
 from ulpwatch_service.runs.logs import append_log
 
 logger = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 3
+_MEASURED_ANEW = "No worker has the environment of the first results, so all is measured anew."
 
 
 @dataclass(frozen=True)
@@ -70,12 +74,19 @@ class DatabaseQueue:
         query = self._jobs(Job.status == "queued", Job.pool == claimant.pool)
         query = query.order_by(Job.priority, Job.id).limit(1)
         with _reaching(), self.database.read() as session:
-            if session.scalar(query) is None:  # So an idle worker takes no write lock.
-                return None
+            known = session.scalar(select(LiveWorker.base).filter_by(name=claimant.name))
+            if session.scalar(query.where(_is_open_to(known)) if known else query) is None:
+                return None  # So an idle worker takes no write lock.
         digest = base_digest()
         with _reaching(), self.database.write() as session:
-            if (job := session.scalar(query.with_for_update(skip_locked=True))) is None:
+            session.execute(update(LiveWorker).filter_by(name=claimant.name).values(base=digest))
+        with _reaching(), self.database.write() as session:
+            query = query.where(_is_open_to(digest)).with_for_update(skip_locked=True, of=Job)
+            if (job := session.scalar(query)) is None:
                 return None
+            if job.has_report and job.base != digest:  # A retry here would say nothing of it.
+                append_log(session, job.id, f"\n==> {_MEASURED_ANEW}\n")
+                forget_measurements(job)
             set_status(job, "running", "Starting")
             job.worker, job.logged = claimant.name, 0
             job.attempts += 1
@@ -105,6 +116,8 @@ class DatabaseQueue:
             job.logged += len(text)
 
     def finish(self, lease: Hold, ending: Ending) -> None:
+        report = self._report_in(lease, ending)
+        parts = parts_of(report) if report else []
         with _reaching(), self.database.write() as session:
             project_id = session.scalar(
                 self._held(lease).join(Job.run).with_only_columns(Run.project_id)
@@ -113,12 +126,14 @@ class DatabaseQueue:
                 lock_project(session, project_id or 0)
             job = self.held_job(session, lease)
             match ending, rematch_due(job):
-                case Report() as report, None:
-                    take_report(session, job, report)
-                case ReusableJob() as reusable, None:
-                    take_reused(session, job, _reused(session, job, reusable))
+                case Report(), None if report:
+                    take_report(session, job, report, parts)
+                case ReusableJob() as reusable, None if report:
+                    other = _reused(session, job, reusable)
+                    job.reused = other.reused or other
+                    take_report(session, job, report, parts)
                 case Answer() as answer, Rematch():
-                    take_answer(session, job, answer)
+                    take_answer(job, answer)
                 case Released(), _:
                     job.attempts -= 1
                     _requeue(session, job, "The worker was stopped.")
@@ -127,7 +142,7 @@ class DatabaseQueue:
                 case _:
                     raise Refusal(f"that is not what job {job.id} was claimed for")
         try:
-            judge_waiting(self.database)
+            judge_waiting(self.database, {job.id: report} if report else None)
         except Exception:  # The lease has ended, so the worker can do nothing about it.
             logger.exception("The jobs that waited for job %d are left to the sweeper", job.id)
 
@@ -139,7 +154,10 @@ class DatabaseQueue:
         raise LeaseLost(f"job {lease.job_id} is no longer this worker's")
 
     def activity(self, session: Session, pool: str) -> Activity:
-        query = self._jobs(Job.status.in_(("queued", "running")), Job.pool == pool)
+        is_being_judged = (Job.status == "waiting") & (Job.lease_expires_at > now())
+        query = self._jobs(
+            Job.status.in_(("queued", "running")) | is_being_judged, Job.pool == pool
+        )
         statuses = session.scalars(query.with_only_columns(Job.status).distinct()).all()
         return "queued" if "queued" in statuses else "running" if statuses else "idle"
 
@@ -154,6 +172,13 @@ class DatabaseQueue:
             settle_all(self.database)
             with self.database.read() as session:
                 return self.activity(session, pool)
+
+    def _report_in(self, lease: Hold, ending: Ending) -> Report | None:
+        if not isinstance(ending, ReusableJob):
+            return ending if isinstance(ending, Report) else None
+        with _reaching(), self.database.read() as session:
+            other = _reused(session, self.held_job(session, lease, lock=False), ending)
+            return compare(load_report(session, other), None)
 
     def _claimed_before(self, claimant: Claimant) -> Lease | None:
         if claimant.token is None:
@@ -192,6 +217,18 @@ def expire_leases(database: Database) -> None:
             query = select(Job).where(Job.id == job_id, *expired)
             if job := session.scalar(query.with_for_update(key_share=True)):
                 _retry(session, job, "The worker stopped answering.")
+
+
+def _is_open_to(base: str) -> ColumnElement[bool]:
+    """Selects the jobs that a worker with this base may claim."""
+    project_id = select(Run.project_id).where(Run.id == Job.run_id).correlate(Job).scalar_subquery()
+    rather = exists().where(
+        LiveWorker.base == Job.wanted_base,
+        LiveWorker.pool == Job.pool,
+        LiveWorker.until > now(),
+        LiveWorker.project_id.is_(None) | (LiveWorker.project_id == project_id),
+    )
+    return Job.wanted_base.in_(("", base)) | ~rather
 
 
 @contextmanager

@@ -4,14 +4,18 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Run
+from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.github import Head, PullRequest
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.members import keys_of, members_by_kind
-from ulpwatch_service.regressions.records import UNRESOLVED, change_state
-from ulpwatch_service.regressions.triage import accepted_since_baseline, decisions_of
+from ulpwatch_service.regressions.records import (
+    UNRESOLVED,
+    accepted_since_baseline,
+    change_state,
+    decisions_of,
+)
 from ulpwatch_service.results.store import load_newly_wrong
 from ulpwatch_service.runs.announcements import announce_run
 from ulpwatch_service.runs.queries import find_run, latest_run_of
@@ -52,10 +56,15 @@ def acceptance_of(session: Session, run: Run) -> str | None:
 
 def carry_acceptances(session: Session, project_id: int) -> None:
     """Accepts each regression that was accepted before it landed. The caller holds the lock."""
-    query = (
-        select(Regression).filter_by(project_id=project_id).where(Regression.state.in_(UNRESOLVED))
-    )
-    for regression in session.scalars(query).all():
+    accepted = select(Run.id).where(Run.project_id == project_id, Run.accepted_by.is_not(None))
+    shas = accepted.join(Run.commit).with_only_columns(Commit.sha).correlate(None)
+    pulls = select(PullRequest.number).filter_by(project_id=project_id)
+    merges = select(Head.sha).filter_by(project_id=project_id)
+    merges = merges.where(Head.pull_number.in_(pulls.where(PullRequest.sha.in_(shas))))
+    query = select(Regression).filter_by(project_id=project_id)
+    query = query.join(Regression.job).join(Job.run).join(Run.commit)
+    query = query.where(Commit.sha.in_(shas) | Commit.sha.in_(merges))
+    for regression in session.scalars(query.where(Regression.state.in_(UNRESOLVED))).all():
         # One that a person has reopened or acknowledged is theirs to decide.
         is_a_commits = regression.members and not regression.by_upgrade
         if is_a_commits and not any(change.by for change in decisions_of(regression)):

@@ -6,6 +6,7 @@ from typing import get_args
 
 from ulpwatch.report import Key, Report
 from ulpwatch_service.db.tables.regressions import RegressionKind
+from ulpwatch_service.results.store import Place
 
 #: One affected result: its `check`, `case`, `mode`, `reason` and `command`.
 Member = dict[str, str]
@@ -32,6 +33,10 @@ def members_by_kind(report: Report) -> dict[RegressionKind, list[Member]]:
 
 def keys_of(members: Iterable[Member]) -> set[Key]:
     return {(member["case"], member["mode"]) for member in members}
+
+
+def place_of(job_id: int, member: Member) -> Place:
+    return Place(job_id, member["check"], (member["case"], member["mode"]))
 
 
 def without(members: list[Member], keys: Collection[Key]) -> list[Member]:

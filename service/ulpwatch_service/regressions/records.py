@@ -1,6 +1,6 @@
 """Finding regressions, and changing their ranges and their states."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import get_args
 
 from sqlalchemy import Select, func, select
@@ -84,6 +84,22 @@ def since_baseline(session: Session, job: Job) -> list[Regression]:
     query = query.where(Commit.depth > job.baseline.run.commit.depth)
     query = query.where(Commit.depth <= job.run.commit.depth)
     return list(session.scalars(query.order_by(None).order_by(Commit.depth, Regression.id)))
+
+
+def decisions_of(regression: Regression) -> list[StateChange]:
+    """Its changes without the notes, oldest first."""
+    states = ("open", *(change.state for change in regression.changes))
+    pairs = zip(regression.changes, states, strict=False)
+    return [change for change, before in pairs if change.state != before or not change.by]
+
+
+def accepted_since_baseline(session: Session, job: Job) -> Sequence[Regression]:
+    """What was accepted between a job's baseline and its commit, oldest first."""
+    return [
+        regression
+        for regression in since_baseline(session, job)
+        if regression.state == "accepted" and regression.job.environment_id == job.environment_id
+    ]
 
 
 def split_off(regression: Regression) -> Regression:

@@ -20,6 +20,7 @@ from ulpwatch_service.regressions.records import (
     reopen,
 )
 from ulpwatch_service.results.store import find_results
+from ulpwatch_service.runs.environments import is_same_hardware
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import answer_against, queue_timing
 
@@ -85,7 +86,7 @@ def _recheck(session: Session, regression: Regression, newest: Job) -> Job | Non
     Otherwise it queues such a job, if the newest commit may have made the benchmarks faster.
     """
     keys, last = keys_of(regression.members), regression.recheck_job
-    if last and last.status == "finished" and _is_later(last, regression):
+    if last and last.status == "finished" and _can_clear(last, regression):
         speeds = [s for s in answer_against(last, last.baseline).speeds if s.key in keys]
         if {s.key for s in speeds} == keys and all(_is_no_slower(s.paired) for s in speeds):
             return last
@@ -100,7 +101,14 @@ def _recheck(session: Session, regression: Regression, newest: Job) -> Job | Non
     if found_late or level or any(speed.paired.ratio < 1 / THRESHOLD for speed in speeds):
         commit, rivals = newest.run.commit, [regression.good_job]
         regression.recheck_job = queue_timing(session, commit, "timing", keys, rivals, newest)
+        regression.recheck_job.wanted_base = regression.job.base
     return None
+
+
+def _can_clear(job: Job, regression: Regression) -> bool:
+    """A kernel may be slower on one kind of hardware alone."""
+    is_alike = is_same_hardware(job.environment, regression.job.environment)
+    return is_alike and _is_later(job, regression)
 
 
 def _is_no_slower(paired: Paired) -> bool:

@@ -9,12 +9,11 @@ from sqlalchemy.orm import Session
 from ulpwatch.report import Report
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import Regression, StateChange
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.members import keys_of, only
-from ulpwatch_service.regressions.records import change_state, find_regression, since_baseline
+from ulpwatch_service.regressions.records import change_state, find_regression
 from ulpwatch_service.regressions.settling import settle
 from ulpwatch_service.results.store import load_report
 
@@ -41,22 +40,6 @@ def triage(
             raise Conflict("a broken build has no results to accept; acknowledge it instead")
         change_state(session, regression, state, by, why)
         settle(session, project_id, regression.job.pool)  # It may have gone while it was accepted.
-
-
-def decisions_of(regression: Regression) -> list[StateChange]:
-    """Its changes without the notes, oldest first."""
-    states = ("open", *(change.state for change in regression.changes))
-    pairs = zip(regression.changes, states, strict=False)
-    return [change for change, before in pairs if change.state != before or not change.by]
-
-
-def accepted_since_baseline(session: Session, job: Job) -> Sequence[Regression]:
-    """What was accepted between a job's baseline and its commit, oldest first."""
-    return [
-        regression
-        for regression in since_baseline(session, job)
-        if regression.state == "accepted" and regression.job.environment_id == job.environment_id
-    ]
 
 
 def with_accepted_levels(

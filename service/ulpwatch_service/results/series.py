@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import FAILING, INFINITE_ERROR, Key, Report, Result
 from ulpwatch_service.db.bulk import insert_many
+from ulpwatch_service.db.columns import MAX_NAMED
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.results import Figure, Series, SeriesPoint
 
@@ -35,6 +36,14 @@ class PointValues(NamedTuple):
     budget: float | None = None
     bias: float | None = None
     changed: bool = False
+
+
+class Point(NamedTuple):
+    """A point, with the key of its series and the hash of that."""
+
+    digest: str
+    key: SeriesKey
+    values: PointValues
 
 
 def points_of(report: Report, before: Report | None) -> dict[SeriesKey, PointValues]:
@@ -80,34 +89,49 @@ def delete_points(session: Session, job: Job) -> None:
     session.execute(points.where(SeriesPoint.series_id.in_(series)))
 
 
-def replace_points(session: Session, job: Job, report: Report, before: Report) -> None:
-    delete_points(session, job)
-    store_points(session, job, report, before)
-
-
-def store_points(session: Session, job: Job, report: Report, before: Report | None) -> None:
-    """Adds a report's points to the project's series. The caller holds the project's lock."""
-    project_id = job.run.project_id
+def points_to_store(job: Job, report: Report, before: Report | None) -> list[Point]:
     found_by = _points_of_some_cases if job.kind == "partial" else points_of
-    points = {
-        _digest(job.pool, key): (key, value)
-        for key, value in found_by(report, before or Report()).items()
+    return [
+        Point(_digest(job.pool, key), key, values)
+        for key, values in found_by(report, before or Report()).items()
         # A time that was only copied would pass for one that was measured twice alike.
         if not (job.reused and key.figure in ("time", "bandwidth", "compile"))
-    }
+    ]
+
+
+def delete_points_of_whole_checks(session: Session, job: Job) -> None:
+    """Which of these a partial job has depends on the results before it."""
+    series = select(Series.id).filter_by(project_id=job.run.project_id, case_name=WHOLE_CHECK)
+    points = delete(SeriesPoint).filter_by(job_id=job.id)
+    session.execute(points.where(SeriesPoint.series_id.in_(series)))
+
+
+def store_points(session: Session, job: Job, points: Sequence[Point]) -> None:
+    """Adds or replaces some of a job's points. The caller holds the project's lock."""
+    for start in range(0, len(points), MAX_NAMED):
+        _store_points(session, job, points[start : start + MAX_NAMED])
+
+
+def _store_points(session: Session, job: Job, points: Sequence[Point]) -> None:
+    project_id = job.run.project_id
     known = select(Series.digest, Series.id).where(Series.project_id == project_id)
-    ids = dict(session.execute(known).all())
+    known = known.where(Series.digest.in_([point.digest for point in points]))
+    ids = dict(session.connection().execute(known).all())
+    if ids:
+        own = (SeriesPoint.job_id == job.id, SeriesPoint.series_id.in_(ids.values()))
+        session.connection().execute(delete(SeriesPoint).where(*own))
     new = [
-        {"project_id": project_id, "digest": digest, "pool": job.pool, **key._asdict()}
-        for digest, (key, _) in points.items()
-        if digest not in ids
+        {"project_id": project_id, "digest": point.digest, "pool": job.pool, "settled_depth": 0}
+        | point.key._asdict()
+        for point in points
+        if point.digest not in ids
     ]
     if new:
-        session.execute(insert(Series), new)
-        ids = dict(session.execute(known).all())
+        insert_many(session, Series, new)
+        ids = dict(session.connection().execute(known).all())
     rows = [
-        {"series_id": ids[digest], "job_id": job.id, **point._asdict()}
-        for digest, (_, point) in points.items()
+        {"series_id": ids[point.digest], "job_id": job.id, **point.values._asdict()}
+        for point in points
     ]
     insert_many(session, SeriesPoint, rows)
 

@@ -1,15 +1,15 @@
 """Storing a job's judged results, worst first, and reading them back."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import LargeBinary, and_, func, or_, select, type_coerce
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Detail, Key, Report, Result
-from ulpwatch_service.db.bulk import insert_many
-from ulpwatch_service.db.columns import MAX_NAMED
+from ulpwatch_service.db.columns import MAX_NAMED, pack, unpack
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.results import StoredResult
 from ulpwatch_service.outcomes import (
@@ -17,6 +17,7 @@ from ulpwatch_service.outcomes import (
     Mark,
     Outcome,
     ResultSummary,
+    Tally,
     finding_state,
     summary_of,
     tally,
@@ -26,6 +27,8 @@ from ulpwatch_service.results.outlines import outline_of
 
 #: A page or a comment shows no more than these, and unpacking them all could take seconds.
 _MAX_WITH_FINDINGS = 100
+#: SQLite refuses an expression that is nested much deeper.
+_MAX_ALTERNATIVES = 300
 
 _SUMMARY = select(
     StoredResult.check_name,
@@ -37,25 +40,32 @@ _SUMMARY = select(
 )
 
 
-def store_results(session: Session, job: Job, report: Report) -> None:
-    ordered = worst_first(report.results)
-    summaries = [summary_of(result) for result in ordered]
-    rows = [
-        dict(zip(_SUMMARY.selected_columns.keys(), summary, strict=True))
-        | {"job_id": job.id, "position": at, "outline": outline_of(result)}
-        | {"findings": finding_state(result)}
-        | {"data": result, "details": [output.detail for output in result.outputs]}
-        for at, (summary, result) in enumerate(zip(summaries, ordered, strict=True))
-    ]
-    insert_many(session, StoredResult, rows)
-    job.counts = dict(Counter(summary.outcome for summary in summaries))
-    job.tallies = tally(summaries)
+def rows_of(job_id: int, report: Report) -> Iterator[dict[str, Any]]:
+    """The rows of `StoredResult`, already packed."""
+    names = _SUMMARY.selected_columns.keys()
+    for position, result in enumerate(worst_first(report.results)):
+        yield dict(zip(names, summary_of(result), strict=True)) | {
+            "job_id": job_id,
+            "position": position,
+            "outline": outline_of(result),
+            "findings": finding_state(result),
+            "data": pack(StoredResult.data, result),
+            "details": pack(StoredResult.details, [output.detail for output in result.outputs]),
+        }
+
+
+def counts_of(report: Report) -> tuple[dict[str, int], list[Tally]]:
+    """A job's `counts` and `tallies`."""
+    summaries = [summary_of(result) for result in worst_first(report.results)]
+    return dict(Counter(summary.outcome for summary in summaries)), tally(summaries)
 
 
 def list_results(
     session: Session, jobs: Iterable[Job], offset: int, limit: int, outcome: Outcome | None = None
 ) -> list[StoredResult]:
-    query = select(StoredResult).where(StoredResult.job_id.in_([job.id for job in jobs]))
+    # A job that is being judged has only some of its rows.
+    judged = [job.id for job in jobs if job.counts]
+    query = select(StoredResult).where(StoredResult.job_id.in_(judged))
     if outcome:
         query = query.where(StoredResult.outcome == outcome)
     query = query.order_by(StoredResult.job_id, StoredResult.position)
@@ -99,6 +109,8 @@ def find_details(session: Session, job: Job, key: Key) -> dict[str, Detail]:
 
 def list_summaries(session: Session, job: Job) -> list[ResultSummary]:
     """The summary of each of a job's results, worst first. No result is unpacked."""
+    if not job.counts:  # It may be in the middle of being stored.
+        return []
     query = _SUMMARY.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
     return list(map(ResultSummary._make, session.connection().execute(query).all()))
 
@@ -133,6 +145,34 @@ def find_results(session: Session, job: Job | None, keys: Collection[Key]) -> di
     rows = session.connection().execute(query.order_by(StoredResult.position)).all()
     wanted = set(keys)
     return {(case, mode): result for case, mode, result in rows if (case, mode) in wanted}
+
+
+class Place(NamedTuple):
+    """Where one result is stored."""
+
+    job_id: int
+    check: str
+    key: Key
+
+
+def find_at(session: Session, places: Collection[Place]) -> dict[Place, Result]:
+    """Results of many jobs, by few queries that each read only their checks' rows."""
+    checks: dict[tuple[int, str], set[str]] = {}
+    for place in places:
+        checks.setdefault((place.job_id, place.check), set()).add(place.key[0])
+    found, wanted, groups = {}, set(places), list(checks.items())
+    columns = (StoredResult.job_id, StoredResult.check_name, StoredResult.case_name)
+    for start in range(0, len(groups), _MAX_ALTERNATIVES):
+        some = groups[start : start + _MAX_ALTERNATIVES]
+        among = (and_(columns[0] == job_id, columns[1] == check) for (job_id, check), _ in some)
+        query = select(*columns, StoredResult.mode, type_coerce(StoredResult.data, LargeBinary))
+        query = query.where(or_(*among))
+        if len(cases := {case for _, own in some for case in own}) <= MAX_NAMED:
+            query = query.where(StoredResult.case_name.in_(cases))
+        for job_id, check, case, mode, data in session.connection().execute(query):
+            if (place := Place(job_id, check, (case, mode))) in wanted:
+                found[place] = unpack(StoredResult.data, data)
+    return found
 
 
 def load_report(session: Session, job: Job, checks: Collection[str] | None = None) -> Report:

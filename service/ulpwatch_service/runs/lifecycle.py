@@ -59,12 +59,20 @@ def queue_partial_job(
     baseline: Job | None,
     like: Job,
 ) -> Job:
-    """Adds a run whose one job gets only these results, with the pool and suites of `like`."""
+    """Adds a run whose job gets only these results, with the pool, base and suites of `like`."""
     suite_sha = suite_between(baseline, like)
     [job] = queue_run(session, commit, commit.sha, purpose, like.pool, suite_sha).jobs
-    job.kind = "partial"
+    job.kind, job.wanted_base = "partial", like.base
     job.selection, job.baseline = [list(key) for key in sorted(keys)], baseline
     return job
+
+
+def queue_baseline(
+    session: Session, commit: Commit, pool: str, base: str, suite_sha: str | None
+) -> None:
+    """Adds a whole run for the sake of its results, which is meant for a worker with this base."""
+    [job] = queue_run(session, commit, commit.sha, "baseline", pool, suite_sha).jobs
+    job.wanted_base = base
 
 
 def suite_between(earlier: Job | None, later: Job) -> str | None:
@@ -88,10 +96,26 @@ def set_status(job: Job, status: JobStatus, progress: str = "") -> None:
         _finish_run(run, job)
 
 
+def queue_again(job: Job, wanted_base: str) -> None:
+    """Puts a waiting job back in the queue, for its rematch or to be measured anew."""
+    set_status(job, "queued", "Waiting to be measured again")
+    job.attempts, job.wanted_base = 0, wanted_base
+
+
+def forget_measurements(job: Job) -> None:
+    """For a job that no worker with its base is left to go on with."""
+    job.report_parts, job.environment, job.reused, job.complete = [], None, None, False
+    job.restarts += 1
+    if job.kind == "whole":
+        job.rematches, job.baseline = [], None
+    for rematch in job.rematches:
+        rematch.answer = None
+
+
 def finish_job(job: Job, verdict: Verdict | None, reason: str) -> None:
     """Ends a job, and its run too if this was the last of its jobs."""
-    job.verdict, job.reason, job.finished_at, job.report = verdict, reason, now(), None
-    job.early_failures = None
+    job.verdict, job.reason, job.finished_at = verdict, reason, now()
+    job.early_failures, job.report_parts = None, []
     set_status(job, "finished")
 
 

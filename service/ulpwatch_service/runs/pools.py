@@ -75,6 +75,12 @@ def live_workers(session: Session) -> list[LiveWorker]:
     return list(session.scalars(select(LiveWorker).where(LiveWorker.until > now())))
 
 
+def live_bases(session: Session, pool: str, project_id: int) -> frozenset[str]:
+    """Those of the live workers that may take a project's jobs."""
+    query = select(LiveWorker.base).filter_by(pool=pool).where(_serves(project_id))
+    return frozenset(session.scalars(query.where(LiveWorker.base != "")))
+
+
 def list_pools(session: Session, *, remote: bool = True) -> list[Pool]:
     """Every pool that a project lists, a worker serves or a job waits for.
 

@@ -7,14 +7,15 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.codec import from_data, to_data
 from ulpwatch.report import Key
-from ulpwatch.verdict.rematch_records import Answer, Request
+from ulpwatch.verdict.rematch_records import Answer, Request, Retry
 from ulpwatch_service.db.tables.core import Commit, Job, Purpose, Rematch
 from ulpwatch_service.runs.lifecycle import queue_partial_job
 
 
 def add_rematch(job: Job, rival: Job | None, request: Request) -> None:
-    """A job has one rematch for each rival, so further checks to cross join the first request."""
-    if (rematch := rematch_against(job, rival)) is None:
+    """Further checks to cross join a request for the same rival that is still unanswered."""
+    unanswered = (one for one in rematches_against(job, rival) if one.answer is None)
+    if (rematch := next(unanswered, None)) is None:
         job.rematches.append(Rematch(rival=rival, request=to_data(request)))
         return
     first = from_data(Request, rematch.request)
@@ -27,16 +28,21 @@ def next_rematch(job: Job) -> Rematch | None:
     return next((rematch for rematch in job.rematches if rematch.answer is None), None)
 
 
-def rematch_against(job: Job, rival: Job | None) -> Rematch | None:
-    """The job's rematch with that job's commit, answered or not."""
+def rematches_against(job: Job, rival: Job | None) -> list[Rematch]:
+    """The job's rematches with that job's commit, answered or not."""
     wanted = rival and rival.run.commit_id
-    return next((r for r in job.rematches if (r.rival and r.rival.run.commit_id) == wanted), None)
+    return [one for one in job.rematches if (one.rival and one.rival.run.commit_id) == wanted]
+
+
+def retried_against(job: Job, rival: Job | None) -> list[Retry]:
+    requests = (from_data(Request, one.request) for one in rematches_against(job, rival))
+    return [retry for request in requests for retry in request.retries]
 
 
 def answer_against(job: Job, rival: Job | None) -> Answer:
-    """The answer to the job's rematch with that rival, or an empty answer if there was none."""
-    rematch = rematch_against(job, rival)
-    return from_data(Answer, rematch.answer) if rematch and rematch.answer else Answer()
+    """All that the job's rematches with that rival have measured, which may be nothing."""
+    answers = (one.answer for one in rematches_against(job, rival))
+    return sum((from_data(Answer, answer) for answer in answers if answer), Answer())
 
 
 def without_retries(answer: Answer) -> Answer:

@@ -53,7 +53,7 @@ def test_nothing_is_shown_until_the_baseline_is_known_to_be_comparable(site):
     assert tell(site, id, lease, failed()) == ["norm"]
     site.answer(report(), lease)
 
-    site.base_digest, site.rematcher = "another torch", None
+    site.base_digest, site.rematcher = "another-torch", None
     id, lease = start(site)
     assert tell(site, id, lease, failed()) == []
     site.answer(report(failed()), lease)

@@ -123,7 +123,7 @@ def test_a_pool_is_idle_only_when_nothing_can_give_it_work(site, monkeypatch):
     queue.finish(ours, report(failed()))
     assert (claim(queue), queue.is_idle) == (None, False)
     with monkeypatch.context() as dying:  # It stores the baseline, and dies before it goes on.
-        dying.setattr(database_queue, "judge_waiting", lambda _: None)
+        dying.setattr(database_queue, "judge_waiting", lambda *_: None)
         site.queue.finish(elsewhere, report())
     rematch = claim(queue)
     assert rematch.assignment.rival.sha == elsewhere.source.sha

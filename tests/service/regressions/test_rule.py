@@ -11,7 +11,7 @@ from support.reports import BROKEN_BUILD, crashed, detailed, failed, measured, r
 from ulpwatch.report import Figures
 from ulpwatch_service.posting.polling import poll
 from ulpwatch_service.projects.registry import find_project
-from ulpwatch_service.regressions.rule import comparisons
+from ulpwatch_service.regressions.rule import allowance
 from ulpwatch_service.regressions.settling import settle_all
 
 pytestmark = pytest.mark.only_on("sqlite")
@@ -201,7 +201,7 @@ def test_an_earlier_level_is_carried_through_a_long_history_in_turns(site, monke
     oldest = site.repo.commit()
     shas = [site.judge(report(measured(rms=rms)))["commit"] for rms in (0.39, 0.39, 0.39, 0.5)]
     assert states(site) == []
-    monkeypatch.setattr(comparisons, "_RESULTS_AT_ONCE", 1)
+    monkeypatch.setattr(allowance, "RESULTS_AT_ONCE", 1)
     site.judge(GOOD, oldest)
     assert states(site) == []
     settle_all(site.database)

@@ -19,7 +19,6 @@ from sqlalchemy import (
 from sqlalchemy.orm import (
     DeclarativeBase,
     Mapped,
-    column_property,
     mapped_column,
     registry,
     relationship,
@@ -187,7 +186,7 @@ class Job(Base):
     Attributes:
         status: Only `runs.lifecycle.set_status` changes it.
         priority: The lowest is claimed first.
-        lease: The secret of the worker that holds the job, while one does.
+        lease: The secret of whoever holds the job: a worker, or the process that is judging it.
         logged: How many characters the holder of that lease has added to the log.
         worker: The name of the last worker to claim it.
         progress: What the job is doing, in a few words.
@@ -196,8 +195,10 @@ class Job(Base):
             baseline.
         selection: The case and mode of each result that a partial job needs.
         suite_sha: The commit whose config and suites it uses, if not its own.
-        base_digest: A hash of what its worker built on: the packages, compilers and variables.
+        base_digest: A hash of its worker's base: the hardware, packages, compilers and variables.
             After a space comes the project's subfolder, if it had one.
+        wanted_base: While a live worker has this base, no other worker may claim the job.
+        restarts: How often it was measured anew, as no worker had its base any longer.
         base_versions: If nothing ran, the versions with which that was tried. A job in which
             something ran has an `environment` instead.
         code_digest: That of its report.
@@ -208,8 +209,7 @@ class Job(Base):
         tallies: The same by check and mode.
         early_failures: What has newly failed so far, only until the job is finished.
         errors: With `error_code`, those of its report.
-        report: The report, only while the job waits for its baseline or a rematch.
-        has_report: Whether it had one when it was loaded, told without unpacking it.
+        report_parts: Its report, from when that is handed in until the job is finished.
     """
 
     __tablename__ = "jobs"
@@ -239,6 +239,8 @@ class Job(Base):
     selection: Mapped[list[list[str]] | None] = mapped_column(Packed)
     suite_sha: Mapped[str | None]
     base_digest: Mapped[str] = mapped_column(default="")
+    wanted_base: Mapped[str] = mapped_column(server_default="", default="")
+    restarts: Mapped[int] = mapped_column(server_default="0", default=0)
     base_versions: Mapped[dict[str, str] | None] = mapped_column(JSON(none_as_null=True))
     code_digest: Mapped[str] = mapped_column(server_default="", default="")
     reused_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
@@ -253,16 +255,25 @@ class Job(Base):
     error_code: Mapped[ErrorCode | None]
     tallies: Mapped[list[Tally]] = mapped_column(PackedAs(list[Tally]), default=list, deferred=True)
     early_failures: Mapped[list[EarlyFailure] | None] = mapped_column(PackedAs(list[EarlyFailure]))
-    report: Mapped[Report | None] = mapped_column(PackedAs(Report), deferred=True)
-    has_report: Mapped[bool] = column_property(report.is_not(None))
 
     run: Mapped[Run] = relationship(back_populates="jobs")
     environment: Mapped[Environment | None] = relationship()
     baseline: Mapped["Job | None"] = relationship(remote_side=id, foreign_keys=baseline_id)
     reused: Mapped["Job | None"] = relationship(remote_side=id, foreign_keys=reused_id)
     rematches: Mapped[list["Rematch"]] = relationship(
-        foreign_keys="Rematch.job_id", order_by="Rematch.id"
+        foreign_keys="Rematch.job_id", order_by="Rematch.id", cascade="all, delete-orphan"
     )
+    report_parts: Mapped[list["ReportPart"]] = relationship(
+        order_by="ReportPart.position", cascade="all, delete-orphan"
+    )
+
+    @property
+    def has_report(self) -> bool:
+        return bool(self.report_parts)
+
+    @property
+    def base(self) -> str:
+        return base_of(self.base_digest)
 
     @property
     def progress_text(self) -> str:
@@ -299,11 +310,30 @@ class Job(Base):
         return self.errors[0].partition("\n")[0] if at_fault else self.reason
 
 
+def base_of(base_digest: str) -> str:
+    """The worker's own part of a job's `base_digest`."""
+    return base_digest.partition(" ")[0]
+
+
+class ReportPart(Base):
+    """A report that is still to be judged, with some of its results.
+
+    No other thread runs while one value is packed or unpacked, so a large report has many parts.
+    """
+
+    __tablename__ = "report_parts"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    data: Mapped[Report] = mapped_column(PackedAs(Report), deferred=True)
+
+
 class LiveWorker(Base):
     """A worker that has reported in. It counts as live `until` a time that it keeps putting off.
 
     Attributes:
         remote: It reaches the queue through the server, over HTTP.
+        base: The hash of its base, as of the last time that it asked for a job.
         project: The one project whose jobs it takes, or None for all.
     """
 
@@ -312,6 +342,7 @@ class LiveWorker(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     pool: Mapped[str]
     until: Mapped[datetime]
+    base: Mapped[str] = mapped_column(server_default="", default="")
     remote: Mapped[bool] = mapped_column(server_default=false(), default=False)
     project_id: Mapped[int | None] = mapped_column(ForeignKey("projects.id"))
 

@@ -29,6 +29,7 @@ class StoredResult(Base):
     """
 
     __tablename__ = "results"
+    __table_args__ = (Index(None, "job_id", "check_name"),)
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     position: Mapped[int] = mapped_column(primary_key=True)

@@ -10,7 +10,7 @@ from ulpwatch_service.regressions.bisection.search import Division, divide_slowd
 from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.results.store import list_summaries
 from ulpwatch_service.runs.lifecycle import suite_between
-from ulpwatch_service.runs.rematches import answer_against, rematch_against
+from ulpwatch_service.runs.rematches import answer_against, rematches_against
 
 
 def whole_good_job(regression: Regression) -> Job:
@@ -54,7 +54,7 @@ def jobs_inside(session: Session, regression: Regression) -> list[Job]:
     return [
         job
         for job in jobs
-        if (not job.environment and job.errors) or all(rematch_against(job, end) for end in ends)
+        if (not job.environment and job.errors) or all(rematches_against(job, end) for end in ends)
     ]
 
 

@@ -7,6 +7,8 @@ backfill or a push puts other results before it. A run's own verdict and results
 import hashlib
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from pydantic_core import to_json
 from sqlalchemy import select
@@ -16,22 +18,43 @@ from ulpwatch.report import Key, Measurement, Report, Result
 from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.parts import inheritance
 from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch_service.db.bulk import batches
+from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import MainlineComparison, MemberGroup
 from ulpwatch_service.outcomes import summary_of, tally
+from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.members import Member, members_by_kind, only
 from ulpwatch_service.regressions.records import since_baseline
-from ulpwatch_service.regressions.rule.line import Compared, Line
+from ulpwatch_service.regressions.rule.allowance import Allowance
+from ulpwatch_service.regressions.rule.line import Compared, Line, load_line
 from ulpwatch_service.regressions.rule.order import Evidence, Link
 from ulpwatch_service.regressions.slowdowns import open_slowdown
-from ulpwatch_service.results.series import replace_points
+from ulpwatch_service.results.series import (
+    Point,
+    delete_points_of_whole_checks,
+    points_to_store,
+    store_points,
+)
 from ulpwatch_service.results.store import find_results, load_newly_wrong, load_report
 from ulpwatch_service.runs.environments import is_same_device
 from ulpwatch_service.runs.rematches import answer_against, without_retries
 
-#: One transaction compares about so many results, as other writers wait for it.
-_RESULTS_AT_ONCE = 20_000
-_LEAST_COST = 20
+#: The queries for one comparison take as long as unpacking so many results.
+_LEAST_COST = 5
+
+
+class _Comparison(NamedTuple):
+    """What comparing one job gave.
+
+    Attributes:
+        points: Those that replace the job's, if it was compared again.
+        slower: The benchmarks that its own rematch found slower, the first time that it is seen.
+    """
+
+    row: MainlineComparison
+    points: list[Point] | None
+    slower: list[Member] | None
 
 
 def load_levels(session: Session, job: Job, checks: Collection[str] | None = None) -> Report:
@@ -43,21 +66,65 @@ def load_levels(session: Session, job: Job, checks: Collection[str] | None = Non
     return replace(report, results=tuple(levels.get(r.key, r) for r in report.results))
 
 
-def update_comparisons(session: Session, line: Line) -> bool:
+def update_comparisons(session: Session, line: Line, allowance: Allowance) -> bool:
     """Makes those that are missing or stale. False means that some are left for another turn."""
-    allowance = _RESULTS_AT_ONCE
-    for job_id, link in line.links.items():
-        known = line.compared.get(job_id)
-        if known and known.basis == _basis(line, link, known.reach):
-            continue
-        if allowance <= 0:
+    for link in _stale(line):
+        job = session.get_one(Job, link.job.job_id)
+        is_stored = _was_judged_against(session, line, link, job)
+        cost = job.counts.get("newly_wrong", 0) if is_stored else sum(job.counts.values())
+        with_no_lock = partial(_compare_with_no_lock, line.project_id, line.pool)
+        if not allowance.covers(max(cost, _LEAST_COST), with_no_lock):
             return False
-        job = session.get_one(Job, job_id)
-        row, cost = _compare(session, line, link, job, is_first=known is None)
-        session.merge(row)
-        line.compared[job_id] = Compared._make(getattr(row, name) for name in Compared._fields)
-        allowance -= max(cost, _LEAST_COST)
+        made = _compare(session, line, link)
+        if made.points is not None:
+            _clear_points(session, job)
+            store_points(session, job, made.points)
+        _save(session, line, made)
     return True
+
+
+def _compare_with_no_lock(project_id: int, pool: str, database: Database) -> None:
+    """Makes the next comparison, and keeps it unless the line has changed meanwhile."""
+    with database.read() as session:
+        line = load_line(session, project_id, pool)
+        if (link := next(_stale(line), None)) is None:
+            return
+        made = _compare(session, line, link)
+    for number, some in enumerate(batches(made.points or ())):
+        with database.write() as session:
+            lock_project(session, project_id)
+            job = session.get_one(Job, link.job.job_id)
+            if number == 0:
+                _clear_points(session, job)
+            store_points(session, job, some)
+    with database.write() as session:
+        lock_project(session, project_id)
+        line = load_line(session, project_id, pool)
+        is_next = next(_stale(line), None) == link
+        if is_next and _basis(line, link, made.row.reach) == made.row.basis:
+            _save(session, line, made)
+
+
+def _stale(line: Line) -> Iterator[Link]:
+    """Oldest first. Each must be saved before the next is asked for, which may rest on it."""
+    for link in line.links.values():
+        known = line.compared.get(link.job.job_id)
+        if not known or known.basis != _basis(line, link, known.reach):
+            yield link
+
+
+def _clear_points(session: Session, job: Job) -> None:
+    if job.kind == "partial":
+        delete_points_of_whole_checks(session, job)
+
+
+def _save(session: Session, line: Line, made: _Comparison) -> None:
+    row = session.merge(made.row)
+    line.compared[row.job_id] = Compared._make(getattr(row, name) for name in Compared._fields)
+    if made.slower and (previous := line.links[row.job_id].previous):
+        job = session.get_one(Job, row.job_id)
+        on_line = job.baseline if job.baseline and job.baseline.run.commit.mainline else None
+        open_slowdown(session, on_line or session.get_one(Job, previous.job_id), job, made.slower)
 
 
 def _basis(line: Line, link: Link, reach: int) -> str:
@@ -70,32 +137,27 @@ def _basis(line: Line, link: Link, reach: int) -> str:
     return ",".join(words)
 
 
-def _compare(
-    session: Session, line: Line, link: Link, job: Job, is_first: bool
-) -> tuple[MainlineComparison, int]:
-    """Also returns how many results it had to unpack."""
+def _compare(session: Session, line: Line, link: Link) -> _Comparison:
+    """It only reads."""
+    job = session.get_one(Job, link.job.job_id)
     row = MainlineComparison(job_id=job.id, builds=_builds(job), reach=link.job.depth)
     row.worse, row.levels, row.levels_digest, row.tallies = None, None, "", None
-    cost = 0
+    points, slower = None, None
     if link.previous:
         previous = session.get_one(Job, link.previous.job_id)
         judged = own = load_newly_wrong(session, job)
-        if not (is_first and _was_judged_against(session, line, link, job)):
-            judged = _compare_again(session, line, link, job, row)
-            cost = sum(job.counts.values())
+        if not _was_judged_against(session, line, link, job):
+            judged, points = _compare_again(session, line, link, job, row)
         row.worse = list(_worse(session, line, link, judged)) or None
         if not is_same_device(previous.environment, job.environment):
             row.worse = [w for w in row.worse or () if w.kind == "failure"] or None
         row.reach = min(
             (line.links[w.good_id].job.depth for w in row.worse or ()), default=row.reach
         )
-        if is_first and job.kind == "whole" and (slower := members_by_kind(own).get("speed")):
-            on_line = job.baseline and job.baseline.run.commit.mainline
-            open_slowdown(
-                session, job.baseline if job.baseline and on_line else previous, job, slower
-            )
+        if job.id not in line.compared and job.kind == "whole":
+            slower = members_by_kind(own).get("speed")
     row.basis = _basis(line, link, row.reach)
-    return row, cost
+    return _Comparison(row, points, slower)
 
 
 def _builds(job: Job) -> bool | None:
@@ -111,19 +173,19 @@ def _builds(job: Job) -> bool | None:
 
 def _was_judged_against(session: Session, line: Line, link: Link, job: Job) -> bool:
     """Whether the job's stored results are just what a new comparison would give."""
-    assert link.previous
-    return (
+    return link.previous is None or (
         job.kind == "whole"
+        and job.id not in line.compared
         and (job.baseline_id, link.between) == (link.previous.job_id, ())
         and not line.compared[link.previous.job_id].levels_digest
-        and not since_baseline(session, job)  # Such a one may have been accepted.
+        and not since_baseline(session, job)  # An accepted one changed the job's levels.
     )
 
 
 def _compare_again(
     session: Session, line: Line, link: Link, job: Job, row: MainlineComparison
-) -> Report:
-    """Fills in the row's levels and tallies, and brings the job's points up to date."""
+) -> tuple[Report, list[Point]]:
+    """Also fills in the row's levels and tallies."""
     stored = load_report(session, job)
     checks = None if job.complete else {result.check for result in stored.results}
     before = _results_before(session, link, checks)
@@ -140,8 +202,7 @@ def _compare_again(
         levels = to_json([(result.key, inheritance(result)) for result in row.levels])
         row.levels_digest = ":" + hashlib.blake2b(levels, digest_size=8).hexdigest()
     row.tallies = tally(map(summary_of, results))
-    replace_points(session, job, judged, before)
-    return judged
+    return judged, points_to_store(job, judged, before)
 
 
 def _results_before(session: Session, link: Link, checks: Collection[str] | None) -> Report:

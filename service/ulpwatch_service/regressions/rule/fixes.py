@@ -1,30 +1,43 @@
-"""Whether what got worse is right again, or nothing checks for it any longer."""
+"""Whether what got worse is right again, or nothing checks for it any longer.
+
+The workers of a pool may differ, and a fault may show on only some of them. So a result that is
+right proves a fix only for the workers with its base.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import NamedTuple, get_args
+from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
-from ulpwatch.report import CauseKind, Key, Measurement, Result
-from ulpwatch.verdict.crossing import that_ran
-from ulpwatch.verdict.mending import before_and_after, is_mended
-from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.regressions.rule.comparisons import load_levels
+from ulpwatch.report import Key
+from ulpwatch_service.db.database import Database
+from ulpwatch_service.db.tables.core import Environment
+from ulpwatch_service.regressions.rule.allowance import Allowance
 from ulpwatch_service.regressions.rule.line import Line
+from ulpwatch_service.regressions.rule.mended import Reader
 from ulpwatch_service.regressions.rule.order import Evidence
 from ulpwatch_service.regressions.rule.ranges import Worsening, builds_after, comes_after
-from ulpwatch_service.runs.rematches import answer_against
-
-_OF_VALUES = frozenset(get_args(CauseKind)) - {"speed", "memory"}
+from ulpwatch_service.runs.environments import is_same_hardware
 
 
 class Fate(NamedTuple):
-    """The job that shows a regression to be fixed, or the one that lacks all of its results."""
+    """What has become of a regression.
+
+    Attributes:
+        fixed_at: The job that shows it to be fixed.
+        removed_at: The job that lacks all of its results.
+        undecided_on: The bases on which it last showed, though the newest commit is right.
+    """
 
     fixed_at: Evidence | None = None
     removed_at: Evidence | None = None
+    undecided_on: frozenset[str] = frozenset()
+
+
+#: Fates that were worked out with no lock, by all that they follow from.
+KnownFates = dict[Hashable, Fate]
 
 
 class Fixes:
@@ -35,84 +48,114 @@ class Fixes:
     """
 
     def __init__(self, session: Session, line: Line, found: Sequence[Worsening]) -> None:
-        self._session, self._line, self._newest = session, line, line.newest
-        jobs = (link.job for link in line.links.values())
-        # If the tip does not build, a bisection may have run commits after the newest results.
-        self._beyond = [
-            job for job in jobs if job.environment and self._newest and job > self._newest
-        ]
-        self._goods: dict[Key, list[Evidence]] = defaultdict(list)
+        self._session, self._line, self._found = session, line, found
+        self._reader, self._newest = Reader(session, line), line.newest
+        self._by_base: dict[str, list[Evidence]] = defaultdict(list)
+        self._beyond: list[Evidence] = []
+        for job in sorted(link.job for link in line.links.values()):
+            if job.complete:
+                self._by_base[job.worker_base].append(job)
+            elif job.environment and self._newest and job > self._newest:
+                # If the tip does not build, a bisection may have run later commits than the newest.
+                self._beyond.append(job)
+        self._in_use = line.live | ({self._newest.worker_base} if self._newest else set())
+        self._of_key: dict[Key, list[Worsening]] = defaultdict(list)
         for one in found:
-            self._goods[one.key].append(one.good)
+            self._of_key[one.key].append(one)
 
-    def fate_of(self, found: Sequence[Worsening]) -> Fate:
+    def prepare(self, groups: Iterable[Sequence[Worsening]]) -> None:
+        """Reads what it takes to see that these regressions are still there, as most will be."""
+        self._fetch(group[0] for group in groups if group[0].member)
+
+    def fate_within(
+        self, group: Sequence[Worsening], allowance: Allowance, known: KnownFates
+    ) -> Fate | None:
+        """None means that it has been put off, and will then be among the `known`."""
+        line, first = self._line, group[0]
+        if len(group) == 1 or self._shows_still(first):
+            return self.fate_of(group[:1])
+        key = (tuple(one[:4] for one in group), tuple(line.links), line.live)
+        with_no_lock = partial(self._work_out, group, key, known)
+        if key in known or not allowance.covers(len(group), with_no_lock):
+            return known.get(key)
+        return self.fate_of(group)
+
+    def fate_of(self, group: Sequence[Worsening]) -> Fate:
         """That of one regression's worsenings."""
-        if found[0].kind == "build":
-            return Fate(builds_after(self._line, found[0]))
-        if (newest := self._newest) is None:
+        newest = self._newest
+        if group[0].kind == "build":
+            return self._fate_of_build(group[0])
+        if newest is None:
             return Fate()
-        jobs = _Jobs(self._session, {one.member["check"] for one in found if one.member})
+        self._fetch(group)
         proofs, is_gone = [], True
-        for one in found:
-            later = (*self._goods[one.key], newest, *self._beyond)
-            later_on = (job for job in later if comes_after(job, one))
-            if proof := next((job for job in later_on if jobs.mended_at(job, one)), None):
+        for one in group:
+            proof, wrong_on = self._proof(one)
+            if proof:
                 proofs.append(proof)
-            elif not comes_after(newest, one) or jobs.has(newest, one.key):
-                return Fate()
-            elif jobs.mended_at(newest, one) is False:  # Its check is gone, but the fault is not.
+            elif not comes_after(newest, one) or self._reader.has(newest, one):
+                is_right = newest.worker_base not in wrong_on
+                return Fate(undecided_on=wrong_on if is_right else frozenset())
+            elif self._reader.mended_at(newest, one) is False:  # Only its check is gone.
                 is_gone = False
         if not proofs:
             return Fate(removed_at=newest)
         return Fate(max(proofs)) if is_gone else Fate()
 
+    def _fate_of_build(self, broken: Worsening) -> Fate:
+        if proof := builds_after(self._line, broken):
+            return Fate(proof)
+        builds_elsewhere = self._newest and comes_after(self._newest, broken)
+        return Fate(undecided_on=frozenset([broken.bad.worker_base] if builds_elsewhere else []))
 
-class _Jobs:
-    """The results and the rematches of some jobs, each read once, for some checks only."""
+    def _work_out(
+        self, group: Sequence[Worsening], key: Hashable, known: KnownFates, database: Database
+    ) -> None:
+        with database.read() as session:
+            known[key] = Fixes(session, self._line, self._found).fate_of(group)
 
-    def __init__(self, session: Session, checks: set[str]) -> None:
-        self._session, self._checks = session, checks
-        self._results = cache(self._load_results)
-        self._crossed = cache(self._load_crossed)
+    def _shows_still(self, one: Worsening) -> bool:
+        """One such member decides a regression's fate, however many others it has."""
+        newest = self._newest
+        is_checked = not (newest and comes_after(newest, one)) or self._reader.has(newest, one)
+        return is_checked and self._proof(one)[0] is None
 
-    def has(self, job: Evidence, key: Key) -> bool:
-        return key in self._results(job) and self._results(job)[key].change != "removed"
+    def _proof(self, one: Worsening) -> tuple[Evidence | None, frozenset[str]]:
+        """The job that shows it to be mended, or else the bases in use that may still have it."""
+        right = [job for job in self._candidates(one) if self._reader.mended_at(job, one)]
+        unproven = self._in_use - {job.worker_base for job in right}
+        wrong_on = frozenset(base for base in unproven if self._has_shown(base, one))
+        proofs = (job for job in right if self._can_prove(job, one))
+        return None if wrong_on else next(proofs, None), wrong_on
 
-    def mended_at(self, job: Evidence, one: Worsening) -> bool | None:
-        good, bad = (self._results(end).get(one.key) for end in (one.good, one.bad))
-        own = self._results(job)[one.key].measurement if self.has(job, one.key) else None
-        if bad is None:
-            return None
-        crossed = self._crossed(job)
-        return is_mended(
-            before_and_after(bad, good),
-            {"memory"} if one.kind == "memory" else _OF_VALUES,
-            own,
-            [x.their_checks[one.key] for x in crossed if one.key in x.their_checks],
-            [
-                x.our_checks[one.key]
-                for x in crossed
-                if x.depth == one.bad.depth and one.key in x.our_checks
-            ],
-        )
+    def _candidates(self, one: Worsening) -> list[Evidence]:
+        bases = dict.fromkeys([one.bad.worker_base, *sorted(self._in_use)])
+        tips = (self._by_base[base][-1] for base in bases if self._by_base[base])
+        goods = (other.good for other in self._of_key[one.key])
+        return [job for job in (*goods, *tips, *self._beyond) if comes_after(job, one)]
 
-    def _load_results(self, job: Evidence) -> Mapping[Key, Result]:
-        report = load_levels(self._session, self._session.get_one(Job, job.job_id), self._checks)
-        return {result.key: result for result in report.results}
+    def _can_prove(self, job: Evidence, one: Worsening) -> bool:
+        """An upgrade may mend a fault, but other hardware may only hide it."""
+        if self._has_shown(job.worker_base, one):
+            return True
+        ends = (self._session.get(Environment, at.environment or 0) for at in (job, one.bad))
+        return is_same_hardware(*ends)
 
-    def _load_crossed(self, evidence: Evidence) -> list["_Crossed"]:
-        job, found = self._session.get_one(Job, evidence.job_id), []
-        for measured in filter(None, (job, job.reused)):
-            for rival in filter(None, (rematch.rival for rematch in measured.rematches)):
-                answer = answer_against(measured, rival)
-                ours, theirs = that_ran(answer.our_checks), that_ran(answer.their_checks)
-                found.append(_Crossed(rival.run.commit.depth, ours, theirs))
-        return found
+    def _has_shown(self, base: str, one: Worsening) -> bool:
+        if base == one.bad.worker_base:
+            return True
+        first = self._first_since(base, one)
+        again = (other.bad.depth for other in self._of_key[one.key])
+        if first is None or any(one.bad.depth < depth <= first.depth for depth in again):
+            return False
+        return self._reader.mended_at(first, one) is False
 
+    def _first_since(self, base: str, one: Worsening) -> Evidence | None:
+        return next((job for job in self._by_base[base] if job.depth >= one.bad.depth), None)
 
-class _Crossed(NamedTuple):
-    """The checks that a job crossed with the commit at one depth."""
-
-    depth: int
-    our_checks: dict[Key, Measurement]
-    their_checks: dict[Key, Measurement]
+    def _fetch(self, worsenings: Iterable[Worsening]) -> None:
+        wanted = []
+        for one in worsenings:
+            firsts = filter(None, (self._first_since(base, one) for base in self._in_use))
+            wanted += [(job, one) for job in (one.good, one.bad, *firsts, *self._candidates(one))]
+        self._reader.fetch(wanted)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
@@ -10,6 +11,7 @@ from sqlalchemy.orm import Session
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import MainlineComparison, MemberGroup
 from ulpwatch_service.regressions.rule.order import Evidence, Link, link_up
+from ulpwatch_service.runs.pools import live_bases
 
 
 class Compared(NamedTuple):
@@ -24,14 +26,19 @@ class Compared(NamedTuple):
 
 @dataclass(frozen=True)
 class Line:
-    """All that the rule reads. `links` and `compared` are by job, oldest commit first."""
+    """All that the rule reads. `links` and `compared` are by job, oldest commit first.
+
+    Attributes:
+        live: The bases that the pool's live workers have.
+    """
 
     project_id: int
     pool: str
     links: dict[int, Link]
     compared: dict[int, Compared]
+    live: frozenset[str]
 
-    @property
+    @cached_property
     def newest(self) -> Evidence | None:
         """The last complete job of the newest commit that has one."""
         return max((link.job for link in self.links.values() if link.job.complete), default=None)
@@ -59,4 +66,5 @@ def load_line(session: Session, project_id: int, pool: str) -> Line:
         )
         if rest[0] is not None:
             compared[id] = Compared._make(rest)
-    return Line(project_id, pool, {link.job.job_id: link for link in link_up(evidence)}, compared)
+    links = {link.job.job_id: link for link in link_up(evidence)}
+    return Line(project_id, pool, links, compared, live_bases(session, pool, project_id))

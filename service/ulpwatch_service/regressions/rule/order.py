@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
+from ulpwatch_service.db.tables.core import base_of
+
 
 class Evidence(NamedTuple):
     """A finished job on the default branch.
@@ -24,6 +26,10 @@ class Evidence(NamedTuple):
     baseline_id: int | None
     whole: bool
     lacks_cases: bool
+
+    @property
+    def worker_base(self) -> str:
+        return base_of(self.base)
 
 
 class Link(NamedTuple):
@@ -75,7 +81,8 @@ def link_up(evidence: Iterable[Evidence]) -> list[Link]:
                 continue
             alike = [old for old in nearest if old.environment == job.environment]
             alike = alike or [old for old in nearest if comparable(old, job)]
-            if not alike and job.complete and place:
+            # Another worker's results say less than older ones from this job's own environment.
+            if not alike and job.complete and place and job.environment not in latest:
                 links.append(Link(job, complete[place - 1]))
                 continue
             previous = alike[-1] if alike else latest.get(job.environment)

@@ -43,8 +43,10 @@ def find_worsenings(line: Line) -> list[Worsening]:
 
 
 def builds_after(line: Line, broken: Worsening) -> Evidence | None:
-    """The first job to show that a broken build is mended."""
-    built = (link.job for id, link in line.links.items() if line.compared[id].builds)
+    """The first job to show that a broken build is mended, on a like worker while there is one."""
+    built = [link.job for id, link in line.links.items() if line.compared[id].builds]
+    if (base := broken.bad.worker_base) in line.live:
+        built = [job for job in built if job.worker_base == base]
     return next((job for job in built if comes_after(job, broken)), None)
 
 

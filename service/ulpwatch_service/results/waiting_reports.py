@@ -1,0 +1,28 @@
+"""Keeping a job's report from when it is handed in until the job is finished."""
+
+from dataclasses import replace
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from ulpwatch.report import Report
+from ulpwatch_service.db.columns import pack
+from ulpwatch_service.db.tables.core import Job, ReportPart
+
+_RESULTS_IN_A_PART = 1000
+
+
+def parts_of(report: Report) -> list[ReportPart]:
+    """The rows for `Job.report_parts`. Packing them is slow, so do it before taking a lock."""
+    starts = range(0, len(report.results) or 1, _RESULTS_IN_A_PART)
+    parts = (replace(report, results=report.results[at : at + _RESULTS_IN_A_PART]) for at in starts)
+    return [
+        ReportPart(position=position, data=pack(ReportPart.data, part))
+        for position, part in enumerate(parts)
+    ]
+
+
+def waiting_report(session: Session, job: Job) -> Report:
+    query = select(ReportPart.data).filter_by(job_id=job.id).order_by(ReportPart.position)
+    parts = session.scalars(query).all()
+    return replace(parts[0], results=tuple(result for part in parts for result in part.results))
