@@ -56,7 +56,6 @@ services:
       <<: *fleet
       ULPWATCH_ADMIN_TOKEN: ${ULPWATCH_ADMIN_TOKEN:?set it in .env}
       ULPWATCH_PUBLIC_URL: ${ULPWATCH_PUBLIC_URL:-}
-      ULPWATCH_PRIVATE: ${ULPWATCH_PRIVATE:-}
       ULPWATCH_GITHUB_WEBHOOK_SECRET: ${ULPWATCH_GITHUB_WEBHOOK_SECRET:-}
     ports: ["127.0.0.1:8000:8000"]
     volumes: [server:/data]
