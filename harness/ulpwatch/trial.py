@@ -46,6 +46,13 @@ def is_of_a_probe(name: str) -> bool:
     return name.partition(" ")[0] in PROBES
 
 
+def is_another_layout(name: str) -> bool:
+    """Whether a variant's arguments lie otherwise in memory, which `.contiguous()` would undo."""
+    if is_of_a_probe(name):
+        return name.startswith("layout ")
+    return any(part.startswith("stride ") for part in name.split(" & "))
+
+
 def parse_input(name: str) -> tuple[Variation, ...]:
     """Raises ValueError for what is no derived input's name."""
     variations = []

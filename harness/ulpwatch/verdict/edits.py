@@ -6,6 +6,7 @@ import math
 
 from ulpwatch.figures import ulps
 from ulpwatch.report import CaseRun, Output
+from ulpwatch.trial import is_another_layout
 from ulpwatch.verdict.assertions import has_same_inputs, tolerance
 from ulpwatch.verdict.parts import ran_to_the_end
 from ulpwatch.verdict.thresholds import SAME_REFERENCE, WIDENED_TOLERANCE
@@ -80,7 +81,16 @@ def loosenings(new: CaseRun, old: CaseRun) -> list[str]:
             found.append(f"{after.name}: the tolerance was widened from {then:.2g} to {now:.2g}")
     if ran_to_the_end(new):
         found += _left_out(new, old)
+    was, now_is = old.probed | old.derived, new.probed | new.derived
+    layouts = (name for name, outcome in now_is.items() if only_refuses_a_layout(name, outcome))
+    if refused := [name for name in layouts if was.get(name) == "right"]:
+        found.append(f"the op now refuses {some(refused)}")
     return found
+
+
+def only_refuses_a_layout(variant: str, outcome: str) -> bool:
+    """No input is lost to a caller by that, and it is how many kernels mend a wrong stride."""
+    return outcome == "refused" and is_another_layout(variant)
 
 
 def _left_out(new: CaseRun, old: CaseRun) -> list[str]:

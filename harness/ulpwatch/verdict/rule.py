@@ -119,6 +119,8 @@ def _judge_part(found: Difference, new: CaseRun, now: Level, before: Level, leve
             now = replace(now, outcome="wrong" if now.part in new.faults else "right")
     if level.outcome == "untried" or _RANKS[now.outcome] < _RANKS[level.outcome]:
         return
+    if edits.only_refuses_a_layout(now.part, now.outcome):
+        return
     if _RANKS[now.outcome] > _RANKS[level.outcome] and _is_clear(now, level):
         growth = now.size or INFINITE_ERROR
         found.losses[part] = Cause(*part, _fault(new, now), now.outcome, growth)

@@ -19,8 +19,10 @@ def members_by_kind(report: Report) -> dict[RegressionKind, list[Member]]:
             reasons = dict(r.losses)
             others = [cause for cause in r.causes if cause.kind not in r.losses]
             if others or not reasons:
-                is_wrong = (r.with_baseline_check or r).status != "pass" or any(
-                    cause.kind in ("failure", "probe", "input") for cause in others[:1]
+                kinds = {cause.kind for cause in others}
+                # A loss of accuracy often makes the hardest derived inputs wrong as well.
+                is_wrong = (r.with_baseline_check or r).status != "pass" or bool(
+                    "failure" in kinds or (kinds & {"probe", "input"} and "accuracy" not in kinds)
                 )
                 reason = (others[0].reason if reasons else "") or r.reason
                 reasons["failure" if is_wrong else "accuracy"] = reason

@@ -78,8 +78,23 @@ def test_a_second_fault_of_one_probe_is_seen():
         return measured(probed=calls, **PROBE)
 
     assert reds(laid_out("wrong", "right"), laid_out("wrong", "wrong")) == [True]
-    assert reds(laid_out("wrong", "right"), laid_out("wrong", "refused")) == [True]
     assert reds(laid_out("wrong", "refused"), laid_out("wrong", "right")) == [False]
+    assert reds(laid_out("wrong", "refused"), laid_out("wrong", "wrong")) == [True]
+
+
+@pytest.mark.parametrize(
+    ("field", "name", "change", "gaps"),
+    [
+        ("probed", "layout with x transposed", "same", ("loosened",)),
+        ("derived", "stride x=far", "same", ("loosened",)),
+        ("probed", "gradients with an expanded upstream gradient", "regressed", ()),
+        ("derived", "size x[1]=33", "regressed", ()),
+    ],
+)
+def test_only_another_layout_may_be_newly_refused(field, name, change, gaps):
+    old, new = (measured(**{field: {name: outcome}}) for outcome in ("right", "refused"))
+    result = compare_result(new.measurement, old)
+    assert (result.change, result.gaps) == (change, gaps)
 
 
 def test_peak_memory_and_the_error_on_large_inputs_cannot_creep():

@@ -63,5 +63,5 @@ def hidden_errors(errors: ElementErrors, key: ValueKey, sample: Sample) -> Tenso
             return None
         if not rounding.elementwise:
             return None
-        large &= error > HIDDEN_FACTOR * (target.pick(moved) - value).abs()
+        large &= error > HIDDEN_FACTOR * (widen(target.pick(moved)) - value).abs()
     return large if bool(large.any()) else None
