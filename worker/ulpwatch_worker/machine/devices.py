@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -91,8 +91,7 @@ def claim_devices(setup: WorkerSetup) -> Iterator[list[WorkerSetup]]:
     each = replace(setup, settings=settings.model_copy(update=share))
     with ExitStack() as stack:
         for name, uuid in zip(names, gpus, strict=False):
-            path = Path(tempfile.gettempdir(), f"ulpwatch-gpu-{uuid}.lock")
-            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o444)
+            descriptor = _open_lock(Path(tempfile.gettempdir(), f"ulpwatch-gpu-{uuid}.lock"))
             stack.callback(os.close, descriptor)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -101,6 +100,18 @@ def claim_devices(setup: WorkerSetup) -> Iterator[list[WorkerSetup]]:
                     f"another worker has GPU {name}; leave it out with CUDA_VISIBLE_DEVICES"
                 ) from None
         yield [replace(each, gpu=name.strip()) for name in names[: len(gpus)]]
+
+
+def _open_lock(path: Path) -> int:
+    """Opens a file that every user of the machine can lock, whoever made it."""
+    try:
+        with suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            path.chmod(0o444)  # The umask may have kept other users out.
+        # With O_CREAT, `fs.protected_regular` would refuse another user's file in /tmp.
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    except OSError as error:
+        raise Refusal(f"cannot open {path}, which locks a GPU: {error.strerror}") from None
 
 
 def _list_gpus(base: BaseEnvironment) -> list[str]:
