@@ -5,7 +5,8 @@ FROM ${BASE}
 
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-       bubblewrap ca-certificates ccache g++ git make openssh-client openssl python3-dev python3-venv \
+       bubblewrap ca-certificates ccache g++ git git-lfs make openssh-client openssl \
+       python3-dev python3-venv \
     && rm -rf /var/lib/apt/lists/*
 
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu

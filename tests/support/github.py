@@ -64,6 +64,7 @@ class Hub:
     refused: What it turned down of its own accord, which a test expects to be empty.
     repo: The private repository that it serves to git.
     name: What that is called now. GitHub would redirect from the old one, but need not for ever.
+    lfs_files: The contents of its files of Git LFS, by their hashes.
     pulls: Its pull requests, by number.
     activity: Its log of pushes, oldest first, or None if it is too old to keep one.
     """
@@ -78,6 +79,7 @@ class Hub:
         )
         self.url, self.repo, self.clock, self.manifest = "", None, time.monotonic, None
         self.name, self.pulls, self.activity = REPO, {}, []
+        self.lfs_files = {}
 
     def check_of(self, sha):
         return [check for check in self.checks.values() if check["head_sha"] == sha][-1]
@@ -209,6 +211,8 @@ class Handler(BaseHTTPRequestHandler):
         hub, (path, _, query) = self.server.hub, self.path.partition("?")
         raw = self.rfile.read(int(self.headers.get("content-length", 0)))
         token = self.headers.get("authorization", "").partition(" ")[2]
+        if path.startswith("/storage/lfs/"):
+            return self._lfs_file(hub, path.rpartition("/")[2])
         if path.startswith(f"/{hub.name}.git/"):
             return self._git(hub, path.removeprefix(f"/{hub.name}.git"), query, token, raw)
         if path.endswith("/settings/apps/new"):
@@ -239,6 +243,13 @@ class Handler(BaseHTTPRequestHandler):
     def _git(self, hub, path, query, token, raw):
         if base64.b64decode(token).decode().partition(":")[2] not in hub.tokens:
             return self._send(401, b"", {"WWW-Authenticate": "Basic"})
+        if path == "/info/lfs/objects/batch":
+            header = {"Authorization": "RemoteAuth signed"}
+            for one in (objects := json.loads(raw)["objects"]):
+                href = f"{hub.url}/storage/lfs/{one['oid']}"
+                one["actions"] = {"download": {"href": href, "header": header}}
+            answer = json.dumps({"objects": objects}).encode()
+            return self._send(200, answer, {"Content-Type": "application/vnd.git-lfs+json"})
         env = {
             "PATH": os.environ["PATH"],
             "GIT_PROJECT_ROOT": str(hub.repo.path / ".git"),
@@ -257,6 +268,12 @@ class Handler(BaseHTTPRequestHandler):
         return self._send(
             200, body, dict(line.split(": ", 1) for line in head.decode().splitlines())
         )
+
+    def _lfs_file(self, hub, oid):
+        """As an Enterprise Server does, it refuses a second header beside the one that it gave."""
+        if self.headers.get_all("authorization") != ["RemoteAuth signed"]:
+            return self._send(400, b"", {})
+        return self._send(200, hub.lfs_files[oid], {})
 
     def _send(self, status, body, headers):
         self.send_response(status)

@@ -48,10 +48,15 @@ class CommitFacts:
 
 @dataclass(frozen=True)
 class Relay:
-    """Another mirror of a repository, and the variables with which git may read it."""
+    """Another mirror of a repository, and the variables with which git may read it.
+
+    Attributes:
+        has_lfs: It also tells Git LFS where to download the repository's files.
+    """
 
     url: str
     variables: Mapping[str, str]
+    has_lfs: bool = False
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,13 @@ def is_local(url: str) -> bool:
     return url.startswith(("/", "file://"))
 
 
+def lfs_url(url: str) -> str:
+    """Where Git LFS looks for a repository's files. It works out SSH's and a path's by itself."""
+    if url.startswith(("http://", "https://")):
+        return f"{url.rstrip('/').removesuffix('.git')}.git/info/lfs"
+    return url
+
+
 def normalize_url(url: str) -> str:
     """The address to store. A path becomes absolute, so that it means the same everywhere."""
     if url.startswith("-") or not url.isprintable():

@@ -17,10 +17,12 @@ from ulpwatch.codec import clean_text
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.github import App
 from ulpwatch_service.errors import Refusal
+from ulpwatch_service.git.remote import lfs_url
 from ulpwatch_service.retrying import LONGEST_PAUSE, retry_after
 from ulpwatch_service.settings import Settings
 
 _TOKEN_SECONDS = 45 * 60  # It lasts an hour, and a fetch may take a quarter of that.
+LFS_TYPE = "application/vnd.git-lfs+json"
 _HEADERS = {"Accept": "application/vnd.github+json", "User-Agent": "ulpwatch"}
 
 
@@ -130,18 +132,35 @@ class GitHub:
         return self._send(None, "POST", f"/app-manifests/{code}/conversions", None)[0]
 
     def git_variables(self, repo: str | None, url: str) -> dict[str, str]:
-        """What lets git read a private repository. The token goes to GitHub's own host only."""
-        if not (repo and url.startswith(f"{self.url}/") and self.can_publish()):
+        """What lets git read a private repository."""
+        if not (authorization := self._git_authorization(repo, url)):
             return {}
-        try:
-            secret = base64.b64encode(f"x-access-token:{self._token(repo)}".encode()).decode()
-        except GitHubError:
-            return {}  # A public repository needs none, and git will say so if it does.
         return {
             "GIT_CONFIG_COUNT": "1",
             "GIT_CONFIG_KEY_0": f"http.{self.url}/.extraHeader",
-            "GIT_CONFIG_VALUE_0": f"Authorization: Basic {secret}",
+            "GIT_CONFIG_VALUE_0": f"Authorization: {authorization}",
         }
+
+    def lfs_downloads(self, repo: str | None, url: str, objects: object) -> httpx.Response | None:
+        """Asks where files of Git LFS can be downloaded. None if there is no token to ask with."""
+        if not (authorization := self._git_authorization(repo, url)):
+            return None
+        headers = {"Authorization": authorization, "Accept": LFS_TYPE, "Content-Type": LFS_TYPE}
+        body = {"operation": "download", "objects": objects}
+        try:
+            return self._http.post(f"{lfs_url(url)}/objects/batch", json=body, headers=headers)
+        except httpx.HTTPError as error:
+            raise GitHubError(f"GitHub did not answer Git LFS: {type(error).__name__}") from None
+
+    def _git_authorization(self, repo: str | None, url: str) -> str | None:
+        """The token goes to GitHub's own host only."""
+        if not (repo and url.startswith(f"{self.url}/") and self.can_publish()):
+            return None
+        try:
+            secret = base64.b64encode(f"x-access-token:{self._token(repo)}".encode()).decode()
+        except GitHubError:
+            return None  # A public repository needs none, and git will say so if it does.
+        return f"Basic {secret}"
 
     def _as_installed(
         self, repo: str, method: str, path: str, body: object

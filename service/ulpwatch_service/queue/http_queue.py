@@ -118,12 +118,14 @@ class HttpQueue:
         """Where git finds the last lease's repository. It gets the lease, and not the token."""
         assert self._lease, "a job has been claimed"
         url = f"{self.url}{LEASES_PATH}/{self._lease.job_id}/git"
-        config = {"http.extraHeader": f"{LEASE_HEADER}: {self._lease.token}"}
-        config |= {"http.proxy": ""} if is_loopback(url) else {}
+        config = {f"http.{url}.extraHeader": f"{LEASE_HEADER}: {self._lease.token}"}
+        config |= {f"http.{url}.proxy": ""} if is_loopback(url) else {}
         variables = {"GIT_CONFIG_COUNT": str(len(config))}
         for place, (key, value) in enumerate(config.items()):
             variables |= {f"GIT_CONFIG_KEY_{place}": key, f"GIT_CONFIG_VALUE_{place}": value}
-        return Relay(url, variables)
+        project = self._lease.project
+        has_lfs = bool(project.github) and project.url.startswith(("http://", "https://"))
+        return Relay(url, variables, has_lfs)
 
     def _call(self, what: str, body: object, timeout: float = _TIMEOUT) -> httpx.Response:
         headers = {"Content-Type": "application/json"}

@@ -68,7 +68,7 @@ def test_newer_suites_come_with_their_helpers_and_leave_the_old_kernels_alone(re
     config = '[tool.ulpwatch]\nsuites = ["numerics", "ops/check.py"]'
     newer = Repo(tmp_path / "newer")
     newer.commit(files=dict.fromkeys([*names, "numerics/a.py"], "new") | {"pyproject.toml": config})
-    overlay_suites(newer.path, repo.path)
+    overlay_suites(newer.path, repo.path, newer.path)
     assert [(repo.path / name).read_text() for name in names] == ["new", "old", "new", "old"]
     assert not (repo.path / "numerics/gone.py").exists()
     assert load_config(repo.path).suites == ("numerics", "ops/check.py")
@@ -76,6 +76,6 @@ def test_newer_suites_come_with_their_helpers_and_leave_the_old_kernels_alone(re
     (tmp_path / "linked").mkdir()
     (tmp_path / "linked/ops").symlink_to(tmp_path)
     with pytest.raises(CommitFault, match="leads out of the repository"):
-        overlay_suites(newer.path, tmp_path / "linked")
+        overlay_suites(newer.path, tmp_path / "linked", newer.path)
     with pytest.raises(CommitFault, match="the suites come from has none"):
-        overlay_suites(tmp_path, repo.path)
+        overlay_suites(tmp_path, repo.path, tmp_path)

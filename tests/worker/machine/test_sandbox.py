@@ -93,6 +93,16 @@ def test_a_config_that_is_a_link_is_not_followed_out(site, tmp_path):
     assert site.run(id)["reason"] == "ulpwatch.toml is a link that leads out of the repository"
 
 
+def test_a_suite_that_is_a_link_brings_no_file_of_the_servers_to_an_old_commit(site, tmp_path):
+    (tmp_path / "server-file").write_text("planted")
+    (site.repo.path / "x.py").symlink_to(tmp_path / "server-file")
+    site.repo.commit(files={"ulpwatch.toml": "suites = 'x.py'\nbuild = 'cat x.py; false'"})
+    body = {"count": 1, "suite_from": "main"}
+    site.http.post("/api/v1/projects/demo/backfill", json=body).raise_for_status()
+    work(site)
+    assert "planted" not in site.log(1) and "leads out of the repository" in site.log(1)
+
+
 def test_hostile_names_and_addresses_reach_no_shell_and_no_option(site, tmp_path):
     mark = tmp_path / "ran"
     names = [f"$(touch${{IFS}}{mark})", f"a;>{mark}", f"--upload-pack=touch${{IFS}}{mark}", "-x"]

@@ -85,14 +85,13 @@ class Builder:
         remove_tree(workspace.root)
         workspace.root.mkdir()
         self.log.step("Checking out", f"Checking out {source.sha}")
-        check_out(self.mirror, source.sha, workspace.source, self._limits(), self.log)
+        check_out(self.mirror, source.sha, workspace.source, source.fork, self._limits(), self.log)
         if source.suite_sha:
             self.log.write(f"The config and the suites are those of {source.suite_sha}\n")
             other = self.caches.new_scratch() / "suites"
-            check_out(self.mirror, source.suite_sha, other, self._limits(), self.log)
-            overlay_suites(
-                *(_package(root, source.subfolder) for root in (other, workspace.source))
-            )
+            check_out(self.mirror, source.suite_sha, other, source.fork, self._limits(), self.log)
+            newer, older = (_package(root, source.subfolder) for root in (other, workspace.source))
+            overlay_suites(newer, older, other)
         try:
             return _config_in(workspace.source, source.subfolder)
         except MissingConfigError as error:

@@ -1,14 +1,14 @@
 """A fresh checkout of one commit. Git never runs in it after the commit's own code has."""
 
-import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from ulpwatch_service.errors import Refusal
-from ulpwatch_service.git.command import ANSWER_TIMEOUT, NETWORK_PROTOCOLS, git, git_environment
+from ulpwatch_service.git.command import ANSWER_TIMEOUT, git, git_environment
 from ulpwatch_service.git.mirror import Mirror
-from ulpwatch_service.git.remote import is_local
+from ulpwatch_worker.builds.git_access import for_lfs, for_submodules
 from ulpwatch_worker.commands.processes import ResourceLimits, run_command
 from ulpwatch_worker.errors import CommitFault, WorkerFault
 from ulpwatch_worker.job_log import JobLog
@@ -21,7 +21,14 @@ _BROKEN_SUBMODULE = re.compile(
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
-def check_out(mirror: Mirror, sha: str, source: Path, limits: ResourceLimits, log: JobLog) -> None:
+def check_out(
+    mirror: Mirror, sha: str, source: Path, fork: bool, limits: ResourceLimits, log: JobLog
+) -> None:
+    def run(*arguments: str, env: Mapping[str, str]) -> None:
+        exit = run_command(["git", *arguments], source, env, limits, log)
+        if not exit.succeeded:
+            raise WorkerFault(f"git {arguments[0]} {exit}: {exit.ending[-300:]}")
+
     try:
         mirror.obtain(sha)
     except Refusal as refusal:
@@ -33,11 +40,9 @@ def check_out(mirror: Mirror, sha: str, source: Path, limits: ResourceLimits, lo
         (*clone, "--", str(mirror.path), "."),
         ("fetch", "--quiet", "--update-shallow", "origin", sha),
         ("remote", "set-url", "--", "origin", mirror.url),  # Submodules' URLs may be relative.
-        ("checkout", "--quiet", "--detach", sha),
     ):
-        exit = run_command(["git", *arguments], source, git_environment(), limits, log)
-        if not exit.succeeded:
-            raise WorkerFault(f"git {arguments[0]} {exit}: {exit.ending[-300:]}")
+        run(*arguments, env=git_environment())
+    run("checkout", "--quiet", "--detach", sha, env=for_lfs(mirror, source, sha, fork))
     if pointers := _lfs_pointers(source):
         more = f" and {len(pointers) - 1} more" if len(pointers) > 1 else ""
         log.write(
@@ -60,17 +65,7 @@ def _lfs_pointers(source: Path) -> list[str]:
 def check_out_submodules(
     mirror: Mirror, source: Path, fork: bool, limits: ResourceLimits, log: JobLog
 ) -> None:
-    env = git_environment()
-    if fork:  # It chooses the addresses, so none of the worker's credentials may be used.
-        env = {name: value for name, value in env.items() if not name.startswith(("GIT_", "SSH_"))}
-        env |= {
-            "GIT_ALLOW_PROTOCOL": "https",
-            "GIT_TERMINAL_PROMPT": "0",
-            "GIT_CONFIG_NOSYSTEM": "1",
-        }
-        env |= {"HOME": os.devnull, "XDG_CONFIG_HOME": os.devnull}
-    elif not is_local(mirror.url):  # A remote repository has no business with the worker's files.
-        env |= {"GIT_ALLOW_PROTOCOL": NETWORK_PROTOCOLS, **mirror.credentials()}
+    env = for_submodules(mirror, fork)
     command = ["git", "submodule", "update", "--init", "--recursive", "--progress"]
     exit = run_command(command, source, env, replace(limits, silence=2 * ANSWER_TIMEOUT), log)
     if exit.succeeded:
