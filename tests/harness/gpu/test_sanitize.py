@@ -26,12 +26,17 @@ OVERRUN = "".join(
     for thread in range(3)
 )
 OVERRUN += "========= ERROR SUMMARY: 3 errors\n"
+UNSUPPORTED = "========= Error: Device not supported. Please refer to the documentation\n"
+DIED = """========= Error: process didn't terminate successfully
+=========     The application may have hit an error when dereferencing Unified Memory from the host.
+========= Target application returned an error
+"""
 
 PROGRAM = """#!/bin/sh
 tool=${1#--tool=} log=${2#--log-file=}
 while [ "${1#--}" != "$1" ]; do shift; done
 cp "$tool.log" "$log"
-exec "$@"
+[ ! -e unstartable ] && exec "$@"
 """
 SUITE = """
     import os
@@ -39,6 +44,8 @@ SUITE = """
     def op(x):
         with open("calls", "a") as calls:
             print(len(x), os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"], file=calls)
+        if os.path.exists("fatal"):
+            os._exit(1)
         assert not os.path.exists("broken"), "it is broken"
         return 2 * x
 
@@ -90,6 +97,16 @@ def test_a_clean_log_does_not_pass_an_op_that_raised(run, tmp_path):
 def test_a_tool_that_did_not_attach_passes_nothing(run):
     with pytest.raises(Unsupported, match="memcheck did not run: Target application terminated"):
         run(memcheck=NOT_ATTACHED + CLEAN.replace("0 errors", "1 error"))
+
+
+def test_a_process_that_dies_fails_only_if_the_tool_had_attached(run, tmp_path):
+    (tmp_path / "fatal").touch()
+    with pytest.raises(Unsupported, match="memcheck did not run: Device not supported"):
+        run(memcheck=UNSUPPORTED + DIED + CLEAN.replace("0 errors", "1 error"))
+    assert run(memcheck=DIED + CLEAN).reason == "memcheck: the process died"
+    (tmp_path / "unstartable").touch()
+    with pytest.raises(Unsupported, match="memcheck did not run"):
+        run(memcheck=DIED + CLEAN)
 
 
 def test_without_a_gpu_or_the_tool_it_says_that_it_did_not_run(monkeypatch, tmp_path):

@@ -60,10 +60,10 @@ def sanitize(draws: Draws, measured: Measurement, stage: Stage) -> Measurement:
     for tool in _TOOLS:
         stage(f"compute-sanitizer's {tool}")
         log, ending, output = _run(program, tool, draws)
-        if log.errors or (ending != "" and log.has_summary):
+        has_run = log.has_summary and not log.trouble and ending is not None
+        if log.errors or (has_run and ending):
             probes[tool] = "fail"
-            ending = f"the process died\n{output}" if ending is None else ending
-            sentence = log.errors[0].sentence if log.errors else ending.partition("\n")[0]
+            sentence = log.errors[0].sentence if log.errors else ending
             return replace(
                 measured,
                 status="fail",
@@ -72,8 +72,8 @@ def sanitize(draws: Draws, measured: Measurement, stage: Stage) -> Measurement:
                 probes=probes,
                 traceback=(log.explain(Path.cwd()) or output)[:TRACEBACK_LIMIT],
             )
-        if not log.has_summary or log.trouble:
-            why = log.trouble or output.rpartition("\n")[2] or "it gave no summary"
+        if not has_run:
+            why = log.trouble or output.rpartition("\n")[2] or "it ended early"
             raise Unsupported(f"compute-sanitizer's {tool} did not run: {why}")
         probes[tool] = "pass"
         warnings = (f"{tool} warns: {one.sentence}" for one in log.warnings[:3])
@@ -82,7 +82,7 @@ def sanitize(draws: Draws, measured: Measurement, stage: Stage) -> Measurement:
 
 
 def _run(program: str, tool: str, draws: Draws) -> tuple[SanitizerLog, str | None, str]:
-    """Also gives what the op raised, or None if its process died, and the end of its output."""
+    """Also gives the child's ending, or None if it never had the device, and its last output."""
     with tempfile.TemporaryDirectory() as folder:
         log, ending = Path(folder, "log"), Path(folder, "ending")
         log.touch()
@@ -104,10 +104,14 @@ def _run(program: str, tool: str, draws: Draws) -> tuple[SanitizerLog, str | Non
 
 
 def call_case(suite: str, case: str, device: str, seed: int, ending: str) -> None:
-    """Calls the op at each `Dynamic` value, and writes what it raised, or nothing, to `ending`."""
+    """Calls the op at each `Dynamic` value, and writes what went wrong, or nothing, to `ending`.
+
+    If the device does not even start under the tool, that is not the op's fault: no file is made.
+    """
+    torch.ones(1, device=(chosen := choose_device(device))).item()
+    Path(ending).write_text("the process died")
     raised = ""
     try:
-        chosen = choose_device(device)
         draws = Draws(collect([suite], lambda _: None).specs[case], chosen, seed)
         for sample in draws.first(draws.spec.period):
             observe(eager_program(sample), sample, draws.case.steps)

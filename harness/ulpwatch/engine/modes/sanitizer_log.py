@@ -14,9 +14,10 @@ _PLACE = re.compile(r" in (\S+\.\w+):(\d+)")
 _NOISE = re.compile(r"(?:\([^()]*\))?\+0x[0-9a-f]+")
 #: The tool says this of itself, and not of a kernel.
 _TROUBLE = re.compile(
-    r"(?:Error|Warning): (?!Race reported|Potential|process didn't|Process terminated)(.*)"
-    r"|(Internal Sanitizer Error.*)"
+    r"(?:Error|Warning): (?!Race reported|Potential)(.*)|(Internal Sanitizer Error.*)"
 )
+#: The tool says this of any process that dies, also of one that it could not attach to.
+_DEATH = re.compile(r"(?:Error|Warning): (?:process didn't|Process terminated)")
 _LONGEST_SENTENCE, _MOST_SHOWN = 400, 3
 
 
@@ -51,6 +52,7 @@ class SanitizerLog:
         blocks = re.findall(r"^\S.*(?:\n +\S.*)*", _PREFIX.sub("", own), re.MULTILINE)
         distinct = {Complaint(tuple(block.splitlines())).sentence: block for block in blocks[::-1]}
         found = [Complaint(tuple(b.splitlines())) for b in blocks if b in distinct.values()]
+        found = [one for one in found if not _DEATH.match(one.lines[0])]
         troubles = [match for one in found if (match := _TROUBLE.match(one.lines[0]))]
         self.trouble = next((match[1] or match[2] for match in troubles), "")
         found = [one for one in found if len(one.lines) > 1 and not _TROUBLE.match(one.lines[0])]
