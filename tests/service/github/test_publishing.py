@@ -76,6 +76,7 @@ def test_the_comment_has_broken_inputs_and_only_the_new_findings(linked):
 
 
 def test_a_slowdown_is_shown_by_its_paired_times(linked):
+    linked.repo.commit(files={"ulpwatch.toml": ""})
     machine = Machine(linked.site)
     machine.run(a=0.002)
     linked.repo.branch("topic")
