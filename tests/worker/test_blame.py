@@ -58,12 +58,46 @@ def test_a_compilers_error_is_the_commits_even_after_a_failed_download(site):
     assert [regression["first_bad"] for regression in site.regressions()] == [broken["commit"]]
 
 
-def test_a_case_that_meets_a_full_disk_does_not_fail_its_commit(site, monkeypatch):
+SUITE = """
+    import os, subprocess, torch
+    from ulpwatch import Case, check
+
+    def fill_the_disk(x):
+        open("/dev/full", "wb", buffering=0).write(b"x")
+
+    def fill_the_disk_once(x):
+        if not os.path.exists("filled"):
+            fill_the_disk(open("filled", "w"))
+        return -x
+
+    OPS = {
+        "right": torch.neg,
+        "hipcc": lambda x: subprocess.run(["/nowhere/hipcc"]),
+        "always": fill_the_disk,
+        "once": fill_the_disk_once,
+    }
+
+    @check(op=NAMES)
+    def negate(op):
+        return Case(OPS[op], torch.neg, args=(torch.ones(3),))
+"""
+
+
+def test_a_case_that_meets_a_full_disk_once_does_not_fail_its_commit(site, monkeypatch):
     monkeypatch.setattr(database_queue, "MAX_ATTEMPTS", 1)  # Each imports torch.
-    op = "lambda x: open('/dev/full', 'wb', buffering=0).write(b'x')"
-    suite = SMALL_PROJECT["suite.py"].replace("Case(torch.neg", f"Case({op}")
-    ended = run(site, SMALL_PROJECT | {"suite.py": suite})
+    ended = run(site, SMALL_PROJECT | {"suite.py": SUITE.replace("NAMES", "['once']")})
     assert (ended["verdict"], "No space left on device" in ended["reason"]) == ("error", True)
+
+
+def test_a_case_that_always_speaks_of_the_machine_costs_only_its_own_result(site, tmp_path):
+    repo, names = Repo(tmp_path / "other"), "['right', 'hipcc', 'always']"
+    repo.commit(files=SMALL_PROJECT | {"suite.py": SUITE.replace("NAMES", names)})
+    site.register(repo, "other")
+    id = site.post("main", "other")
+    work(site)
+    statuses = {result["params"]["op"]: result["status"] for result in site.results(id)}
+    assert statuses == {"right": "pass", "hipcc": "fail", "always": "fail"}
+    assert (site.run(id)["verdict"], "start again" in site.log(id)) == ("fail", False)
 
 
 def test_a_base_whose_torch_does_not_import_is_no_commits_fault(site, tmp_path):

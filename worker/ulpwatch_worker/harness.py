@@ -4,20 +4,21 @@ import json
 import os
 import secrets
 import stat
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from ulpwatch.codec import ReportError, from_data, loads, parse, to_data
 from ulpwatch.output.progress import MAX_TOLD_FAILURES
-from ulpwatch.report import FAILING, Key, Measurement, Report, Result
+from ulpwatch.report import Key, Measurement, Report, Result
 from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.settings import GIB
+from ulpwatch_worker.blame import blame_machine, fault_named_by, try_the_base
 from ulpwatch_worker.builds.builder import Build, Builder
 from ulpwatch_worker.commands.machine_faults import machine_faults
-from ulpwatch_worker.commands.processes import ResourceLimits, run_command
-from ulpwatch_worker.errors import CommitFault, WorkerFault
+from ulpwatch_worker.commands.processes import ResourceLimits
+from ulpwatch_worker.errors import CommitFault
 
 T = TypeVar("T")
 
@@ -25,7 +26,8 @@ MAX_REPORT_BYTES = 256 * 2**20
 MAX_RESULTS = 100_000
 PROGRESS_FILE, FAILURES_FILE = "progress.json", "failures.jsonl"
 
-_IMPORT_SECONDS = 300
+# A fault of the machine may fail every case, and a few of them show whether it has passed.
+_MAX_TRIED_AGAIN = 10
 
 # A case gets less than the whole job, so that a greedy one costs one result and not the report.
 _CASE_SHARE_OF_MEMORY = 0.8
@@ -49,47 +51,44 @@ def run_harness(
     build: Build, flags: Sequence[str], builder: Builder, first: Sequence[str] = ()
 ) -> Report:
     """`first` names the cases and the suites to start with."""
-    settings, scratch = builder.setup.settings, build.confinement.scratch
-    output = scratch / "report.json"
-    arguments = [
-        *("ulpwatch", "check", "--with-benchmarks"),
-        *("--json", str(output), "--device", settings.device),
-        *("--memory-limit", f"{settings.memory_limit * _CASE_SHARE_OF_MEMORY:g}"),
+    scratch = build.confinement.scratch
+    watched = (
         *("--progress-file", str(scratch / PROGRESS_FILE)),
         *("--failures-file", str(scratch / FAILURES_FILE)),
         *("--first-file", str(_write_input(scratch, list(first)))),
-        *flags,
-    ]
-    report = _run(build, None, arguments, builder, output, loads)
+    )
+    report = _check(build, [*watched, *flags], builder, scratch / "report.json")
     if len(report.results) > MAX_RESULTS:
         raise CommitFault(
             f"the report has {len(report.results):,} results, and the limit is {MAX_RESULTS:,}"
         )
     if any(error.startswith("the harness cannot start") for error in report.errors):
-        _try_the_base(build, builder)
-    _look_for_machine_faults(build, report.errors, report.results)
+        try_the_base(build, builder)
+    if report.errors:
+        build.confinement.blame_worker(machine_faults("\n".join(report.errors)).values())
+    blame_machine(build, builder, (*report.results, *_second_tries(build, report, builder)))
     return report
 
 
-def _try_the_base(build: Build, builder: Builder) -> None:
-    """A commit's build may break torch in its own environment, but not in the base."""
-    command, confinement = [builder.setup.base.python, "-c", "import torch"], build.confinement
-    limits = ResourceLimits(_IMPORT_SECONDS, builder.setup.settings.memory_limit)
-    exit = run_command(command, Path("/"), confinement.inherited(), limits, builder.log)
-    if not exit.succeeded:
-        cause = exit.ending.rpartition("\n")[2][:300] or f"it {exit}"
-        raise WorkerFault(f"The worker's own torch does not import: {cause}")
+def _check(build: Build, flags: Sequence[str], builder: Builder, output: Path) -> Report:
+    settings = builder.setup.settings
+    arguments = [
+        *("ulpwatch", "check", "--with-benchmarks"),
+        *("--json", str(output), "--device", settings.device),
+        *("--memory-limit", f"{settings.memory_limit * _CASE_SHARE_OF_MEMORY:g}"),
+        *flags,
+    ]
+    return _run(build, None, arguments, builder, output, loads)
 
 
-def _look_for_machine_faults(
-    build: Build, errors: Sequence[str], results: Iterable[Measurement | Result]
-) -> None:
-    """A test that cannot reach its own server is no sign that the worker's network is down."""
-    failures = [f"{one.reason}\n{one.traceback}" for one in results if one.status in FAILING]
-    faults = machine_faults("\n".join(failures))
-    faults.pop("network", None)
-    if errors or failures:
-        build.confinement.blame_worker((machine_faults("\n".join(errors)) | faults).values())
+def _second_tries(build: Build, report: Report, builder: Builder) -> list[Result]:
+    """Runs the cases again whose failures speak of a fault of the machine."""
+    if not (keys := [one.key for one in report.results if fault_named_by(one)][:_MAX_TRIED_AGAIN]):
+        return []
+    builder.log.step("Checking", "Trying again the cases that speak of a fault of the machine")
+    flags = selection_flags(keys, [mode for _, mode in keys])
+    again = _check(build, flags, builder, build.confinement.scratch / "second-tries.json")
+    return [one for one in again.results if one.key in keys]
 
 
 class HarnessWatch:
@@ -130,7 +129,9 @@ def run_rematch(build: Build, rival: Build | None, request: Request, builder: Bu
     )
     arguments = ["ulpwatch.runner.rematch", str(request_file), str(output)]
     answer = _run(build, rival, arguments, builder, output, lambda b: from_data(Answer, parse(b)))
-    _look_for_machine_faults(build, answer.problems, (*answer.ours, *answer.theirs))
+    if answer.problems:
+        build.confinement.blame_worker(())  # It looks at the disk.
+    blame_machine(build, builder, answer.ours, answer.theirs)
     return answer
 
 
