@@ -1,6 +1,5 @@
 """A fault of the machine, the network or the installation is never a commit's."""
 
-import sys
 import venv
 
 import pytest
@@ -12,7 +11,8 @@ from support.services import free_port
 from support.workers import work
 from ulpwatch_service.queue import database_queue
 from ulpwatch_service.settings import Settings
-from ulpwatch_worker.machine.base_environment import digest_base, inspect_base
+from ulpwatch_worker.machine.devices import set_up_worker
+from ulpwatch_worker.machine.facts import describe_base
 
 pytestmark = pytest.mark.only_on("sqlite")
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.only_on("sqlite")
 @pytest.fixture(autouse=True)
 def baseline(site):
     """After it, a commit that fails becomes a regression's culprit."""
-    site.base_digest = digest_base(inspect_base(sys.executable), Settings(device="cpu"))
+    site.base_digest = describe_base(set_up_worker(Settings(device="cpu", sandbox="off"))).digest
     site.judge(report(measured()))
 
 

@@ -21,6 +21,7 @@ from ulpwatch_service.api.dependencies import context_of
 from ulpwatch_service.outcomes import MARKS, OUTCOMES
 from ulpwatch_service.regressions.records import decisions_of, upgrade_of
 from ulpwatch_service.regressions.sentences import HARM
+from ulpwatch_service.runs.environments import is_a_detail
 from ulpwatch_service.runs.links import history_url, job_url, reproduce_command
 from ulpwatch_service.settings import LOOPBACK_HOSTS
 from ulpwatch_web import formats
@@ -101,6 +102,7 @@ def _environment() -> Environment:
     environment.globals.update(
         MARKS=MARKS, FIGURE_FORMATS=formats.FIGURE_FORMATS, PAGE_SIZE=PAGE_SIZE, dismissal=dismissal
     )
+    environment.tests.update(a_detail=is_a_detail)
     environment.filters.update(number=number, duration=duration, size=formats.size)
     environment.filters.update(breakable=_breakable, pairs=_pairs, brief=formats.brief)
     environment.filters.update(heading=formats.heading, decisions=decisions_of, upgrade=upgrade_of)

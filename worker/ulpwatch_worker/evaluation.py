@@ -23,6 +23,7 @@ from ulpwatch_worker.builds.shadowing import find_shadowed
 from ulpwatch_worker.errors import CommitFault
 from ulpwatch_worker.harness import HarnessWatch, run_harness, run_rematch, selection_flags
 from ulpwatch_worker.job_log import JobLog
+from ulpwatch_worker.machine.facts import installed_by_build
 
 
 def measure(
@@ -48,14 +49,17 @@ def measure(
         what = "affected cases" if assignment.selection else "checks and benchmarks"
         watch = HarnessWatch(build.confinement.scratch, log.tell_failure)
         log.step("Checking", f"Running the {what}", watch.look)
-        watched = None if assignment.selection else watch_reads(build.venv.workspace)
+        # With no sandbox, the build may have left code anywhere on the machine.
+        is_watched = builder.setup.sandbox and not assignment.selection
+        watched = watch_reads(build.venv.workspace) if is_watched else None
+        installed = installed_by_build(build.venv.site)
         report = run_harness(build, flags, builder, _most_telling(source, assignment, builder))
         if shadowed := find_shadowed(report.modules, build.own, build.venv.workspace.root):
             raise CommitFault("\n".join(shadowed))  # The results are some other code's.
         digest = ""
         if watched and any(result.kind == "benchmark" for result in report.results):
             digest = watched.digest(builder.base_digest, build.config.env, report.environment)
-        return replace(report, code_digest=digest)
+        return replace(report, code_digest=digest, environment=installed | report.environment)
     except (CommitFault, ConfigError) as fault:
         return Report(errors=(_log_fault(fault, log),))
 

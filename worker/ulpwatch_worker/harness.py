@@ -16,6 +16,7 @@ from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.blame import blame_machine, fault_named_by, try_the_base
 from ulpwatch_worker.builds.builder import Build, Builder
+from ulpwatch_worker.builds.home import home_variables
 from ulpwatch_worker.commands.machine_faults import machine_faults
 from ulpwatch_worker.commands.processes import ResourceLimits
 from ulpwatch_worker.errors import CommitFault
@@ -122,7 +123,11 @@ def run_rematch(build: Build, rival: Build | None, request: Request, builder: Bu
     settings, scratch = builder.setup.settings, build.confinement.scratch
     output = scratch / "answer.json"
     memory = int(settings.memory_limit * _CASE_SHARE_OF_MEMORY * GIB)
-    place = rival and {"root": str(rival.venv.workspace.package), "python": str(rival.venv.python)}
+    place = rival and {
+        "root": str(rival.venv.workspace.package),
+        "python": str(rival.venv.python),
+        "env": home_variables(build.confinement.home_for(rival.confinement)),
+    }
     options = {"device": settings.device, "memory_limit": memory}
     request_file = _write_input(
         scratch, {"rival": place, "request": to_data(request), "options": options}

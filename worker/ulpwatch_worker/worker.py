@@ -33,8 +33,8 @@ from ulpwatch_worker.builds.caches import open_caches
 from ulpwatch_worker.errors import Interrupted, WorkerFault
 from ulpwatch_worker.evaluation import measure, rematch
 from ulpwatch_worker.job_log import BEAT_INTERVAL, JobLog
-from ulpwatch_worker.machine.base_environment import base_versions, digest_base
 from ulpwatch_worker.machine.devices import WorkerSetup
+from ulpwatch_worker.machine.facts import BaseFacts, describe_base
 from ulpwatch_worker.machine.secrets import find_secrets
 from ulpwatch_worker.masking import Masker
 
@@ -70,12 +70,12 @@ class Worker:
     def work_once(self, stop: threading.Event) -> bool:
         """Does the pool's most urgent job, and says whether there was one."""
         settings = self.setup.settings
-        base_digest = cache(lambda: digest_base(self.setup.base, settings))
+        base = cache(lambda: describe_base(self.setup))
         claimant = Claimant(self.name, settings.pool, settings.lease_timeout)
         try:
-            if (lease := self.queue.claim(claimant, base_digest)) is None:
+            if (lease := self.queue.claim(claimant, lambda: base().digest)) is None:
                 return False
-            self._attempt(lease, base_digest(), stop)
+            self._attempt(lease, base(), stop)
         except LeaseLost as lost:
             logger.warning("Nothing more is stored, as %s", lost)
         except QueueUnavailable as error:
@@ -84,7 +84,7 @@ class Worker:
             return False
         return True
 
-    def _attempt(self, lease: Lease, digest: str, stop: threading.Event) -> None:
+    def _attempt(self, lease: Lease, base: BaseFacts, stop: threading.Event) -> None:
         again = "" if isinstance(lease.assignment, MeasureAssignment) else " again"
         logger.info("Job %d: measuring%s %s", lease.job_id, again, lease.source.sha[:8])
         masker = Masker(find_secrets(self.setup, lease.source.fork))
@@ -94,7 +94,7 @@ class Worker:
         try:
             with log.beating():  # Sending a large report may take longer than a lease.
                 try:
-                    ending: Ending = self._carry_out(lease, digest, log, stop)
+                    ending: Ending = self._carry_out(lease, base, log, stop)
                 except WorkerFault as fault:
                     ending = Abandoned(str(fault))
                 ending = masker.mask_record(ending)
@@ -109,20 +109,19 @@ class Worker:
             cause = f"The worker failed with {type(error).__name__}: {str(error)[:300]}"
             self.queue.finish(lease, Abandoned(masker.mask_text(cause)))
 
-    def _carry_out(self, lease: Lease, digest: str, log: JobLog, stop: threading.Event) -> Work:
+    def _carry_out(self, lease: Lease, base: BaseFacts, log: JobLog, stop: threading.Event) -> Work:
         setup, project = self.setup, lease.project
         _refuse_unconfined(lease, setup)
         capacity = int(setup.settings.cache_size * GIB)
         with open_caches(self.mirrors.folder.caches, capacity, project.folder) as caches:
-            builder = Builder(self.mirrors.mirror(project), caches, setup, digest, log)
+            builder = Builder(self.mirrors.mirror(project), caches, setup, base.local_digest, log)
             if self.remote:
                 self._fetch(lease, builder, stop)
             if not isinstance(lease.assignment, MeasureAssignment):
                 return rematch(lease.source, lease.assignment, builder)
             work = measure(lease.source, lease.assignment, builder)
-        if isinstance(work, Report) and not (work.results or work.environment):
-            # If an upgrade is what broke the build, this lets the server name it.
-            return replace(work, environment=base_versions(setup.base, setup.settings))
+        if isinstance(work, Report):
+            return replace(work, environment=base.facts | work.environment)
         return work
 
     def _fetch(self, lease: Lease, builder: Builder, stop: threading.Event) -> None:

@@ -20,6 +20,7 @@ from ulpwatch_worker.builds.shadowing import find_shadowed
 from ulpwatch_worker.errors import CommitFault
 from ulpwatch_worker.evaluation import rematch
 from ulpwatch_worker.harness import run_harness, selection_flags
+from ulpwatch_worker.machine.facts import describe_base, installed_by_build
 
 #: No case has this name, so the harness loads the suites and runs nothing.
 _NO_CASE = frozenset({("", "eager")})
@@ -138,7 +139,8 @@ class Attempt:
             report = run_harness(build, flags, self.builder)
         except (CommitFault, ConfigError) as fault:
             return Report(errors=(str(fault).strip(),))
-        self.environment = self.environment or report.environment
+        base, installed = describe_base(self.builder.setup), installed_by_build(build.venv.site)
+        self.environment = self.environment or base.facts | installed | report.environment
         if shadowed := find_shadowed(report.modules, build.own, build.venv.workspace.root):
             return Report(errors=("\n".join(shadowed),))  # The results are some other code's.
         return report

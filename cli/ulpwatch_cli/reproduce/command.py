@@ -17,6 +17,7 @@ from ulpwatch_cli.reproduce.machine import LOG_FILE, open_builder, set_up
 from ulpwatch_cli.reproduce.showing import Showing, exit_status
 from ulpwatch_cli.terminal import say
 from ulpwatch_service.errors import Refusal
+from ulpwatch_service.runs.environments import is_a_detail
 from ulpwatch_service.settings import load_settings
 from ulpwatch_worker.errors import WorkerFault
 from ulpwatch_worker.machine.devices import WorkerSetup
@@ -28,6 +29,8 @@ _VERDICTS = (
     "The fault shows here.",
     "Whether the fault shows here could not be told.",
 )
+
+_MOST_DIFFERENCES = 20
 
 
 def reproduce(address: str) -> int:
@@ -111,9 +114,13 @@ def _differences(worker: Mapping[str, str], here: Mapping[str, str]) -> Iterator
         yield "The device and the versions here are the worker's."
     else:
         yield "The environment here differs from the worker's:"
-        for name in sorted(worker.keys() | here.keys()):
-            if (ours := here.get(name, "none")) != (theirs := worker.get(name, "none")):
-                yield f"  {name}: {ours} here, {theirs} on the worker"
+        names = sorted(worker.keys() | here.keys(), key=lambda name: (is_a_detail(name), name))
+        differing = [name for name in names if here.get(name) != worker.get(name)]
+        for name in differing[:_MOST_DIFFERENCES]:
+            ours, theirs = here.get(name, "none"), worker.get(name, "none")
+            yield f"  {name.rpartition(':')[2]}: {ours} here, {theirs} on the worker"
+        if more := differing[_MOST_DIFFERENCES:]:
+            yield f"  and {len(more)} more"
 
 
 def _places(target: Target, builder: KeepingBuilder) -> Iterator[str]:

@@ -13,6 +13,8 @@ from ulpwatch.project.sources import TEST_FOLDER
 from ulpwatch.project.suite_code import SuiteCode
 
 _PYTEST_FILES = ("conftest.py", "pytest.ini", "tox.ini", "setup.cfg")
+#: These variables lead to what a build made, so they go with the code and not with the checks.
+_OF_THE_BUILD = ("HOME", "XDG_CACHE_HOME")
 
 
 def overlay(checks: Checkout, code: Checkout, test_files: Collection[str], root: Path) -> Checkout:
@@ -32,7 +34,8 @@ def overlay(checks: Checkout, code: Checkout, test_files: Collection[str], root:
     _link(checks.root, code.root, root, {path for path in paths if not path.is_absolute()})
     # Torch would rebuild a just-in-time extension in its old folder, as its sources' paths differ.
     env = code.config.env | {"TORCH_EXTENSIONS_DIR": str(root / EXTENSIONS_FOLDER)}
-    config = replace(checks.config, build=code.config.build, env=checks.config.env | env)
+    asked = {name: value for name, value in checks.config.env.items() if name not in _OF_THE_BUILD}
+    config = replace(checks.config, build=code.config.build, env=asked | env)
     return replace(checks, root=root, config=config, python=code.python)
 
 

@@ -65,15 +65,13 @@ def _of_finding(finding: Finding, group: list[Cause]) -> Cause:
 
 
 def _order(cause: Cause, finding: Finding | None, new: CaseRun) -> tuple[object, ...]:
-    """Faults lead, then refusals, then figures that grew, with those of variants last.
+    """The greatest loss leads, but a refusal or a probe's single call says less than any other.
 
     Among equal faults, the one that the measurement met first leads, and then the widest finding.
     """
     place = new.faults.index(cause.part) if cause.part in new.faults else len(new.faults)
     return (
-        cause.outcome is None,
-        cause.outcome in ("refused", "untried"),
-        cause.outcome is None and cause.kind in ("probe", "input", "stress"),
+        cause.kind in ("probe", "stress") or (cause.kind == "input" and cause.outcome != "wrong"),
         -cause.growth,
         (cause.kind, cause.part) != CALL,
         cause.kind != "gradient",

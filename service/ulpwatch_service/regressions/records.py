@@ -18,11 +18,11 @@ from ulpwatch_service.db.tables.regressions import (
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.regressions.members import Member, keys_of, without
 from ulpwatch_service.runs.announcements import announce_run
-from ulpwatch_service.runs.environments import describe_change
+from ulpwatch_service.runs.environments import describe_change, is_a_detail
 
 #: The states of a regression that is still there, and that nobody has agreed to keep.
 UNRESOLVED: tuple[RegressionState, ...] = ("open", "acknowledged")
-#: All that a worker tells of its base environment when a commit does not build.
+#: Beside its packages and variables, a worker tells only these when a commit does not build.
 _MAIN_VERSIONS = ("python", "torch", "triton", "compiler", "cuda", "driver")
 
 
@@ -190,10 +190,12 @@ def upgrade_of(regression: Regression) -> str:
     if old != new:
         return f"the project's subfolder {old} → {new}"
     before, after = _main_versions(good), _main_versions(bad)
-    change = describe_change(before, after) if before.facts and after.facts else ""
+    is_told = before.facts and after.facts and before.facts != after.facts
+    change = describe_change(before, after) if is_told else ""
     return change or "the worker's packages or compilers changed"
 
 
 def _main_versions(job: Job) -> Environment:
     facts = job.environment.facts if job.environment else job.base_versions or {}
-    return Environment(facts={name: facts[name] for name in _MAIN_VERSIONS if name in facts})
+    names = (name for name in facts if name in _MAIN_VERSIONS or is_a_detail(name))
+    return Environment(facts={name: facts[name] for name in names})

@@ -39,10 +39,9 @@ def renew_environment(session: Session, job: Job) -> Environment:
     return record_environment(session, old.project_id, old.facts)
 
 
-def main_facts(environment: Environment) -> dict[str, str]:
-    """Its hardware and its main versions, without the long list of packages and variables."""
-    facts = environment.facts.items()
-    return {k: v for k, v in facts if k != FILES and not k.startswith((PACKAGE, VARIABLE))}
+def is_a_detail(fact: str) -> bool:
+    """Whether it is of the long list of packages and variables, and no device or main version."""
+    return fact == FILES or fact.startswith((PACKAGE, VARIABLE))
 
 
 def describe_change(old: Environment | None, new: Environment | None) -> str:
@@ -70,7 +69,9 @@ def is_same_hardware(old: Environment | None, new: Environment | None) -> bool:
 
 
 def _changes(before: dict[str, str], after: dict[str, str]) -> str:
-    names = sorted((before.keys() | after.keys()) - {FILES}, key=lambda name: (":" in name, name))
+    names = sorted(
+        (before.keys() | after.keys()) - {FILES}, key=lambda name: (is_a_detail(name), name)
+    )
     changes = [
         f"{name.rpartition(':')[2]} {before.get(name, 'none')} → {after.get(name, 'none')}"
         for name in names

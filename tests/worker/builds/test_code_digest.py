@@ -28,7 +28,7 @@ subprocess.run(["cat", "rows.txt"], stdout=subprocess.DEVNULL)
 
 def digest(root, change=(), torch="2.13.0"):
     workspace = Workspace(root)
-    for folder in (workspace.source, workspace.venv):
+    for folder in (workspace.source, workspace.venv, workspace.home):
         folder.mkdir(parents=True)
     (workspace.venv / "pyvenv.cfg").write_text(f"command = python -m venv {workspace.venv}")
     for name, text in (FILES | dict(change)).items():
@@ -61,8 +61,9 @@ def test_a_comment_and_a_file_that_is_never_read_change_nothing(tmp_path, before
         {"rows.txt": "2"},
         {"ulpwatch.toml": "env = {OMP_NUM_THREADS = '1'}"},
         {"use-slow-path": ""},
+        {"build.sh": FILES["build.sh"] + "; cp scale.h ../home"},
     ],
-    ids=["helper", "header", "build flag", "read by a child", "config", "new file"],
+    ids=["helper", "header", "build flag", "read by a child", "config", "new file", "home"],
 )
 def test_a_change_to_one_file_is_noticed(tmp_path, before, change):
     assert digest(tmp_path, change) not in (before, "")

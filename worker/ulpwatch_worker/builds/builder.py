@@ -22,6 +22,7 @@ from ulpwatch_worker.builds.caches import SHARES, Caches
 from ulpwatch_worker.builds.checkout import check_out, check_out_submodules
 from ulpwatch_worker.builds.compiler_cache import with_compiler_cache
 from ulpwatch_worker.builds.confinement import Confinement, open_confinement
+from ulpwatch_worker.builds.home import make_home
 from ulpwatch_worker.builds.overlay import overlay_suites
 from ulpwatch_worker.builds.shadowing import editable_copies, own_modules
 from ulpwatch_worker.builds.venv import Venv
@@ -84,6 +85,7 @@ class Builder:
         workspace = self._confinement(source).workspace
         remove_tree(workspace.root)
         workspace.root.mkdir()
+        make_home(workspace.home, links_to_ours=not self.setup.sandbox)
         self.log.step("Checking out", f"Checking out {source.sha}")
         check_out(self.mirror, source.sha, workspace.source, source.fork, self._limits(), self.log)
         if source.suite_sha:

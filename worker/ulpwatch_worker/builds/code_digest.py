@@ -84,7 +84,7 @@ def watch_reads(workspace: Workspace) -> WatchedBuild:
 
 def _files(workspace: Workspace) -> Iterator[Path]:
     """Folders and links too, in a fixed order. No link is followed."""
-    waiting = [workspace.venv, workspace.source]
+    waiting = [workspace.venv, workspace.source, workspace.home]
     while waiting:
         yield (path := waiting.pop())
         if stat.S_ISDIR(path.lstat().st_mode):

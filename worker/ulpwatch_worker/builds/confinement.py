@@ -2,7 +2,9 @@
 
 import getpass
 import os
+import secrets
 import shlex
+import shutil
 import signal
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +15,7 @@ from ulpwatch.project.discovery import EXTENSIONS_FOLDER
 from ulpwatch_service.data_folder import is_disk_full
 from ulpwatch_service.queue.interface import Source
 from ulpwatch_worker.builds.caches import Caches
+from ulpwatch_worker.builds.home import home_variables
 from ulpwatch_worker.builds.workspace import Workspace
 from ulpwatch_worker.commands.machine_faults import MachineFault
 from ulpwatch_worker.commands.processes import Exit, ResourceLimits, run_command
@@ -58,12 +61,13 @@ class Confinement:
         env = {
             "TORCHINDUCTOR_CACHE_DIR": str(inductor),
             "TRITON_CACHE_DIR": str(self.kernels / "triton"),
+            **home_variables(self.workspace.home),
         }
         if self.setup.gpu:
             env["CUDA_VISIBLE_DEVICES"] = self.setup.gpu
         if self.setup.sandbox:
             config = os.environ.get("XDG_CONFIG_HOME") or str(Path.home() / ".config")
-            env |= {"TMPDIR": SCRATCH, "HOME": SCRATCH, "XDG_CACHE_HOME": f"{SCRATCH}/.cache"}
+            env |= {"TMPDIR": SCRATCH}
             env |= {"XDG_CONFIG_HOME": config, "PIP_CACHE_DIR": str(self.kernels / "pip")}
             env |= {"CCACHE_DIR": f"{SCRATCH}/ccache"}
         elif len(bytes(self.temporary)) <= _LONGEST_TMPDIR:
@@ -105,6 +109,15 @@ class Confinement:
             raise WorkerFault(f"A command {exit}, so the worker's machine may lack memory.")
         return exit
 
+    def home_for(self, rival: "Confinement") -> Path:
+        """The home of a rival that runs beside this commit. A fork gets only a copy to write to."""
+        if not (self.fork or rival.fork):
+            return rival.workspace.home
+        copy = self.scratch / f"home-{secrets.token_hex(8)}"
+        with suppress(shutil.Error):  # It has copied all but pipes and sockets.
+            shutil.copytree(rival.workspace.home, copy, symlinks=True)
+        return copy
+
     def blame_worker(self, faults: Iterable[MachineFault]) -> None:
         """Call it when something has failed. It raises unless that is the commit's doing."""
         for fault in faults:
@@ -117,10 +130,8 @@ class Confinement:
         workspace = self.workspace
         mounts = [
             _bind("--ro-bind", workspace.root),
-            *(
-                _bind("--bind", path)
-                for path in (workspace.source, workspace.venv, self.scratch, self.kernels)
-            ),
+            *(_bind("--bind", path) for path in (workspace.source, workspace.venv, workspace.home)),
+            *(_bind("--bind", path) for path in (self.scratch, self.kernels)),
             _bind("--ro-bind" if self.fork else "--bind", self.compiler),
             ("--bind", str(self.scratch), SCRATCH),
         ]
@@ -128,7 +139,7 @@ class Confinement:
             other, extensions = rival.workspace, rival.workspace.package / EXTENSIONS_FOLDER
             mounts.append(_bind("--ro-bind", other.root))
             if not (self.fork or rival.fork):
-                mounts.append(_bind("--bind", other.source))
+                mounts += [_bind("--bind", other.source), _bind("--bind", other.home)]
             elif extensions.is_dir() and not extensions.is_symlink():  # Loading one takes a lock.
                 mounts.append(("--tmpfs", str(extensions)))
         return [*mounts, ("--chdir", str(workspace.package))]

@@ -11,8 +11,8 @@ from pathlib import Path
 class Workspace:
     """The folder that holds one commit's checkout and environment.
 
-    A sandboxed commit can write to `source` and `venv`, so the worker never writes there once the
-    commit's code has run.
+    A sandboxed commit can write to `source`, `venv` and `home`, so the worker never writes there
+    once the commit's code has run.
     """
 
     root: Path
@@ -30,6 +30,10 @@ class Workspace:
     @property
     def venv(self) -> Path:
         return self.root / "venv"
+
+    @property
+    def home(self) -> Path:
+        return self.root / "home"
 
     @property
     def harness(self) -> Path:

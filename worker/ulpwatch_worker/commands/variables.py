@@ -25,6 +25,14 @@ _DROPPED = (
     *("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_USER", "PIP_PYTHON"),
     *("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT"),
 )
+# The others say where things are, or how to reach them, and differ between like machines.
+_OF_RESULTS = (
+    *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "NVCC_*", "TORCH_CUDA_ARCH_LIST", "PYTORCH_*"),
+    *("CUBLAS_*", "NVIDIA_TF32_OVERRIDE", "CUDA_LAUNCH_BLOCKING", "OMP_*", "MKL_*"),
+    *("ROCBLAS_*", "HIPBLASLT_*", "HIPCC_*", "HSA_OVERRIDE_GFX_VERSION", "*GPU_TARGETS"),
+)
+#: A passed variable whose value is longer than this may be a secret, and so may change every day.
+_LONGEST_SETTING = 16
 
 
 def inherited_variables(environ: Mapping[str, str], pass_env: str) -> dict[str, str]:
@@ -35,6 +43,17 @@ def inherited_variables(environ: Mapping[str, str], pass_env: str) -> dict[str, 
         for name, value in environ.items()
         if not name.startswith("ULPWATCH_")
         and (_matches(name, extra) or (_matches(name, _KEPT) and not _matches(name, _DROPPED)))
+    }
+
+
+def that_results_depend_on(environ: Mapping[str, str], pass_env: str) -> dict[str, str]:
+    """Those that set up compilers and libraries, and the short settings among `pass_env`."""
+    usual, given = inherited_variables(environ, ""), inherited_variables(environ, pass_env)
+    return {
+        name: value
+        for name, value in given.items()
+        if (name in usual and _matches(name, _OF_RESULTS))
+        or (name not in usual and len(value) <= _LONGEST_SETTING and not _matches(name, _DROPPED))
     }
 
 

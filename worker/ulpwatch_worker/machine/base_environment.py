@@ -4,10 +4,8 @@ import hashlib
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,19 +27,6 @@ print(json.dumps({
     "has": [name for name in ("pip", "torch") if importlib.util.find_spec(name)],
 }))
 """
-# As a report's environment has them. Torch is not imported, as that may be what is broken.
-_VERSIONS = """
-import importlib.metadata, importlib.util, json, platform, runpy
-[folder, *_] = importlib.util.find_spec("torch").submodule_search_locations
-torch = runpy.run_path(f"{folder}/version.py")
-print(json.dumps({
-    "python": platform.python_version(),
-    "torch": torch["__version__"],
-    "triton": next((d.version for d in importlib.metadata.distributions(name="triton")), ""),
-    "cuda": torch.get("cuda") or torch.get("hip"),
-}))
-"""
-_DRIVER = ("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader")
 
 
 @dataclass(frozen=True)
@@ -85,7 +70,7 @@ def inspect_base(python: str) -> BaseEnvironment:
 
 
 def digest_base(base: BaseEnvironment, settings: Settings) -> str:
-    """A hash that changes whenever a cached build or a reused result might be out of date."""
+    """A hash that changes whenever a build that this machine has kept might be out of date."""
     variables = inherited_variables(os.environ, settings.pass_env)
     tools = [variables.get("CC", "cc"), variables.get("CXX", "c++"), "nvcc", "nvidia-smi"]
     files = [
@@ -104,25 +89,3 @@ def digest_base(base: BaseEnvironment, settings: Settings) -> str:
         with suppress(OSError):
             facts += re.findall(r"Model.*", gpu.read_text())
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
-
-
-def base_versions(base: BaseEnvironment, settings: Settings) -> dict[str, str]:
-    """The base's main versions, or none if its Python cannot tell them."""
-    env = inherited_variables(os.environ, settings.pass_env)
-    try:
-        found = json.loads(_output([base.python, "-c", _VERSIONS], env)[-1])
-    except ValueError:
-        return {}
-    found["compiler"] = _output([*shlex.split(env.get("CXX") or "c++"), "--version"], env)[0]
-    found |= {"driver": _output(_DRIVER, env)[0]} if settings.device == "cuda" else {"cuda": ""}
-    return {name: version for name, version in found.items() if version}
-
-
-def _output(command: Sequence[str], env: Mapping[str, str]) -> list[str]:
-    """Its lines, or one empty line if it fails."""
-    with suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(
-            command, cwd="/", env=env, capture_output=True, timeout=30, check=True
-        )
-        return [line.strip() for line in done.stdout.decode(errors="replace").strip().split("\n")]
-    return [""]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from ulpwatch import codec
@@ -13,10 +14,13 @@ from ulpwatch.runner.supervisor import Options
 from ulpwatch.verdict.rematch_records import Request
 
 arguments = json.loads(Path(sys.argv[1]).read_text())
+rival = None
+if place := arguments["rival"]:
+    rival = find_rival(Path(place["root"]), place["python"])
+    rival = replace(rival, config=replace(rival.config, env=place["env"] | rival.config.env))
 answer = run_rematch(
     find_checkout(Path.cwd()),
-    arguments["rival"]
-    and find_rival(Path(arguments["rival"]["root"]), arguments["rival"]["python"]),
+    rival,
     codec.from_data(Request, arguments["request"]),
     Options(**arguments["options"]),
 )
