@@ -112,7 +112,7 @@ def test_a_token_reaches_only_its_projects_jobs_and_a_lease_only_its_job(site):
     site.http.delete("/api/v1/tokens/1").raise_for_status()
     with pytest.raises(LeaseLost, match="token is wrong"):
         queue.heartbeat(lease, Progress("Checking"))
-    assert claim(connect(site, None)).project.id == theirs.project.id
+    assert claim(connect(site, None)).project == theirs.project
 
 
 @only_on_sqlite
