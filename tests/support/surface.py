@@ -6,6 +6,7 @@ import pkgutil
 from dataclasses import fields
 from importlib import import_module
 from operator import attrgetter
+from unittest.mock import Mock
 
 import typer
 from fastapi import FastAPI
@@ -53,7 +54,7 @@ def public_surface():
     """A line that ends in "is required" names something that a caller has to give."""
     return {
         *_imports(),
-        *_routes(create_app(None)),
+        *_routes(create_app(Mock())),
         *_routes(_dashboard()),
         *_commands(),
         *(f"config key {field.name}" for field in fields(Config)),

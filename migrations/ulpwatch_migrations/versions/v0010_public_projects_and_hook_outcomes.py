@@ -8,8 +8,9 @@ down_revision = "0009"
 
 
 def upgrade() -> None:
-    public = sa.Column("public", sa.Boolean(), nullable=False, server_default=sa.false())
-    op.add_column("projects", public)
+    op.add_column(
+        "projects", sa.Column("public", sa.Boolean(), nullable=False, server_default=sa.false())
+    )
     op.add_column("hooks", sa.Column("name", sa.Text(), nullable=False, server_default=""))
     op.add_column("hooks", sa.Column("sent_at", sa.DateTime(), nullable=True))
     op.add_column("hooks", sa.Column("dropped", sa.Integer(), nullable=False, server_default="0"))

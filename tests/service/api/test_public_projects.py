@@ -3,6 +3,7 @@
 import re
 import socket
 from itertools import product
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -35,7 +36,7 @@ QUERIES = {
 
 
 def every_route():
-    add_dashboard(app := create_app(None))
+    add_dashboard(app := create_app(Mock()))
     found = [(m, r.path) for r in iter_route_contexts(app.routes) for m in r.methods - {"HEAD"}]
     return [(method, path) for method, path in found if path not in OPEN_TO_ALL]
 
