@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, get_args
+from functools import cache
+from typing import Literal, NamedTuple, cast, get_args
 
-from ulpwatch.report import FAILING, Key, Result, Status
+from ulpwatch.report import FAILING, Gap, Key, Result, Status
 from ulpwatch.verdict.judgement import severity
 
 #: What a result means to a reviewer, from its status and its change. The order is worst first.
@@ -20,14 +21,38 @@ Outcome = Literal[
 ]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
-#: The sign in a table's cell. It is the outcome, except that a pass says whether its bits changed.
-#: A benchmark is `unjudged` unless paired timing found it to be the same, or its code is
-#: identical. A pytest test that recorded neither an error nor a time is `unrecorded`.
-Mark = Outcome | Literal["changed", "unjudged", "new", "same", "unrecorded"]
+#: What a pass leaves unsaid. A result may have several, whatever its outcome. They are the
+#: verdict's gaps, a finding that nobody has dismissed, and a pytest test that recorded no error.
+Caveat = Literal["skipped", "loosened", "uncompared", "finding", "unrecorded"]
+CAVEATS: tuple[Caveat, ...] = get_args(Caveat)
+CAVEAT_OF_GAP: dict[Gap, Caveat] = {
+    "newly skipped": "skipped",
+    "loosened": "loosened",
+    "not compared": "uncompared",
+}
+
+#: A sign on the pages. A result's own is its outcome, except that a pass says whether its bits
+#: changed, or that a benchmark's time is `unjudged`. Only a cell is `unresolved`, for a regression
+#: that is still open, or `changed_earlier`, for new bits that an earlier commit may have brought.
+Mark = (
+    Outcome
+    | Caveat
+    | Literal["changed", "changed_earlier", "unjudged", "unresolved", "new", "same"]
+)
 #: What most deserves a look comes first.
 MARKS: tuple[Mark, ...] = (
-    *OUTCOMES[:5],
+    "newly_wrong",
+    "flaky",
+    "already_failing",
+    "removed",
+    "skipped",
+    "loosened",
+    "uncompared",
+    "finding",
+    "improved",
     "changed",
+    "unresolved",
+    "changed_earlier",
     "unjudged",
     "new",
     "known",
@@ -36,13 +61,19 @@ MARKS: tuple[Mark, ...] = (
     "unrecorded",
     "unsupported",
 )
+#: The marks of a result that the commit watches less closely than its baseline did.
+WEAKENED: frozenset[Mark] = frozenset({"removed", *CAVEAT_OF_GAP.values()})
 
 #: What a finding is to a reviewer. The order is most notable first.
 FindingState = Literal["new", "old", "dismissed"]
 
 
 class ResultSummary(NamedTuple):
-    """As much of a result as it takes to count, filter and find it."""
+    """As much of a result as it takes to count, filter and find it.
+
+    Attributes:
+        caveats: Its caveats, with spaces between them.
+    """
 
     check: str
     case: str
@@ -50,20 +81,30 @@ class ResultSummary(NamedTuple):
     status: Status
     outcome: Outcome
     mark: Mark
+    caveats: str = ""
 
     @property
     def key(self) -> Key:
         return self.case, self.mode
 
+    @property
+    def marks(self) -> tuple[Mark, ...]:
+        return all_marks(self.mark, self.caveats)
+
+    def is_kept_by(self, wanted: str | None) -> bool:
+        """Whether a filter on one outcome or mark keeps it. An empty filter keeps all."""
+        return not wanted or wanted == self.outcome or wanted in self.marks
+
 
 class Tally(NamedTuple):
-    """How many of a job's results share a check, a mode, a status and a mark."""
+    """How many of a job's results share a check, a mode, a status, a mark and caveats."""
 
     check: str
     mode: str
     status: Status
     mark: Mark
     results: int
+    caveats: str = ""
 
 
 class EarlyFailure(NamedTuple):
@@ -93,16 +134,38 @@ def outcome_of(result: Result) -> Outcome:
 
 def mark_of(result: Result) -> Mark:
     outcome, change = outcome_of(result), result.change
-    if outcome == "passed" and result.is_unrecorded:
-        return "unrecorded"
+    if change == "same" and is_untimed(result):
+        return "unjudged"
+    return change if outcome == "passed" and change in ("changed", "new", "same") else outcome
+
+
+def is_untimed(result: Result) -> bool:
+    """Whether it passed, and neither a pairing nor identical code shows its time to be the same."""
     paces = {
         timing.paired and timing.paired.pace
         for timing in result.timings.values()
         if not timing.identical_code
     }
-    if (outcome, change) == ("passed", "same") and paces - {"same"}:
-        return "unjudged"
-    return change if outcome == "passed" and change in ("changed", "new", "same") else outcome
+    is_compared = result.change in ("same", "changed")
+    return bool(paces - {"same"}) and is_compared and outcome_of(result) == "passed"
+
+
+def caveats_of(result: Result) -> str:
+    caveats = [CAVEAT_OF_GAP[gap] for gap in result.gaps]
+    if finding_state(result) in ("new", "old"):
+        caveats.append("finding")
+    if result.is_unrecorded:
+        caveats.append("unrecorded")
+    return " ".join(caveats)
+
+
+@cache
+def all_marks(mark: Mark, caveats: str) -> tuple[Mark, ...]:
+    """A result's own mark and its caveats. The one that stands for the result comes first."""
+    marks = sorted({mark, *cast(list[Caveat], caveats.split())}, key=MARKS.index)
+    if "unrecorded" in marks and marks[0] in ("new", "same", "passed"):
+        marks.reverse()  # Nothing is known of its bits.
+    return tuple(marks)
 
 
 def finding_state(result: Result) -> FindingState | None:
@@ -115,26 +178,28 @@ def finding_state(result: Result) -> FindingState | None:
 
 
 def summary_of(result: Result) -> ResultSummary:
-    outcome, mark = outcome_of(result), mark_of(result)
-    return ResultSummary(result.check, result.case, result.mode, result.status, outcome, mark)
+    marks = outcome_of(result), mark_of(result), caveats_of(result)
+    return ResultSummary(result.check, result.case, result.mode, result.status, *marks)
 
 
-def rank(outcome: Outcome, has_notes: bool, mark: Mark) -> tuple[int, bool, int]:
-    """Within an outcome, results with notes lead, as a note may tell of a weakened check."""
-    return OUTCOMES.index(outcome), not has_notes, MARKS.index(mark)
+def rank(summary: ResultSummary, result: Result | None) -> tuple[object, ...]:
+    """A key that sorts the worst first. `result` may be left out for one that is unchanged.
+
+    Within an outcome, results with notes lead, as a note may tell of a weakened check.
+    """
+    if result and result.newly_wrong:
+        return 0, severity(result)
+    has_notes = bool(result and result.notes)
+    return OUTCOMES.index(summary.outcome), not has_notes, MARKS.index(summary.marks[0])
 
 
 def worst_first(results: Iterable[Result]) -> list[Result]:
-    def key(result: Result) -> tuple[object, ...]:
-        if result.newly_wrong:
-            return 0, severity(result)
-        return 1, rank(outcome_of(result), bool(result.notes), mark_of(result))
-
-    return sorted(results, key=key)
+    return sorted(results, key=lambda result: rank(summary_of(result), result))
 
 
 def tally(summaries: Iterable[ResultSummary]) -> list[Tally]:
-    counts = Counter(
-        (summary.check, summary.mode, summary.status, summary.mark) for summary in summaries
-    )
-    return [Tally(*kind, count) for kind, count in counts.items()]
+    counts = Counter((s.check, s.mode, s.status, s.mark, s.caveats) for s in summaries)
+    return [
+        Tally(check, mode, status, mark, count, caveats)
+        for (check, mode, status, mark, caveats), count in counts.items()
+    ]

@@ -1,6 +1,7 @@
 """A database that a release wrote opens whole, and its unfinished work is carried on."""
 
 import json
+import re
 
 import pytest
 from sqlalchemy import select
@@ -49,7 +50,7 @@ def test_the_api_answers_as_the_release_did(site, release):
     ("release", "figures"),
     [
         ("cc477ec", {1: "▲ 1.4 ULP", 3: "▲ 2 ms", 4: "▲ 20 MiB"}),
-        ("c9edabc", {2: "▲ 1.4 ULP", 12: "not a multiple of 32", 14: "▲ 2 ms", 15: "▲ 20 MiB"}),
+        ("c9edabc", {2: "▲ 1.4 ULP", 12: "▲ wrong", 14: "▲ 2 ms", 15: "▲ 20 MiB"}),
     ],
     ids=RELEASES,
 )
@@ -62,6 +63,26 @@ def test_its_pages_point_at_the_figure_that_got_worse(site, release, figures):
     }
     for id, figure in figures.items():
         assert figure in pages[f"/regressions/{id}"]
+
+
+@pytest.mark.parametrize("release", ["c9edabc"])
+def test_its_findings_are_counted_and_lead_to_their_results(site):
+    def page(path):
+        return site.http.get(path).raise_for_status().text
+
+    found = {
+        run["id"]: sum(
+            any(not f["dismissed"] for f in r["findings"]) for r in site.results(run["id"])
+        )
+        for run in site.get("/projects/demo/runs")["items"]
+        if run["verdict"]
+    }
+    listed = re.findall(r"/runs/(\d+)[^>]*>(\d+) with findings", page("/projects/demo/runs"))
+    assert {int(id): int(count) for id, count in listed} == {k: n for k, n in found.items() if n}
+    id, count = listed[0]
+    assert page(f"/runs/{id}?outcome=finding").count('class="result"') == int(count)
+    assert "Findings in" in page("/") and "has findings" in page("/projects/demo/coverage")
+    assert "failing" in [trace["name"] for trace in site.figures("/regressions/12")[0]["data"]]
 
 
 @pytest.mark.parametrize("release", ["cc477ec"])

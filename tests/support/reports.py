@@ -67,7 +67,8 @@ def retried(ours=(), theirs=()):
 def recorded(name="test_norm", error=1e-7, file="tests/test_ops.py", **fields):
     """A pytest test with one assertion on values near 1, or with none if `error` is None."""
     unit, side = 2.0**-23, Side(1.0, (1.0,), "float32")
-    figures = {"rms": (error or 0) / unit, "budget": 1e-2 / unit, "unit": unit, "count": 8000}
+    rms = (error or 0) / unit
+    figures = {"rms": rms, "max": 2 * rms, "budget": 1e-2 / unit, "unit": unit, "count": 8000}
     output = Output(
         name="close(a, b)", dtype="float32", digest=str(error), sides=(side,) * 2, **figures
     )

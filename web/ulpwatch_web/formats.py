@@ -51,7 +51,7 @@ class FigureFormat(NamedTuple):
     tick: Callable[[float], str] = number
 
     def say(self, stored: float) -> str:
-        return f"{self.tick(stored / self.per)} {self.unit}".strip()
+        return f"{self.tick(stored / self.per)} {self.unit}".replace(" ×", "×").strip()
 
 
 FIGURE_FORMATS: dict[Shown, FigureFormat] = {
@@ -61,4 +61,5 @@ FIGURE_FORMATS: dict[Shown, FigureFormat] = {
     "bandwidth": FigureFormat("Bandwidth", "GB/s", 1e9),
     "memory": FigureFormat("Peak memory", "MiB", 2**20),
     "compile": FigureFormat("Compile time", "", tick=duration),
+    "input": FigureFormat("Error over its limit", "× its limit"),
 }

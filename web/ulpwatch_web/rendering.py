@@ -18,7 +18,7 @@ from ulpwatch.output.text import duration, number
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import identify
 from ulpwatch_service.api.dependencies import context_of
-from ulpwatch_service.outcomes import MARKS, OUTCOMES
+from ulpwatch_service.outcomes import CAVEATS, MARKS, OUTCOMES, WEAKENED
 from ulpwatch_service.regressions.records import decisions_of, upgrade_of
 from ulpwatch_service.regressions.sentences import HARM
 from ulpwatch_service.runs.environments import is_a_detail
@@ -103,6 +103,7 @@ def _environment() -> Environment:
         MARKS=MARKS, FIGURE_FORMATS=formats.FIGURE_FORMATS, PAGE_SIZE=PAGE_SIZE, dismissal=dismissal
     )
     environment.tests.update(a_detail=is_a_detail)
+    environment.globals.update(CAVEATS=CAVEATS, WEAKENED=WEAKENED)
     environment.filters.update(number=number, duration=duration, size=formats.size)
     environment.filters.update(breakable=_breakable, pairs=_pairs, brief=formats.brief)
     environment.filters.update(heading=formats.heading, decisions=decisions_of, upgrade=upgrade_of)

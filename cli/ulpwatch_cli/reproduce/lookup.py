@@ -12,7 +12,7 @@ from ulpwatch_cli.client import Client, project_path
 from ulpwatch_cli.reproduce.address import Address
 from ulpwatch_cli.reproduce.faults import Fault, Target
 from ulpwatch_service.errors import Refusal
-from ulpwatch_service.outcomes import mark_of, outcome_of
+from ulpwatch_service.outcomes import summary_of
 from ulpwatch_service.queue.interface import Source
 from ulpwatch_service.regressions.members import members_by_kind
 
@@ -141,7 +141,7 @@ def _chosen(job: _Job, query: Mapping[str, str]) -> list[Result]:
         for result in job.results()
         if search in result.case.casefold()
         if all(query.get(name, "") in ("", getattr(result, name)) for name in _EXACT_FILTERS)
-        if query.get("outcome", "") in ("", outcome_of(result), mark_of(result))
+        if summary_of(result).is_kept_by(query.get("outcome"))
     ]
     return (
         [result for result in kept if result.newly_wrong]

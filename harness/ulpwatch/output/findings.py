@@ -11,8 +11,8 @@ from ulpwatch.report import Finding, Result
 
 
 def dismissal(finding: Finding) -> str:
-    """The line that dismisses it, in the config's `dismissed` table."""
-    return f'{json.dumps(finding.id, ensure_ascii=False)} = "the reason"'
+    """The lines that dismiss it, at the end of a config that has no such table yet."""
+    return f'[dismissed]\n{json.dumps(finding.id, ensure_ascii=False)} = "the reason"'
 
 
 def how_to_keep(finding: Finding) -> list[str]:
@@ -27,7 +27,7 @@ def describe(result: Result, finding: Finding, others: int = 0) -> str:
     """`others` counts further cases of the same check that have it."""
     more = f" and {others} more" if others else ""
     lines = [finding.summary, finding.reason, *how_to_keep(finding), f"show: {finding.command}"]
-    lines.append(f"to dismiss it, add under [dismissed] in the config: {dismissal(finding)}")
+    lines += ["to dismiss it, end the config with:", textwrap.indent(dismissal(finding), "  ")]
     body = textwrap.indent("\n".join(lines), "  ")
     return printable(f"FINDING  {result.case} {result.mode}{more}\n{body}")
 

@@ -31,7 +31,8 @@ def coverage(tests: Sequence[Result]) -> str:
     blind = sum(test.is_unrecorded for test in passed)
     return (
         f"{assertions:,} assertion{'s' * (assertions != 1)} recorded; "
-        f"{blind:,} of the {len(passed):,} tests that passed recorded no error"
+        f"{blind:,} of the {len(passed):,} tests that passed are not watched, "
+        "as they recorded no error"
     )
 
 

@@ -29,9 +29,10 @@ def assertion_loss(old: Output, new: Output) -> str | None:
     allowed = f", where the test allows {tolerance(new):.2g}"
     if new.max >= INFINITE_ERROR > old.max:
         return "its two sides now disagree about NaN or Inf"
-    if new.rms * new.unit > assertion_ceiling(old, new):
-        return f"error rose from {old.rms * old.unit:.2g} to {new.rms * new.unit:.2g}{allowed}"
     then, now = old.max * old.unit, new.max * new.unit
+    if new.rms * new.unit > assertion_ceiling(old, new):
+        rise = f"error rose from {old.rms * old.unit:.2g} to {new.rms * new.unit:.2g}"
+        return f"{rise} (rms), and the largest is {now:.2g}{allowed}"
     rounding, floor = _rounding(old, new)
     # One element of n can be √n times their rms, and one rounding of it is no loss.
     if now > max(ASSERTION_PEAK_GROWTH * then, MAX_FACTOR * floor, math.sqrt(old.count) * rounding):

@@ -1,6 +1,9 @@
 """The default branch's commits, each with the job that shows what it changed."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session, contains_eager, undefer
@@ -8,6 +11,23 @@ from sqlalchemy.orm import Session, contains_eager, undefer
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import MainlineComparison
 from ulpwatch_service.outcomes import Tally
+from ulpwatch_service.results.cells import Cell, gather
+
+
+class GridRow(NamedTuple):
+    """One commit's row in the grid of commits by checks."""
+
+    job: Job
+    cells: dict[str, Cell]
+
+
+class OpenFault(NamedTuple):
+    """A result of a regression that is still open. `depth` is that of its first bad commit."""
+
+    depth: int
+    check: str
+    case: str
+    mode: str
 
 
 def grid_jobs(
@@ -32,7 +52,37 @@ def _preference(job: Job) -> tuple[bool, bool, bool, int]:
     return run.status != "cancelled", job.kind == "whole", is_own, job.id
 
 
-def grid_tallies(session: Session, jobs: Sequence[Job]) -> list[list[Tally]]:
+def grid_rows(session: Session, jobs: Sequence[Job], faults: Sequence[OpenFault]) -> list[GridRow]:
+    """The jobs are newest first. The last one's row lacks what only the row before it can tell."""
+    rows = [
+        GridRow(job, gather(tallies, lambda tally: tally.check))
+        for job, tallies in zip(jobs, _changes(session, jobs), strict=True)
+    ]
+    for row, before in pairwise(rows):
+        _doubt_new_bits(row, before)
+    for row in rows:
+        depth = row.job.run.commit.depth
+        for check, count in _count_by_check(one for one in faults if one.depth < depth).items():
+            if check in row.cells:
+                row.cells[check].add(("unresolved",), count)
+    return rows
+
+
+def _doubt_new_bits(row: GridRow, before: GridRow) -> None:
+    """New bits are a commit's own only if its parent ran all the cases of that check."""
+    is_parent = row.job.run.commit.parent == before.job.run.commit.sha
+    for check, cell in row.cells.items():
+        ran = before.job.complete or before.cells.get(check, Cell()).total >= cell.total
+        if cell.mark == "changed" and not (is_parent and ran):
+            cell.mark = "changed_earlier"
+            cell.marks["changed_earlier"] = cell.marks.pop("changed")
+
+
+def _count_by_check(faults: Iterable[OpenFault]) -> Counter[str]:
+    return Counter(check for check, *_ in {(one.check, one.case, one.mode) for one in faults})
+
+
+def _changes(session: Session, jobs: Sequence[Job]) -> list[list[Tally]]:
     """What each job changed since the commit before it, which need not be its baseline."""
     query = select(MainlineComparison.job_id, MainlineComparison.tallies)
     ids = [job.id for job in jobs]

@@ -17,6 +17,7 @@ _KINDS: dict[Shown, tuple[RegressionKind, ...]] = {
     "bandwidth": ("failure", "speed"),
     "memory": ("failure", "memory"),
     "compile": ("failure",),
+    "input": ("failure",),
 }
 
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.names import is_test
 from ulpwatch_service.db.tables.core import Project, Run
-from ulpwatch_service.db.tables.results import Series, SeriesPoint
+from ulpwatch_service.db.tables.results import Series, SeriesPoint, StoredResult
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.history.timeline import PlottedCommit, timeline
 from ulpwatch_service.results.series import WHOLE_CHECK
@@ -17,9 +17,13 @@ from ulpwatch_service.runs.queries import find_run
 
 DEFAULT_COMMITS = 60
 MAX_COMMITS = 5000
-#: What a history can show. A bias is kept beside its error, in that series.
-Shown = Literal["error", "bias", "time", "bandwidth", "memory", "compile"]
+#: What a history can show. A bias is kept beside its error, in that series. An `input` is a
+#: derived input or a probe's call, whose error over its limit is in no series.
+Shown = Literal["error", "bias", "time", "bandwidth", "memory", "compile", "input"]
 SHOWN: tuple[Shown, ...] = get_args(Shown)
+
+#: The history of an input unpacks a result for each point, so it goes back no further than this.
+MAX_INPUT_COMMITS = 40
 
 _MOST_LOOKED_UP = 300  # Beyond so many jobs, reading their whole range is quicker.
 
@@ -28,7 +32,8 @@ class Metric(NamedTuple):
     """What a history shows: one figure of one case, such as the error of its output.
 
     Attributes:
-        part: The output of an error or a bias, or the direction of a benchmark's figure.
+        part: The output of an error or a bias, the direction of a benchmark's figure, or the
+            name of an input.
     """
 
     check: str
@@ -105,7 +110,7 @@ def of_case(metrics: Sequence[Metric], case: str) -> list[Metric]:
     raise NotFound(f"{metrics[0].check} has no history of a case named {case[:200]!r}")
 
 
-def run_to_end_at(session: Session, project: Project, run_id: int | None) -> Run | None:
+def run_of(session: Session, project: Project, run_id: int | None) -> Run | None:
     run = None if run_id is None else find_run(session, run_id)
     if run and run.project_id != project.id:
         raise NotFound(f"unknown run {run_id}")
@@ -120,19 +125,30 @@ def load_history(
     run_id: int | None = None,
     pool: str = "",
     mode: str = "",
+    since_id: int | None = None,
 ) -> History:
-    """With no `pool` or `mode`, it has them all. With `run_id`, it ends at that run."""
+    """With no `pool` or `mode`, it has them all. It ends at the run `run_id`, if one is given.
+
+    With `since_id`, it starts at that run, however many commits lie between.
+    """
     pools = [pool] if pool else project.pools
-    until = run_to_end_at(session, project, run_id)
+    until, since = run_of(session, project, run_id), run_of(session, project, since_id)
+    commits = MAX_COMMITS if since else commits
     query = select(Series).filter_by(project_id=project.id, check_name=metric.check)
     query = query.filter_by(case_name=metric.case).where(Series.pool.in_(pools))
+    if metric.figure == "input":
+        ids = list(session.scalars(query.with_only_columns(Series.id)))
+        commits = min(commits, MAX_INPUT_COMMITS)
+        plotted = timeline(session, project.id, pools, commits, until, ids, since)
+        return History(metric, plotted, _lines_of_input(session, metric, plotted, mode))
     wanted = ((_series_figure(metric.figure), metric.part), ("failure", ""))
     series = [
         one
         for one in session.scalars(query.order_by(Series.id))
         if (one.figure, one.part) in wanted and mode in ("", one.mode)
     ]
-    plotted = timeline(session, project.id, pools, commits, until, [one.id for one in series])
+    ids = [one.id for one in series]
+    plotted = timeline(session, project.id, pools, commits, until, ids, since)
     points = _points(session, series, {commit.job_id for commit in plotted}, metric.figure)
     lines: dict[tuple[str, str], Line] = {}
     for one in (one for one in series if one.id in points):
@@ -165,6 +181,26 @@ def leading_metrics(session: Session, job_id: int, project_id: int, most: int) -
 
 def _series_figure(shown: Shown) -> str:
     return "error" if shown == "bias" else shown
+
+
+def _lines_of_input(
+    session: Session, metric: Metric, plotted: Sequence[PlottedCommit], mode: str
+) -> list[Line]:
+    pools = {commit.job_id: commit.pool for commit in plotted}
+    query = select(StoredResult.job_id, StoredResult.data).filter_by(case_name=metric.case)
+    lines: dict[tuple[str, str], Line] = {}
+    for job_id, result in session.execute(query.where(StoredResult.job_id.in_(pools))):
+        outcome = (result.derived | result.probed).get(metric.part)
+        if outcome is None or mode not in ("", result.mode):
+            continue
+        line = lines.setdefault((pools[job_id], result.mode), Line(pools[job_id], result.mode))
+        if outcome in ("wrong", "refused"):
+            line.failures.add(job_id)
+        if metric.part in result.ratios:
+            line.points[job_id] = Point(result.ratios[metric.part], budget=1.0)
+        elif result.method and outcome == "right":  # Earlier releases stored no ratios.
+            line.points[job_id] = Point(0.0, budget=1.0)
+    return list(lines.values())
 
 
 def _points(

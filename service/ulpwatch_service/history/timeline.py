@@ -54,10 +54,12 @@ def timeline(
     length: int,
     until: Run | None = None,
     series_ids: Collection[int] = (),
+    since: Run | None = None,
 ) -> list[PlottedCommit]:
     """The last judged commits of the default branch, oldest first.
 
     With `until`, they are the commits that lead to that run, which comes last on whatever branch.
+    With `since`, they start no earlier than that run's commit.
     A commit that only a bisection ran is added if it has a point in one of the series.
     """
     on_pools = Job.pool.in_(pools)
@@ -73,6 +75,8 @@ def timeline(
     if until:
         base_depth = until.merge_base.depth if until.merge_base else -1
         window.append(Commit.depth <= (base_depth if branch_run else until.commit.depth))
+    if since:
+        window.append(Commit.depth >= since.commit.depth)
     judged = exists().where(Run.commit_id == Commit.id, Job.run_id == Run.id, on_pools, _JUDGED)
     depths = select(Commit.depth).where(*window, judged).order_by(Commit.depth.desc())
     room = length - bool(last)

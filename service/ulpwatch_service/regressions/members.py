@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import get_args
 
 from ulpwatch.report import Key, Report
+from ulpwatch.verdict.judgement import severity
 from ulpwatch_service.db.tables.regressions import RegressionKind
 from ulpwatch_service.results.store import Place
 
@@ -14,7 +15,7 @@ Member = dict[str, str]
 
 def members_by_kind(report: Report) -> dict[RegressionKind, list[Member]]:
     found: dict[RegressionKind, list[Member]] = {"build": []} if report.errors else {}
-    for r in report.results:
+    for r in sorted(report.results, key=severity):  # The first member gives the headline.
         if r.newly_wrong:
             reasons = dict(r.losses)
             others = [cause for cause in r.causes if cause.kind not in r.losses]

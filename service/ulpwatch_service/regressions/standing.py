@@ -1,6 +1,8 @@
-"""How a project's default branch stands, for the badge and the front page."""
+"""How a project's default branch stands, for the badge, the front page and the overview."""
 
+from collections import Counter
 from dataclasses import dataclass
+from typing import Literal
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -9,8 +11,13 @@ from ulpwatch.report import FAILING
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.db.tables.results import StoredResult
+from ulpwatch_service.history.commit_grid import OpenFault
+from ulpwatch_service.outcomes import Mark, Tally
 from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.regressions.records import UNRESOLVED, of_pool
+from ulpwatch_service.results.cells import Cell, checks_marked, count_marks, gather
+
+State = Literal["regressed", "failing", "error", "untried", "findings", "passing"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,32 @@ class Standing:
     def unresolved(self) -> int:
         return self.open + self.acknowledged
 
+    @property
+    def marks(self) -> Counter[Mark]:
+        """Those of the newest results."""
+        return count_marks(self._tallies)
+
+    @property
+    def checks_with_findings(self) -> list[str]:
+        return checks_marked(self._tallies, "finding")
+
+    @property
+    def state(self) -> State:
+        """The worst that can be said of it."""
+        if self.unresolved:
+            return "regressed"
+        if self.failing or any(map(_shows_nothing_right, self.newest)):
+            return "failing"
+        if any(job.verdict == "error" for job in self.newest):
+            return "error"
+        if self.untried:
+            return "untried"
+        return "findings" if self.checks_with_findings else "passing"
+
+    @property
+    def _tallies(self) -> list[Tally]:
+        return [tally for job in self.newest for tally in job.tallies]
+
 
 def standing_of(session: Session, project: Project) -> Standing:
     query = select(Regression.state).filter_by(project_id=project.id)
@@ -50,6 +83,32 @@ def newest_judged(session: Session, project_id: int, pool: str) -> Job | None:
     query = query.where(Commit.project_id == project_id, Commit.mainline.is_(True))
     query = query.where(Job.pool == pool).order_by(Commit.depth.desc(), Job.id.desc())
     return session.scalar(query.limit(1))
+
+
+def open_faults(session: Session, project_id: int, pool: str) -> list[OpenFault]:
+    query = of_pool(project_id, pool).where(Regression.state.in_(UNRESOLVED), Commit.mainline)
+    return [
+        OpenFault(depth, member["check"], member["case"], member["mode"])
+        for depth, members in session.execute(
+            query.with_only_columns(Commit.depth, Regression.members)
+        )
+        for member in members
+    ]
+
+
+def coverage_of(session: Session, job: Job) -> dict[tuple[str, str], Cell]:
+    """The cells, by check and mode, of the default branch's newest job that has results."""
+    present = (tally for tally in job.tallies if tally.mark != "removed")
+    cells = gather(present, lambda tally: (tally.check, tally.mode))
+    for fault in open_faults(session, job.run.project_id, job.pool):
+        if cell := cells.get((fault.check, fault.mode)):
+            cell.add(("unresolved",), 1)
+    return cells
+
+
+def _shows_nothing_right(job: Job) -> bool:
+    """Whether it failed for more than its newly wrong results, which may have been accepted."""
+    return job.verdict == "fail" and not (job.complete and "newly_wrong" in job.counts)
 
 
 def _count_failing(session: Session, job: Job) -> int:

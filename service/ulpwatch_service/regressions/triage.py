@@ -13,7 +13,7 @@ from ulpwatch_service.db.tables.regressions import Regression, StateChange
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.members import keys_of, only
-from ulpwatch_service.regressions.records import change_state, find_regression
+from ulpwatch_service.regressions.records import change_state, decisions_of, find_regression
 from ulpwatch_service.regressions.settling import settle
 from ulpwatch_service.results.store import load_report
 
@@ -22,9 +22,17 @@ Decision = Literal["open", "acknowledged", "accepted"]
 
 
 def triage(
-    database: Database, regression_id: int, state: Decision | None, by: str, why: str
+    database: Database,
+    regression_id: int,
+    state: Decision | None,
+    by: str,
+    why: str,
+    seen: int | None = None,
 ) -> None:
-    """With no state it adds a note, which is a change to the state that the regression has."""
+    """With no state it adds a note, which is a change to the state that the regression has.
+
+    `seen` is how many decisions the person knew of. Theirs is refused if it would undo a later one.
+    """
     with database.read() as session:
         project_id = find_regression(session, regression_id).project_id
     with database.write() as session:
@@ -33,6 +41,16 @@ def triage(
         if regression.state == "fixed":
             where = f" at {regression.fixed_job.run.commit.short}" if regression.fixed_job else ""
             raise Conflict(f"regression {regression_id} was fixed{where}")
+        told = [(last.state, last.by, last.why) for last in regression.changes[-1:]]
+        if told == [(state or regression.state, by, why)]:  # It was sent twice.
+            return
+        unseen = [] if seen is None else decisions_of(regression)[seen:]
+        if unseen and state not in (None, regression.state):
+            last = unseen[-1]
+            raise Conflict(
+                f"{last.by or 'ulpwatch'} has set it to {last.state} in the meantime: "
+                f"“{last.why}”. Decide again if you still mean to"
+            )
         if state is None:
             regression.changes.append(StateChange(state=regression.state, by=by, why=why, at=now()))
             return

@@ -8,15 +8,17 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.names import PYTEST
-from ulpwatch.report import Key, Report, Result
+from ulpwatch.report import Cause, Key, Report, Result
+from ulpwatch.verdict.causes import reason_of
 from ulpwatch.verdict.compare import compare, compare_result
 from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.judgement import Judgement, judge
+from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.db.tables.regressions import Regression, with_commits
 from ulpwatch_service.errors import Conflict, NotFound, Refusal
 from ulpwatch_service.git.mirror import Mirror
-from ulpwatch_service.outcomes import ResultSummary, rank, summary_of
+from ulpwatch_service.outcomes import ResultSummary, is_untimed, rank, summary_of
 from ulpwatch_service.results.outlines import quiet_change
 from ulpwatch_service.results.store import find_results, list_outlines
 from ulpwatch_service.runs.environments import describe_change
@@ -53,7 +55,7 @@ class Comparison:
     @property
     def untimed(self) -> set[Key]:
         """The benchmarks whose times were not judged. A test's own timing never is."""
-        return {one.key for one in self.summaries if one.mark == "unjudged" and one.mode != PYTEST}
+        return {key for key, one in self.compared.items() if one.mode != PYTEST and is_untimed(one)}
 
     def pairs(
         self, session: Session, summaries: Sequence[ResultSummary]
@@ -92,36 +94,50 @@ def _compare_jobs(session: Session, old: Job, new: Job) -> Comparison:
             run = (new if old.complete else old).run
             raise Conflict(_how_to_run(run.project, run.commit, "has none of the other's results"))
     quiet = {
-        key: ResultSummary(check, *key, "pass", "passed", "unrecorded" if unrecorded else mark)
+        key: ResultSummary(check, *key, "pass", "passed", mark, "unrecorded" if unrecorded else "")
         for key, (check, outline, unrecorded) in after.items()
         if key in before and (mark := quiet_change(before[key][1], outline))
     }
     baseline = _stored(session, old, before.keys() - quiet)
     report = conclude(_stored(session, new, after.keys() - quiet), baseline, paired)
-    summaries = [*map(summary_of, report.results), *quiet.values()]
-    noted = {r.key for r in report.results if r.measured and r.notes != r.measured.notes}
-    summaries.sort(key=lambda summary: rank(summary.outcome, summary.key in noted, summary.mark))
-    change = describe_change(old.environment, new.environment)
-    compared, olds = ({one.key: one for one in side.results} for side in (report, baseline))
-    unrecorded = sum(summary.mark == "unrecorded" for summary in quiet.values())
-    judgement = judge(replace(report, errors=tuple(new.errors)), len(quiet), unrecorded)
     regressions = _regressions_between(session, old, new)
+    report = _with_slowdowns(report, regressions)
+    compared, olds = ({one.key: one for one in side.results} for side in (report, baseline))
+    summaries = [*map(summary_of, report.results), *quiet.values()]
+    summaries.sort(key=lambda summary: rank(summary, compared.get(summary.key)))
+    change = describe_change(old.environment, new.environment)
+    unrecorded = sum("unrecorded" in summary.marks for summary in quiet.values())
+    judgement = judge(replace(report, errors=tuple(new.errors)), len(quiet), unrecorded)
     found = Comparison(old, new, judgement, change, summaries, compared, olds, regressions)
     return replace(found, judgement=_in_full(found))
+
+
+def _with_slowdowns(report: Report, regressions: Sequence[Regression]) -> Report:
+    """A benchmark that was not timed as this pair has regressed if a pairing in between says so."""
+    causes: dict[Key, list[Cause]] = {}
+    for regression in (one for one in regressions if one.kind == "speed"):
+        for member in regression.members:
+            direction = member["reason"].partition(":")[0]
+            reason = f"{member['reason']}, by regression {regression.id}"
+            key = member["case"], member["mode"]
+            causes.setdefault(key, []).append(Cause("speed", direction, reason, None, THRESHOLD))
+
+    def judged(result: Result) -> Result:
+        if not (result.key in causes and is_untimed(result)):
+            return result
+        own = tuple(causes[result.key])
+        losses = {"speed": own[0].reason}
+        return replace(result, change="regressed", reason=reason_of(own), causes=own, losses=losses)
+
+    return replace(report, results=tuple(map(judged, report.results)))
 
 
 def _in_full(found: Comparison) -> Judgement:
     """Adds what the two jobs' results cannot tell."""
     if not found.judgement.passed:
         return found.judgement
-    untimed = found.untimed
-    for regression in (one for one in found.regressions if one.kind == "speed"):
-        for m in (m for m in regression.members if (m["case"], m["mode"]) in untimed):
-            return Judgement(
-                False, f"{m['case']} in {m['mode']}: {m['reason']}, by regression {regression.id}"
-            )
     reason = found.judgement.reason
-    if untimed:
+    if untimed := found.untimed:
         reason += f"; the times of {len(untimed)} were not judged"
     if found.is_partial:
         reason += "; a bisection ran only these"
@@ -186,8 +202,18 @@ def _how_to_run(project: Project, commit: Commit, problem: str) -> str:
     return f"{commit.short} {problem}; run it with `{command}`"
 
 
+def _last_head(session: Session, project: Project, mirror: Mirror) -> str | None:
+    """The default branch's tip, or a commit that was posted as `HEAD` after that one."""
+    tip = mirror.last_seen(project.default_branch)
+    query = select(Commit.sha).select_from(Run).join(Run.commit).where(Run.project_id == project.id)
+    query = query.where(Run.purpose == "commit", (Run.ref == "HEAD") | (Commit.sha == tip))
+    return session.scalar(query.order_by(Run.id.desc()).limit(1)) or tip
+
+
 def _find_commit(session: Session, project: Project, mirror: Mirror, name: str) -> Commit:
     """Finds a commit among those known already. Anyone may compare, so nothing is fetched."""
+    if name == "HEAD":
+        name = _last_head(session, project, mirror) or name
     whole = re.fullmatch("[0-9a-f]{40}", name)
     sha = name if whole else mirror.last_seen(name) or name.lower()
     query = select(Commit).where(Commit.project_id == project.id, Commit.sha.startswith(sha))

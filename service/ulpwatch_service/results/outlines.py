@@ -21,9 +21,9 @@ _HASH_BYTES = 16
 
 
 def outline_of(result: Result) -> bytes | None:
-    """None unless it simply passed: a failure, a retry or a timing always has more to say."""
+    """None unless it simply passed: a failure, a finding, a retry or a time has more to say."""
     measured = result.measurement
-    if measured.status != "pass" or measured.timings or measured.flaky:
+    if measured.status != "pass" or measured.timings or measured.flaky or measured.findings:
         return None
     return hashlib.blake2b(to_json(measured, exclude=_NOT_HASHED), digest_size=_HASH_BYTES).digest()
 

@@ -53,7 +53,8 @@ def points_of(report: Report, before: Report | None) -> dict[SeriesKey, PointVal
         case = result.case
         for figure, part, point in _figures(result, earlier.get((case, result.mode))):
             points[SeriesKey(result.check, case, result.mode, figure, part)] = point
-            if figure in ("error", "failure"):
+            # A known failure would hide what the check's other cases do, on every commit.
+            if figure in ("error", "failure") and result.status != "known":
                 whole = SeriesKey(result.check, WHOLE_CHECK, result.mode, figure, "")
                 points[whole] = _worst(points.get(whole, point), point)
     return points

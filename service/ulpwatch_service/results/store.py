@@ -37,6 +37,7 @@ _SUMMARY = select(
     StoredResult.status,
     StoredResult.outcome,
     StoredResult.mark,
+    StoredResult.caveats,
 )
 
 
@@ -125,12 +126,14 @@ def cases_marked(session: Session, job: Job, marks: Collection[Mark]) -> tuple[s
 def list_outlines(session: Session, job: Job) -> dict[Key, tuple[str, bytes | None, bool]]:
     """For each of a job's results, worst first: its check, its outline, and if it is unrecorded."""
     key = (StoredResult.case_name, StoredResult.mode)
-    query = select(*key, StoredResult.check_name, StoredResult.outline, StoredResult.mark)
+    # Earlier releases stored this caveat as the mark.
+    is_unrecorded = (StoredResult.mark + StoredResult.caveats).contains("unrecorded")
+    query = select(*key, StoredResult.check_name, StoredResult.outline, is_unrecorded)
     query = query.where(StoredResult.job_id == job.id).order_by(StoredResult.position)
     rows = session.connection().execute(query).all()
     return {
-        (case, mode): (check, outline, mark == "unrecorded")
-        for case, mode, check, outline, mark in rows
+        (case, mode): (check, outline, unrecorded)
+        for case, mode, check, outline, unrecorded in rows
     }
 
 

@@ -41,7 +41,9 @@ def test_a_rise_to_1e_4_is_found_at_any_size_and_in_either_order(shape, start):
     for order in (1, -1):
         result = judged(before[::order], after[::order])
         assert result.change == "regressed"
-        assert result.reason.endswith("to 0.0001, where the test allows 0.01")
+        assert result.reason.endswith(
+            "0.0001 (rms), and the largest is 0.0001, where the test allows 0.01"
+        )
     assert judged(after, before).change == "improved"
 
 

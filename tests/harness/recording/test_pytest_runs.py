@@ -98,7 +98,7 @@ def test_what_is_no_error_to_track_is_not_recorded_and_is_counted(first):
     assert [output.missed for output in tests["test_expects_a_difference"].outputs] == [1, 1, 1]
     assert tests["test_only_the_package_compares"].is_unrecorded
     count = sum(test.is_unrecorded for test in tests.values())
-    assert f"; {count} of the {len(tests) - 5} tests that passed recorded no error" in first.out
+    assert f"; {count} of the {len(tests) - 5} tests that passed are not watched" in first.out
 
 
 def test_timings_are_recorded(first):

@@ -38,12 +38,12 @@ def test_one_loss_in_many_tests_is_one_regression_that_is_bisected_and_plotted(s
     assert regression["checks"] == ["tests/test_more.py", "tests/test_ops.py"]
 
     page = site.http.get(f"/regressions/{regression['id']}").text
-    assert "error rose from 1e-07 to 0.0001, where the test allows 0.01" in page
+    assert "error rose from 1e-07 to 0.0001 (rms), and the largest is 0.0002" in page
     assert "<i>" not in page
     [plot] = site.figures(f"/regressions/{regression['id']}")
-    assert "budget: 83,900 ULP" in json.dumps(plot)
+    assert "tolerance of an element: 83,900 ULP" in json.dumps(plot)
     assert "pytest: 839 ULP" in json.dumps(plot)
-    assert "1 with no error recorded" in site.http.get(bad["url"]).text
+    assert "1 not watched" in site.http.get(bad["url"]).text
     assert "Bias" not in site.http.get("/projects/demo/history?check=tests/test_ops.py").text
     itself = {"base": shas[0], "head": shas[0]}
     assert site.get("/projects/demo/comparison", **itself)["reason"] == good["reason"]

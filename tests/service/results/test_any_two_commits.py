@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import httpx
 
-from support.reports import BROKEN_BUILD, crashed, failed, measured, report, timed
+from support.reports import BROKEN_BUILD, crashed, explored, failed, measured, report, timed
 from support.server import ulpwatch
 from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.judgement import judge
@@ -49,6 +49,24 @@ def test_any_two_commits_are_compared_in_either_direction(site):
     assert "2.14.0" in site.get(PATH, base="main", head="topic")["environment_change"]
 
 
+def test_head_is_the_default_branch_unless_another_commit_was_posted_as_head_since(site):
+    def head():
+        return site.get(PATH, base="main", head="HEAD")["head"]
+
+    assert site.judge(report())["commit"] == head()
+    site.repo.branch("topic")
+    site.repo.commit()
+    site.post("HEAD")
+    assert site.answer(report()) == head()
+    site.repo.switch("main")
+    assert site.judge(report())["commit"] == head()
+
+
+def test_new_bits_do_not_hide_that_a_time_was_not_judged(site):
+    base, _, head = (site.judge(report(timed(rms=rms)))["commit"] for rms in (0.29, 0.29, 0.3))
+    assert site.get(PATH, base=base, head=head)["untimed"] == 1
+
+
 def test_skipping_what_has_not_changed_gives_the_answer_of_comparing_everything(site):
     plain = measured()
     variants = [
@@ -62,6 +80,7 @@ def test_skipping_what_has_not_changed_gives_the_answer_of_comparing_everything(
             crashed(),
         ),
         *(timed("norm", mib=10), timed("norm", mib=20), measured(status="known")),
+        *(explored("right"), explored("wrong")),
         *(measured(inputs="other"), measured(declared_budget=9.0)),
         *(measured(probes={"nan": status}) for status in ("pass", "skipped")),
         *(measured(stress={"large": peak}) for peak in (1.0, 1e6)),
@@ -93,6 +112,6 @@ def test_skipping_what_has_not_changed_gives_the_answer_of_comparing_everything(
     assert skipped == {
         f"norm[n={n}]"
         for n, (old, new) in enumerate(pairs)
-        if old == new and new.status == "pass" and not new.timings
+        if old == new and new.status == "pass" and not (new.timings or new.findings)
     }
     assert found["reason"].rpartition("(and")[2] == judge(expected).reason.rpartition("(and")[2]

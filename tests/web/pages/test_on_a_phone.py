@@ -195,7 +195,7 @@ def test_a_finger_zooms_scrolls_and_opens_a_point(site, phone):
     assert [centre_of(point) for point in points.all()] == spots
     assert (phone.url, phone.locator(".band").count()) == (address, 0)
     swipe(phone, (spots[3][0] + 15, y), (spots[1][0] - 15, y))
-    expect(phone).to_have_url(f"{address}&run=4&commits=3")
+    expect(phone).to_have_url(f"{address}&run=4&since=2#plot-1")
     expect(points).to_have_count(3)
     phone.get_by_role("link", name="Show main up to today").tap()
     expect(points).to_have_count(6)
@@ -205,6 +205,7 @@ def test_a_finger_zooms_scrolls_and_opens_a_point(site, phone):
     assert phone.evaluate("scrollY") > top and phone.url == address
     phone.reload()
     phone.touchscreen.tap(*centre_of(points.first))
+    phone.locator(".reading a").tap()
     expect(phone).to_have_url(f"{site.url}/runs/1?pool=default")
 
 
@@ -230,6 +231,7 @@ def test_each_regression_of_a_commit_is_reached_and_leads_to_its_step(site, phon
     marker = phone.locator(".plot").first.locator(".trace").last
     expect(marker).to_have_text("2")
     phone.touchscreen.tap(*centre_of(marker.locator(".point")))
+    phone.locator(".reading a").tap()
     expect(phone.locator(".notice .sentence strong")).to_have_text(["b", "b"])
 
 

@@ -4,7 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from support.reports import BROKEN_BUILD, crashed, detailed, failed, measured, report, timed
+from support.histories import drain, push
+from support.reports import (
+    BROKEN_BUILD,
+    crashed,
+    detailed,
+    explored,
+    failed,
+    measured,
+    report,
+    timed,
+)
 from ulpwatch.report import Paired
 from ulpwatch.verdict.rematch_records import Answer, Speed
 from ulpwatch_service.runs.pools import mark_alive
@@ -47,6 +57,31 @@ def test_the_grid_shows_what_each_commit_changed_and_leaves_blank_what_did_not_r
     broken = "culprit of #2 " + BROKEN_BUILD.errors[0].split("\n")[0]
     assert signs == ["", "▲ ▼ ∅", broken, "= ▲ ≠ culprit of #1", "✓ ✓ ✓"]
     assert table(site, "/projects/demo?q=B&below=2", "grid")[0].endswith("Commit 2 ✓")
+
+
+def test_new_bits_are_a_commits_own_only_if_its_parent_ran_the_check(site):
+    def commit(n):
+        return report(measured("a", 0.29 if n < 2 else 0.9), measured("b", 0.29 if n < 2 else 0.3))
+
+    drain(site, push(site, *map(commit, range(4)))[1])
+    site.judge(report(measured("a", 0.9), measured("b", 0.31)))
+    signs = [re.sub(r".*Commit \d+ ", "", row) for row in table(site, "/projects/demo", "grid")]
+    assert signs[:3] == ["△ ≠", "△ …", "▲ culprit of #1"]
+    rug = site.figures("/projects/demo/history?check=b")[0]["data"][-1]
+    assert ["bits changed since" in text for text in rug["hovertext"]] == [True, False]
+
+
+def test_the_badge_is_plain_green_only_with_no_finding_and_something_that_passes(site):
+    seen = []
+    for result in (
+        explored("wrong"),
+        explored("wrong", dismissed="Padded"),
+        measured(status="known"),
+    ):
+        site.repo.git("commit", "--quiet", "--amend", "--allow-empty", "-m", f"Root {len(seen)}")
+        site.judge(report(result), site.repo.git("rev-parse", "HEAD"))
+        seen += re.findall('"ulpwatch: (.*?)"', page_of(site, "/projects/demo/badge.svg"))
+    assert seen == ["passing, with findings", "passing", "failing"]
 
 
 def test_the_overview_starts_with_the_worst_check(site):

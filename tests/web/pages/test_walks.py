@@ -121,7 +121,7 @@ def test_dragging_across_a_history_zooms_in_through_the_address(site, page):
     page.mouse.down()
     page.mouse.move(last["x"] + 20, last["y"] + 30, steps=4)
     page.mouse.up()
-    expect(page).to_have_url(re.compile("run=4&commits=3"))
+    expect(page).to_have_url(re.compile("run=4&since=2"))
     expect(points).to_have_count(3)
 
 

@@ -3,10 +3,13 @@ import io
 from dataclasses import replace
 
 import pytest
+from sqlalchemy import select
 
 from support.reports import BROKEN_BUILD, crashed, detailed, measured, report, timed
 from ulpwatch.report import Timing
+from ulpwatch_migrations.versions.v0014_caveats import _drop_known_failures
 from ulpwatch_service.api.routes.history import HistoryPoint
+from ulpwatch_service.db.tables.results import Series, SeriesPoint
 
 pytestmark = pytest.mark.only_on("postgresql")
 
@@ -81,6 +84,17 @@ def test_a_case_that_only_ever_crashed_is_drawn_as_failing(site):
     site.judge(report(crashed()))
     [figure] = site.figures(HISTORY)
     assert "fails in eager" in traces(figure)["failing"]["hovertext"][0]
+
+
+def test_the_migration_takes_only_known_failures_off_a_whole_check(site):
+    for status in ("fail", "known"):
+        site.judge(report(measured(), measured(status=status, params={"n": 1})))
+    with site.database.write() as session:
+        series = session.scalar(select(Series.id).filter_by(case_name="", figure="failure"))
+        session.add(SeriesPoint(series_id=series, job_id=2, value=1.0, changed=False))
+        session.flush()
+        _drop_known_failures(session.connection())
+    assert traces(site.figures(HISTORY)[0])["failing"]["x"] == [0]
 
 
 def test_the_points_download_as_json_and_as_csv_that_holds_no_formula(site):

@@ -4,12 +4,19 @@ from fastapi import APIRouter, Request, Response
 
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
-from ulpwatch_service.regressions.standing import Standing, standing_of
+from ulpwatch_service.regressions.standing import Standing, State, standing_of
 from ulpwatch_web.rendering import render
 
 router = APIRouter()
 
-_GREEN, _RED, _GREY = "#14692e", "#b42318", "#586273"
+_GREEN, _AMBER, _RED, _GREY = "#14692e", "#855400", "#b42318", "#586273"
+_LOOKS: dict[State, tuple[str, str]] = {
+    "failing": ("failing", _RED),
+    "error": ("error", _GREY),
+    "untried": ("no results", _GREY),
+    "findings": ("passing, with findings", _AMBER),
+    "passing": ("passing", _GREEN),
+}
 
 
 @router.get("/projects/{name}/badge.svg")
@@ -24,8 +31,4 @@ def badge(request: Request, project: NamedProject, session: Reading) -> Response
 def _say(standing: Standing) -> tuple[str, str]:
     if count := standing.unresolved:
         return f"{count} regression{'s' * (count > 1)}", _RED
-    if standing.failing or any(j.verdict == "fail" and not j.complete for j in standing.newest):
-        return "failing", _RED
-    if any(job.verdict == "error" for job in standing.newest):
-        return "error", _GREY
-    return ("no results", _GREY) if standing.untried else ("passing", _GREEN)
+    return _LOOKS[standing.state]

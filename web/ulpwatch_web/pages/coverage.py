@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
 
+from ulpwatch.names import PYTEST, is_test
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.regressions.standing import newest_judged
+from ulpwatch_service.history.queries import list_checks
+from ulpwatch_service.regressions.standing import coverage_of, newest_judged
+from ulpwatch_service.results.cells import Cell
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.rendering import render
-from ulpwatch_web.results.cells import Cell, gather
 
 router = APIRouter()
 
@@ -34,15 +36,15 @@ def coverage_page(
     pools = []
     for name in project.pools:
         job = session.scalar(mainline_results(project.id, name).limit(1))
-        present = (tally for tally in (job.tallies if job else ()) if tally.mark != "removed")
-        cells = gather(present, lambda tally: (tally.check, tally.mode))
+        cells = coverage_of(session, job) if job else {}
         newest = newest_judged(session, project.id, name)
         pools.append(_Pool(name, job, None if newest is job else newest, cells))
     known = {key for pool in pools for key in pool.cells}
     modes = sorted({mode for _, mode in known}, key=mode_rank)
 
     def has_gaps(check: str) -> bool:
-        cells = (pool.cells.get((check, mode)) for pool in pools for mode in modes)
+        its_modes = [mode for mode in modes if (mode == PYTEST) == is_test(check)]
+        cells = (pool.cells.get((check, mode)) for pool in pools for mode in its_modes)
         return any(cell is None or cell.support != "works" for cell in cells)
 
     checks = sorted({check for check, _ in known if q.strip().casefold() in check.casefold()})
@@ -53,6 +55,7 @@ def coverage_page(
         pools=pools,
         modes=modes,
         checks=[check for check in checks if not gaps or has_gaps(check)],
+        with_history=set(list_checks(session, project.id)),
         q=q,
         gaps=gaps,
     )

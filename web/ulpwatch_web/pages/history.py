@@ -12,12 +12,13 @@ from ulpwatch_service.history.markers import markers_of
 from ulpwatch_service.history.queries import (
     DEFAULT_COMMITS,
     MAX_COMMITS,
+    Metric,
     Shown,
     list_checks,
     list_metrics,
     list_modes,
     of_case,
-    run_to_end_at,
+    run_of,
 )
 from ulpwatch_service.results.series import WHOLE_CHECK
 from ulpwatch_web.formats import mode_rank
@@ -49,14 +50,15 @@ def history_page(
     figure: Shown | Literal[""] = "",
     part: str = "",
     run: int | None = None,
+    since: int | None = None,
     commits: Annotated[int, Query(ge=1, le=MAX_COMMITS)] = DEFAULT_COMMITS,
     pool: str = "",
     mode: str = "",
     guides: Switch = "on",
     q: str = "",
 ) -> Response:
-    """With `run`, the history ends at that run, which may be on a branch. The plot of `part` comes
-    first.
+    """With `run`, the history ends at that run, which may be on a branch, and with `since` it
+    starts at that one. The plot of `part` comes first.
     """
     if not check:
         found = [
@@ -69,6 +71,8 @@ def history_page(
     ]
     if case or len(cases) == 1:
         metrics = of_case(metrics, case or cases[0])
+    if figure == "input" and case and part:
+        metrics = [*metrics, Metric(check, case, figure, part)]
     figures = list(dict.fromkeys(metric.figure for metric in metrics))
     if several := not case and len(cases) > 1:  # All figures of all cases would be too many.
         figure = figure or ("time" if "time" in figures else "error")
@@ -79,6 +83,7 @@ def history_page(
     if part:
         metrics.sort(key=lambda metric: metric.part != part)
     view = {"run": run, "commits": commits, "pool": pool, "mode": mode, "guides": guides}
+    view["since"] = since
     return render(
         request,
         "history.html",
@@ -91,7 +96,8 @@ def history_page(
         figures=figures,
         view=view,
         modes=sorted(list_modes(session, project.id, check), key=mode_rank),
-        until=run_to_end_at(session, project, run),
+        until=run_of(session, project, run),
+        since=run_of(session, project, since),
         ranges=sorted({*_RANGES, commits}),
         plots=[Plot(project.name, metric, view) for metric in metrics[:_MOST_PLOTS]],
         hidden_plots=len(metrics[_MOST_PLOTS:]),

@@ -1,27 +1,29 @@
 """A project's page: what is wrong now, what each commit changed, and the leading histories."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from ulpwatch.report import Finding, Result
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.routes.history import Text
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.db.tables.regressions import Regression
-from ulpwatch_service.history.commit_grid import grid_jobs, grid_tallies
+from ulpwatch_service.history.commit_grid import grid_jobs, grid_rows
 from ulpwatch_service.history.queries import leading_metrics
 from ulpwatch_service.regressions.records import UNRESOLVED, blamed_on, list_regressions
+from ulpwatch_service.regressions.standing import open_faults
+from ulpwatch_service.results.caveats import count_marks_of, findings_of
+from ulpwatch_service.results.cells import checks_marked, worst_checks_first
 from ulpwatch_service.runs.pools import unserved_pools
 from ulpwatch_service.runs.pull_requests import pull_links, waiting_forks
 from ulpwatch_service.runs.queries import list_runs, mainline_results
 from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
-from ulpwatch_web.results.cells import Cell, gather, worst_checks_first
 
 router = APIRouter()
 
@@ -31,14 +33,7 @@ _BRANCH_RUNS = 5
 _REGRESSIONS = 8
 _ACCEPTED = 3
 _FORKS = 3
-
-
-@dataclass(frozen=True)
-class _Row:
-    """One commit's row in the grid of commits by checks."""
-
-    job: Job
-    cells: dict[str, Cell]
+_FINDINGS = 4
 
 
 @router.get("/projects/{name}")
@@ -53,10 +48,7 @@ def project_page(
 ) -> Response:
     pool = pool or project.pools[0]
     jobs = grid_jobs(session, project.id, pool, below, _COMMITS + 1)
-    rows = [
-        _Row(job, gather(tallies, lambda tally: tally.check))
-        for job, tallies in zip(jobs[:_COMMITS], grid_tallies(session, jobs), strict=False)
-    ]
+    rows = grid_rows(session, jobs, open_faults(session, project.id, pool))[:_COMMITS]
     checks = worst_checks_first((row.cells for row in rows), q.strip())
     branch_runs = list_runs(session, project.id, None, _BRANCH_RUNS, Commit.mainline.is_(False))
     runs = [*(job.run for job in jobs), *branch_runs]
@@ -65,6 +57,11 @@ def project_page(
     accepted = (
         select(Regression.id).filter_by(state="accepted").where(Regression.id.in_(blamed_ids))
     )
+    newest = {
+        name: session.scalar(mainline_results(project.id, name).limit(1))
+        for name in (*project.pools, pool)
+    }
+    tips = [job for job in newest.values() if job]
     return render(
         request,
         "project.html",
@@ -78,6 +75,10 @@ def project_page(
         },
         shown_regressions=_REGRESSIONS,
         accepted=list_regressions(session, project.id, "accepted", None, _ACCEPTED),
+        tips=tips,
+        findings={job.id: _open_findings(session, job) for job in tips},
+        shown_findings=_FINDINGS,
+        marks=count_marks_of(session, [*tips, *(job for run in branch_runs for job in run.jobs)]),
         forks=waiting_forks(session, project.id, _FORKS + 1),
         shown_forks=_FORKS,
         pulls=pull_links(session, context.mirrors.github.url, project, branch_runs),
@@ -89,16 +90,23 @@ def project_page(
         below=below,
         older=rows[-1].job.run.commit.depth if len(jobs) > _COMMITS else None,
         branch_runs=branch_runs,
-        plots=_plots(session, project, pool, branch_runs),
+        plots=_plots(session, project, pool, newest[pool], branch_runs),
         edition=max((str(run.finished_at or "") for run in runs), default=""),
         busy=any(not run.finished_at for run in runs),
     )
 
 
-def _plots(session: Session, project: Project, pool: str, branch_runs: list[Run]) -> list[Plot]:
+def _open_findings(session: Session, job: Job) -> list[tuple[Result, Finding, int]]:
+    if not checks_marked(job.tallies, "finding"):
+        return []
+    return [instance for instance in findings_of(session, job) if not instance[1].dismissed]
+
+
+def _plots(
+    session: Session, project: Project, pool: str, job: Job | None, branch_runs: list[Run]
+) -> list[Plot]:
     view: dict[str, str | int | None] = {"pool": pool}
-    if (job := session.scalar(mainline_results(project.id, pool).limit(1))) is None:
-        # So far, only a branch may have results.
+    if job is None:  # So far, only a branch may have results.
         jobs = (job for run in branch_runs for job in run.jobs if job.counts and job.pool == pool)
         if (job := next(jobs, None)) is None:
             return []

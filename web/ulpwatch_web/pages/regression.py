@@ -2,12 +2,10 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Form, Query, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.verdict.accuracy import error_ceiling
-from ulpwatch.verdict.thresholds import floors_for
 from ulpwatch_service.api.access import NamedProject, NumberedRegression, known_triager
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.api.regression_schemas import Triage
@@ -16,8 +14,7 @@ from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Commit
 from ulpwatch_service.db.tables.regressions import Regression, RegressionKind, RegressionState
 from ulpwatch_service.errors import NotFound
-from ulpwatch_service.history.queries import DEFAULT_COMMITS, Metric
-from ulpwatch_service.outcomes import mark_of
+from ulpwatch_service.history.queries import DEFAULT_COMMITS, MAX_INPUT_COMMITS, Metric
 from ulpwatch_service.regressions.bisection.trail import trail_of
 from ulpwatch_service.regressions.records import list_regressions
 from ulpwatch_service.regressions.triage import triage
@@ -26,7 +23,7 @@ from ulpwatch_service.runs.pull_requests import pull_links
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_web.forms import FROM_TRIAGER, FormField, see, validated
 from ulpwatch_web.pages.diff import diff_url
-from ulpwatch_web.plots.links import Plot
+from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
 from ulpwatch_web.results.error_maps import histogram, shaded_maps
 from ulpwatch_web.results.table import Row, make_row
@@ -35,7 +32,12 @@ router = APIRouter()
 
 _PER_PAGE = 20
 _SHOWN_MEMBERS = 30
-_FIGURES = {"accuracy": "error", "speed": "time", "memory": "memory"}
+_FIGURES = {
+    "failure": ("error", "input"),
+    "accuracy": ("error", "bias"),
+    "speed": ("time",),
+    "memory": ("memory",),
+}
 _Number = Annotated[int, Query(ge=0, le=MAX_ID)]
 
 
@@ -88,8 +90,8 @@ def regression_page(
         old, new = (
             find_results(session, job, [key]).get(key) for job in (regression.good_job, bad)
         )
-        row = make_row(bad, mark_of(new), old, new) if new else None
-    project, metric = bad.run.project, row and _metric_with_the_step(regression, row)
+        row = make_row(bad, old, new) if new else None
+    project, metrics = bad.run.project, _metrics_with_the_step(regression, row) if row else []
     start = member - member % _SHOWN_MEMBERS
     return render(
         request,
@@ -102,7 +104,7 @@ def regression_page(
         member=member,
         members=list(enumerate(regression.members))[start : start + _SHOWN_MEMBERS],
         row=row,
-        plot=metric and Plot(project.name, metric, _around(session, regression)),
+        plots=[Plot(project.name, one, _around(session, regression, one)) for one in metrics],
         errors=row and _errors(session, regression, row, output),
         busy=regression.awaited_job_id is not None,
     )
@@ -116,40 +118,37 @@ def triage_regression(
     state: FormField = "",
     by: FormField = "",
     why: FormField = "",
+    seen: Annotated[int | None, Form(ge=0)] = None,
 ) -> Response:
-    """With no state, it adds a note."""
+    """With no state, it adds a note. `seen` counts the decisions that the page showed."""
     fields = {"by": by.strip() or known_triager(request).name, "why": why}
     note = validated(Acceptance, **fields)
     decision = validated(Triage, state=state, **fields).state if state else None
-    triage(context.database, regression.id, decision, note.by, note.why)
+    triage(context.database, regression.id, decision, note.by, note.why, seen)
     return see(f"/regressions/{regression.id}")
 
 
-def _metric_with_the_step(regression: Regression, row: Row) -> Metric | None:
+def _metrics_with_the_step(regression: Regression, row: Row) -> list[Metric]:
     """One result can be slower, larger and less accurate at once, in a regression for each."""
-    shown = next((one for one in row.figures if one.figure == _FIGURES.get(regression.kind)), None)
-    if shown is None:
-        return row.plot.metric if row.plot else None
-    figure = "bias" if shown.figure == "error" and _only_leans(row, shown.part) else shown.figure
-    return Metric(row.new.check, row.new.case, figure, shown.part)
+    figures = _FIGURES.get(regression.kind, ())
+    blamed = [one.metric for one in row.figures if one.blamed and one.metric]
+    if own := [metric for metric in blamed if metric.figure in figures]:
+        return own[:OVERVIEW_PLOTS]
+    # A bisection's job may have no cause of its own, if it was timed beside another commit.
+    alike = [one.metric for one in row.figures if one.metric and one.metric.figure in figures]
+    if alike and regression.kind != "failure":
+        return alike[:1]
+    return [row.plot.metric] if row.plot else []
 
 
-def _only_leans(row: Row, output: str) -> bool:
-    """Whether an output's bias grew, while its error stayed within the limit."""
-    old, new = (
-        next((one for one in result.outputs if one.name == output), None) if result else None
-        for result in (row.old, row.new)
-    )
-    if not (old and new) or row.new.node_id or new.rms > error_ceiling(new.dtype, old):
-        return False
-    return abs(new.bias) - abs(old.bias) > floors_for(new.dtype).bias_shift
-
-
-def _around(session: Session, regression: Regression) -> dict[str, str | int | None]:
+def _around(
+    session: Session, regression: Regression, metric: Metric
+) -> dict[str, str | int | None]:
     """A view that holds the regression, and what followed it up to half a plot's length."""
     bad, pool = regression.first_bad, regression.job.pool
     results = mainline_results(bad.project_id, pool)
-    last = session.scalar(results.where(Commit.depth <= bad.depth + DEFAULT_COMMITS // 2).limit(1))
+    length = MAX_INPUT_COMMITS if metric.figure == "input" else DEFAULT_COMMITS
+    last = session.scalar(results.where(Commit.depth <= bad.depth + length // 2).limit(1))
     is_old = last and last is not session.scalar(results.limit(1))
     return {"pool": pool, "run": last.run_id if last and is_old else None}
 
@@ -158,7 +157,7 @@ def _errors(
     session: Session, regression: Regression, row: Row, wanted: str
 ) -> dict[str, object] | None:
     """The histogram and the maps of one output: by default, that of the row's first figure."""
-    if regression.kind not in ("accuracy", "failure") or row.new.broken_input is not None:
+    if regression.kind not in ("accuracy", "failure") or not row.is_about_its_own_input:
         return None
     old, new = (
         find_details(session, j, row.new.key) for j in (regression.good_job, regression.job)

@@ -1,22 +1,22 @@
 """A run's page: the verdict, what is newly wrong, findings, every result, histories and the log."""
 
 from collections.abc import Sequence
-from typing import Annotated, get_args
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy.orm import Session
 
-from ulpwatch.output.findings import by_id
-from ulpwatch.report import Finding, Key, Result
+from ulpwatch.report import Key, Result
 from ulpwatch_service.api.access import NumberedRun
 from ulpwatch_service.api.dependencies import AppContext, Reading
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.history.queries import leading_metrics
-from ulpwatch_service.outcomes import FindingState, ResultSummary
+from ulpwatch_service.outcomes import ResultSummary
 from ulpwatch_service.regressions.acceptance import acceptance_of
 from ulpwatch_service.regressions.records import since_baseline
-from ulpwatch_service.results.store import find_results, list_summaries, results_with_findings
+from ulpwatch_service.results.caveats import findings_of
+from ulpwatch_service.results.store import find_results, list_summaries
 from ulpwatch_service.runs.logs import read_log
 from ulpwatch_service.runs.pools import unserved_pools
 from ulpwatch_service.runs.pull_requests import pull_links
@@ -53,7 +53,7 @@ def run_page(
 
     summaries = list_summaries(session, job)
     results, before = load(_first_wrong_of_each_check(summaries)[:_SHOWN_WRONG])
-    wrong = [make_row(job, "newly_wrong", before.get(new.key), new) for new in results]
+    wrong = [make_row(job, before.get(new.key), new) for new in results]
     return render(
         request,
         "run.html",
@@ -67,7 +67,7 @@ def run_page(
         pulls=pull_links(session, context.mirrors.github.url, run.project, [run]),
         regressions=since_baseline(session, job),
         wrong=wrong,
-        found=_findings(session, job),
+        found=findings_of(session, job),
         table=make_table(job, summaries, wanted, load),
         plots=_plots(session, job, wrong),
         log=read_log(session, job, log_after, _SHOWN_LOG),
@@ -82,13 +82,6 @@ def _first_wrong_of_each_check(summaries: Sequence[ResultSummary]) -> list[Resul
         if summary.outcome == "newly_wrong":
             firsts.setdefault(summary.check, summary)
     return list(firsts.values())
-
-
-def _findings(session: Session, job: Job) -> list[tuple[Result, Finding, int]]:
-    """New ones first."""
-    states = get_args(FindingState)
-    results = [result for state in states for result in results_with_findings(session, job, state)]
-    return sorted(by_id(results), key=lambda instance: not instance[1].is_new)
 
 
 def _plots(session: Session, job: Job, wrong: Sequence[Row]) -> list[Plot]:

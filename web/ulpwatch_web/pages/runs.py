@@ -12,6 +12,7 @@ from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Run, Verdict
 from ulpwatch_service.posting.run_control import cancel_run, rerun
 from ulpwatch_service.posting.submission import approve_commit, submit_commit
+from ulpwatch_service.results.caveats import count_marks_of
 from ulpwatch_service.runs.pull_requests import pull_links, pull_number_in, waiting_forks
 from ulpwatch_service.runs.queries import list_runs, mentioning
 from ulpwatch_web.forms import FROM_ADMIN, FROM_SUBMITTER, FormField, see, validated
@@ -42,6 +43,7 @@ def runs_page(
         "runs.html",
         project=project,
         runs=runs[:_PER_PAGE],
+        marks=count_marks_of(session, (job for run in runs for job in run.jobs)),
         pulls=pull_links(session, context.mirrors.github.url, project, runs),
         forks=waiting_forks(session, project.id, _PER_PAGE, number) if shows_forks else [],
         q=q,

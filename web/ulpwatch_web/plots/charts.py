@@ -9,8 +9,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ulpwatch.names import PYTEST, is_test
 from ulpwatch_service.history.markers import RegressionMarker
-from ulpwatch_service.history.queries import History, Line
+from ulpwatch_service.history.queries import History, Line, Metric
 from ulpwatch_service.history.timeline import PlottedCommit
 from ulpwatch_web.formats import FIGURE_FORMATS, mode_rank
 from ulpwatch_web.plots.scale import Scale
@@ -20,15 +21,16 @@ Json = dict[str, Any]
 
 # Modes often agree exactly. Open markers of different shapes and sizes all stay visible then.
 _STYLES = (
-    ("circle", 6, "solid"),
-    ("square-open", 10, "dash"),
-    ("diamond-open", 13, "dot"),
-    ("triangle-up-open", 14, "dashdot"),
-    ("triangle-down-open", 14, "longdash"),
-    ("pentagon-open", 16, "longdashdot"),
-    ("hexagon-open", 18, "dot"),
+    ("circle", 6),
+    ("square-open", 10),
+    ("diamond-open", 13),
+    ("triangle-up-open", 14),
+    ("triangle-down-open", 14),
+    ("pentagon-open", 16),
+    ("hexagon-open", 18),
 )
-_GUIDES = {"plain": ("plain PyTorch", "muted", "dash"), "budget": ("budget", "warn", "longdash")}
+#: Only these lines are dashed, and no mode has their colours.
+_GUIDES = {"plain": ("muted", "dot"), "budget": ("text", "longdash")}
 _MOST_LABELS = 5
 _MARGIN = 0.12  # Above and below the ticks, for the rows of marks.
 _MOST_MARKERS = 16  # So many fit side by side on a phone.
@@ -62,7 +64,8 @@ def history_chart(
     at = {(commit.pool, commit.place): commit for commit in plotted}
     lines = sorted(history.lines, key=lambda line: (line.pool, mode_rank(line.mode)))
     curves = [*_curves(plotted, lines, len(commits))]
-    curves += _guides(plotted, lines, len(commits)) if guides else ()
+    if guides:
+        curves += _guides(history.metric, plotted, lines, len(commits))
     failing = _failing(plotted, lines)
     unbuilt = [commit for commit in plotted if not commit.measured]
     scale = Scale.fit(
@@ -81,8 +84,7 @@ def history_chart(
 
     traces = [_drawn(curve, at, place, units.say) for curve in curves]
     failures = [(commit, place(y), f"fails in {', '.join(modes)}") for commit, y, modes in failing]
-    changed = {job for line in lines for job, point in line.points.items() if point.changed}
-    rug = [(commit, low, "the bits changed") for commit in plotted if commit.job_id in changed]
+    rug = [(commit, low, text) for commit, text in _new_bits(history)]
     upgrades = [_spot(s, high, s.upgrade)._replace(x=s.place - 0.5) for s in plotted if s.upgrade]
     high += _MARGIN if upgrades and markers else 0  # Each kind of mark has its own row.
     blamed = sorted((_place_of(marker, commits), marker) for marker in markers)
@@ -130,8 +132,10 @@ def _curves(
     overlaid = len({line.pool for line in lines}) > 1
     shrink = 1 if length <= 30 else 0.5 if length <= 120 else 0.25
     for index, line in enumerate(lines):
-        slot = (index if overlaid else mode_rank(line.mode)[0]) % len(_STYLES)
-        symbol, size, dash = _STYLES[slot]
+        slot = (index if overlaid or line.mode == PYTEST else mode_rank(line.mode)[0]) % len(
+            _STYLES
+        )
+        symbol, size = _STYLES[slot]
         found = line.points
         dots: list[Dot] = [
             (commit.place, point.value if (point := found.get(commit.job_id)) else None)
@@ -141,7 +145,7 @@ def _curves(
         style = {
             "mode": "lines+markers",
             "marker": {"symbol": symbol, "size": size * shrink},
-            "line": {"dash": dash, "width": 1.6},
+            "line": {"width": 1.6},
             "meta": f"mode-{slot}",
         }
         name = f"{line.mode} on {line.pool}" if overlaid else line.mode
@@ -149,12 +153,17 @@ def _curves(
 
 
 def _guides(
-    plotted: Sequence[PlottedCommit], lines: Sequence[Line], length: int
+    metric: Metric, plotted: Sequence[PlottedCommit], lines: Sequence[Line], length: int
 ) -> Iterator[_Curve]:
     """One of each for a pool, from its first mode that has it."""
     pools = dict.fromkeys(line.pool for line in lines)
+    limit = "limit" if metric.figure == "input" else "budget"
+    names = {
+        "plain": "plain PyTorch",
+        "budget": "tolerance of an element" if is_test(metric.check) else limit,
+    }
     for pool in pools:
-        for field, (name, colour, dash) in _GUIDES.items():
+        for field, (colour, dash) in _GUIDES.items():
             values: dict[int, float] = {}
             for line in (line for line in lines if line.pool == pool):
                 for job in line.points.keys() - values.keys():
@@ -168,7 +177,7 @@ def _guides(
                 "meta": colour,
             }
             if dots:
-                label = f"{name} on {pool}" if len(pools) > 1 else name
+                label = f"{names[field]} on {pool}" if len(pools) > 1 else names[field]
                 yield _Curve(label, pool, thin(dots, length), style)
 
 
@@ -184,6 +193,20 @@ def _failing(
                 point = line.points.get(commit.job_id)
                 modes.setdefault((commit, point.value if point else None), []).append(line.mode)
     return [(commit, value, names) for (commit, value), names in modes.items()]
+
+
+def _new_bits(history: History) -> Iterator[tuple[PlottedCommit, str]]:
+    """The change may be an earlier commit's, if that did not run every case that is plotted."""
+    points = [(job, point) for line in history.lines for job, point in line.points.items()]
+    measured, changed = {job for job, _ in points}, {job for job, point in points if point.changed}
+    last: dict[str, PlottedCommit] = {}
+    for commit in (commit for commit in history.plotted if commit.job_id in measured):
+        if commit.job_id in changed:
+            before = last.get(commit.pool)
+            since = f" since {before.sha[:8]}" if before and commit.depth - before.depth > 1 else ""
+            yield commit, f"the bits changed{since}"
+        if history.metric.case or not commit.partial:
+            last[commit.pool] = commit
 
 
 def _drawn(

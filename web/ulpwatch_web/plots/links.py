@@ -43,6 +43,8 @@ class Plot:
             if figure == "error":
                 return f"Worst error among its {kind}s"
             return f"{name} of its worst {kind}"
+        if figure == "input":
+            return f"{name}, with {part}"
         if figure in ("error", "bias"):
             return f"{name} of {part}" if part else name
         return f"{name}, {part}" if part else name

@@ -1,17 +1,21 @@
-"""A result's figures before and after, each with the limit that the verdict held it to. Pure."""
+"""A result's figures before and after, in the words of a page. Pure."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ulpwatch.output.text import duration, number
-from ulpwatch.report import Output, Result, Timing
-from ulpwatch.verdict.accuracy import error_ceiling, memory_ceiling
-from ulpwatch.verdict.assertions import assertion_ceiling, has_same_inputs
+from ulpwatch.report import INFINITE_ERROR, Level, Output, Result, Timing
 from ulpwatch.verdict.costs import describe_pace
 from ulpwatch.verdict.paired_stats import THRESHOLD
-from ulpwatch_service.history.queries import Shown
-from ulpwatch_service.results.before_after import FigureChange, figure_changes
-from ulpwatch_web.formats import size
+from ulpwatch_service.history.queries import Metric, Shown
+from ulpwatch_service.results.before_after import (
+    FigureChange,
+    InputChange,
+    figure_changes,
+    input_changes,
+    only_leans,
+)
+from ulpwatch_web.formats import FIGURE_FORMATS, size
 
 MOST_OUTPUTS = 24
 
@@ -23,6 +27,7 @@ class FigureRow:
     Attributes:
         weight: How much it deserves to stand for its result.
         remarks: Its lesser figures.
+        metric: The history in which a change of it shows, if it has one.
     """
 
     figure: Shown
@@ -34,32 +39,65 @@ class FigureRow:
     weight: float
     plain: str = ""
     remarks: tuple[str, ...] = ()
+    metric: Metric | None = None
+
+    @property
+    def name(self) -> str:
+        if self.figure == "input":
+            return f"With {self.part}"
+        return f"{FIGURE_FORMATS[self.figure].name}, {self.part}"
 
 
 def figures(old: Result | None, new: Result) -> list[FigureRow]:
-    """A row for each figure. The one that the result's reason is about comes first."""
-    held = bool(old and new.change != "new" and "not compared" not in new.gaps)
+    """A row for each figure. Those that its causes are about come first, in their order."""
     earlier = {output.name: output for output in old.outputs} if old else {}
     outputs, rows = {output.name: output for output in new.outputs}, []
-    changes = sorted(figure_changes(old, new), key=lambda change: not change.blamed)
+    places = {cause.part: place for place, cause in reversed(list(enumerate(new.causes)))}
+
+    def order(one: FigureChange | FigureRow) -> tuple[bool, int]:
+        return not one.blamed, places.get(one.part, len(places)) if one.blamed else 0
+
+    def add(row: FigureRow, plotted: Shown | None) -> None:
+        rows.append(replace(row, metric=plotted and Metric(new.check, new.case, plotted, row.part)))
+
+    for one in input_changes(old, new):
+        places.setdefault(one.after.part, places[one.cause.part])
+        add(_input(one), None if one.after.kind == "stress" else "input")
+    changes = sorted(figure_changes(old, new), key=order)
     for change in [c for c in changes if c.figure == "error"][:MOST_OUTPUTS]:
         row = _assertion if new.node_id else _error
-        rows.append(row(change, earlier.get(change.part), outputs[change.part], held))
+        leans = change.blamed and only_leans(old, new, change.part)
+        add(
+            row(change, earlier.get(change.part), outputs[change.part]),
+            "bias" if leans else "error",
+        )
     for change in changes:
         if change.figure == "time":
-            rows.append(_time(change, new.timings[change.part]))
+            add(_time(change, new.timings[change.part]), "time")
         elif change.figure == "memory":
-            rows.append(_memory(change, held))
-    return sorted(rows, key=lambda row: (not row.blamed, -row.weight))
+            add(_memory(change), "memory")
+    return sorted(rows, key=lambda row: (order(row), -row.weight))
 
 
-def _error(change: FigureChange, old: Output | None, new: Output, held: bool) -> FigureRow:
-    """`held` says whether the verdict held the result to the baseline's figures."""
-    limits = [] if new.budget is None else [f"fails above {number(new.budget)}"]
-    if old and held:
-        ceiling = min(error_ceiling(new.dtype, level) for level in (old, old.accepted or old))
-        if new.budget is None or ceiling < new.budget:
-            limits.insert(0, f"regresses above {number(ceiling)}")
+def _input(change: InputChange) -> FigureRow:
+    before, after = (_level(level) for level in (change.before, change.after))
+    return FigureRow("input", change.after.part, before, after, limits=(), blamed=True, weight=1)
+
+
+def _level(level: Level | None) -> str:
+    if level is None:
+        return ""
+    if level.kind == "stress":
+        return f"a peak of {number(level.size)} ULP"
+    if 0 < level.size < INFINITE_ERROR:
+        return f"{level.outcome}, {FIGURE_FORMATS['input'].say(level.size)}"
+    return level.outcome
+
+
+def _error(change: FigureChange, old: Output | None, new: Output) -> FigureRow:
+    limits = _ceiling(change, new)
+    if new.budget is not None:
+        limits.append(f"fails above {number(new.budget)}")
     if new.rms_noise:
         limits.append(f"noise ±{number(float(f'{new.rms_noise:.1g}'))}")
     remarks = (
@@ -67,6 +105,13 @@ def _error(change: FigureChange, old: Output | None, new: Output, held: bool) ->
         _step("bias", old.bias if old else None, new.bias),
     )
     return _error_row(change, old, new, limits, remarks)
+
+
+def _ceiling(change: FigureChange, new: Output) -> list[str]:
+    """A ceiling above the budget is never reached."""
+    if change.ceiling is None or (new.budget is not None and change.ceiling >= new.budget):
+        return []
+    return [f"regresses above {number(change.ceiling)}"]
 
 
 def _error_row(
@@ -91,19 +136,12 @@ def _step(name: str, old: float | None, new: float) -> str:
     return f"{name} {after}" if before == after else f"{name} {before} → {after}"
 
 
-def _assertion(change: FigureChange, old: Output | None, new: Output, held: bool) -> FigureRow:
-    """For a pytest test. The remarks are in the values' own units, as its tolerance is."""
-    limits = [f"the test allows {number(new.budget or 0)}"]
-    is_judged = old and held and has_same_inputs(old, new)
-    if old and is_judged:
-        level = replace(old, rms=min(old.rms, (old.accepted or old).rms))
-        if (limit := assertion_ceiling(level, new) / new.unit) < (new.budget or 0):
-            limits.insert(0, f"regresses above {number(limit)}")
-    absolute = (
-        f"{name} {number(ulps * new.unit)}"
-        for name, ulps in (("rms", new.rms), ("largest", new.max), ("tolerance", new.budget or 0))
-    )
-    return _error_row(change, old, new, limits, absolute)
+def _assertion(change: FigureChange, old: Output | None, new: Output) -> FigureRow:
+    """For a pytest test, whose tolerance is for each element and in the values' own units."""
+    largest, tolerance = (number(ulps * new.unit) for ulps in (new.max, new.budget or 0))
+    limits = [*_ceiling(change, new), f"largest error {largest}, of {tolerance} allowed"]
+    rms = _step("rms", old.rms * old.unit if old else None, new.rms * new.unit)
+    return _error_row(change, old, new, limits, [rms])
 
 
 def _time(change: FigureChange, timing: Timing) -> FigureRow:
@@ -129,15 +167,14 @@ def _time(change: FigureChange, timing: Timing) -> FigureRow:
     )
 
 
-def _memory(change: FigureChange, held: bool) -> FigureRow:
+def _memory(change: FigureChange) -> FigureRow:
     before = None if change.before is None else int(change.before)
-    ceiling = memory_ceiling(before) if held and before is not None else None
     return FigureRow(
         "memory",
         change.part,
         before="" if before is None else size(before),
         after=size(int(change.after)),
-        limits=(f"regresses above {size(int(ceiling))}",) if ceiling else (),
+        limits=(f"regresses above {size(int(change.ceiling))}",) if change.ceiling else (),
         blamed=change.blamed,
         weight=1,
     )

@@ -11,15 +11,16 @@ from ulpwatch.report import FAILING, Key, Result
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.history.queries import Metric
-from ulpwatch_service.outcomes import Mark, ResultSummary, tally
+from ulpwatch_service.outcomes import WEAKENED, Mark, ResultSummary, summary_of, tally
 from ulpwatch_service.results.before_after import as_compared
+from ulpwatch_service.results.cells import Cell, count_marks, gather, worst_checks_first
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.plots.links import Plot
-from ulpwatch_web.results.cells import Cell, gather, worst_checks_first
 from ulpwatch_web.results.figure_rows import FigureRow, figures
 
 PAGE_SIZE = 50
 _SHOWN_CHECKS = 12
+_SHOWN_WEAKENED = 4
 
 #: Gives these summaries' results, and the baseline's results of the same keys.
 Loader = Callable[[Sequence[ResultSummary]], tuple[Sequence[Result], Mapping[Key, Result]]]
@@ -45,22 +46,30 @@ Filtering = Annotated[Filter, Depends(Filter)]
 class Row:
     """One result in the table, beside the baseline's."""
 
-    mark: Mark
+    marks: tuple[Mark, ...]
     old: Result | None
     new: Result
     figures: list[FigureRow]
     plot: Plot | None
 
     @property
+    def mark(self) -> Mark:
+        return self.marks[0]
+
+    @property
     def has_fault(self) -> bool:
-        wrong_inputs = any(not finding.dismissed for finding in self.new.findings)
-        return self.new.newly_wrong or self.new.status in FAILING or wrong_inputs
+        return self.new.newly_wrong or self.new.status in FAILING or "finding" in self.marks
+
+    @property
+    def is_about_its_own_input(self) -> bool:
+        return not self.figures or self.figures[0].figure != "input"
 
     @property
     def headline(self) -> FigureRow | None:
-        """None when it did not pass, and no figure tells why."""
+        """None when it regressed or did not pass, and no figure tells why."""
         first = next(iter(self.figures), None)
-        return first if first and (first.blamed or self.new.status == "pass") else None
+        is_sound = self.new.status == "pass" and not self.new.newly_wrong
+        return first if first and (first.blamed or is_sound) else None
 
 
 @dataclass(frozen=True)
@@ -68,8 +77,11 @@ class ResultTable:
     """A grid of checks by modes, and one page of the results that a filter keeps.
 
     Attributes:
-        counts: Of the results that the filter would keep but for its outcome.
+        counts: By mark, of the results that the filter would keep but for its outcome.
+        unfiltered: How many those are.
         total: How many it keeps.
+        weakened: Whatever the filter, the first few that are watched less closely than before.
+        weakened_counts: How many have each such mark.
     """
 
     filter: Filter
@@ -78,8 +90,11 @@ class ResultTable:
     hidden_checks: int
     cells: dict[tuple[str, str], Cell]
     counts: Counter[Mark]
+    unfiltered: int
     total: int
     rows: list[Row]
+    weakened: list[Row]
+    weakened_counts: dict[Mark, int]
 
 
 def make_table(
@@ -92,37 +107,41 @@ def make_table(
     shown = checks if wanted.all_checks else checks[:_SHOWN_CHECKS]
     found = [e for e in found if wanted.check in ("", e.check) and wanted.mode in ("", e.mode)]
     found = [summary for summary in found if wanted.case in ("", summary.case)]
-    kept = [summary for summary in found if wanted.outcome in (None, summary.mark, summary.outcome)]
-    page = kept[wanted.offset :][:PAGE_SIZE]
-    results, before = load(page)
+    kept = [summary for summary in found if summary.is_kept_by(wanted.outcome)]
+    weakened = [summary for summary in summaries if not WEAKENED.isdisjoint(summary.marks)]
+
+    def rows_of(page: Sequence[ResultSummary]) -> list[Row]:
+        results, before = load(page)
+        return [make_row(job, before.get(result.key), result) for result in results]
+
     return ResultTable(
         wanted,
         modes=sorted({summary.mode for summary in summaries}, key=mode_rank),
         checks=shown,
         hidden_checks=len(checks) - len(shown),
         cells=gather(tallies, lambda tally: (tally.check, tally.mode)),
-        counts=Counter(summary.mark for summary in found),
+        counts=count_marks(tally(found)),
+        unfiltered=len(found),
         total=len(kept),
-        rows=[
-            make_row(job, summary.mark, before.get(summary.key), result)
-            for summary, result in zip(page, results, strict=True)
-        ],
+        rows=rows_of(kept[wanted.offset :][:PAGE_SIZE]),
+        weakened=rows_of(weakened[:_SHOWN_WEAKENED]),
+        weakened_counts={m: n for m, n in count_marks(tally(weakened)).items() if m in WEAKENED},
     )
 
 
-def make_row(job: Job, mark: Mark, old: Result | None, new: Result) -> Row:
+def make_row(job: Job, old: Result | None, new: Result) -> Row:
     old, compared = as_compared(old, new)
     found = figures(old, compared)
     # A partial run adds no points, so its rows lead to the default branch's history.
     metric, run = _metric_of(new, found), job.run_id if job.kind == "whole" else None
     plot = Plot(job.run.project.name, metric, {"run": run, "pool": job.pool}) if metric else None
-    return Row(mark, old, new, found, plot)
+    return Row(summary_of(new).marks, old, new, found, plot)
 
 
 def _metric_of(result: Result, figures: Sequence[FigureRow]) -> Metric | None:
-    """What its reason is about, or else its chief figure. None if it left no point."""
+    """What its reason is about, or else its chief figure. None if that has no history."""
     if figures:
-        return Metric(result.check, result.case, figures[0].figure, figures[0].part)
+        return figures[0].metric
     if result.status in ("pass", "unsupported"):
         return None
     return Metric(result.check, result.case, "error", "")

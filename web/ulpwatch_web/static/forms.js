@@ -3,6 +3,7 @@
 
 const parsePage = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
 let loginEnded = false;
+let leaving = false; // The next page is on its way, and a second tap must not send the form again.
 
 function complain(form, ...parts) {
   const alert = Object.assign(document.createElement("p"), { className: "refusal", role: "alert" });
@@ -33,7 +34,9 @@ async function send(form, submitter) {
   if (loginEnded) await adoptNewLogin();
   const body = new URLSearchParams(new FormData(form, submitter));
   const response = await fetch(form.action, { method: "POST", body });
-  if (response.redirected) return location.assign(response.url);
+  if ((leaving = response.redirected)) return location.assign(response.url);
+  // The form's own live part shows what someone else did in the meantime.
+  if (response.status === 409 && form.querySelector("[data-live]")) await refresh();
   if (!response.ok) return explainRefusal(form, response);
   // The answer holds what is shown only once, such as a new token or "Saved".
   const section = form.closest("section");
@@ -66,5 +69,10 @@ document.addEventListener("submit", async (event) => {
   } catch {
     complain(form, "The server does not answer.");
   }
-  form.ariaBusy = null;
+  if (!leaving) form.ariaBusy = null;
+});
+
+addEventListener("pageshow", () => {
+  leaving = false;
+  for (const form of document.querySelectorAll("form[aria-busy]")) form.ariaBusy = null;
 });

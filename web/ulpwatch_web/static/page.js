@@ -6,6 +6,8 @@ const IDLE_MS = 30_000;
 const log = document.getElementById("log");
 // Each live section as the server last sent it, before any script touched it.
 const served = new Map([...document.querySelectorAll("[data-live]")].map((s) => [s.id, s.innerHTML]));
+let timer;
+let refreshes = 0;
 
 function localiseTimes(root) {
   for (const time of root.querySelectorAll("time")) {
@@ -35,11 +37,14 @@ function update(page) {
 }
 
 async function refresh() {
+  clearTimeout(timer);
+  const turn = ++refreshes;
   if (document.hidden) return document.addEventListener("visibilitychange", refresh, { once: true });
   const url = new URL(location.href);
   if (log) url.searchParams.set("log_after", log.dataset.cursor);
-  const response = await fetch(url).catch(() => null);
+  const response = await fetch(url, { cache: "no-store" }).catch(() => null);
   const html = response?.ok ? await response.text().catch(() => null) : null;
+  if (turn !== refreshes) return; // A later answer is on its way, with the same lines of the log.
   const notice = html === null && ({ 401: "login-ended", 404: "gone" }[response?.status] ?? "offline");
   for (const one of document.querySelectorAll(".stale")) one.hidden = one.id !== notice;
   if (html !== null) update(new DOMParser().parseFromString(html, "text/html"));
@@ -47,7 +52,7 @@ async function refresh() {
 }
 
 function refreshLater() {
-  if (served.size) setTimeout(refresh, document.body.hasAttribute("data-busy") ? BUSY_MS : IDLE_MS);
+  if (served.size) timer = setTimeout(refresh, document.body.hasAttribute("data-busy") ? BUSY_MS : IDLE_MS);
 }
 
 document.addEventListener("click", async ({ target }) => {
@@ -61,6 +66,12 @@ document.addEventListener("click", async ({ target }) => {
     target.textContent = "Selected";
   }
   setTimeout(() => (target.textContent = "Copy"), 1500);
+});
+
+// Back and Forward show a page as the browser kept it, whatever its headers say.
+addEventListener("pageshow", ({ persisted }) => {
+  const isKept = persisted || performance.getEntriesByType("navigation")[0]?.type === "back_forward";
+  if (isKept && served.size) refresh();
 });
 
 localiseTimes(document);

@@ -6,6 +6,7 @@ const figures = new WeakMap();
 const LEAST_DRAG_PX = 12;
 let plotlyLoading;
 let dragged = false; // Plotly takes the end of a drag for a click.
+let byTouch = false;
 
 // Plotly is large, so a page fetches it only once it has something to draw.
 function loadPlotly() {
@@ -48,12 +49,13 @@ function themed({ data, layout }) {
 }
 
 // The range lives in the address, and the server sends the points that it had thinned away.
-function zoomTo(runs, range) {
+function zoomTo(element, runs, range) {
   const [first, last] = [Math.max(0, Math.ceil(range[0])), Math.min(runs.length - 1, Math.floor(range[1]))];
   if (!(first <= last)) return;
   const url = new URL(location.href);
   url.searchParams.set("run", runs[last]);
-  url.searchParams.set("commits", last - first + 1);
+  url.searchParams.set("since", runs[first]);
+  url.hash = element.closest("figure").id;
   location.assign(url);
 }
 
@@ -61,7 +63,7 @@ function zoomTo(runs, range) {
 // Here the browser keeps vertical swipes, and a sideways drag only draws a band.
 function dragToZoom(start) {
   const element = start.target.closest(".plot[data-zoom]");
-  dragged = false;
+  [dragged, byTouch] = [false, start.pointerType === "touch"];
   if (!element || !start.target.matches(".nsewdrag") || start.button || !start.isPrimary) return;
   const [area, frame] = [start.target, element].map((one) => one.getBoundingClientRect());
   const band = Object.assign(document.createElement("div"), { className: "band" });
@@ -82,8 +84,21 @@ function dragToZoom(start) {
     stop();
     if (!dragged) return;
     const { runs } = await figures.get(element);
-    zoomTo(runs, ends(event).map((x) => ((x - area.left) / area.width) * runs.length - 0.5));
+    zoomTo(element, runs, ends(event).map((x) => ((x - area.left) / area.width) * runs.length - 0.5));
   });
+}
+
+// A finger cannot hover, so its tap writes the point's label below the plot, as a link.
+function choose(element, { customdata, hovertext }, event) {
+  if (byTouch) {
+    const label = new DOMParser().parseFromString(hovertext.replaceAll("<br>", " · "), "text/html");
+    const link = Object.assign(document.createElement("a"), { href: customdata });
+    link.append(label.body.textContent);
+    element.nextElementSibling.replaceChildren(link);
+  } else if (event.button === 0) {
+    if (event.ctrlKey || event.metaKey) open(customdata, "_blank", "noopener");
+    else location.assign(customdata);
+  }
 }
 
 async function fetchFigure(element) {
@@ -100,7 +115,7 @@ async function drawPlot(element) {
   try {
     const [figure] = await Promise.all([figures.get(element), loadPlotly()]);
     await Plotly.newPlot(element, themed(figure));
-    element.on("plotly_click", ({ points }) => dragged || location.assign(points[0].customdata));
+    element.on("plotly_click", ({ points, event }) => dragged || choose(element, points[0], event));
   } catch (error) {
     figures.delete(element);
     Object.assign(element, { className: "muted unplotted", role: "status" });

@@ -19,7 +19,7 @@ class ComparisonQuery(ResultQuery):
     """The two commits to compare, and the page of results to return."""
 
     base: Name = Field(
-        description="A full or short SHA, a branch, a tag, or `run:` and a run's id."
+        description="A full or short SHA, a branch, a tag, `HEAD`, or `run:` and a run's id."
     )
     head: Name = Field(description="The commit that is judged against `base`.")
     pool: Name | None = Field(None, description="By default, the project's first.")

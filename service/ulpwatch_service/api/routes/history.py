@@ -21,6 +21,7 @@ from ulpwatch_service.history.queries import (
     DEFAULT_COMMITS,
     MAX_COMMITS,
     History,
+    Metric,
     Shown,
     list_metrics,
     load_history,
@@ -31,6 +32,16 @@ router = APIRouter(tags=["histories"])
 
 Text = Annotated[str, AfterValidator(clean_text)]
 
+_UNITS: dict[Shown, str] = {
+    "error": "ULP",
+    "bias": "ULP",
+    "time": "seconds",
+    "bandwidth": "bytes per second",
+    "memory": "bytes",
+    "compile": "seconds",
+    "input": "times its limit",
+}
+
 
 class HistoryQuery(BaseModel):
     """The query parameters that choose one figure's history."""
@@ -40,17 +51,24 @@ class HistoryQuery(BaseModel):
     check: Text
     case: Text = Field("", description="By default, the worst among the check's cases.")
     figure: Shown = "error"
-    part: Text = Field("", description="An output or a direction. By default, the first.")
+    part: Text = Field("", description="An output, a direction or an input. By default, the first.")
     commits: int = Field(DEFAULT_COMMITS, ge=1, le=MAX_COMMITS, description="How far back to go.")
     run: int | None = Field(None, description="The run at which it ends, on any branch.")
+    since: int | None = Field(
+        None, description="The run at which it starts, in place of `commits`."
+    )
     pool: Text = Field("", description="By default, all of the project's.")
     mode: Text = Field("", description="By default, all.")
 
     def load(self, session: Session, project: Project) -> History:
-        metrics = of_case(list_metrics(session, project, self.check), self.case)
+        metrics = list_metrics(session, project, self.check)
+        # A check whose cases are all known to fail has no history of its own.
+        metrics = of_case(metrics, self.case or min(metric.case for metric in metrics))
+        if self.figure == "input" and self.case and self.part:
+            metrics = [Metric(self.check, self.case, "input", self.part)]
         for metric in metrics:
             if metric.figure == self.figure and self.part in ("", metric.part):
-                span = (self.commits, self.run, self.pool, self.mode)
+                span = (self.commits, self.run, self.pool, self.mode, self.since)
                 return load_history(session, project, metric, *span)
         asked = f"{self.figure} of {self.part[:200]!r}" if self.part else self.figure
         known = ", ".join(f"{metric.figure} {metric.part}".strip() for metric in metrics[:20])
@@ -65,7 +83,8 @@ class HistoryPoint(BaseModel):
     subject: str
     run: int
     pool: str
-    values: dict[str, float] = Field(description="By mode: ULP, seconds, bytes or bytes a second.")
+    values: dict[str, float] = Field(description="By mode.")
+    unit: str = Field(description="That of `values`, `plain` and `budget`.")
     plain: float | None = Field(description="The same figure of plain PyTorch.")
     budget: float | None = Field(description="The error above which it fails.")
     changed: bool = Field(description="Whether any mode's bits differ from the commit before.")
@@ -96,12 +115,13 @@ def get_history_csv(
     text = io.StringIO()
     table = csv.writer(text)
     facts = ("commit", "committed_at", "subject", "run", "pool")
-    table.writerow([*facts, *map(_inert, modes), "plain", "budget", "changed", "failing"])
+    table.writerow([*facts, *map(_inert, modes), "plain", "budget", "changed", "failing", "unit"])
     table.writerows(
         (
             *(p["commit"], p["committed_at"], _inert(p["subject"]), p["run"], p["pool"]),
             *map(p["values"].get, modes),
             *(p["plain"], p["budget"], str(p["changed"]).lower(), _inert(" ".join(p["failing"]))),
+            p["unit"],
         )
         for p in _points(history)
     )
@@ -129,6 +149,7 @@ def _points(history: History) -> Iterator[dict[str, Any]]:
                 "run": commit.run_id,
                 "pool": commit.pool,
                 "values": values,
+                "unit": _UNITS[history.metric.figure],
                 "plain": first and first.plain,
                 "budget": first and first.budget,
                 "changed": changed,

@@ -39,6 +39,7 @@ class StoredResult(Base):
     status: Mapped[Status]
     outcome: Mapped[Outcome]
     mark: Mapped[Mark] = mapped_column(Text)
+    caveats: Mapped[str] = mapped_column(server_default="")
     findings: Mapped[FindingState | None] = mapped_column(Text)
     outline: Mapped[bytes | None]
     data: Mapped[Result] = mapped_column(

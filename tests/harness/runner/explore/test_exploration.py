@@ -127,8 +127,8 @@ def test_a_finding_is_shown_reproduced_kept_as_a_check_and_dismissed(project, tm
 
     with (tmp_path / "derived.py").open("a") as suite:
         suite.write(f"\n\n{finding.snippet}\n")
-    line = ran.out.split("under [dismissed] in the config: ")[1].splitlines()[0]
-    (tmp_path / "ulpwatch.toml").write_text(f"{CONFIG}[dismissed]\n{line}\n")
+    header, line, *_ = ran.out.split("end the config with:\n")[1].splitlines()
+    (tmp_path / "ulpwatch.toml").write_text(f"{CONFIG}{header}\n{line}\n")
     ran = run("check", "--case=tail", "--case=tail_at_1_1")
     assert ran["tail_at_1_1"].status == "fail"
     assert [one.dismissed for one in ran["tail"].findings] == ["the reason"]
