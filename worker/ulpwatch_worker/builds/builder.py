@@ -85,7 +85,6 @@ class Builder:
         workspace = self._confinement(source).workspace
         remove_tree(workspace.root)
         workspace.root.mkdir()
-        make_home(workspace.home, links_to_ours=not self.setup.sandbox)
         self.log.step("Checking out", f"Checking out {source.sha}")
         check_out(self.mirror, source.sha, workspace.source, source.fork, self._limits(), self.log)
         if source.suite_sha:
@@ -107,6 +106,7 @@ class Builder:
             check_out_submodules(self.mirror, checkout, source.fork, self._limits(), log)
         with suppress(FileExistsError):
             (root / EXTENSIONS_FOLDER).mkdir()
+        make_home(confinement.workspace.home, links_to_ours=not self.setup.sandbox)
         build = Build(config, confinement, frozenset(own_modules(root, base.sites)))
         confined = "a sandbox" if self.setup.sandbox else "no sandbox"
         confined += " and, as it is a fork's, no network" if source.fork else ""
