@@ -1,5 +1,6 @@
 """Which of the worker's environment variables a job gets. Whatever is not listed may be secret."""
 
+import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
@@ -25,6 +26,11 @@ _DROPPED = (
     *("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_USER", "PIP_PYTHON"),
     *("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT"),
 )
+#: How the name of a variable or an option ends if it holds a secret, in either case.
+SECRET_NAME = (
+    r"(?:token|secret|password|passwd|passphrase|credentials?|api_?key|netrc|client_cert"
+    r"|(?<![a-z])(?:key|pass|pat|auth|sig|signature))"
+)
 # The others say where things are, or how to reach them, and differ between like machines.
 _OF_RESULTS = (
     *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "NVCC_*", "TORCH_CUDA_ARCH_LIST", "PYTORCH_*"),
@@ -33,6 +39,10 @@ _OF_RESULTS = (
 )
 #: A passed variable whose value is longer than this may be a secret, and so may change every day.
 _LONGEST_SETTING = 16
+
+
+def names_a_secret(name: str) -> bool:
+    return bool(re.search(rf"{SECRET_NAME}(_file|_path)?$", name, re.IGNORECASE))
 
 
 def inherited_variables(environ: Mapping[str, str], pass_env: str) -> dict[str, str]:
@@ -52,6 +62,7 @@ def that_results_depend_on(environ: Mapping[str, str], pass_env: str) -> dict[st
     return {
         name: value
         for name, value in given.items()
+        if not names_a_secret(name)
         if (name in usual and _matches(name, _OF_RESULTS))
         or (name not in usual and len(value) <= _LONGEST_SETTING and not _matches(name, _DROPPED))
     }

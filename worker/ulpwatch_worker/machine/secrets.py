@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.settings import Settings
-from ulpwatch_worker.commands.variables import inherited_variables
+from ulpwatch_worker.commands.variables import SECRET_NAME, inherited_variables, names_a_secret
 from ulpwatch_worker.machine.base_environment import BaseEnvironment
 from ulpwatch_worker.machine.devices import WorkerSetup
 from ulpwatch_worker.masking import Secret
@@ -19,12 +19,7 @@ from ulpwatch_worker.masking import Secret
 _SHORTEST = 6
 _LARGEST_FILE = 2**16
 
-_SECRET_NAME = (
-    r"(?:token|secret|password|passwd|passphrase|credentials?|api_?key|netrc|client_cert"
-    r"|(?<![a-z])(?:key|pass|pat|auth|sig|signature))"
-)
-_NAMES_A_SECRET = re.compile(rf"{_SECRET_NAME}(_file|_path)?$", re.IGNORECASE)
-_ASSIGNED = re.compile(rf"{_SECRET_NAME} ?= ?[\"']?([^\s\"'&|;,]+)", re.IGNORECASE)
+_ASSIGNED = re.compile(rf"{SECRET_NAME} ?= ?[\"']?([^\s\"'&|;,]+)", re.IGNORECASE)
 _NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
 # A proxy's address may lack its scheme.
 _USER_INFO = re.compile(r"(?:://|^(?=[^\s/:]+:[^/]))([^\s/]+)@")
@@ -48,7 +43,7 @@ def find_secrets(setup: WorkerSetup, fork: bool) -> list[Secret]:
         found.extend(Secret(text, origin, is_given, _is_a_setting(text)) for text in texts)
 
     for name, value in sorted(variables.items()):
-        if _NAMES_A_SECRET.search(name) and _is_a_path(value):
+        if names_a_secret(name) and _is_a_path(value):
             add(_all_of(_read(Path(value))), name, Path(value))
         else:
             add(_in_variable(name, value, name in passed_on), name)
@@ -67,7 +62,7 @@ def _is_a_setting(value: str) -> bool:
 
 def _in_variable(name: str, value: str, is_passed_on: bool) -> Iterator[str]:
     """A variable that is passed on may have any name, so it is secret unless it is a setting."""
-    if _NAMES_A_SECRET.search(name):
+    if names_a_secret(name):
         yield from _all_of(value)
     elif is_passed_on and not value.startswith("/") and "://" not in value:
         if re.fullmatch(r"[^\s/,-][^\s/,]*", value) and not _is_a_setting(value):
@@ -78,7 +73,7 @@ def _in_variable(name: str, value: str, is_passed_on: bool) -> Iterator[str]:
 
 def _workers_own(settings: Settings) -> Iterator[tuple[str, str]]:
     for name, value in sorted(os.environ.items()):
-        if _NAMES_A_SECRET.search(name) and not _is_a_path(value):
+        if names_a_secret(name) and not _is_a_path(value):
             yield from ((text, name) for text in _all_of(value))
         yield from ((text, name) for text in _url_credentials(value))
     if settings.token:  # It has been erased from the variables.
