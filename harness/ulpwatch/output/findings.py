@@ -27,7 +27,7 @@ def describe(result: Result, finding: Finding, others: int = 0) -> str:
     """`others` counts further cases of the same check that have it."""
     more = f" and {others} more" if others else ""
     lines = [finding.summary, finding.reason, *how_to_keep(finding), f"show: {finding.command}"]
-    lines += ["to dismiss it, end the config with:", textwrap.indent(dismissal(finding), "  ")]
+    lines += ["to dismiss it, end ulpwatch.toml with:", textwrap.indent(dismissal(finding), "  ")]
     body = textwrap.indent("\n".join(lines), "  ")
     return printable(f"FINDING  {result.case} {result.mode}{more}\n{body}")
 

@@ -1,7 +1,6 @@
 """The default branch's commits, each with the job that shows what it changed."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from sqlalchemy.orm import Session, contains_eager, undefer
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import MainlineComparison
 from ulpwatch_service.outcomes import Tally
-from ulpwatch_service.results.cells import Cell, gather
+from ulpwatch_service.results.cells import Cell, K, gather
 
 
 class GridRow(NamedTuple):
@@ -24,6 +23,7 @@ class GridRow(NamedTuple):
 class OpenFault(NamedTuple):
     """A result of a regression that is still open. `depth` is that of its first bad commit."""
 
+    regression_id: int
     depth: int
     check: str
     case: str
@@ -62,10 +62,18 @@ def grid_rows(session: Session, jobs: Sequence[Job], faults: Sequence[OpenFault]
         _doubt_new_bits(row, before)
     for row in rows:
         depth = row.job.run.commit.depth
-        for check, count in _count_by_check(one for one in faults if one.depth < depth).items():
-            if check in row.cells:
-                row.cells[check].add(("unresolved",), count)
+        mark_faults(row.cells, (one for one in faults if one.depth < depth), lambda one: one.check)
     return rows
+
+
+def mark_faults(
+    cells: Mapping[K, Cell], faults: Iterable[OpenFault], key: Callable[[OpenFault], K]
+) -> None:
+    """A result that is in several regressions counts once."""
+    for fault in {(one.case, one.mode): one for one in faults}.values():
+        if cell := cells.get(key(fault)):
+            cell.add(("unresolved",), 1)
+            cell.regression_id = fault.regression_id
 
 
 def _doubt_new_bits(row: GridRow, before: GridRow) -> None:
@@ -76,10 +84,6 @@ def _doubt_new_bits(row: GridRow, before: GridRow) -> None:
         if cell.mark == "changed" and not (is_parent and ran):
             cell.mark = "changed_earlier"
             cell.marks["changed_earlier"] = cell.marks.pop("changed")
-
-
-def _count_by_check(faults: Iterable[OpenFault]) -> Counter[str]:
-    return Counter(check for check, *_ in {(one.check, one.case, one.mode) for one in faults})
 
 
 def _changes(session: Session, jobs: Sequence[Job]) -> list[list[Tally]]:

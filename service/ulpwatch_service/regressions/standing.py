@@ -11,7 +11,7 @@ from ulpwatch.report import FAILING
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.db.tables.results import StoredResult
-from ulpwatch_service.history.commit_grid import OpenFault
+from ulpwatch_service.history.commit_grid import OpenFault, mark_faults
 from ulpwatch_service.outcomes import Mark, Tally
 from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.regressions.records import UNRESOLVED, of_pool
@@ -87,11 +87,10 @@ def newest_judged(session: Session, project_id: int, pool: str) -> Job | None:
 
 def open_faults(session: Session, project_id: int, pool: str) -> list[OpenFault]:
     query = of_pool(project_id, pool).where(Regression.state.in_(UNRESOLVED), Commit.mainline)
+    rows = session.execute(query.with_only_columns(Regression.id, Commit.depth, Regression.members))
     return [
-        OpenFault(depth, member["check"], member["case"], member["mode"])
-        for depth, members in session.execute(
-            query.with_only_columns(Commit.depth, Regression.members)
-        )
+        OpenFault(id, depth, member["check"], member["case"], member["mode"])
+        for id, depth, members in rows
         for member in members
     ]
 
@@ -100,9 +99,8 @@ def coverage_of(session: Session, job: Job) -> dict[tuple[str, str], Cell]:
     """The cells, by check and mode, of the default branch's newest job that has results."""
     present = (tally for tally in job.tallies if tally.mark != "removed")
     cells = gather(present, lambda tally: (tally.check, tally.mode))
-    for fault in open_faults(session, job.run.project_id, job.pool):
-        if cell := cells.get((fault.check, fault.mode)):
-            cell.add(("unresolved",), 1)
+    faults = open_faults(session, job.run.project_id, job.pool)
+    mark_faults(cells, faults, lambda fault: (fault.check, fault.mode))
     return cells
 
 

@@ -29,11 +29,13 @@ class Cell:
     Attributes:
         marks: How many have each mark. A result with caveats counts under each of them too.
         mark: The worst of the marks that stand for them.
+        regression_id: That of an open regression which one of them is in, if any is.
     """
 
     marks: Counter[Mark] = field(default_factory=Counter)
     statuses: Counter[Status] = field(default_factory=Counter)
     mark: Mark = MARKS[-1]
+    regression_id: int | None = None
 
     @property
     def total(self) -> int:

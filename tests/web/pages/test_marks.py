@@ -84,6 +84,8 @@ def test_coverage_says_works_only_of_what_is_right_and_watched(seeded, desktop):
         assert seeded.http.get(link.get_attribute("href")).status_code == 200
     desktop.get_by_role("link", name="Those with gaps").click()
     expect(rows.locator("th")).to_have_text([check for check in told if check != "sound"])
+    rows.filter(has_text="norm").get_by_role("link", name="regressed").click()
+    expect(desktop.locator("h1")).to_contain_text("lost accuracy in norm")
 
 
 def test_a_regression_on_a_derived_input_has_that_inputs_figures_plot_and_mark(seeded, desktop):
@@ -111,6 +113,8 @@ def test_the_grid_is_not_green_after_a_loss_and_gives_new_bits_to_no_wrong_commi
     assert (rope["Fuse the rotation"], rope["Update the README"]) == ("▲", "△")
     told = desktop.locator(".grid [aria-label^='rope:']").first.get_attribute("aria-label")
     assert "1 with new bits, perhaps from an earlier commit" in told
+    desktop.get_by_role("link", name="rope:").first.click()
+    expect(desktop.locator("h1")).to_contain_text("lost accuracy in rope")
 
 
 def test_a_weakened_check_is_told_on_the_first_screen_and_marked_in_the_lists(seeded, desktop):
@@ -153,8 +157,11 @@ def test_a_run_has_one_count_of_what_passed_and_says_what_is_not_watched(seeded,
     expect(desktop.locator(".verdict")).to_contain_text("40 of 41 results passed; 4 not watched")
     chips = texts(desktop.get_by_label("Filter the results").get_by_role("link"))
     assert chips == ["All 41", "2 with findings", "1 known to fail", "40 passed", "4 not watched"]
-    desktop.goto(desktop.url + "?q=test_ops.py::test_d")
-    assert texts(desktop.locator(".matrix a.cell")) == ["○ 2 not watched"]
+    desktop.goto(desktop.url + "?q=_2")
+    assert texts(desktop.locator(".matrix a.cell")) == [
+        "✓ 6 passed (1 not watched)",
+        "○ 1 not watched",
+    ]
 
 
 def test_a_files_plot_has_no_cross_for_an_xfail_and_tells_error_from_tolerance(seeded, page):

@@ -127,7 +127,7 @@ def test_a_finding_is_shown_reproduced_kept_as_a_check_and_dismissed(project, tm
 
     with (tmp_path / "derived.py").open("a") as suite:
         suite.write(f"\n\n{finding.snippet}\n")
-    header, line, *_ = ran.out.split("end the config with:\n")[1].splitlines()
+    header, line, *_ = ran.out.split("end ulpwatch.toml with:\n")[1].splitlines()
     (tmp_path / "ulpwatch.toml").write_text(f"{CONFIG}{header}\n{line}\n")
     ran = run("check", "--case=tail", "--case=tail_at_1_1")
     assert ran["tail_at_1_1"].status == "fail"
