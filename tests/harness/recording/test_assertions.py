@@ -138,7 +138,7 @@ def test_small_steps_add_up():
         result = compare_result(measured(off(x, error), x), result)
         changes.append(result.reason)
     creep = "close: over several commits, error rose from 1e-05 to 4.9e-05"
-    assert [reason.partition(", where")[0] for reason in changes] == ["", "", "", creep, ""]
+    assert [reason.partition(" (rms)")[0] for reason in changes] == ["", "", "", creep, ""]
 
 
 def test_a_tests_times_are_not_judged_and_tests_that_record_nothing_are_counted():
