@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ulpwatch_kernels._embedding_ops import lookup
 from ulpwatch_kernels._huge_pages import advise_huge_pages
 from ulpwatch_kernels._library import int_list, ops
+from ulpwatch_kernels._update_count import new_count
 
 _POOLINGS = ("sum", "mean", "none")
 _OPTIMIZERS = (None, "sgd", "rowwise_adagrad")
@@ -57,6 +58,7 @@ class TableBatchedEmbedding(nn.Module):
         self.optimizer = optimizer
         self.lr = lr
         self.eps = _non_negative("eps", eps)
+        self._update_count = new_count()
         self._rows = [rows for rows, _ in self.tables]
         self._widths = [width for _, width in self.tables]
         used = sorted({self._widths[table] for table in self.feature_table_map})
@@ -120,8 +122,17 @@ class TableBatchedEmbedding(nn.Module):
         inputs = (self.weights, indices, offsets, per_sample_weights)
         if self.optimizer is None:
             return lookup(*inputs, *layout)
+        count_at_forward = None
+        if per_sample_weights is not None and per_sample_weights.requires_grad:
+            count_at_forward = ops.read_update_count.default(self._update_count)
         out: Tensor = ops.embedding_fused.default(
-            *inputs, self.momentum, self._lr, self.eps, *layout
+            *inputs,
+            self.momentum,
+            self._lr,
+            self.eps,
+            self._update_count,
+            count_at_forward,
+            *layout,
         )
         return out
 
@@ -143,6 +154,7 @@ class TableBatchedEmbedding(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._update_count = new_count()
         advise_huge_pages(self.weights)
 
 

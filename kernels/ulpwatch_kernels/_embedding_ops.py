@@ -96,7 +96,7 @@ def _save_fused(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     # Not through save_for_backward: the state may change before backward, as when one module is
     # called twice, and saved-tensor hooks would hand back a copy to update.
     ctx.weights = inputs[0]
-    ctx.momentum, ctx.lr, ctx.eps = inputs[4:7]
+    ctx.momentum, ctx.lr, ctx.eps, *ctx.counts = inputs[4:9]
 
 
 def _backward_fused(ctx: Any, grad: Tensor) -> Gradients:
@@ -114,13 +114,14 @@ def _backward_fused(ctx: Any, grad: Tensor) -> Gradients:
                 "parameter; use torch 2.13, or keep the module out with torch.compiler.disable"
             )
         with torch.no_grad():
+            lr = ops.count_update.default(*ctx.counts, ctx.lr, grad.detach())
             ops.embedding_update.default(
                 ctx.weights.detach(),
                 ctx.momentum,
                 grad.detach(),
                 *bags,
                 None if sample_weights is None else sample_weights.detach(),
-                ctx.lr,
+                lr,
                 ctx.eps,
                 *ctx.layout,
             )
@@ -182,7 +183,7 @@ define(
 define(
     "embedding_fused",
     f"(Tensor weights, {_BAGS}, Tensor? per_sample_weights, Tensor? momentum, Tensor lr, "
-    f"float eps, {_LAYOUT}) -> Tensor",
+    f"float eps, Tensor update_count, Tensor? count_at_forward, {_LAYOUT}) -> Tensor",
     _fake_forward,
     _backward_fused,
     _save_fused,

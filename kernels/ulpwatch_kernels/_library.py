@@ -19,6 +19,9 @@ torch.ops.load_library(str(_BINARY))
 
 ops: Any = torch.ops.ulpwatch_kernels
 
+#: The arguments that stay on the CPU, wherever the others are.
+_ON_THE_HOST = ("lr", "update_count", "count_at_forward")
+
 
 def define(
     name: str,
@@ -29,7 +32,7 @@ def define(
     *,
     compiles: bool = True,
 ) -> None:
-    """Declares an operator whose CPU and CUDA kernels are in the compiled library."""
+    """Declares an operator whose CPU and CUDA kernels are registered elsewhere."""
     qualified = f"ulpwatch_kernels::{name}"
     torch.library.define(qualified, schema, tags=[torch.Tag.pt2_compliant_tag] * compiles)
     names = [argument.name for argument in getattr(ops, name).default._schema.arguments]
@@ -39,7 +42,7 @@ def define(
         devices = {
             key: value.device
             for key, value in zip(names, args, strict=True)
-            if isinstance(value, Tensor) and key != "lr"  # The rate stays on the host.
+            if isinstance(value, Tensor) and key not in _ON_THE_HOST
         }
         if len(set(devices.values())) > 1:
             places = ", ".join(f"{key} is on {device}" for key, device in devices.items())

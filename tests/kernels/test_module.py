@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 
 import pytest
 import torch
@@ -91,11 +92,21 @@ def test_two_lookups_before_one_backward_both_update(backend):
 
 
 def test_a_sample_weights_gradient_is_never_taken_from_updated_rows():
-    module, _ = pair(optimizer="sgd")
-    first, second = (module(INDICES, OFFSETS, torch.ones(6, requires_grad=True)) for _ in range(2))
-    first.sum().backward()
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        second.sum().backward()
+    ours, plain = pair(optimizer="sgd", lr=0.5)
+    compiled = torch.compile(ours, fullgraph=True)
+    for waiting, updating in itertools.product([ours, compiled], repeat=2):
+        for others in (None, torch.ones(6, requires_grad=True)):
+            late = waiting(INDICES, OFFSETS, torch.ones(6, requires_grad=True))
+            updating(INDICES, OFFSETS, others).sum().backward()
+            plain(INDICES, OFFSETS).sum().backward()
+            with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+                late.sum().backward()
+            assert_same(ours.weights, plain.weights)
+
+    got, wanted = (torch.ones(6, requires_grad=True) for _ in range(2))
+    for module, weights in ((compiled, got), (plain, wanted)):
+        (module(INDICES, OFFSETS) + module(INDICES, OFFSETS, weights)).sum().backward()
+    assert_same([got.grad, ours.weights], [wanted.grad, plain.weights])
 
 
 def test_a_fused_backward_cannot_be_differentiated():
@@ -132,7 +143,7 @@ def test_a_compiled_module_follows_a_schedule_without_recompiling():
 def test_every_operator_is_tagged_and_has_both_devices_kernels():
     names = [n for n in torch._C._dispatch_get_all_op_names() if n.startswith("ulpwatch_kernels::")]
     names = [name for name in names if not name.endswith(("set_non_blocking", "take_fault"))]
-    assert len(names) == 15
+    assert len(names) == 17
     for name in names:
         op = getattr(torch.ops.ulpwatch_kernels, name.partition("::")[2]).default
         assert torch.Tag.pt2_compliant_tag in op.tags

@@ -34,8 +34,8 @@ Tensor weighted(const Tensor& weights, const Tensor& indices, const Tensor& offs
 
 // The optimizer's arguments matter only to the backward.
 Tensor fused(const Tensor& weights, const Tensor& indices, const Tensor& offsets,
-             const Optional& sample_weights, const Optional&, const Tensor&, double,
-             UW_LAYOUT_PARAMETERS) {
+             const Optional& sample_weights, const Optional&, const Tensor&, double, const Tensor&,
+             const Optional&, UW_LAYOUT_PARAMETERS) {
   return forward(weights, indices, offsets, sample_weights, UW_LAYOUT);
 }
 
