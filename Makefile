@@ -5,7 +5,7 @@ LOCK := constraints.txt
 KERNEL_SOURCES := $(shell find kernels/csrc kernels/ulpwatch_kernels kernels/setup.py \
 	kernels/pyproject.toml -type f ! -name '*.pyc' ! -name '*.so')
 
-.PHONY: run test test-gpu lint install lock prerequisites
+.PHONY: run test test-lowest test-gpu lint install lock prerequisites
 
 # Serves the dashboard and runs this repository's HEAD. Pass more flags in ARGS.
 run: install
@@ -16,6 +16,14 @@ run: install
 test: install
 	$(BIN)/python -m compileall -q cli harness migrations service web worker
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# Tries the lower bounds of pyproject.toml. They come first on the path, and the rest is .venv's.
+test-lowest: .venv/.lowest
+	PYTHONPATH=$(CURDIR)/.venv/lowest $(BIN)/python -m pytest --numprocesses 2 \
+		tests/cli/test_command_line.py::test_help_lists_every_command \
+		tests/cli/test_command_line.py::test_serving_a_repository_twice_and_submitting_to_it \
+		tests/service/github/test_publishing.py::test_a_broken_build_cannot_be_accepted \
+		tests/migrations tests/service/api/test_routes.py tests/web/plots/test_history.py
 
 # Uses the torch and pytest that $(PYTHON) has, and no network.
 test-gpu:
@@ -43,6 +51,13 @@ prerequisites:
 	$(PIP) install --quiet --constraint $(LOCK) pip
 	$(PIP) install --constraint $(LOCK) --group dev --editable .
 	$(PIP) install --constraint $(LOCK) --no-deps torchrec
+	touch $@
+
+.venv/.lowest: .venv/.dependencies scripts/lowest_versions.py
+	rm -rf .venv/lowest
+	$(BIN)/python scripts/lowest_versions.py > .venv/lowest.txt
+	$(PIP) install --quiet --no-compile --no-warn-conflicts --target .venv/lowest \
+		--requirement .venv/lowest.txt
 	touch $@
 
 .venv/.kernels: .venv/.dependencies $(KERNEL_SOURCES)
