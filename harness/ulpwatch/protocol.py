@@ -60,6 +60,13 @@ class ImportedDynamo(Event):
 
 
 @dataclass(frozen=True)
+class SetTooLate(Event):
+    """Suites or tests set variables after torch had read its own. None stands for a deleted one."""
+
+    variables: dict[str, str | None]
+
+
+@dataclass(frozen=True)
 class Defined(Event):
     """The definition of each test that is about to run. One that crashes cannot send its own."""
 

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
@@ -31,33 +30,25 @@ from ulpwatch.engine.device_faults import (
 from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.engine.settings import restore_settings
 from ulpwatch.engine.unfit import is_unfit
+from ulpwatch.engine.variables import Variables
 from ulpwatch.engine.variants.inputs import DerivedInputs
 from ulpwatch.project.sources import Sources
 from ulpwatch.protocol import AnswerT
 from ulpwatch.report import UNFIT, CaseInfo, Measurement
 from ulpwatch.trial import Plan, Trial
 
-#: Process-wide settings that a case may change, as a getter and a setter each.
-_SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
-    (torch.get_default_dtype, torch.set_default_dtype),
-    (torch.is_grad_enabled, torch._C._set_grad_enabled),
-    (torch.get_num_threads, torch.set_num_threads),
-    (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
-    (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
-]
-
 
 class RequestHandler:
     """An engine that runs suites."""
 
-    def __init__(self, channel: Channel) -> None:
-        self.channel = channel
+    def __init__(self, channel: Channel, variables: Variables) -> None:
+        self.channel, self.variables = channel, variables
         self.collection = Collection()
         self.device = torch.device("cpu")
         self.seed = 0
         self.sources = Sources(Path.cwd(), ())
-        self.settings: list[Any] = []
         self.draws: Draws | None = None
         self.explorer: DerivedInputs | None = None
         self.stopwatch: Stopwatch | None = None
@@ -125,8 +116,10 @@ class RequestHandler:
         environment.start_vector_maths()
         self.torch_threads = cores.other_threads()
         environment.forget_compiled_graphs()
+        self.variables.leave_to_suites()
         self.collection = collect(request.suites, self.stage)
-        self.settings = [read() for read, _ in _SETTINGS]
+        if late := self.variables.set_too_late():
+            self.channel.tell(protocol.SetTooLate(late))
         cases = tuple(map(self._info, self.collection.specs))
         return protocol.Loaded(cases, tuple(self.collection.errors))
 
@@ -238,9 +231,8 @@ class RequestHandler:
     def _draws(self, case: str) -> Draws:
         if self.draws is None or self.draws.spec.name != case:
             self.draws = self.explorer = None
-            for (read, write), value in zip(_SETTINGS, self.settings, strict=True):
-                if read() != value:
-                    write(value)
+            spec = self.collection.specs[case]
+            restore_settings(self.collection.settings[spec.suite])
             self.stage("the check's function")
-            self.draws = Draws(self.collection.specs[case], self.device, self.seed)
+            self.draws = Draws(spec, self.device, self.seed)
         return self.draws

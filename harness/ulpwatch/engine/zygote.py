@@ -1,7 +1,8 @@
 """A process that imports torch once, and forks a fresh engine whenever one is asked for.
 
 It never imports a suite or runs an op, so forking it is safe on a GPU machine too. Should one of
-torch's own modules start CUDA as it is imported, the process starts afresh without them.
+torch's own modules start CUDA as it is imported, the process starts afresh without them. It also
+does so to import them under the variables that a suite sets.
 """
 
 from __future__ import annotations
@@ -17,6 +18,9 @@ import socket
 import sys
 import traceback
 from contextlib import suppress
+from typing import NoReturn
+
+from ulpwatch.engine.variables import Variables
 
 _PR_SET_PDEATHSIG = 1
 #: An argument that makes it import nothing but torch.
@@ -35,8 +39,12 @@ def main(descriptor: int) -> None:
     signal.signal(signal.SIGTERM, stop)
     _die_with_parent(signal.SIGTERM)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    variables = Variables()
     _preload()
     while purpose := control.recv(1, socket.MSG_PEEK):
+        if purpose == b"{":  # A line of JSON, with the variables that a suite set too late.
+            line = control.makefile("rb", buffering=0).readline().decode()
+            _start_afresh(control, variables.with_early(line))
         if purpose != b"t" and _BARE not in sys.argv:
             _import("ulpwatch.engine.requests", "torch.fx.experimental.symbolic_shapes")
             if purpose in b"doc":
@@ -44,13 +52,12 @@ def main(descriptor: int) -> None:
             if purpose in b"oc":
                 _start_inductor(compiles=purpose == b"c")
             if _has_started_cuda():  # No engine that is forked from here could use the GPU.
-                control.set_inheritable(True)
-                os.execv(sys.executable, [*sys.orig_argv, _BARE])
+                _start_afresh(control, variables.at_start, _BARE)
         message = socket.recv_fds(control, 1, 1)
         with socket.socket(fileno=message[1][0]) as connection:
             if (engine := os.fork()) == 0:
                 control.close()
-                _be_engine(connection, runs_pytest=purpose == b"t")
+                _be_engine(connection, variables, runs_pytest=purpose == b"t")
         with suppress(OSError):  # The engine does the same, and either may come first.
             os.setpgid(engine, engine)
         control.sendall(f"{engine}\n".encode())
@@ -59,6 +66,11 @@ def main(descriptor: int) -> None:
         code = os.waitstatus_to_exitcode(os.waitpid(engine, 0)[1])
         engine = 0
         control.sendall(f"{code}\n".encode())
+
+
+def _start_afresh(control: socket.socket, variables: dict[str, str], *arguments: str) -> NoReturn:
+    control.set_inheritable(True)
+    os.execve(sys.executable, [*sys.orig_argv, *arguments], variables)
 
 
 def _preload() -> None:
@@ -97,7 +109,7 @@ def _start_inductor(compiles: bool) -> None:
                 torch._inductor.cpu_vec_isa.valid_vec_isa_list()
 
 
-def _be_engine(connection: socket.socket, runs_pytest: bool) -> None:
+def _be_engine(connection: socket.socket, variables: Variables, runs_pytest: bool) -> None:
     try:
         gc.enable()
         os.setpgid(0, 0)
@@ -111,13 +123,13 @@ def _be_engine(connection: socket.socket, runs_pytest: bool) -> None:
         if runs_pytest:
             from ulpwatch.engine.recording.requests import serve
 
-            serve(Channel(connection))
+            serve(Channel(connection), variables)
         else:
             from ulpwatch.engine.requests import RequestHandler
 
             # A cached suite is told from an edited one by size and whole seconds: too coarse.
             sys.dont_write_bytecode = True
-            RequestHandler(Channel(connection)).serve()
+            RequestHandler(Channel(connection), variables).serve()
     except SystemExit as exit_:
         os._exit(exit_.code if isinstance(exit_.code, int) else 1)
     except BaseException:

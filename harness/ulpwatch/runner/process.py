@@ -185,6 +185,9 @@ class EngineProcess:
                     self.shortages += 1
                 case protocol.ImportedDynamo():
                     self.will_trace = True
+                case protocol.SetTooLate(variables):
+                    self._start_with(variables)
+                    return self.ask(request, on_event)
                 case protocol.DeviceLost(fault):
                     self.stop()
                     raise EngineLost("crash", f"caused a device fault ({fault})", stage, so_far)
@@ -209,6 +212,14 @@ class EngineProcess:
         ours = (f'  File "{_PACKAGE}', '  File "<string>"')
         kept = (one for one in lines if not one.startswith(ours) and not _IN_PYTEST.match(one))
         return "\n".join(kept).strip()[-OUTPUT_LIMIT:]
+
+    def _start_with(self, variables: Mapping[str, str | None]) -> None:
+        """Has torch imported again with the variables set, for this engine and all later ones."""
+        self.stop()
+        self.take_output()
+        with suppress(OSError):
+            self._control.sendall(json.dumps(variables).encode() + b"\n")
+        self.start()
 
     def _receive(self, limit: float, gather: bool) -> object:
         """The next message, or else how the engine was lost."""

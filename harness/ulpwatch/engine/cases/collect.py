@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import builtins
 import importlib
 import importlib.util
 import itertools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ulpwatch.engine.cases.grid import CaseSpec, expand
 from ulpwatch.engine.errors import summary, trace
+from ulpwatch.engine.settings import Settings, read_settings, restore_settings
 from ulpwatch.report import MAX_CASES
 from ulpwatch.suite import Declaration, recording
 
 
 @dataclass
 class Collection:
-    """The cases that the suites declare, by name, and why any suite could not be loaded."""
+    """The cases that the suites declare, by name, and why any suite could not be loaded.
+
+    Attributes:
+        settings: Torch's settings as each suite left them, which its cases start from.
+    """
 
     specs: dict[str, CaseSpec] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
+    settings: dict[str, Settings] = field(default_factory=dict)
 
 
 def collect(suites: Sequence[str], importing: Callable[[str], None]) -> Collection:
@@ -29,14 +38,18 @@ def collect(suites: Sequence[str], importing: Callable[[str], None]) -> Collecti
     found, origins = Collection(), dict[str, str]()
     by_file = {Path(suite).resolve(): suite for suite in suites}
     folders: set[Path] = set()
+    shared = read_settings()
     for path, suite in by_file.items():
         importing(suite)
+        restore_settings(shared)
         try:
-            with recording() as declarations:
+            with recording() as declarations, _noting_what_imports_set(path, shared):
                 _import(path, folders)
         except BaseException as error:  # A suite may even call sys.exit.
             found.errors.append(f"{suite} does not import: {summary(error)}\n{trace(error)}")
             continue
+        finally:
+            found.settings[suite] = read_settings()
         for declaration in declarations:
             origin = by_file.get(_file(declaration), suite)  # One suite may import another.
             name = getattr(declaration.build, "__name__", None)
@@ -73,6 +86,30 @@ def loaded_modules() -> dict[str, str]:
 def _file(declaration: Declaration) -> Path:
     code = getattr(declaration.build, "__code__", None)
     return Path(code.co_filename if code else "").resolve()
+
+
+@contextmanager
+def _noting_what_imports_set(suite: Path, shared: Settings) -> Iterator[None]:
+    """Adds to `shared` the settings that are changed by the modules which the suite imports.
+
+    Such a module runs only once, and a later suite may import it too.
+    """
+    plain = builtins.__import__
+
+    def noting(name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if not globals or globals.get("__file__") != str(suite):
+            return plain(name, globals, *args, **kwargs)
+        before = read_settings()
+        module = plain(name, globals, *args, **kwargs)
+        after = read_settings()
+        shared.update({k: x for k, x in after.items() if k not in before or before[k] != x})
+        return module
+
+    builtins.__import__ = noting
+    try:
+        yield
+    finally:
+        builtins.__import__ = plain
 
 
 def _import(path: Path, folders: set[Path]) -> None:

@@ -47,10 +47,10 @@ def random_upstream(sample: Sample, name: str, shape: torch.Size, dtype: torch.d
     """A random gradient for an output, since a sum or a mean hides one sent to the wrong place."""
     generator = torch.Generator().manual_seed(derive_seed(sample.seed, name))
     if not shape and not dtype.is_complex:  # A loss: keep it positive, so that training descends.
-        values = 0.5 + torch.rand((), generator=generator, dtype=torch.float64)
+        values = 0.5 + torch.rand((), generator=generator, dtype=torch.float64, device="cpu")
     else:
         drawn = dtype if dtype.is_complex or dtype == torch.float64 else torch.float32
-        values = torch.randn(shape, generator=generator, dtype=drawn)
+        values = torch.randn(shape, generator=generator, dtype=drawn, device="cpu")
     return values.to(sample.pair.device, dtype)
 
 

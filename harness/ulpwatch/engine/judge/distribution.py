@@ -82,6 +82,7 @@ def _differs(draws: list[tuple[Tensor, Tensor, Tensor]]) -> str | None:
                 for got, right, other in values
             ],
             dtype=torch.float64,
+            device="cpu",
         )
         gaps = means[:, 0] - means[:, 1]
         noise = (

@@ -97,7 +97,9 @@ def _on_the_brink(got: Tensor, target: Target) -> Tensor:
         return torch.zeros_like(target.active)
     top = torch.finfo(target.dtype).max
     near = (target.value.abs() - top).abs() <= BRINK * target.unit
-    edge = top - BRINK * float(ulp(torch.tensor(top, dtype=torch.float64), target.dtype))
+    edge = top - BRINK * float(
+        ulp(torch.tensor(top, dtype=torch.float64, device="cpu"), target.dtype)
+    )
     return near & (got * target.value.sign() >= edge)
 
 

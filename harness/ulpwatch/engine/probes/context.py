@@ -168,7 +168,8 @@ class ProbeContext:
         sample, names = self.sample, []
         for i in positions:
             flat = sample.leaves[i].detach().flatten()
-            order = torch.randperm(len(flat), generator=torch.Generator().manual_seed(sample.seed))
+            generator = torch.Generator().manual_seed(sample.seed)
+            order = torch.randperm(len(flat), generator=generator, device="cpu")
             shuffled = flat[order.to(flat.device)].view(sample.leaves[i].shape)
             variant = self.variant(sample.changing({i: shuffled}))
             _, found = self.attempt(f"with {sample.names[i]} shuffled", variant)

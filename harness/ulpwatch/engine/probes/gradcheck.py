@@ -33,7 +33,7 @@ def probe(context: ProbeContext) -> None:
             continue
         ours = [_gap(eager_program(sample), sample, i) for sample in samples]
         theirs = [_gap(plain_program(sample), sample, i) for sample in samples]
-        if bool(torch.tensor(ours + theirs).isfinite().all()):
+        if bool(torch.tensor(ours + theirs, dtype=torch.float32, device="cpu").isfinite().all()):
             problem = ""
             if min(ours) > max(SLOPE_SHARE, PLAIN_FACTOR * max(theirs)):
                 problem = (

@@ -34,7 +34,7 @@ def probe(context: ProbeContext) -> None:
 def _plant(context: ProbeContext, position: int, place: int) -> None:
     sample = context.sample
     tensor = sample.leaves[position].detach()
-    flat = torch.tensor(derive_seed(sample.seed, position, place) % tensor.numel())
+    flat = torch.tensor(derive_seed(sample.seed, position, place) % tensor.numel(), device="cpu")
     index = tuple(map(int, torch.unravel_index(flat, tensor.shape))) if tensor.dim() else ()
 
     def holding(value: float) -> Sample:

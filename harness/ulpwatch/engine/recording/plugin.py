@@ -22,8 +22,18 @@ from ulpwatch.engine.recording.items import Versions, file_name, name_items
 from ulpwatch.engine.recording.recorder import Recorder
 from ulpwatch.engine.recording.seeds import Seeds
 from ulpwatch.engine.recording.wrappers import wrap_helpers, wrap_libraries
+from ulpwatch.engine.variables import Variables
 from ulpwatch.project.sources import Sources
-from ulpwatch.protocol import Collect, Collected, Defined, Recorded, RunTests, Stage, Tested
+from ulpwatch.protocol import (
+    Collect,
+    Collected,
+    Defined,
+    Recorded,
+    RunTests,
+    SetTooLate,
+    Stage,
+    Tested,
+)
 
 Wrapper = Generator[None, Any, Any]
 
@@ -48,8 +58,9 @@ _OVERRIDDEN = {
 class Plugin:
     """Collects the tests, answers with their names, and then runs those that it is asked for."""
 
-    def __init__(self, channel: Channel, request: Collect) -> None:
+    def __init__(self, channel: Channel, request: Collect, variables: Variables) -> None:
         self._channel, self._request, self._root = channel, request, Path.cwd()
+        self._variables = variables
         self._seeds = Seeds(request.seed, request.device.startswith("cuda"))
         self._files = None if request.files is None else set(request.files)
         self._folders = {folder for file in request.files or () for folder in Path(file).parents}
@@ -107,6 +118,8 @@ class Plugin:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
+        if late := self._variables.set_too_late():
+            self._channel.tell(SetTooLate(late))
         items = name_items(session.items, self._root)
         versions = Versions(self._sources, self._root)
         of_skipped = {name: versions.definition_of_all(self._root / name) for name in self._skipped}

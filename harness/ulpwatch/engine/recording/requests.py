@@ -10,6 +10,7 @@ from pathlib import Path
 from ulpwatch.engine import environment
 from ulpwatch.engine.cases.collect import loaded_modules
 from ulpwatch.engine.channel import Channel
+from ulpwatch.engine.variables import Variables
 from ulpwatch.protocol import Collect, Describe, Described, Failed, PytestExited
 
 _ARGUMENTS = (
@@ -20,12 +21,12 @@ _ARGUMENTS = (
 )
 
 
-def serve(channel: Channel) -> None:
+def serve(channel: Channel, variables: Variables) -> None:
     match request := channel.receive():
         case Describe(device):
             channel.answer(request, _describe(device))
         case Collect():
-            channel.answer(request, _run_pytest(channel, request))
+            channel.answer(request, _run_pytest(channel, request, variables))
 
 
 def _describe(device: str) -> Described | Failed:
@@ -38,7 +39,7 @@ def _describe(device: str) -> Described | Failed:
         return Failed(str(error))
 
 
-def _run_pytest(channel: Channel, request: Collect) -> PytestExited:
+def _run_pytest(channel: Channel, request: Collect, variables: Variables) -> PytestExited:
     """Unless pytest ends early, the plugin answers `request`, and this answers `RunTests`."""
     import pytest
 
@@ -54,5 +55,7 @@ def _run_pytest(channel: Channel, request: Collect) -> PytestExited:
     # As with `python -m pytest`, but a package that was installed still comes first.
     sys.path.append(str(Path.cwd()))
     sys.argv = ["pytest", *request.arguments]
-    code = pytest.main([*_ARGUMENTS, *request.arguments], [Plugin(channel, request)])
+    plugin = Plugin(channel, request, variables)
+    variables.leave_to_suites()
+    code = pytest.main([*_ARGUMENTS, *request.arguments], [plugin])
     return PytestExited(int(code), loaded_modules())

@@ -73,8 +73,9 @@ def picked(
 def choose(value: Tensor, dtype: torch.dtype, answers: Iterable[Any]) -> Subsample:
     """`value` is the reference's. `answers` are the op's, and then plain PyTorch's."""
     rounded, count, device = value.to(dtype), value.numel(), value.device
-    jitter = torch.randint(count // EVEN, (EVEN,), generator=torch.Generator().manual_seed(0))
-    even = (torch.arange(EVEN) * count // EVEN + jitter).to(device)
+    generator = torch.Generator().manual_seed(0)
+    jitter = torch.randint(count // EVEN, (EVEN,), generator=generator, device="cpu")
+    even = (torch.arange(EVEN, device="cpu") * count // EVEN + jitter).to(device)
     scale, found, is_crowded = finite_rms(value), [even[:0]], False
     for number, answer in enumerate(answers):
         if (

@@ -138,7 +138,8 @@ def _direction(expected: Expectation, like: Observation, position: int, steered:
     sample = expected.sample
     tensor, key = sample.leaves[position], ValueKey("gradient", sample.names[position], like.steps)
     generator = torch.Generator().manual_seed(derive_seed(sample.seed, "beside", position, steered))
-    noise = torch.empty(tensor.shape).uniform_(-1, 1, generator=generator).to(tensor.device)
+    noise = torch.empty(tensor.shape, dtype=torch.float32, device="cpu")
+    noise = noise.uniform_(-1, 1, generator=generator).to(tensor.device)
     direction = widen(noise + noise.sign()) / 2
     ours, theirs = like.values.get(key), expected.seen.values.get(key)
     if steered and isinstance(ours, Tensor) and isinstance(theirs, Tensor):

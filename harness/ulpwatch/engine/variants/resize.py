@@ -113,7 +113,9 @@ def extended(source: Source, tensor: Tensor, dim: Dim, size: int) -> Tensor:
     if not old:
         raise NotDerivable("there is nothing to extend")
     # Every tensor of one size gets the same choices, so that their slices still go together.
-    picks = torch.randint(old, (size - old,), generator=source.generator("slices", old))
+    picks = torch.randint(
+        old, (size - old,), generator=source.generator("slices", old), device="cpu"
+    )
     more = tensor.index_select(dim.dim, picks.to(tensor.device))
     if dim.position in source.data and not source.unused:  # Exact copies would be full of ties.
         factors = source.uniform(more, -0.25, 0.25, "factors", dim.position)

@@ -170,7 +170,8 @@ class Source:
 
     def uniform(self, like: Tensor, low: float, high: float, *purpose: object) -> Tensor:
         """Random numbers in `like`'s shape and on its device, which are the same on every run."""
-        values = torch.empty(like.shape).uniform_(low, high, generator=self.generator(*purpose))
+        values = torch.empty(like.shape, dtype=torch.float32, device="cpu")
+        values.uniform_(low, high, generator=self.generator(*purpose))
         return values.to(like.device)
 
     def _evaluate(

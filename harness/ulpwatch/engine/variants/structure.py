@@ -181,5 +181,6 @@ def _without_repeats(tensor: Tensor, structure: Structure, seed: int) -> Tensor:
         return tensor
     if not count <= bound <= 2**23 // len(rows):
         raise NotDerivable("its indices cannot stay distinct")
-    scores = torch.rand(len(rows), bound, generator=torch.Generator().manual_seed(seed))
+    generator = torch.Generator().manual_seed(seed)
+    scores = torch.rand(len(rows), bound, generator=generator, dtype=torch.float32, device="cpu")
     return scores.argsort(-1)[:, :count].reshape(tensor.shape).to(tensor.device, tensor.dtype)
