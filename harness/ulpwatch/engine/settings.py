@@ -90,7 +90,8 @@ _GETTERS_AND_SETTERS = {
     "get_num_threads": "set_num_threads",
 }
 
-#: In the order of writing. Each precision sets or overrides some of those after it.
+#: In the order of writing. Each precision sets or overrides some of those after it. The validation
+#: of distributions is left out: Dynamo turns it off only once, and every later compile needs that.
 _SETTINGS: dict[str, _Setting] = {
     "precision": _precision("generic", "all"),
     **{f"{backend} precision": _precision(backend, "all") for backend in ("cuda", "mkldnn")},
@@ -131,7 +132,6 @@ _SETTINGS: dict[str, _Setting] = {
     "stance": _Setting(_stance, _set_stance),
     "attention fast path": _attribute(torch.backends.mha, "_is_fastpath_enabled"),
     "einsum": _attribute(torch.backends.opt_einsum, "enabled"),
-    "validation": _attribute(torch.distributions.Distribution, "_validate_args"),
     "overwriting": _attribute(torch.__future__, "_overwrite_module_params_on_conversion"),
     "swapping": _attribute(torch.__future__, "_swap_module_params_on_conversion"),
     **{

@@ -92,11 +92,12 @@ def test_a_setting_holds_only_for_the_case_or_the_suite_that_made_it(tmp_path):
     assert seen["own"] == before | {"cuda.matmul.fp32_precision": "tf32"}
 
 
+TWO_THREADS = {"OMP_NUM_THREADS": "2"}
 INTERPRETED = """
 import os
 os.environ["TRITON_INTERPRET"] = "1"
 os.environ["KERNEL_FLAGS"] = os.environ.get("KERNEL_FLAGS", "") + "0"
-os.environ["OMP_NUM_THREADS"] = "2"
+os.environ["OMP_NUM_THREADS"] = "1"
 import torch, triton, triton.language as tl
 from ulpwatch import Case, check
 
@@ -105,7 +106,7 @@ def add_up(x, out, N: tl.constexpr):
     tl.store(out, tl.sum(tl.load(x + tl.arange(0, N))))
 
 def total(x):
-    assert (os.environ["KERNEL_FLAGS"], torch.get_num_threads()) == ("0", 2)
+    assert (os.environ["KERNEL_FLAGS"], torch.get_num_threads()) == ("0", 1)
     out = x.new_empty(())
     add_up[(1,)](x.contiguous(), out, 8)
     return out
@@ -126,5 +127,5 @@ def total(x):
 def test_a_variable_at_the_top_counts_as_set_before_torch_and_triton(tmp_path, config, body):
     (tmp_path / "ulpwatch.toml").write_text(config)
     (tmp_path / "test_it.py").write_text(INTERPRETED + body)
-    ran = ulpwatch(tmp_path, "check", "--explore=off", to=tmp_path / "report")
+    ran = ulpwatch(tmp_path, "check", "--explore=off", to=tmp_path / "report", env=TWO_THREADS)
     assert [result.status for result in ran.report.results] == ["pass"], ran.out
