@@ -52,6 +52,25 @@ def test_results_lose_their_gists_and_series_keep_their_parts(database_url):
             assert session.scalars(select(Series.part)).all() == ["grad of x"]
 
 
+@pytest.mark.only_on("sqlite")
+def test_catching_up_starts_after_the_last_delivery(database_url):
+    with closing(Database(database_url)) as database:
+        with database.writer.begin() as connection:
+            command.upgrade(alembic_config(connection), "0008")
+            connection.exec_driver_sql(
+                "INSERT INTO projects (name, url, default_branch, pools, poll_seconds, poll_error,"
+                " created_at) VALUES ('kept', '/repo', 'main', '[]', 0, '', '2026-01-01 00:00:00')"
+            )
+            connection.exec_driver_sql(
+                "INSERT INTO deliveries (guid, event, received_at, attempts, error) VALUES"
+                " ('a', '{}', '2026-03-01 00:00:00', 1, ''),"
+                " ('b', '{}', '2026-02-01 00:00:00', 1, '')"
+            )
+        upgrade(database.writer)
+        with database.read() as session:
+            assert f"{session.scalar(select(Project.caught_up_at)):%F}" == "2026-03-01"
+
+
 def test_a_database_from_a_later_release_is_refused(database):
     with database.writer.begin() as connection:
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")

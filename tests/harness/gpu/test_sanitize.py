@@ -106,7 +106,7 @@ def test_a_process_that_dies_fails_only_if_the_tool_had_attached(run, tmp_path):
     assert run(memcheck=DIED + CLEAN).reason == "memcheck: the process died"
     (tmp_path / "unstartable").touch()
     with pytest.raises(Unsupported, match="memcheck did not run"):
-        run(memcheck=DIED + CLEAN)
+        run(memcheck=DIED + CLEAN.replace("0 errors", "1 error"))
 
 
 def test_without_a_gpu_or_the_tool_it_says_that_it_did_not_run(monkeypatch, tmp_path):

@@ -61,7 +61,7 @@ def sanitize(draws: Draws, measured: Measurement, stage: Stage) -> Measurement:
         stage(f"compute-sanitizer's {tool}")
         log, ending, output = _run(program, tool, draws)
         has_run = log.has_summary and not log.trouble and ending is not None
-        if log.errors or (has_run and ending):
+        if ending is not None and (log.errors or (has_run and ending)):
             probes[tool] = "fail"
             sentence = log.errors[0].sentence if log.errors else ending
             return replace(
