@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from support.reports import failed, measured, report, retried
+from ulpwatch_service.facts import FILES, PACKAGE
 from ulpwatch_service.queue.interface import Claimant, RematchAssignment
 from ulpwatch_service.regressions.settling import settle_all
-from ulpwatch_service.runs.environments import FILES, PACKAGE
 from ulpwatch_service.runs.pools import mark_alive, mark_gone
 from ulpwatch_service.settings import DEFAULT_POOL
 

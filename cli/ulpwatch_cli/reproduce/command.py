@@ -17,7 +17,7 @@ from ulpwatch_cli.reproduce.machine import LOG_FILE, open_builder, set_up
 from ulpwatch_cli.reproduce.showing import Showing, exit_status
 from ulpwatch_cli.terminal import say
 from ulpwatch_service.errors import Refusal
-from ulpwatch_service.runs.environments import is_a_detail
+from ulpwatch_service.facts import is_a_detail
 from ulpwatch_service.settings import load_settings
 from ulpwatch_worker.errors import WorkerFault
 from ulpwatch_worker.machine.devices import WorkerSetup

@@ -16,9 +16,10 @@ from ulpwatch_service.db.tables.regressions import (
     with_commits,
 )
 from ulpwatch_service.errors import NotFound
+from ulpwatch_service.facts import is_a_detail
 from ulpwatch_service.regressions.members import Member, keys_of, without
 from ulpwatch_service.runs.announcements import announce_run
-from ulpwatch_service.runs.environments import describe_change, is_a_detail
+from ulpwatch_service.runs.environments import describe_change
 
 #: The states of a regression that is still there, and that nobody has agreed to keep.
 UNRESOLVED: tuple[RegressionState, ...] = ("open", "acknowledged")

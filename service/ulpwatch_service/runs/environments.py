@@ -7,11 +7,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.tables.core import Environment, Job
+from ulpwatch_service.facts import FILES, is_a_detail
 
-#: A fact whose name starts so is a package's version, or the value of a variable.
-PACKAGE, VARIABLE = "package:", "variable:"
-#: A hash of the base's installed files, which tells apart two builds of one version.
-FILES = "package files"
 _HARDWARE = ("device", "device_name", "capability", "instruction_set", "threads")
 _MOST_NAMED = 6
 
@@ -37,11 +34,6 @@ def renew_environment(session: Session, job: Job) -> Environment:
     old.digest = f"{_digest(old.facts)} {old.id}"
     session.flush()
     return record_environment(session, old.project_id, old.facts)
-
-
-def is_a_detail(fact: str) -> bool:
-    """Whether it is of the long list of packages and variables, and no device or main version."""
-    return fact == FILES or fact.startswith((PACKAGE, VARIABLE))
 
 
 def describe_change(old: Environment | None, new: Environment | None) -> str:

@@ -13,7 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import ulpwatch
-from ulpwatch_service.runs.environments import FILES, PACKAGE, VARIABLE
+from ulpwatch_service.facts import FILES, PACKAGE, VARIABLE
 from ulpwatch_worker.commands.variables import inherited_variables, that_results_depend_on
 from ulpwatch_worker.machine.base_environment import digest_base
 from ulpwatch_worker.machine.devices import WorkerSetup
