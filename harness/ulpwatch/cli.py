@@ -27,8 +27,10 @@ from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.trial import input_name, is_of_a_probe, parse_input
+from ulpwatch.verdict.compare import results_by_key
 from ulpwatch.verdict.confirm import conclude, further_retries, request_for
-from ulpwatch.verdict.rematch_records import Answer, Request
+from ulpwatch.verdict.rematch_records import Answer, Request, Retry
+from ulpwatch.verdict.retries import spares_an_input
 
 PASSED, FAILED, COULD_NOT_RUN = 0, 1, 2
 
@@ -226,12 +228,25 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
             file=sys.stderr,
         )
     baseline = selection.narrow(baseline, report)
-    if rival is None:
-        return conclude(report, baseline, Answer())
     try:
+        if rival is None:
+            return _beside_a_report(report, baseline, checkout, options)
         return _confirmed(report, baseline, lambda ask: run_rematch(checkout, rival, ask, options))
     except KeyboardInterrupt:
         return _interrupted(report)
+
+
+def _beside_a_report(
+    report: Report, baseline: Report, checkout: Checkout, options: Options
+) -> Report:
+    """With no second checkout, only the inputs that the baseline could afford are made up for."""
+    before = results_by_key(baseline)
+    retries = tuple(
+        Retry(*new.key, 1, new.status in FAILING, tuple(old.derived))
+        for new in report.results
+        if (old := before.get(new.key)) and spares_an_input(new, old)
+    )
+    return conclude(report, baseline, run_rematch(checkout, None, Request(retries), options))
 
 
 def _confirmed(report: Report, baseline: Report, rematch: Callable[[Request], Answer]) -> Report:

@@ -186,7 +186,10 @@ class Derive(Request[Plan]):
 
 @dataclass(frozen=True)
 class Attempt(Request[Trial]):
+    """An input is `required` if the baseline tried it, or a check names it."""
+
     derived_input: str
+    required: bool = False
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,8 @@ class Finding:
         snippet: A check that holds the op to it, to paste into the suite.
         on_baseline: Whether the baseline has it too.
         dismissed: The config's reason for dismissing it, if there is one.
+        rank: The lower it is, the likelier a user is to meet such an input.
+        folded: Whether it is so unlikely, and so loud, that it only gets a line among others.
     """
 
     id: str
@@ -130,10 +132,13 @@ class Finding:
     snippet: str = ""
     on_baseline: bool = False
     dismissed: str = ""
+    rank: int = 0
+    folded: bool = False
 
     @property
     def is_new(self) -> bool:
-        return not self.on_baseline and not self.dismissed
+        """Whether it is worth a reviewer's attention now."""
+        return not (self.on_baseline or self.dismissed or self.folded)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,6 +180,7 @@ class CaseRun(CaseInfo):
         probed: The same for each call that a probe made. Each name starts with the probe's.
         ratios: The error of each of those calls and derived inputs, over its limit.
         unjudged: Why a derived input that was due has no outcome, by the input's name.
+        too_costly: Why one was left out for the op's time or memory, by the input's name.
         findings: The derived inputs on which it is wrong, grouped by cause. They fail nothing.
         unsteady: A crash or a wrong value that another try did not repeat, as a sentence.
         definition: A hash of the check's or the test's own code, with its tolerances and marks.
@@ -201,6 +207,7 @@ class CaseRun(CaseInfo):
     probed: dict[str, InputOutcome] = field(default_factory=dict)
     ratios: dict[str, float] = field(default_factory=dict)
     unjudged: dict[str, str] = field(default_factory=dict)
+    too_costly: dict[str, str] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     unsteady: str = ""
     definition: str = ""

@@ -69,7 +69,8 @@ class Case:
         legal: Takes the case's arguments, and says whether the op accepts them. A derived input
             that it rejects is not tried.
         derived_input: The name of a derived input on which the op must be right too. `at` sets it.
-        cuda_graph: The op claims that a CUDA graph can capture it.
+        cuda_graph: The op claims that a CUDA graph can capture it, and be replayed on other data.
+        batch_invariant: The op claims that a row has the same bits in a batch of any size.
         bytes: What a benchmark reads and writes in forward, or a mapping from direction to that.
         flops: A benchmark's floating-point operations, in the same form.
     """
@@ -100,6 +101,7 @@ class Case:
     structured: Sequence[str | int] = ()
     approximate: float | None = None
     computes_in: Any = None
+    batch_invariant: bool = False
 
     def __post_init__(self) -> None:
         for name in ("op", "reference"):
@@ -144,6 +146,8 @@ class Case:
             ("approximate", "exact"),
             ("approximate", "random"),
             ("computes_in", "exact"),
+            ("batch_invariant", "random"),
+            ("batch_invariant", "nondeterministic"),
         ]:
             if getattr(self, one) and getattr(self, other):
                 raise ValueError(f"Case: {one} and {other} exclude each other")

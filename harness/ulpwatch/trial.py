@@ -74,11 +74,13 @@ class Range:
     Attributes:
         words: What it is, such as "the last dimension of x".
         ordinary: Its value in the case.
+        splits: Whether it parts from a dimension of another argument that the case keeps equal.
     """
 
     words: str
     ordinary: int
     step: int = 1
+    splits: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class Plan:
         ranges: The families of variations that take a number.
         words: A clause for each other variation, such as "x has a row of zeros".
         guesses: The variations of which at most one in each family is likely to be legal.
+        absurd: Those that take a number far from any that the case suggests.
+        seconds: How long the op takes on the case's own input.
         error: Why there is no plan, if the harness failed to make one.
     """
 
@@ -97,6 +101,8 @@ class Plan:
     ranges: dict[str, Range] = field(default_factory=dict)
     words: dict[str, str] = field(default_factory=dict)
     guesses: tuple[str, ...] = ()
+    absurd: tuple[str, ...] = ()
+    seconds: float = 0.0
     error: str = ""
 
 
@@ -105,8 +111,8 @@ class Trial:
     """What the op did with one derived input.
 
     Attributes:
-        outcome: It is `untried` if the input is illegal or too large, and `error` if the harness
-            failed to build or judge it.
+        outcome: It is `untried` if the input is illegal or too large for the reference, `costly`
+            if it is too much for the op, and `error` if the harness failed to build or judge it.
         reason: One sentence, unless it is right.
         ratio: Its error over the limit, which is above 1 if it is wrong.
         inherited: Whether it is wrong only as the case's own input is.
@@ -115,9 +121,10 @@ class Trial:
         arguments: The shapes and dtypes of the tensors, as text.
         snippet: A check that holds the op to this input.
         output: The figures of the tensor that is wrong.
+        seconds: How long the op took, but for the seconds that it spent `compiling`.
     """
 
-    outcome: InputOutcome | Literal["untried", "error"]
+    outcome: InputOutcome | Literal["untried", "costly", "error"]
     reason: str = ""
     symptom: Symptom = ""
     ratio: float = 0.0
@@ -127,6 +134,13 @@ class Trial:
     arguments: str = ""
     snippet: str = ""
     output: Output | None = None
+    seconds: float = 0.0
+    compiling: float = 0.0
+
+    @property
+    def is_loud(self) -> bool:
+        """Whether its fault is anything but wrong values, which a caller would not notice."""
+        return self.symptom not in ("values", "nan")
 
     @property
     def own_outcome(self) -> str:

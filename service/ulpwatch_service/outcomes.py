@@ -64,7 +64,7 @@ MARKS: tuple[Mark, ...] = (
 #: The marks of a result that the commit watches less closely than its baseline did.
 WEAKENED: frozenset[Mark] = frozenset({"removed", *CAVEAT_OF_GAP.values()})
 
-#: What a finding is to a reviewer. The order is most notable first.
+#: What a finding is to a reviewer, most notable first. A folded one counts as dismissed.
 FindingState = Literal["new", "old", "dismissed"]
 
 
@@ -173,7 +173,8 @@ def finding_state(result: Result) -> FindingState | None:
     if any(finding.is_new for finding in result.findings):
         return "new"
     if result.findings:
-        return "dismissed" if all(finding.dismissed for finding in result.findings) else "old"
+        is_minor = all(finding.dismissed or finding.folded for finding in result.findings)
+        return "dismissed" if is_minor else "old"
     return None
 
 

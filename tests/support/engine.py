@@ -77,10 +77,10 @@ class Engine:
     def ask(self, request):
         if isinstance(request, Derive):
             self.inputs = DerivedInputs(_draws(self.make), request.measured, lambda stage: None)
-            plan = self.inputs.derivations.plan(request.depth)
+            plan = self.inputs.plan(request.depth)
             return replace(plan, inputs=tuple(name for name in plan.inputs if self.only in name))
         self.attempts.append(request.derived_input)
-        return self.inputs.attempt(request.derived_input, lambda trial: None)
+        return self.inputs.attempt(request.derived_input, lambda trial: None, request.required)
 
     def restart(self):
         pass

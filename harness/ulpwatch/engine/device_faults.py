@@ -23,7 +23,7 @@ _FAULT = re.compile(
     r"|no kernel image is available|((?<=CUDA error: )|(?<=Error \[CUDA\]: ))invalid argument"
 )
 #: Torch raises a plain RuntimeError when the CPU's allocator, CUDA or cuBLAS lacks memory.
-_NO_MEMORY = re.compile(r"out of memory|ALLOC_FAILED|can't allocate memory")
+_NO_MEMORY = re.compile(r"out of memory|ALLOC_FAILED|can't allocate memory|std::bad_alloc")
 
 #: Is set when a call lacks memory, since a probe may go on to take the exception for a refusal.
 lacked_memory = threading.Event()
@@ -49,8 +49,13 @@ def watching(device: torch.device) -> Iterator[None]:
 
 
 def note_any_lack_of_memory(error: BaseException) -> None:
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
+    if is_a_lack_of_memory(error):
         lacked_memory.set()
+
+
+def is_a_lack_of_memory(error: BaseException) -> bool:
+    is_typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return is_typed or bool(_NO_MEMORY.search(str(error)))
 
 
 def check_device(device: torch.device) -> None:

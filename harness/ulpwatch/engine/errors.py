@@ -33,6 +33,14 @@ class Unsupported(Exception):
     """The case cannot run in this mode or on this machine, through no fault of the kernel."""
 
 
+class NotDerivable(Unsupported):
+    """The input would be illegal, too large or pointless, so it is not tried."""
+
+
+class TooCostly(Unsupported):
+    """The op would need far more memory for the input than its case does, so it is left out."""
+
+
 def summary(error: BaseException, limit: int = 300) -> str:
     """An exception's type and the start of its message, on one line."""
     message = _DYNAMO_ARGUMENTS.sub("(…): got ", _ORIGIN.sub("", str(error)))

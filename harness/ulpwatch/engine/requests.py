@@ -50,7 +50,7 @@ class RequestHandler:
         self.seed = 0
         self.sources = Sources(Path.cwd(), ())
         self.draws: Draws | None = None
-        self.explorer: DerivedInputs | None = None
+        self.inputs: DerivedInputs | None = None
         self.stopwatch: Stopwatch | None = None
         self.padding: list[bytearray] = []
         self.torch_threads: list[int] = []
@@ -77,8 +77,8 @@ class RequestHandler:
                 self._answer(request, lambda: self.run(case, mode))
             case protocol.Derive(measured, depth):
                 self._answer(request, lambda: self.derive(measured, depth))
-            case protocol.Attempt(name):
-                self._answer(request, lambda: self.attempt(name))
+            case protocol.Attempt(name, required):
+                self._answer(request, lambda: self.attempt(name, required))
             case protocol.Prepare(case, mode):
                 self._answer(request, lambda: self.prepare(case, mode))
             case protocol.Place(core):
@@ -172,18 +172,18 @@ class RequestHandler:
         return protocol.Ran(measured, modules, profiled)
 
     def derive(self, ordinary: Measurement, depth: str) -> Plan:
-        self.explorer = None
+        self.inputs = None
         try:
-            self.explorer = DerivedInputs(self._draws(ordinary.case), ordinary, self.stage)
-            return self.explorer.derivations.plan(depth)
+            self.inputs = DerivedInputs(self._draws(ordinary.case), ordinary, self.stage)
+            return self.inputs.plan(depth)
         except Exception as error:
             note_any_lack_of_memory(error)
             return Plan(error=summary(error))
 
-    def attempt(self, name: str) -> Trial:
-        assert self.explorer is not None
+    def attempt(self, name: str, required: bool) -> Trial:
+        assert self.inputs is not None
         try:
-            return self.explorer.attempt(name, self.so_far)
+            return self.inputs.attempt(name, self.so_far, required)
         except Exception as error:
             note_any_lack_of_memory(error)
             return Trial("error", summary(error))
@@ -230,7 +230,7 @@ class RequestHandler:
 
     def _draws(self, case: str) -> Draws:
         if self.draws is None or self.draws.spec.name != case:
-            self.draws = self.explorer = None
+            self.draws = self.inputs = None
             spec = self.collection.specs[case]
             restore_settings(self.collection.settings[spec.suite])
             self.stage("the check's function")

@@ -196,9 +196,11 @@ def _totals(report: Report) -> str:
     if tried := sum(len(result.derived) for result in report.results):
         found = [finding for _, finding, _ in findings.by_id(report.results)]
         dismissed = sum(bool(finding.dismissed) for finding in found)
-        left = len(found) - dismissed
+        folded = sum(finding.folded and not finding.dismissed for finding in found)
+        left = len(found) - dismissed - folded
         text += f"\n{tried:,} derived input{'s' * (tried != 1)} tried"
         text += f", {left} finding{'s' * (left != 1)}" if left else ""
+        text += f", {folded} folded" if folded else ""
         text += f", {dismissed} dismissed" if dismissed else ""
     if own := [r for r in report.results if r.node_id and r.status == "pass"]:
         text += f"\n{tests.coverage(own)}"

@@ -143,12 +143,16 @@ class Supervisor:
             return own or self.checkout.config.modes
         return tuple(mode for mode in wanted if not own or mode in own)
 
-    def run(self, case: CaseInfo, mode: str, *, should_fail: bool = False) -> Measurement:
-        """`should_fail` says that a pass is the outcome to doubt."""
+    def run(
+        self, case: CaseInfo, mode: str, *, should_fail: bool = False, inputs: Sequence[str] = ()
+    ) -> Measurement:
+        """`should_fail` says that a pass is the outcome to doubt. The derived `inputs` are tried
+        whatever they cost.
+        """
         if not self._peers:
-            return self._run(case, mode, should_fail)
+            return self._run(case, mode, should_fail, inputs)
         return retrying.alone_if_crowded(
-            lambda: self._run(case, mode, should_fail),
+            lambda: self._run(case, mode, should_fail, inputs),
             lambda: self._engine.shortages,
             self._turns.shared(),
             self._alone(),
@@ -183,7 +187,9 @@ class Supervisor:
             self._engine.memory_limit = share
             self.restart()
 
-    def _run(self, case: CaseInfo, mode: str, should_fail: bool) -> Measurement:
+    def _run(
+        self, case: CaseInfo, mode: str, should_fail: bool, inputs: Sequence[str]
+    ) -> Measurement:
         self._expect([mode])
         started, own = time.monotonic(), self._options_of(case)
         tried = retrying.in_a_fresh_process_if_unexpected(
@@ -191,7 +197,7 @@ class Supervisor:
         )
         measured = tried.measured
         if case.kind == "check" and (measured.outputs or measured.status == "pass"):
-            measured = self._with_derived_inputs(measured, own)
+            measured = self._with_derived_inputs(measured, own, inputs)
         if tried.is_harmful:  # It may have damaged the process, and the next case is innocent.
             self.restart()
         return replace(
@@ -201,7 +207,9 @@ class Supervisor:
             seconds=round(time.monotonic() - started, 3),
         )
 
-    def _with_derived_inputs(self, measured: Measurement, own: CaseOptions) -> Measurement:
+    def _with_derived_inputs(
+        self, measured: Measurement, own: CaseOptions, required: Sequence[str]
+    ) -> Measurement:
         config = self.checkout.config
         depth = self.options.explore or config.explore
         # Outside eager mode, the only derived input is for a tensor that is passed twice.
@@ -209,7 +217,7 @@ class Supervisor:
         if name := self.options.input or own.derived_input:
             measured = hold_to(self, measured, name)
         elif depth != "off" and has_inputs and not own.random:
-            measured = explore(self, measured, depth, config.dismissed)
+            measured = explore(self, measured, depth, config.dismissed, required)
         if self._aborted:  # What followed was no crash of the op's.
             raise CancelledError
         self._has_run = True

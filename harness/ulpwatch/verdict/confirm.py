@@ -10,7 +10,7 @@ from ulpwatch.report import FAILING, Key, Measurement, Report, Result
 from ulpwatch.verdict import crossing
 from ulpwatch.verdict.compare import compare, compare_result, results_by_key, with_removed
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
-from ulpwatch.verdict.retries import choose_tries
+from ulpwatch.verdict.retries import choose_tries, spares_an_input
 
 TRIES = 2
 #: The tries for a result that has been flaky before.
@@ -116,12 +116,14 @@ def _retries(
     for result in results:
         old = before.get(result.key)
         was_unsteady = bool(old and old.unsteady and result.status == "pass")
+        inputs = tuple(old.derived) if old else ()
         if result.newly_wrong or was_unsteady:  # Each check's first, then each one's second.
             turn[result.check] += 1
             tries = MORE_TRIES if was_unsteady or result.key in once_flaky else TRIES
-            ranked.append((turn[result.check], Retry(*result.key, tries, result.status in FAILING)))
-        if old and _needs_measuring_anew(result, old):
-            anew.append(Retry(*result.key, 1))
+            retry = Retry(*result.key, tries, result.status in FAILING, inputs)
+            ranked.append((turn[result.check], retry))
+        if old and (_needs_measuring_anew(result, old) or spares_an_input(result, old)):
+            anew.append(Retry(*result.key, 1, result.status in FAILING, inputs))
     ranked.sort(key=lambda pair: pair[0])
     retries = {(retry.case, retry.mode): retry for _, retry in ranked[:most]}
     return (*retries.values(), *(one for one in anew if (one.case, one.mode) not in retries))

@@ -19,12 +19,14 @@ class Retry:
     Attributes:
         tries: How often to run it on each commit, each time in another process.
         failed: Whether it failed. Otherwise it passed, but was worse than the baseline's.
+        inputs: The derived inputs that the baseline tried, which are tried whatever they cost.
     """
 
     case: str
     mode: str
     tries: int
     failed: bool = False
+    inputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

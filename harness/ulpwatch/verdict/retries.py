@@ -32,6 +32,8 @@ def choose_tries(
     if old and theirs and old.method != theirs[0].method:
         old = _measured_anew(old, theirs[0])
     compared = compare_result(first, old)
+    if old and ours and spares_an_input(first, old) and not compared.newly_wrong:
+        first, compared = ours[0], compare_result(ours[0], old)
     if not compared.newly_wrong:  # It was retried to see whether an unsteady fault is still there.
         faults = (_fault_in(compare_result(retry, Result.of(first))) for retry in ours)
         fault = next(filter(None, faults), "")
@@ -55,6 +57,11 @@ def choose_tries(
             why = f"on a retry, the baseline showed it too: {compared.reason}"
             return Tries(first, Result.of(retry), why)
     return Tries(first, old)
+
+
+def spares_an_input(new: CaseRun, old: Result) -> bool:
+    """Whether it left out, for its cost, a derived input that the baseline tried."""
+    return not new.too_costly.keys().isdisjoint(old.derived)
 
 
 def _measured_anew(old: Result, retry: Measurement) -> Result:

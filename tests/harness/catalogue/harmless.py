@@ -79,8 +79,10 @@ def harmless_split_k(dtype):
 @check()
 def harmless_blocked_scan():
     def scan(x):
-        parts = x.unflatten(-1, (-1, 32)).cumsum(-1)
-        return (parts + F.pad(parts[..., :-1, -1].cumsum(-1), (1, 0))[..., None]).flatten(-2)
+        width = x.shape[-1]
+        parts = F.pad(x, (0, -width % 32)).unflatten(-1, (-1, 32)).cumsum(-1)
+        sums = parts + F.pad(parts[..., :-1, -1].cumsum(-1), (1, 0))[..., None]
+        return sums.flatten(-2)[..., :width].contiguous()
 
     return rewritten("scan", lambda x: x.cumsum(-1), scan, randn(16, 256))
 

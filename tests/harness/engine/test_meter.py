@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from ulpwatch.engine.variants.derivation import NotDerivable
+from ulpwatch.engine.errors import NotDerivable
 from ulpwatch.engine.variants.meter import Meter
 
 

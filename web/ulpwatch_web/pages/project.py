@@ -99,7 +99,8 @@ def project_page(
 def _open_findings(session: Session, job: Job) -> list[tuple[Result, Finding, int]]:
     if not checks_marked(job.tallies, "finding"):
         return []
-    return [instance for instance in findings_of(session, job) if not instance[1].dismissed]
+    instances = findings_of(session, job)
+    return [one for one in instances if not (one[1].dismissed or one[1].folded)]
 
 
 def _plots(

@@ -1,4 +1,4 @@
-"""Finds a CUDA launch on the wrong stream, and tries graph capture where the case claims it."""
+"""Finds a CUDA launch on the wrong stream."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.invariants.guards import movable, poison
 from ulpwatch.engine.probes.context import ProbeContext
+from ulpwatch.engine.probes.replays import try_replays
 from ulpwatch.engine.tensors import is_inexact
 
 #: Some tens of milliseconds, in GPU cycles.
@@ -43,23 +44,6 @@ class _LateInputs(Program):
         super().backward(outputs, [x.copy_(value) for x, value in zip(late, upstream, strict=True)])
 
 
-class _Replayed(Program):
-    """Captures forward in a graph. Its outputs hold values only if the replay computes them."""
-
-    def bind(self, sample: Sample, leaves: Sequence[Any]) -> Callable[[], Any]:
-        call = super().bind(sample, leaves)
-
-        def replay() -> Any:
-            with torch.no_grad():
-                with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-                    returned = call()
-                graph.replay()
-            torch.cuda.synchronize()
-            return returned
-
-        return replay
-
-
 @contextmanager
 def _on_a_side_stream() -> Iterator[None]:
     torch.cuda.synchronize()
@@ -78,6 +62,4 @@ def probe(context: ProbeContext) -> None:
     )
     context.trial("on a side stream", late)
     if context.case.cuda_graph:
-        replayed = _Replayed(op, state, differentiates=False)
-        variant = context.variant(sample, program=lambda _: replayed, forward_only=True)
-        context.trial("replayed from a CUDA graph", variant, may_refuse=False)
+        try_replays(context)

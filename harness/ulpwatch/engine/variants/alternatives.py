@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+_FAR = 10
 
 #: Names that stand in for each other. The first two of each are the likeliest pair.
 _FAMILIES = (
@@ -46,6 +47,13 @@ def alternatives(value: Any) -> list[Any]:
     elif value in FLOATS if isinstance(value, torch.dtype) else False:
         others = list(FLOATS)
     return [other for other in dict.fromkeys(others) if other != value]
+
+
+def is_absurd(value: Any, other: Any) -> bool:
+    """Whether a number is so far from the case's own that hardly anyone would pass it."""
+    if type(value) not in (int, float) or not value or (type(value) is int and abs(value) <= 4):
+        return False
+    return not 1 / _FAR < other / value < _FAR
 
 
 def other_names(value: str, function: Any, *, checks_names: bool) -> list[str]:

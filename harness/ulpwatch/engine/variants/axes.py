@@ -13,7 +13,7 @@ from torch import Tensor
 from ulpwatch.engine.calls.observe import same_value
 from ulpwatch.engine.cases.pairing import built_in
 from ulpwatch.engine.cases.state import HeldTensors, captures
-from ulpwatch.engine.variants.derivation import NotDerivable
+from ulpwatch.engine.errors import NotDerivable
 from ulpwatch.engine.variants.resize import Axis, Dim, indices_into, resized
 from ulpwatch.engine.variants.source import Source, positions_of, with_leaves
 

@@ -12,12 +12,7 @@ from typing import Any
 
 from ulpwatch.engine.calls.variant import Variant
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.errors import Unsupported
 from ulpwatch.trial import Range
-
-
-class NotDerivable(Unsupported):
-    """The input would be illegal, too large or pointless, so it is not tried."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +40,7 @@ class Derivation:
         deep: Whether only a deep exploration tries it.
         pairs: Whether a quick exploration also tries it together with other changes.
         guess: Whether at most one of the changes to its target is likely to be legal.
+        absurd: Whether it takes a number far from any that the case suggests.
         holds: Whether a sample has what this change gives, as one of another size may by chance.
     """
 
@@ -55,6 +51,7 @@ class Derivation:
     deep: bool = False
     pairs: bool = False
     guess: bool = False
+    absurd: bool = False
     holds: Callable[[Sample], bool] = lambda sample: False
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+import torch
+from torch import Tensor
+
 from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.calls.variant import Invariant, Variant, call
-from ulpwatch.engine.errors import Unsupported
+from ulpwatch.engine.errors import TooCostly, Unsupported
 from ulpwatch.engine.invariants.custom_ops import FakeKernels
 from ulpwatch.engine.invariants.guards import GuardedAllocations, Margins
 from ulpwatch.engine.judge.assessment import Assessment
@@ -17,18 +20,23 @@ from ulpwatch.engine.judge.closeness import bounds
 from ulpwatch.engine.judge.variants import Ordinary
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.engine.reference.evaluate import Through
 from ulpwatch.engine.trial import run_trial
-from ulpwatch.engine.variants import tuning
+from ulpwatch.engine.variants.cost import LEAST_ROOM, Stopwatch, room_for, taking_at_most
 from ulpwatch.engine.variants.derivation import DerivedInput
 from ulpwatch.engine.variants.plan import Derivations
 from ulpwatch.engine.variants.snippet import describe_arguments, write_check
 from ulpwatch.engine.variants.source import Source, first_filled
+from ulpwatch.engine.variants.triton_launches import Launches
 from ulpwatch.report import Measurement
-from ulpwatch.trial import Trial, parse_input
+from ulpwatch.trial import Plan, Trial, Variation, parse_input
 from ulpwatch.verdict.thresholds import CLEARED
 
 #: Memory is guarded for tensors up to this size. A tail shows on them as well as on larger ones.
 _GUARDED_ELEMENTS = 2**17
+#: A derived input may take so many times the memory that the case's own input needs.
+_GROWTH = 4
+_MOST_ROOM = 2**40
 
 
 class DerivedInputs:
@@ -39,9 +47,8 @@ class DerivedInputs:
         self.spec, self.measured, self.stage = draws.spec, measured, stage
         self.mode = load_mode(measured.mode)
         own = DerivedInput(first_filled(draws), draws.case.steps)
-        with tuning.pinned(None) as kernels:
-            through = call(own).through
-        self.source = Source(draws, self.mode, through, kernels)
+        through = self._measure_cost(own)
+        self.source = Source(draws, self.mode, through, self.launches)
         self.derivations = Derivations(self.source)
         passed = {one.name: one for one in measured.outputs if one.name not in measured.faults}
         self.ordinary = Ordinary(own.sample, self.source.ordinary, passed)
@@ -49,9 +56,50 @@ class DerivedInputs:
             _, found = run_trial(self._variant(own), self.ordinary.judge)
             self.ordinary = self.ordinary.failing_as(found)
 
-    def attempt(self, name: str, on_built: Callable[[Trial], None]) -> Trial:
-        """`on_built` is given the input's description, in case the op takes the process down."""
-        variations = parse_input(name)
+    def plan(self, depth: str) -> Plan:
+        return replace(self.derivations.plan(depth), seconds=self.own_seconds)
+
+    def attempt(
+        self, name: str, on_built: Callable[[Trial], None], required: bool = False
+    ) -> Trial:
+        """`on_built` is given the input's description, in case the op takes the process down.
+
+        An input that is `required` gets more memory, so that one near the cap is not lost to it.
+        """
+        self.launches, self._stopwatch = Launches(), Stopwatch()
+        try:
+            trial = self._attempt(parse_input(name), on_built, _GROWTH if required else 1)
+        finally:
+            if self.source.sample.pair.device.type == "cuda":  # Other engines share the device.
+                torch.cuda.empty_cache()
+        compiling = self.launches.compiling.seconds
+        return replace(trial, seconds=self._stopwatch.seconds - compiling, compiling=compiling)
+
+    def _measure_cost(self, own: DerivedInput) -> Through:
+        """Calls the op on its own input, to see how much time and room it needs."""
+        self._room = LEAST_ROOM // _GROWTH
+        while True:
+            self.launches, self._stopwatch = Launches(), Stopwatch()
+            try:
+                with self._within(own, self._room):
+                    through = call(own).through
+            except TooCostly:
+                if self._room > _MOST_ROOM:
+                    raise
+                self._room *= _GROWTH
+            else:
+                self.own_seconds = self._stopwatch.seconds - self.launches.compiling.seconds
+                return through
+
+    @contextmanager
+    def _within(self, derived: DerivedInput, room: int) -> Iterator[None]:
+        capped = taking_at_most(room, derived.sample.pair.device)
+        with self.launches.pinned(derived.config), self._stopwatch.running(), capped:
+            yield
+
+    def _attempt(
+        self, variations: Sequence[Variation], on_built: Callable[[Trial], None], more_room: int
+    ) -> Trial:
         try:
             derived = self.derivations.build(variations)
             sample, through = derived.sample, {} if derived.forward_only else self.source.through
@@ -64,9 +112,13 @@ class DerivedInputs:
                 snippet=write_check(self.spec, self.measured.mode, variations, derived),
             )
             on_built(described)
-            _, found = run_trial(self._variant(derived), self._judge, self.stage)
+            _, found = run_trial(self._variant(derived, more_room), self._judge, self.stage)
+        except TooCostly as cause:
+            return Trial("costly", str(cause))
         except Unsupported as cause:
             return Trial("untried", str(cause))
+        if found.refusal and any(map(_has_empty_rows, sample.tensors().values())):
+            return Trial("untried", "a row of no elements has no maximum and no mean")
         new = self.ordinary.new_faults(found)
         output = next((found.outputs[x] for x in (*new, *found.faults) if x in found.outputs), None)
         return replace(
@@ -79,16 +131,11 @@ class DerivedInputs:
             output=output and replace(output, name=f"{output.name} on the derived input"),
         )
 
-    def _variant(self, derived: DerivedInput) -> Variant:
+    def _variant(self, derived: DerivedInput, more_room: int = 1) -> Variant:
         """The input, with the invariants that the probes held the case's own input to."""
-
-        @contextmanager
-        def within() -> Iterator[None]:
-            with tuning.pinned(derived.config), derived.within():
-                yield
-
         sample, probes = derived.sample, self.measured.probes
-        variant = replace(derived, within=within)
+        room = more_room * max(room_for(sample), _GROWTH * self._room)
+        variant = replace(derived, within=partial(self._within, derived, room))
         if derived.traced_on is not None and (prepare := self.mode.prepare_from) is not None:
             return replace(variant, program=partial(prepare, derived.traced_on))
         invariants: list[Invariant] = []
@@ -110,3 +157,8 @@ class DerivedInputs:
             if bound <= CLEARED:
                 return Assessment(ratios={"output": bound})
         return self.ordinary.judge(variant, seen)
+
+
+def _has_empty_rows(tensor: Tensor) -> bool:
+    """Unlike an empty batch, which a server meets daily, no op is expected to take these."""
+    return not tensor.is_nested and tensor.dim() > 1 and tensor.shape[-1] == 0

@@ -12,13 +12,15 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils.flop_counter import flop_registry
 
+from ulpwatch.engine.cases.structure import is_index
 from ulpwatch.engine.dynamo import DispatchMode
-from ulpwatch.engine.variants.derivation import NotDerivable
+from ulpwatch.engine.errors import NotDerivable
 
 #: Work is counted in elements read or written. Dispatching one op costs about this many.
 _OP_COST = 5_000
 #: Ops that write through indices, so that a repeated index leaves the result undefined.
 _OVERWRITING = frozenset({"index_put", "scatter", "index_copy", "put", "copy"})
+_CHECK_THEIR_VALUES = ("_assert_async", "binary_cross_entropy", "multinomial", "repeat_interleave")
 _METADATA = frozenset({"__get__", "__len__", "size", "dim", "numel", "stride", "is_contiguous"})
 
 
@@ -44,6 +46,8 @@ class Meter(DispatchMode):
         self.overwrites |= func.overloadpacket.__name__.rstrip("_") in _OVERWRITING
         tensors = _tensors(args)
         self._count(sum(x.numel() for x in tensors))
+        if _may_assert(func, tensors) and any(map(is_on_a_gpu, tensors)):
+            _rehearse(func, args, kwargs)
         if foreseen := self._may_be_large(func, args, tensors):
             made = None
             with suppress(Exception):  # Its size depends on the data, or the call is illegal.
@@ -74,6 +78,24 @@ class Meter(DispatchMode):
             math.prod(max(1, n) for n in (*sizes, *numbers)) > 16 * self.limit
             or (not tensors and max(numbers, default=0) ** 2 > self.limit)
         )
+
+
+def is_on_a_gpu(tensor: Tensor) -> bool:
+    return tensor.is_cuda
+
+
+def _may_assert(func: Any, tensors: list[Tensor]) -> bool:
+    """On a GPU, a value that is out of range trips an assert there, which ends the context."""
+    if func.overloadpacket.__name__.startswith(_CHECK_THEIR_VALUES):
+        return True
+    return torch.Tag.pointwise not in func.tags and len(tensors) > 1 and any(map(is_index, tensors))
+
+
+def _rehearse(func: Any, args: Any, kwargs: Any) -> None:
+    """Runs an op on the CPU first, where such a value only raises."""
+    args, kwargs = pytree.tree_map_only(Tensor, lambda x: x.to("cpu", copy=True), (args, kwargs))
+    with suppress(NotImplementedError):  # The CPU lacks that op, or that dtype.
+        func(*args, **kwargs)
 
 
 def _tensors(values: Any) -> list[Tensor]:

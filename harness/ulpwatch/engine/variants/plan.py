@@ -1,6 +1,6 @@
 """Chooses a case's derived inputs, and builds one from its name.
 
-The choice depends on the case and its reference alone, so that two commits try the same inputs.
+The choice depends on the case and its reference alone, so that two commits plan the same inputs.
 """
 
 from __future__ import annotations
@@ -8,12 +8,14 @@ from __future__ import annotations
 import importlib
 import itertools
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import torch
+
 from ulpwatch.engine.cases.sample import Sample, derive_seed
-from ulpwatch.engine.variants.derivation import Derivation, DerivedInput, NotDerivable, Scale
+from ulpwatch.engine.errors import NotDerivable
+from ulpwatch.engine.variants.derivation import Derivation, DerivedInput, Scale
 from ulpwatch.engine.variants.kinds import dtype, loss_scale
 from ulpwatch.engine.variants.source import Source, keeps_structure
 from ulpwatch.names import DERIVATIONS
@@ -25,8 +27,8 @@ _DEEP_SIZES = (
     *(511, 512, 513, 1000, 1023, 1024, 2047, 2049, 4096, 4097, 8193, 16385, 32768, 32769),
     *(65535, 65536, 65537, 131073),
 )
-#: Triton's interpreter takes milliseconds for each program of a grid.
-_INTERPRETED_LIMIT = 1025
+#: Triton's interpreter keeps these as integers, and does arithmetic on their raw bits.
+_NOT_INTERPRETED = ("torch.bfloat16", "torch.float8")
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class Derivations:
             ranges={key.family: scale.range for key, scale in self.scales.items()},
             words={str(key): one.words for key, one in self.fixed.items()},
             guesses=tuple(str(key) for key, one in self.fixed.items() if one.guess),
+            absurd=tuple(str(key) for key, one in self.fixed.items() if one.absurd),
         )
 
     def build(self, variations: Sequence[Variation]) -> DerivedInput:
@@ -94,8 +97,13 @@ class Derivations:
                 derived = self.fixed[variation].apply(derived)
             else:
                 raise NotDerivable(f"this case has no derived input {str(variation)!r}")
-            if variation.kind != "parameter" and not keeps_structure(before, derived.sample):
+            keeps_it = variation.kind in ("parameter", "broadcast")
+            if not (keeps_it or keeps_structure(before, derived.sample)):
                 raise NotDerivable("it changes an argument whose structure must be kept")
+        if self.source.launches.interpreted:
+            new_types = _types_in(derived.sample) - _types_in(self.source.sample)
+            if any(name.startswith(_NOT_INTERPRETED) for name in new_types):
+                raise NotDerivable("Triton's interpreter cannot compute in that dtype")
         if not self.source.is_legal(derived.sample):
             raise NotDerivable("the case's `legal` rejects it")
         return derived
@@ -158,6 +166,11 @@ class Derivations:
         yield from sorted(_pairs(chosen), key=lambda pair: derive_seed(input_name(pair)))
 
 
+def _types_in(sample: Sample) -> set[str]:
+    dtypes = (getattr(leaf, "dtype", leaf) for leaf in sample.leaves)
+    return {str(dtype) for dtype in dtypes if isinstance(dtype, torch.dtype)}
+
+
 def _pairs(chosen: Sequence[Variation]) -> Iterator[tuple[Variation, ...]]:
     """Those among the first few come first."""
     for number, second in enumerate(chosen):
@@ -177,6 +190,5 @@ def _ladder(scale: Scale, deep: bool) -> list[int]:
     usual = scale.range.ordinary
     sizes = [*_QUICK_SIZES[:5], 2 * usual, _longest(scale), *_QUICK_SIZES[5:], 3 * usual // 2]
     sizes += [usual - 1, usual + 1, *_DEEP_SIZES] if deep else []
-    limit = _INTERPRETED_LIMIT if os.environ.get("TRITON_INTERPRET") == "1" else math.inf
-    rounded = dict.fromkeys(_rounded(scale, size) for size in sizes if size <= limit)
+    rounded = dict.fromkeys(_rounded(scale, size) for size in sizes)
     return [size for size in rounded if size != usual]

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.variants.derivation import NotDerivable
+from ulpwatch.engine.cases.structure import is_index
+from ulpwatch.engine.errors import NotDerivable
 from ulpwatch.engine.variants.source import Source, positions_of, with_leaves
-from ulpwatch.engine.variants.structure import is_index
 
 #: Room is made for a large size by halving the other axes, in these turns. Each has the bulk to
 #: get under, whether it takes the innermost axes or the outer ones, and the least size for those.

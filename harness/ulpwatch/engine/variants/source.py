@@ -16,15 +16,16 @@ from ulpwatch.engine.calls.observe import Observation, Plain, first_difference, 
 from ulpwatch.engine.cases.pairing import built_in
 from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.cases.state import captures
-from ulpwatch.engine.errors import summary
+from ulpwatch.engine.cases.structure import Structure, find_structure, restored, segment_ends
+from ulpwatch.engine.device_faults import DeviceFault, check_device
+from ulpwatch.engine.errors import NotDerivable, summary
 from ulpwatch.engine.modes.base import Mode
 from ulpwatch.engine.reference import evaluate
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.reference.evaluate import Through, holds_data
 from ulpwatch.engine.tensors import copy_leaves, finite_rms, is_plain, widen
-from ulpwatch.engine.variants.derivation import NotDerivable
 from ulpwatch.engine.variants.meter import Meter, Uses
-from ulpwatch.engine.variants.structure import Structure, find_structure, restored, segment_ends
+from ulpwatch.engine.variants.triton_launches import Launches
 
 #: What the reference may do for one derived input, in the units of `Meter`.
 WORK_LIMIT = 64_000_000
@@ -36,7 +37,7 @@ class Source:
 
     Attributes:
         through: The outputs that the op sends gradients back through.
-        kernels: The configurations of each autotuned Triton kernel that the op launches.
+        launches: What Triton did in the op's call.
         needs_fp64: Whether the reference cannot run in the case's own dtypes.
         ordinary: The reference's answer for the sample.
         work: What that took.
@@ -44,10 +45,8 @@ class Source:
         structures: The structure of each of those.
     """
 
-    def __init__(
-        self, draws: Draws, mode: Mode, through: Through, kernels: Mapping[str, list[str]]
-    ) -> None:
-        self.draws, self.mode, self.through, self.kernels = draws, mode, through, kernels
+    def __init__(self, draws: Draws, mode: Mode, through: Through, launches: Launches) -> None:
+        self.draws, self.mode, self.through, self.launches = draws, mode, through, launches
         self.sample, self.steps = first_filled(draws), draws.case.steps
         self.needs_fp64 = evaluate.at_working_precision(self.sample, self.steps, {}) is None
         self._last: tuple[object, Observation] | None = None
@@ -186,6 +185,9 @@ class Source:
                 seen = observe(program, sample, steps, through=through)
         except NotDerivable:
             raise
+        except DeviceFault as fault:
+            check_device(sample.pair.device)  # It raises unless the device has come to no harm.
+            raise NotDerivable(f"the reference reported a fault: {fault}") from None
         except Exception as error:
             raise NotDerivable(f"the reference raised {summary(error)}") from error
         return seen, _has_drawn(sample.pair.device)
@@ -237,6 +239,22 @@ def rewriting(
         return source.edited(sample, {position: new})
 
     return change
+
+
+def is_same_answer(before: Observation | None, after: Observation | None) -> bool:
+    """Whether both have about the same values, in whatever shape or dtype."""
+    if before is None or after is None:
+        return False
+    return all(_same(value, after.values.get(key)) for key, value in before.values.items())
+
+
+def _same(before: object, after: object) -> bool:
+    if not (isinstance(before, Tensor) and isinstance(after, Tensor)):
+        return type(before) is type(after)
+    if before.numel() != after.numel():
+        return False
+    a, b = (widen(x if x.is_complex() else x.double()).flatten() for x in (before, after))
+    return torch.allclose(a, b, 0.02, 0.02 * finite_rms(a), equal_nan=True)
 
 
 def _editable(sample: Sample) -> dict[int, Tensor]:

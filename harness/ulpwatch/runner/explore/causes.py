@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Sequence
 
 from ulpwatch.runner.explore.trials import Trials
@@ -13,7 +14,8 @@ Input = tuple[Variation, ...]
 def group_by_cause(trials: Trials, wrong: Sequence[str]) -> list[list[Input]]:
     """The first input of each group is the one to shrink and to name it after."""
     groups: dict[Hashable, list[Input]] = {}
-    for name in wrong:
+    # An input that is silently wrong names its group, if there is one.
+    for name in sorted(wrong, key=lambda name: trials.done[name].is_loud):
         variations = parse_input(name)
         if _is_bad_guess(trials, variations):
             continue
@@ -27,6 +29,11 @@ def group_by_cause(trials: Trials, wrong: Sequence[str]) -> list[list[Input]]:
 def is_sized(plan: Plan, variation: Variation) -> bool:
     """Whether it is a number in a range. Zero is apart, as an empty tensor takes its own path."""
     return variation.family in plan.ranges and variation.value != "0"
+
+
+def splits(plan: Plan, variation: Variation) -> bool:
+    """Whether it makes two arguments disagree about a size."""
+    return variation.family in plan.ranges and plan.ranges[variation.family].splits
 
 
 def _is_bad_guess(trials: Trials, variations: Input) -> bool:
@@ -69,6 +76,10 @@ def _outcomes_alone(trials: Trials, family: str) -> dict[str, str]:
 
 def _cause(trials: Trials, variations: Input) -> Hashable:
     first, symptom = variations[0], trials(variations).symptom
+    if any(splits(trials.plan, variation) for variation in variations):
+        return "no check that sizes agree"
+    if symptom == "exception":  # Whatever leads to one slip, it has one fix.
+        return re.sub(r"\d+", "", trials(variations).reason)
     if len(variations) > 1:
         return "together", symptom
     if is_sized(trials.plan, first):

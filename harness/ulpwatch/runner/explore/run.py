@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from ulpwatch.report import INFINITE_ERROR, InputOutcome, Measurement
 from ulpwatch.runner.explore.causes import group_by_cause
+from ulpwatch.runner.explore.ranking import rank_of
 from ulpwatch.runner.explore.shrink import make_finding
 from ulpwatch.runner.explore.trials import Engine, Trials
-from ulpwatch.trial import Plan, Trial, is_of_a_probe, parse_input
+from ulpwatch.trial import Plan, Trial, input_name, is_of_a_probe, parse_input
 
 #: The findings of one result that are shrunk. Any others name the input that was wrong.
 _MAX_SHRUNK = 6
 
 
 def explore(
-    engine: Engine, measured: Measurement, depth: str, dismissed: Mapping[str, str]
+    engine: Engine,
+    measured: Measurement,
+    depth: str,
+    dismissed: Mapping[str, str],
+    required: Collection[str] = (),
 ) -> Measurement:
-    trials = Trials(engine, measured, depth)
+    """Those of its inputs that are `required` are tried whatever they cost."""
+    trials = Trials(engine, measured, depth, required)
     tried = _try_all(trials)
+    trials.pace.start_again()
     wrong = [name for name, trial in tried.items() if trial.own_outcome == "wrong"]
+    groups = sorted(group_by_cause(trials, wrong), key=lambda group: rank_of(trials, group))
     findings = [
-        make_finding(trials, measured, group, shrink=number < _MAX_SHRUNK)
-        for number, group in enumerate(group_by_cause(trials, wrong))
+        make_finding(trials, measured, group, may_shrink=number < _MAX_SHRUNK)
+        for number, group in enumerate(groups)
     ]
     if wrong:  # A wrong kernel may have damaged the process, and the next case is innocent.
         trials.replace_engine()
@@ -32,7 +40,7 @@ def explore(
     return replace(
         measured,
         findings=tuple(sorted(findings, key=lambda finding: finding.id)),
-        notes=(*measured.notes, *_notes(trials.plan, measured.unjudged)),
+        notes=(*measured.notes, *_notes(trials.plan, measured)),
     )
 
 
@@ -52,11 +60,13 @@ def _try_all(trials: Trials) -> dict[str, Trial]:
 def _with_trials(measured: Measurement, tried: Mapping[str, Trial]) -> Measurement:
     derived: dict[str, InputOutcome] = {}
     for name, trial in tried.items():
-        if trial.outcome != "untried" and trial.outcome != "error":
+        if trial.outcome != "untried" and trial.outcome != "costly" and trial.outcome != "error":
             derived[name] = trial.outcome
     ratios = {name: _ratio(trial) for name, trial in tried.items() if _ratio(trial)}
     unjudged = {name: trial.reason for name, trial in tried.items() if trial.outcome == "error"}
-    return replace(measured, derived=derived, ratios=measured.ratios | ratios, unjudged=unjudged)
+    costly = {name: trial.reason for name, trial in tried.items() if trial.outcome == "costly"}
+    ratios = measured.ratios | ratios
+    return replace(measured, derived=derived, ratios=ratios, unjudged=unjudged, too_costly=costly)
 
 
 def _ratio(trial: Trial) -> float:
@@ -68,7 +78,7 @@ def hold_to(engine: Engine, measured: Measurement, name: str) -> Measurement:
     """Fails the result unless the op runs on this one variant, and is not wrong there."""
     if is_of_a_probe(name):
         return _hold_to_probed(measured, name)
-    trials = Trials(engine, measured, "quick")
+    trials = Trials(engine, measured, "quick", [input_name(parse_input(name))])
     trial = trials(parse_input(name))
     measured = _with_trials(measured, {name: trial})
     if trial.outcome in ("right", "doubtful"):
@@ -96,11 +106,18 @@ def _hold_to_probed(measured: Measurement, name: str) -> Measurement:
     return replace(measured, status="fail", reason=sentence, faults=("input",))
 
 
-def _notes(plan: Plan, unjudged: Mapping[str, str]) -> list[str]:
+def _notes(plan: Plan, measured: Measurement) -> list[str]:
     """What was not tried although it should have been."""
     if plan.error:
         return [f"no inputs could be derived: {plan.error}"]
-    if not unjudged:
-        return []
-    name, reason = next(iter(unjudged.items()))
-    return [f"{len(unjudged)} derived inputs could not be judged, such as {name}: {reason}"]
+    notes = []
+    for left_out, how in [
+        (measured.unjudged, "could not be judged"),
+        (measured.too_costly, "would cost too much to try"),
+    ]:
+        if left_out:
+            (name, reason), count = next(iter(left_out.items())), len(left_out)
+            notes.append(
+                f"{count} derived input{'s' * (count > 1)} {how}, such as {name}: {reason}"
+            )
+    return notes

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from ulpwatch.report import Finding, Measurement
 from ulpwatch.runner.explore.boundary import find_boundary, listed
-from ulpwatch.runner.explore.causes import Input, is_sized
+from ulpwatch.runner.explore.causes import Input, is_sized, splits
+from ulpwatch.runner.explore.ranking import is_folded, rank_of
 from ulpwatch.runner.explore.trials import Trials
 from ulpwatch.trial import Variation, input_name, parse_input
 
@@ -17,9 +18,10 @@ _CLAUSES = 3
 
 
 def make_finding(
-    trials: Trials, measured: Measurement, group: Sequence[Input], *, shrink: bool
+    trials: Trials, measured: Measurement, group: Sequence[Input], *, may_shrink: bool
 ) -> Finding:
-    smallest, plan = group[0], trials.plan
+    smallest, plan, folded = group[0], trials.plan, is_folded(trials, group)
+    shrink = may_shrink and not folded
     clauses = []
     for place, variation in enumerate(group[0]):
         if shrink and is_sized(plan, variation):
@@ -31,6 +33,8 @@ def make_finding(
             clauses.append(_words(trials, variation))
     summary = f"wrong when {' and '.join(clauses)}"
     first = group[0][0]
+    if splits(plan, first):
+        summary += ", while other arguments keep that size"
     if len(group[0]) == 1 and not is_sized(plan, first):
         more = [_words(trials, v) for (v, *rest) in group[1:] if v.kind == first.kind and not rest]
         more = [words for words in dict.fromkeys(more) if words != clauses[0]]
@@ -52,6 +56,8 @@ def make_finding(
         inputs={input_name(one): trials(one).reason for one in group},
         command=measured.command_with(name),
         snippet=trial.snippet if name else "",
+        rank=rank_of(trials, group),
+        folded=folded,
     )
 
 

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import sys
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from ulpwatch.output.text import printable
 from ulpwatch.protocol import AnswerT, Attempt, Derive, Request
 from ulpwatch.report import Measurement
+from ulpwatch.runner.explore.pace import Pace
 from ulpwatch.runner.process import EngineLost
-from ulpwatch.trial import OP_STAGES, Plan, Trial, Variation, input_name
+from ulpwatch.trial import OP_STAGES, Plan, Trial, Variation, input_name, is_another_layout
 
 #: A crash costs a new process. After this many, a family of inputs is left, and then the case.
 _CRASHES_IN_A_FAMILY, _CRASHES_IN_ALL = 4, 12
+#: Seconds after which an exploration says how far it has come.
+_SILENCE = 10
 
 
 class Engine(Protocol):
@@ -28,24 +34,28 @@ class Trials:
 
     Attributes:
         done: What each one gave, by name.
-        skipped: How many were left out after crashes or a hang.
     """
 
-    def __init__(self, engine: Engine, measured: Measurement, depth: str) -> None:
-        self._engine, self._request = engine, Derive(measured, depth)
+    def __init__(
+        self, engine: Engine, measured: Measurement, depth: str, required: Collection[str] = ()
+    ) -> None:
+        """The inputs that are `required` are tried however long they take."""
+        self._engine, self._request, self._required = engine, Derive(measured, depth), required
         self._ready = self._hung = False
         self._crashes: Counter[str] = Counter()
         self.done: dict[str, Trial] = {}
-        self.skipped = 0
         self.plan = self._prepare()
+        self.pace = Pace(self.plan, depth)
+        self._spoke_at = time.monotonic()
 
     def __call__(self, variations: Sequence[Variation]) -> Trial:
         if (name := input_name(variations)) not in self.done:
             spent = any(self._crashes[v.family] >= _CRASHES_IN_A_FAMILY for v in variations)
             if spent or self._hung or self._crashes[""] >= _CRASHES_IN_ALL:
-                self.skipped += 1
                 return Trial("untried")
-            self.done[name] = trial = self._run(name)
+            why = "" if name in self._required else self._objection(variations)
+            self.done[name] = trial = Trial("costly", why) if why else self._run(name)
+            self.pace.record(variations, trial)
             if trial.symptom == "crash":
                 self._crashes.update(["", *(v.family for v in variations)])
         return self.done[name]
@@ -61,6 +71,19 @@ class Trials:
         self._engine.restart()
         self._ready = False
 
+    def _objection(self, variations: Sequence[Variation]) -> str:
+        for variation in variations:
+            while step := self.pace.step_towards(variation):
+                self([step])
+        return self.pace.objection(variations)
+
+    def _show_progress(self, name: str) -> None:
+        if time.monotonic() - self._spoke_at > _SILENCE:
+            self._spoke_at, due = time.monotonic(), self.plan.inputs
+            where = f"{sum(one in self.done for one in due)} of {len(due)} derived inputs"
+            line = f"      {self._request.measured.case}: {where} done, now {name}"
+            print(printable(line), file=sys.stderr, flush=True)
+
     def _prepare(self) -> Plan:
         try:
             plan = self._engine.ask(self._request)
@@ -72,8 +95,9 @@ class Trials:
     def _run(self, name: str) -> Trial:
         if not self._ready and (error := self._prepare().error):
             return Trial("error", error)
+        self._show_progress(name)
         try:
-            trial = self._engine.ask(Attempt(name))
+            trial = self._engine.ask(Attempt(name, name in self._required))
         except EngineLost as lost:
             self._ready, self._hung = False, lost.status == "timeout"
             if lost.stage not in OP_STAGES or not isinstance(lost.so_far, Trial):
@@ -89,4 +113,6 @@ class Trials:
             )
         if trial.symptom in ("crash", "overrun"):  # The heap or the device may be corrupt.
             self.replace_engine()
+        if trial.outcome == "costly" and name in self._required and not is_another_layout(name):
+            return replace(trial, outcome="error")  # The op has come to need far more memory.
         return trial

@@ -131,7 +131,9 @@ def _retry(side: Supervisor, retries: Sequence[Retry], is_rival: bool) -> tuple[
         side.restart()
         for retry in due:
             fails = retry.failed and not is_rival
-            results.append(side.run(cases[retry.case], retry.mode, should_fail=fails))
+            results.append(
+                side.run(cases[retry.case], retry.mode, should_fail=fails, inputs=retry.inputs)
+            )
             _say(f"again in {side.checkout.root}: {results[-1].status}  {retry.case} {retry.mode}")
     return tuple(results)
 

@@ -35,7 +35,8 @@ def test_right_ops_have_no_findings(before):
     results = [result for result in before.report.results if result.mode == "eager"]
     assert before.code == 0
     assert all(result.derived for result in results)
-    assert [(r.case, r.findings, r.notes) for r in results if r.findings or r.notes] == []
+    assert [(r.case, r.findings) for r in results if r.findings] == []
+    assert [r.case for r in results if r.notes] == ["copies_its_storage"]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_an_input_with_no_single_right_answer_is_not_wrong(tmp_path):
 
 
 def test_an_op_may_not_copy_the_gigabytes_between_far_rows(before):
-    assert before["copies_its_storage"].derived["stride x=2^31"] == "refused"
+    assert list(before["copies_its_storage"].too_costly) == ["stride x=2^31"]
 
 
 def test_an_export_that_merges_two_arguments_is_a_finding(after):
@@ -109,6 +110,9 @@ def test_an_autotuner_configuration_that_is_never_picked_is_tried(tmp_path):
     ran = ulpwatch(SUITES, "check", "autotuned.py", "--mode=eager", to=tmp_path / "r.json", env=env)
     [finding] = ran["autotuned"].findings
     assert finding.summary.startswith("wrong when double_kernel runs with BLOCK=64")
+    assert [name for name in ran["autotuned"].derived if "16" in name and "dtype" in name] == [
+        "dtype all=float16"
+    ]
 
 
 def test_a_finding_is_shown_reproduced_kept_as_a_check_and_dismissed(project, tmp_path):

@@ -14,7 +14,7 @@ _QUICK_CONFIGS = 8
 
 
 def derive(source: Source) -> Iterator[Derivation]:
-    for kernel, configs in source.kernels.items():
+    for kernel, configs in source.launches.configs.items():
         if len(configs) == 1:
             continue
         for number, config in enumerate(configs):

@@ -11,7 +11,8 @@ from functools import partial
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.variants.derivation import DerivedInput, NotDerivable, Scale
+from ulpwatch.engine.errors import NotDerivable
+from ulpwatch.engine.variants.derivation import DerivedInput, Scale
 from ulpwatch.engine.variants.resize import MAX_BULK, Dim, extended
 from ulpwatch.engine.variants.source import Source, with_leaves
 from ulpwatch.trial import Range

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation, first_difference
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.variants.derivation import Derivation, NotDerivable, editing
+from ulpwatch.engine.cases.structure import from_segment_ends, is_index, segment_ends
+from ulpwatch.engine.errors import NotDerivable
+from ulpwatch.engine.variants.derivation import Derivation, editing
 from ulpwatch.engine.variants.keywords import options_of
 from ulpwatch.engine.variants.source import Source, rewriting
-from ulpwatch.engine.variants.structure import from_segment_ends, is_index, segment_ends
 
 Rewrite = Callable[[Tensor], Tensor]
 Variant = tuple[str, str, Callable[[Sample], Sample]]

@@ -8,8 +8,9 @@ from typing import Any
 
 from ulpwatch.engine.cases.grid import text_form
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.variants.alternatives import alternatives, other_names
-from ulpwatch.engine.variants.derivation import Derivation, NotDerivable, editing
+from ulpwatch.engine.errors import NotDerivable
+from ulpwatch.engine.variants.alternatives import alternatives, is_absurd, other_names
+from ulpwatch.engine.variants.derivation import Derivation, editing
 from ulpwatch.engine.variants.keywords import options_of, with_option
 from ulpwatch.engine.variants.resize import Dim, extended
 from ulpwatch.engine.variants.source import Source
@@ -27,7 +28,9 @@ def derive(source: Source) -> Iterator[Derivation]:
             text = str(text_form(other))
             change = editing(partial(_set, source, name, value, other))
             pairs = number == 0 and not isinstance(value, float)
-            yield Derivation(name, text, f"{name} is {text}", change, pairs=pairs)
+            yield Derivation(
+                name, text, f"{name} is {text}", change, pairs=pairs, absurd=is_absurd(value, other)
+            )
 
 
 def _set(source: Source, name: str, old: Any, new: Any, sample: Sample) -> Sample:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.variants.derivation import Derivation, NotDerivable, editing
+from ulpwatch.engine.errors import NotDerivable
+from ulpwatch.engine.variants.derivation import Derivation, editing
 from ulpwatch.engine.variants.keywords import options_of, with_option
 from ulpwatch.engine.variants.source import Source
 

@@ -11,10 +11,10 @@ from typing import Any
 from ulpwatch.engine.cases.grid import text_form
 from ulpwatch.engine.cases.pairing import OpPair
 from ulpwatch.engine.cases.sample import make_sample
-from ulpwatch.engine.errors import Fault
-from ulpwatch.engine.variants.alternatives import alternatives
+from ulpwatch.engine.errors import Fault, NotDerivable
+from ulpwatch.engine.variants.alternatives import alternatives, is_absurd
 from ulpwatch.engine.variants.axes import find_axes
-from ulpwatch.engine.variants.derivation import Derivation, DerivedInput, NotDerivable, Scale
+from ulpwatch.engine.variants.derivation import Derivation, DerivedInput, Scale
 from ulpwatch.engine.variants.source import Source
 from ulpwatch.trial import Range
 
@@ -32,7 +32,8 @@ def derive(source: Source) -> Iterator[Derivation | Scale]:
             continue
         for other in alternatives(value):
             text = str(text_form(other))
-            yield Derivation(name, text, f"{name} is {text}", partial(_built, source, name, other))
+            apply = partial(_built, source, name, other)
+            yield Derivation(name, text, f"{name} is {text}", apply, absurd=is_absurd(value, other))
 
 
 def parameters(source: Source) -> dict[str, Any]:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.cases.sample import Sample
-from ulpwatch.engine.tensors import finite_rms, widen
-from ulpwatch.engine.variants.derivation import Derivation, NotDerivable, editing
-from ulpwatch.engine.variants.source import Source
+from ulpwatch.engine.errors import NotDerivable
+from ulpwatch.engine.variants.derivation import Derivation, editing
+from ulpwatch.engine.variants.source import Source, is_same_answer
 
 
 def _split(dim: int, x: Tensor) -> Tensor:
@@ -50,20 +50,6 @@ def _reshaped(
         raise NotDerivable("the tensor is empty")
     for group in dict.fromkeys(map(tuple, (sharing, equal, [first]))):
         new = sample.changing({i: reshape(sample.leaves[i].detach()).contiguous() for i in group})
-        after = source.forward(new)
-        if (
-            before
-            and after
-            and all(_same(x, after.values.get(k)) for k, x in before.values.items())
-        ):
+        if is_same_answer(before, source.forward(new)):
             return new
     raise NotDerivable("in that rank the reference computes something else")
-
-
-def _same(before: object, after: object) -> bool:
-    if not (isinstance(before, Tensor) and isinstance(after, Tensor)):
-        return type(before) is type(after)
-    if before.numel() != after.numel():
-        return False
-    a, b = (widen(x if x.is_complex() else x.double()).flatten() for x in (before, after))
-    return torch.allclose(a, b, 0.02, 0.02 * finite_rms(a), equal_nan=True)

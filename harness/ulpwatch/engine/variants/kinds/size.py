@@ -25,8 +25,20 @@ def derive(source: Source) -> Iterator[Scale]:
         return replace(derived, sample=resized(source, sample, axis, size))
 
     for target, axis in axes.items():
-        sizes = Range(_words(source, axis.dims[0]), axis.size, axis.step)
+        sizes = Range(_words(source, axis.dims[0]), axis.size, axis.step, _splits(source, axis))
         yield Scale(target, sizes, partial(apply, axis), axis.read, axis.innermost)
+
+
+def _splits(source: Source, axis: Axis) -> bool:
+    """Whether it leaves behind a dimension of that size, at the same place in another tensor."""
+    moved = {dim.position for dim in axis.dims}
+    others = [x.shape for i, x in source.tensors.items() if i not in moved]
+    for dim in axis.dims:
+        shape = source.tensors[dim.position].shape
+        place = dim.dim - len(shape)
+        if any(len(other) >= -place and other[place] == shape[place] for other in others):
+            return True
+    return False
 
 
 def _target(source: Source, axis: Axis) -> str:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import mmap
-import resource
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.variants.derivation import Derivation, DerivedInput, NotDerivable
+from ulpwatch.engine.device_faults import lacked_memory
+from ulpwatch.engine.errors import NotDerivable, TooCostly
+from ulpwatch.engine.variants.derivation import Derivation, DerivedInput
 from ulpwatch.engine.variants.source import Source
 
 _QUICK_TENSORS = 2
@@ -45,24 +44,7 @@ def _apply(position: int, derived: DerivedInput) -> DerivedInput:
         far = old.new_empty(0).set_(storage, 0, old.shape, strides).copy_(old)
         return [far if leaf is old else leaf for leaf in leaves]
 
-    if tensor.is_cpu:
-        # An op that keeps its input's strides may copy all the storage, and so touch gigabytes.
-        derived = replace(derived, within=partial(_growing_by_at_most, storage.nbytes() // 2))
     return replace(derived, lay_out=lay_out)
-
-
-@contextmanager
-def _growing_by_at_most(size: int) -> Iterator[None]:
-    """A larger allocation fails, so the op raises an error, which counts as refusing the input."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
-    limit = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE + size
-    resource.setrlimit(
-        resource.RLIMIT_AS, (limit if soft == resource.RLIM_INFINITY else min(soft, limit), hard)
-    )
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
 
 
 def _untouched(size: int, device: torch.device) -> torch.UntypedStorage:
@@ -72,5 +54,9 @@ def _untouched(size: int, device: torch.device) -> torch.UntypedStorage:
         memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
         memory.madvise(mmap.MADV_NOHUGEPAGE)  # Otherwise each row would take 2 MiB.
     except (OSError, torch.OutOfMemoryError):
-        raise NotDerivable("the machine has too little memory for it") from None
+        if (
+            device.type != "cpu"
+        ):  # Other engines may hold the memory, so the case gets a turn alone.
+            lacked_memory.set()
+        raise TooCostly(f"the machine cannot spare {size / 2**30:.0f} GiB for it") from None
     return torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()

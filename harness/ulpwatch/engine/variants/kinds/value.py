@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.errors import NotDerivable
 from ulpwatch.engine.tensors import finite_rms, is_inexact
-from ulpwatch.engine.variants.derivation import Derivation, NotDerivable, editing
+from ulpwatch.engine.variants.derivation import Derivation, editing
 from ulpwatch.engine.variants.source import Source, rewriting
 
 Rewrite = Callable[[Tensor], Tensor]

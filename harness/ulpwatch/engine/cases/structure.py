@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.variants.derivation import NotDerivable
+from ulpwatch.engine.errors import NotDerivable
 
 Restore = Callable[[Tensor], Tensor]
 

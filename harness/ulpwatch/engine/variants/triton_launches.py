@@ -1,0 +1,93 @@
+"""Watches the Triton kernels that a call launches, and takes the choice away from the autotuner.
+
+Its choice rests on timings, so it would differ between runs, and tuning for each size is slow.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from unittest.mock import patch
+
+from ulpwatch.engine.errors import NotDerivable
+from ulpwatch.engine.variants.cost import Stopwatch
+
+
+@dataclass
+class Launches:
+    """What Triton did during some calls.
+
+    Attributes:
+        configs: The configurations of each autotuned kernel.
+        interpreted: Whether a kernel ran in Triton's interpreter.
+    """
+
+    configs: dict[str, list[str]] = field(default_factory=dict)
+    interpreted: bool = False
+    compiling: Stopwatch = field(default_factory=Stopwatch)
+
+    @contextmanager
+    def pinned(self, wanted: tuple[str, str] | None) -> Iterator[None]:
+        """Runs one kernel in the `wanted` configuration, and others in the first that works."""
+
+        def tune(run: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+            return self._run_pinned(run, wanted, tuner, args, kwargs)
+
+        def interpret(run: Any, *args: Any, **kwargs: Any) -> Any:
+            self.interpreted = True
+            return run(*args, **kwargs)
+
+        def build(run: Any, *args: Any, **kwargs: Any) -> Any:
+            with self.compiling.running():
+                return run(*args, **kwargs)
+
+        with ExitStack() as stack:
+            for module, owner, method, wrapper in [
+                ("autotuner", "Autotuner", "run", tune),
+                ("interpreter", "GridExecutor", "__call__", interpret),
+                ("jit", "JITFunction", "_do_compile", build),
+            ]:
+                kind = getattr(sys.modules.get(f"triton.runtime.{module}"), owner, None)
+                if kind is not None and hasattr(kind, method):
+                    wrapped = _wrapping(getattr(kind, method), wrapper)
+                    stack.enter_context(patch.object(kind, method, wrapped))
+            yield
+
+    def _run_pinned(
+        self, run: Any, wanted: tuple[str, str] | None, tuner: Any, args: Any, kwargs: Any
+    ) -> Any:
+        errors = sys.modules["triton.runtime.errors"]
+        failed_assert = sys.modules["triton.compiler.errors"].CompileTimeAssertionFailure
+        kernel = tuner.base_fn.__name__
+        self.configs.setdefault(kernel, [_name(config) for config in tuner.configs])
+        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        allowed = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+        if wanted and wanted[0] == kernel:
+            allowed = [config for config in allowed if _name(config) == wanted[1]]
+            if not allowed:
+                raise NotDerivable("the autotuner rules that configuration out for this input")
+        for config in allowed:
+            try:
+                with patch.object(tuner, "configs", [config]):
+                    return run(tuner, *args, **kwargs)
+            except (errors.OutOfResources, errors.PTXASError, failed_assert):
+                # The autotuner skips these too, but raises once it has none left.
+                if config is allowed[-1] and not (wanted and wanted[0] == kernel):
+                    raise
+        raise NotDerivable("the device cannot run that configuration")
+
+
+def _wrapping(method: Any, wrapper: Any) -> Any:
+    return lambda *args, **kwargs: wrapper(method, *args, **kwargs)
+
+
+def _name(config: Any) -> str:
+    settings = config.kwargs | {"num_warps": config.num_warps, "num_stages": config.num_stages}
+    if config.num_ctas not in (None, 1):
+        settings["num_ctas"] = config.num_ctas
+    if config.maxnreg is not None:
+        settings["maxnreg"] = config.maxnreg
+    return ",".join(f"{key}={value}" for key, value in settings.items())
