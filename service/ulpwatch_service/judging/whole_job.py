@@ -42,7 +42,8 @@ def judge_whole_job(hold: JudgingHold, report: Report) -> None:
         rival_id = rival.id if rival else None
         answer, retried = answer_against(job, rival), retried_against(job, rival)
         requests = [] if job.rematches else _first_requests(session, job, report, before)
-        may_be_stale = bool(rival and not has_run_since(rival, job))
+        # A fork's code may have written any answer it liked.
+        may_be_stale = bool(rival and not has_run_since(rival, job) and not job.run.fork)
     if requests:
         _ask(hold, report, requests)
         return

@@ -2,9 +2,7 @@
 
 import getpass
 import os
-import secrets
 import shlex
-import shutil
 import signal
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -110,13 +108,8 @@ class Confinement:
         return exit
 
     def home_for(self, rival: "Confinement") -> Path:
-        """The home of a rival that runs beside this commit. A fork gets only a copy to write to."""
-        if not (self.fork or rival.fork):
-            return rival.workspace.home
-        copy = self.scratch / f"home-{secrets.token_hex(8)}"
-        with suppress(shutil.Error):  # It has copied all but pipes and sockets.
-            shutil.copytree(rival.workspace.home, copy, symlinks=True)
-        return copy
+        """The home of a rival that runs beside this commit."""
+        return self.temporary if self.fork or rival.fork else rival.workspace.home
 
     def blame_worker(self, faults: Iterable[MachineFault]) -> None:
         """Call it when something has failed. It raises unless that is the commit's doing."""
@@ -140,8 +133,11 @@ class Confinement:
             mounts.append(_bind("--ro-bind", other.root))
             if not (self.fork or rival.fork):
                 mounts += [_bind("--bind", other.source), _bind("--bind", other.home)]
-            elif extensions.is_dir() and not extensions.is_symlink():  # Loading one takes a lock.
-                mounts.append(("--tmpfs", str(extensions)))
+            else:
+                # A build that was given a secret may have left it in a file such as `~/.netrc`.
+                mounts.append(("--tmpfs", str(other.home)))
+                if extensions.is_dir() and not extensions.is_symlink():  # Loading takes a lock.
+                    mounts.append(("--tmpfs", str(extensions)))
         return [*mounts, ("--chdir", str(workspace.package))]
 
 
