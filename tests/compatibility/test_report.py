@@ -9,6 +9,7 @@ from support.documents import missing_from
 from support.harness import ulpwatch
 from support.releases import RELEASES, folder_of, restore_repository, upgraded_site
 from ulpwatch import codec
+from ulpwatch_service.facts import FILES
 
 
 def against_its_report(release, *arguments, to, env=None):
@@ -61,9 +62,10 @@ def test_the_server_passes_the_first_commit_after_the_upgrade(
     with upgraded_site("c9edabc", tmp_path, database_url) as site:
         restore_repository(site, repo)
         id = site.post(repo.commit(), "ops")
-        # In another environment the baseline would be run again, by today's harness.
-        report = replace(unchanged.report, environment=released.environment)
-        site.answer(report, site.claim(pool="cpu"))
+        # Today's workers list their packages too, so the baseline is run again.
+        report = replace(unchanged.report, environment=released.environment | {FILES: "0"})
+        while lease := site.claim(pool="cpu"):
+            site.answer(report, lease)
         run = site.run(id)
-        assert (run["verdict"], run["jobs"][0]["baseline_run"]) == ("pass", 21)
+        assert (run["verdict"], run["jobs"][0]["baseline_run"]) == ("pass", id + 1)
         assert site.regressions("ops") == []

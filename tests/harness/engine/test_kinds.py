@@ -10,7 +10,8 @@ CHECKS = re.findall(r"^def ((?:right|wrong)_\w+)", (SUITES / "kinds.py").read_te
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kinds")
-    return ulpwatch(folder, "check", SUITES / "kinds.py", "--mode", "eager", to=folder / "r.json")
+    flags = ("--mode=eager", "--explore=off")
+    return ulpwatch(folder, "check", SUITES / "kinds.py", *flags, to=folder / "r.json")
 
 
 @pytest.mark.parametrize("name", CHECKS)

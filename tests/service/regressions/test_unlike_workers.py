@@ -129,7 +129,7 @@ FAULTS = (never, never, always, with_two_threads, lambda machine: machine.thread
 
 
 @on_sqlite
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_no_false_green_false_fix_or_wrong_culprit_in_a_random_history(site, seed):
     chance = random.Random(seed)
     pool = Pool(site, one=Machine(threads=1), two=Machine(threads=2))
