@@ -180,7 +180,7 @@ class CaseRun(CaseInfo):
         probed: The same for each call that a probe made. Each name starts with the probe's.
         ratios: The error of each of those calls and derived inputs, over its limit.
         unjudged: Why a derived input that was due has no outcome, by the input's name.
-        too_costly: Why one was left out for the op's time or memory, by the input's name.
+        too_costly: Why one was left out for the op's time, memory or crashes, by the input's name.
         findings: The derived inputs on which it is wrong, grouped by cause. They fail nothing.
         unsteady: A crash or a wrong value that another try did not repeat, as a sentence.
         definition: A hash of the check's or the test's own code, with its tolerances and marks.

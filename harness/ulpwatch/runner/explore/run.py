@@ -52,8 +52,6 @@ def _try_all(trials: Trials) -> dict[str, Trial]:
         # Two changes together say something new only if the op takes each alone, and is right.
         if outcomes.isdisjoint({"wrong", "refused", "untried"}):
             tried[name] = trials(variations)
-            if name not in trials.done:
-                tried[name] = Trial("error", "it was left out after crashes or a hang")
     return tried
 
 

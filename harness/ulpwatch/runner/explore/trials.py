@@ -50,10 +50,8 @@ class Trials:
 
     def __call__(self, variations: Sequence[Variation]) -> Trial:
         if (name := input_name(variations)) not in self.done:
-            spent = any(self._crashes[v.family] >= _CRASHES_IN_A_FAMILY for v in variations)
-            if spent or self._hung or self._crashes[""] >= _CRASHES_IN_ALL:
-                return Trial("untried")
-            why = "" if name in self._required else self._objection(variations)
+            is_free = name in self._required and not self._hung
+            why = "" if is_free else self._objection(variations)
             self.done[name] = trial = Trial("costly", why) if why else self._run(name)
             self.pace.record(variations, trial)
             if trial.symptom == "crash":
@@ -72,6 +70,9 @@ class Trials:
         self._ready = False
 
     def _objection(self, variations: Sequence[Variation]) -> str:
+        spent = any(self._crashes[v.family] >= _CRASHES_IN_A_FAMILY for v in variations)
+        if spent or self._hung or self._crashes[""] >= _CRASHES_IN_ALL:
+            return "it was left out after crashes or a hang"
         for variation in variations:
             while step := self.pace.step_towards(variation):
                 self([step])

@@ -19,10 +19,9 @@ class Scripted:
         pass
 
 
-def explored(trials):
-    return explore(
-        Scripted(trials), Measurement(check="c", mode="eager", status="pass"), "quick", {}
-    )
+def explored(trials, required=()):
+    measured = Measurement(check="c", mode="eager", status="pass")
+    return explore(Scripted(trials), measured, "quick", {}, required)
 
 
 def test_only_what_the_harness_could_not_judge_is_unjudged():
@@ -38,8 +37,11 @@ def test_only_what_the_harness_could_not_judge_is_unjudged():
     assert measured.unjudged == {"value x=zeros": "it broke"}
 
 
-def test_inputs_that_are_left_out_after_crashes_are_unjudged():
+def test_inputs_are_left_out_after_crashes_unless_the_baseline_tried_them():
+    """An op that corrupts the heap crashes more often in one run than in another."""
     crash = Trial("wrong", "it crashed", "crash")
-    measured = explored({f"value x={number}": crash for number in range(5)})
+    trials = {f"value x={number}": crash for number in range(4)} | {"value x=4": Trial("right")}
+    measured = explored(trials)
     assert list(measured.ratios.values()) == [INFINITE_ERROR] * 4
-    assert measured.unjudged == {"value x=4": "it was left out after crashes or a hang"}
+    assert measured.too_costly == {"value x=4": "it was left out after crashes or a hang"}
+    assert explored(trials, ["value x=4"]).derived["value x=4"] == "right"
