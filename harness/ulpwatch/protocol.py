@@ -231,7 +231,8 @@ class Turn(Request[Timed | Failed]):
     batch: int
 
 
-# For an engine that runs pytest. It answers `Describe`, or else `Collect` and then one `RunTests`.
+# For an engine that runs pytest. It answers `Describe`. Or else it answers `Collect`, one
+# `RunTests`, any requests that run those tests again, and `EndTests`.
 
 
 @dataclass(frozen=True)
@@ -273,9 +274,19 @@ class Collect(Request[Collected | PytestExited]):
 
 
 @dataclass(frozen=True)
-class RunTests(Request[PytestExited]):
+class RanTests:
+    modules: dict[str, str]
+
+
+@dataclass(frozen=True)
+class RunTests(Request[RanTests | PytestExited]):
     tests: tuple[str, ...]
     verbose: bool
+
+
+@dataclass(frozen=True)
+class EndTests(Request[PytestExited]):
+    """Lets pytest tear down its fixtures and its plugins."""
 
 
 _KINDS: dict[str, Any] = {name: kind for name, kind in globals().items() if is_dataclass(kind)}

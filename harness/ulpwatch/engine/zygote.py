@@ -121,7 +121,7 @@ def _be_engine(connection: socket.socket, variables: Variables, runs_pytest: boo
         from ulpwatch.engine.channel import Channel
 
         if runs_pytest:
-            from ulpwatch.engine.recording.requests import serve
+            from ulpwatch.engine.testing.requests import serve
 
             serve(Channel(connection), variables)
         else:

@@ -7,7 +7,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 from ulpwatch import codec
 from ulpwatch.names import PYTEST, file_of_test, skipped_with
@@ -17,6 +18,7 @@ from ulpwatch.protocol import (
     Collect,
     Defined,
     Describe,
+    EndTests,
     Event,
     Failed,
     Outcome,
@@ -24,12 +26,14 @@ from ulpwatch.protocol import (
     RunTests,
     Tested,
 )
-from ulpwatch.report import METHOD, Measurement, Report, Result
+from ulpwatch.report import METHOD, Key, Measurement, Report, Result
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.parallel import usable_cores
 from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.retrying import Try
 from ulpwatch.runner.supervisor import Options
+from ulpwatch.runner.tests.engine import PytestEngine
+from ulpwatch.runner.tests.further import look_further
 
 INTERRUPTED = "the run was interrupted, so it has only the results until then"
 
@@ -41,11 +45,11 @@ def run_tests(
     checkout: Checkout, selection: Selection, options: Options, on_test: OnTest | None = None
 ) -> Report:
     """If the selection names its tests, only their files are collected."""
-    run = _Run(checkout, options, on_test)
+    run = _Run(checkout, selection, options, on_test)
     with closing(run.new_engine()) as engine:
         try:
             if run.describe(engine):
-                run.run(engine, selection)
+                run.run(engine)
         except KeyboardInterrupt:
             return run.report(INTERRUPTED)
     return run.report()
@@ -54,8 +58,13 @@ def run_tests(
 class _Run:
     """The results of one run so far. Several threads may add to them."""
 
-    def __init__(self, checkout: Checkout, options: Options, on_test: OnTest | None) -> None:
+    def __init__(
+        self, checkout: Checkout, selection: Selection, options: Options, on_test: OnTest | None
+    ) -> None:
         self._checkout, self._options, self._on_test = checkout, options, on_test
+        self._selection = selection
+        self._further: dict[Key, Measurement] = {}
+        self._collected: dict[EngineProcess, tuple[str, ...]] = {}
         self._environment: dict[str, str] = {}
         self._modules: dict[str, str] = {}
         self._errors: list[str] = []
@@ -83,9 +92,10 @@ class _Run:
         return engine
 
     def report(self, *errors: str) -> Report:
+        results = {one.key: one for one in self._results.values() if one} | self._further
         return Report(
             environment=self._environment,
-            results=tuple(Result.of(one) for one in self._results.values() if one),
+            results=tuple(map(Result.of, results.values())),
             errors=tuple(dict.fromkeys(map(codec.clean_text, [*self._errors, *errors]))),
             modules=self._modules,
         )
@@ -102,7 +112,8 @@ class _Run:
         self._environment = answer.environment
         return True
 
-    def run(self, engine: EngineProcess, selection: Selection) -> None:
+    def run(self, engine: EngineProcess) -> None:
+        selection = self._selection
         found = self._load(engine, _files(selection.cases) if selection.cases else None)
         if not (found or self._skipped or self._errors or selection.cases):
             arguments = " ".join(self._checkout.config.pytest)
@@ -152,12 +163,27 @@ class _Run:
                 file = file_of_test(left[0])
                 near = [name for name in left if file_of_test(name) == file]
                 batches += filter(None, ([n for n in left if file_of_test(n) != file], near))
+        self._look_further(engine, tests)
+        if engine.running:
+            with suppress(EngineLost):
+                engine.ask(EndTests())
+
+    def _look_further(self, process: EngineProcess, tests: list[str]) -> None:
+        engine = PytestEngine(process, self._collected[process], partial(self._load, process))
+        measured = [one for name in tests if (one := self._results[name])]
+        config = self._checkout.config
+        for one in look_further(engine, measured, self._selection, config, self._options):
+            if self._aborted:  # What it shows is no crash of the op's.
+                raise CancelledError
+            with self._lock:
+                self._further[one.key] = one
 
     def _load(self, engine: EngineProcess, files: tuple[str, ...] | None) -> list[str]:
         """Collects in a fresh engine. A file that takes it down is reported and left out."""
         device, arguments = self._options.device, self._checkout.config.pytest
         if device == "auto":
             device = self._environment["device"]
+        self._collected[engine] = ()
         while True:
             engine.take_output()
             try:
@@ -175,6 +201,7 @@ class _Run:
                 self._errors.append(f"{lost.stage} cannot be collected: it {lost}\n{output}")
                 self._left_out.append(lost.stage)
         if isinstance(answer, PytestExited):
+            engine.stop()
             output = engine.take_output()
             causes = re.findall(r"(?im)(?:^E |error:|^exit:) *(.+)", output)
             cause = causes[-1] if causes else f"it exited with code {answer.code}"
@@ -184,6 +211,7 @@ class _Run:
         self._skipped |= answer.skipped
         self._modules |= answer.modules
         self._definitions |= answer.definitions
+        self._collected[engine] = answer.tests
         return list(answer.tests)
 
     def _reload(self, engine: EngineProcess, tests: list[str]) -> list[str]:
@@ -191,6 +219,8 @@ class _Run:
         found = set(self._load(engine, _files(tests)))
         for name in (name for name in tests if name not in found):
             self._add(Tested(name, Outcome("unsupported", "a second process did not collect it")))
+        if found.isdisjoint(tests):  # It would wait to be told which tests to run.
+            engine.stop()
         return [name for name in tests if name in found]
 
     def _run_batch(self, engine: EngineProcess, tests: list[str]) -> list[str]:
@@ -198,6 +228,11 @@ class _Run:
         try:
             exited = engine.ask(RunTests(tuple(tests), self._options.verbose), self._on_event)
             self._modules |= exited.modules
+            if not isinstance(exited, PytestExited):
+                if all(map(self._results.get, tests)):
+                    return []
+                exited = engine.ask(EndTests())
+            engine.stop()
             lost = EngineLost("crash", f"made pytest exit with code {exited.code}")
         except EngineLost as error:
             if self._aborted:

@@ -47,20 +47,25 @@ def outcome(reports: Sequence[pytest.TestReport], has_held: bool) -> Outcome:
     return Outcome("pass")
 
 
-def note_exception(
-    report: pytest.TestReport, error: BaseException, is_test_code: Callable[[str], bool]
-) -> None:
+def note_exception(report: pytest.TestReport, error: BaseException) -> None:
     """A report holds its exception only as text, so the kind is noted while it is at hand."""
     if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
         return
     wrong_value = (AssertionError, pytest.fail.Exception)
     # Hypothesis groups the failures that it finds.
     errors = error.exceptions if isinstance(error, BaseExceptionGroup) else [error]
-    faults = ["assertion" if any(isinstance(one, wrong_value) for one in errors) else "exception"]
+    is_wrong = any(isinstance(one, wrong_value) for one in errors)
+    vars(report)[_FAULTS] = ["assertion" if is_wrong else "exception"]
+
+
+def note_if_unfit(
+    report: pytest.TestReport, error: BaseException, is_test_code: Callable[[str], bool]
+) -> None:
+    if not (faults := vars(report).get(_FAULTS)):
+        return
     lacks_a_fixture = isinstance(error, pytest.FixtureLookupError)
     if lacks_a_fixture or is_unfit(error, is_test_code) or got_another_error(error, is_test_code):
         faults.append(UNFIT)
-    vars(report)[_FAULTS] = faults
 
 
 def _faults(report: pytest.TestReport) -> tuple[str, ...]:

@@ -40,10 +40,10 @@ def _describe(device: str) -> Described | Failed:
 
 
 def _run_pytest(channel: Channel, request: Collect, variables: Variables) -> PytestExited:
-    """Unless pytest ends early, the plugin answers `request`, and this answers `RunTests`."""
+    """Unless pytest ends early, the plugin answers `request`, and this answers `EndTests`."""
     import pytest
 
-    from ulpwatch.engine.recording.plugin import Plugin
+    from ulpwatch.engine.testing.plugin import Plugin
 
     if ":" in request.device:
         environment.choose_device(request.device)

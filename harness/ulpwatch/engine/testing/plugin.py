@@ -20,6 +20,7 @@ from ulpwatch.engine.recording import reports
 from ulpwatch.engine.recording.call_sites import CallSites
 from ulpwatch.engine.recording.items import Versions, file_name, name_items
 from ulpwatch.engine.recording.recorder import Recorder
+from ulpwatch.engine.recording.rerun import Reruns
 from ulpwatch.engine.recording.seeds import Seeds
 from ulpwatch.engine.recording.wrappers import wrap_helpers, wrap_libraries
 from ulpwatch.engine.variables import Variables
@@ -28,7 +29,10 @@ from ulpwatch.protocol import (
     Collect,
     Collected,
     Defined,
+    EndTests,
+    RanTests,
     Recorded,
+    Request,
     RunTests,
     SetTooLate,
     Stage,
@@ -72,6 +76,7 @@ class Plugin:
         self._inputs: dict[pytest.Item, str] = {}
         self._rewinds: dict[Path, list[Callable[[], object]]] = {}
         self._reports: list[pytest.TestReport] = []
+        self._is_rerun = False
         # Pytest points the standard streams at files of its own while a test runs.
         faulthandler.register(signal.SIGUSR1, os.dup(2), all_threads=False)
         wrap_libraries(self._recorder)
@@ -131,20 +136,34 @@ class Plugin:
         )
         request = self._channel.receive()
         assert isinstance(request, RunTests)
-        self._names = {items[name]: name for name in request.tests}
-        session.items[:] = self._names
-        for item in session.items:
+        self._names = {item: name for name, item in items.items()}
+        session.items[:] = (items[name] for name in request.tests)
+        for item in items.values():
             if item.path not in self._rewinds and isinstance(item, pytest.Function):
                 self._sources.add(item.path)
                 self._rewinds[item.path] = self._seeds.rewinds(item.module)
                 wrap_helpers(item.module, self._sources.is_test_code, self._recorder)
         self._inputs = {item: versions.inputs(item) for item in session.items}
-        definitions = {name: versions.definition(item) for item, name in self._names.items()}
+        definitions = {name: versions.definition(items[name]) for name in request.tests}
         self._channel.tell(Defined(definitions))
         if not request.verbose:
             _silence_terminal(session.config)
+        reruns = Reruns(items, self._recorder, self._sources.is_test_code)
         gc.freeze()  # Or each collection of garbage would walk all the tests.
-        return (yield)
+        result = yield
+        self._channel.answer(request, RanTests(loaded_modules()))
+        self._is_rerun = True
+        session.config.pluginmanager.register(reruns)
+        self._serve(reruns)
+        return result
+
+    def _serve(self, reruns: Reruns) -> None:
+        """Answers the requests that run tests again."""
+        handlers: dict[type, Callable[[Any], object]] = {}
+        while isinstance(request := self._channel.receive(), Request):
+            if isinstance(request, EndTests):
+                return
+            self._channel.answer(request, handlers[type(request)](request))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
@@ -192,7 +211,9 @@ class Plugin:
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Wrapper:
         report = yield
         if call.excinfo is not None:
-            reports.note_exception(report, call.excinfo.value, self._sources.is_test_code)
+            reports.note_exception(report, call.excinfo.value)
+            if not self._is_rerun:  # It parses the test's file, and many reruns fail.
+                reports.note_if_unfit(report, call.excinfo.value, self._sources.is_test_code)
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
