@@ -19,7 +19,7 @@ from ulpwatch.output import junit, terminal
 from ulpwatch.output.progress import Progress
 from ulpwatch.project.config import ConfigError
 from ulpwatch.project.discovery import Checkout, find_checkout, find_rival
-from ulpwatch.project.scaffold import find_tests, initialise, offer
+from ulpwatch.project.scaffold import initialise
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import FAILING, Kind, Report
 from ulpwatch.runner.pytest_run import INTERRUPTED
@@ -128,12 +128,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _init() -> int:
-    tests = find_tests(Path.cwd())
-    for path in initialise(Path.cwd(), tests):
-        print(f"wrote {path.relative_to(Path.cwd())}")
-    if tests:
-        print(offer(tests))
-    print("Now run: ulpwatch check")
+    print("\n".join(initialise(Path.cwd())))
     return PASSED
 
 

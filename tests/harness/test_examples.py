@@ -74,3 +74,4 @@ def test_the_failures_that_the_docs_quote_are_what_it_prints(ran):
     output = ran["row_sum[dtype=bfloat16]"].outputs[0]
     assert (output.rms, output.plain.rms, output.budget) == pytest.approx((2.72, 0.29, 1.16), 0.05)
     assert "no fake impl registered" in ran["scale", "compile"].reason
+    assert "drop the mode from `modes`" in ran["scale", "compile"].reason

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,14 @@ from ulpwatch.names import PROBES
 from ulpwatch.report import Measurement
 
 _NOTED_FAILURES = 2
+#: What torch's tracers say of a call into an extension, and of an op that has no fake kernel.
+_UNTRACEABLE = re.compile(
+    r"created with pybind|no fake impl|data pointer|data is not allocated|with Meta tensors"
+)
+_TRACE_OR_DROP = (
+    "this mode cannot pass until the kernel is a custom op with a fake kernel, "
+    "so make it one, or drop the mode from `modes` in the config"
+)
 
 
 class Progress(Protocol):
@@ -40,7 +49,10 @@ def explained(mode: Mode, samples: Sequence[Sample]) -> Iterator[None]:
     except (Fault, Unsupported):
         raise
     except Exception as error:
-        raise Fault("exception", mode.explain(error, samples)) from error
+        sentence = mode.explain(error, samples)
+        if not mode.probes and _UNTRACEABLE.search(f"{error} {error.__cause__}"):
+            sentence = f"{sentence.rstrip('.')}; {_TRACE_OR_DROP}"
+        raise Fault("exception", sentence) from error
 
 
 def run_check(draws: Draws, mode: Mode, measured: Measurement, progress: Progress) -> Measurement:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from ulpwatch.figures import ulps
 from ulpwatch.names import call_of
 from ulpwatch.output import findings, tests
+from ulpwatch.output.like_failures import by_cause, fold_errors, likewise
 from ulpwatch.output.text import duration, printable
 from ulpwatch.report import (
     FAILING,
@@ -41,7 +42,9 @@ def render(report: Report, *, colour: bool = False) -> str:
     own = [result for result in report.results if result.node_id]
     wrong = [r for r in report.results if r.status in FAILING or r.newly_wrong]
     wrong.sort(key=lambda result: (not result.newly_wrong, severity(result)))
-    unexplained = {r.key for r in [r for r in wrong if r.node_id][tests.MOST_LISTED :]}
+    causes = by_cause(wrong)
+    beyond = [alike for alike in causes if alike[0].node_id][tests.MOST_LISTED :]
+    unexplained = {result.key for alike in beyond for result in alike}
     benchmarks = [row for r in report.results if r.kind == "benchmark" for row in _timing_rows(r)]
     blocks = [
         _grid(
@@ -54,11 +57,11 @@ def render(report: Report, *, colour: bool = False) -> str:
         _grid(*tests.table(own), colour),
         "\n".join(_remarks(report)),
         *findings.render(report.results),
-        *(explain(result) for result in wrong if result.key not in unexplained),
+        *(_explain_all(alike) for alike in causes if alike[0].key not in unexplained),
         f"{len(unexplained)} more tests are wrong; --json and --junit list them"
         if unexplained
         else "",
-        *(f"error: {error.strip()}" for error in map(printable, report.errors)),
+        *(f"error: {printable(error)}" for error in fold_errors(report.errors)),
         _totals(report),
         _verdict(report),
     ]
@@ -83,6 +86,13 @@ def explain(result: Result) -> str:
         lines.append(f"rerun: {result.command}")
     body = textwrap.indent("\n".join(lines), "  ")
     return printable(f"{word.upper()}  {result.case} {result.mode}\n{body}")
+
+
+def _explain_all(alike: Sequence[Result]) -> str:
+    first, *others = alike
+    if not others:
+        return explain(first)
+    return f"{explain(first)}\n  {printable(likewise([one.case for one in others], 'test'))}"
 
 
 def _check_row(result: Result) -> list[str]:

@@ -41,7 +41,14 @@ class Checkout:
         """
         if not self.configured:
             return [], [self.root]
-        return ([] if self.config.build else [self.root]), []
+        return ([] if self.config.build else source_folders(self.root)), []
+
+
+def source_folders(root: Path) -> list[Path]:
+    """Where a project's packages lie: at its root, or in a `src` that is no package itself."""
+    src = root / "src"
+    has_packages = any(src.glob("*/*.py")) and not (src / "__init__.py").exists()
+    return [root, src] if has_packages else [root]
 
 
 def find_checkout(start: Path, named: Sequence[str] = ()) -> Checkout:

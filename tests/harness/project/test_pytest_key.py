@@ -1,22 +1,9 @@
-"""The config's `pytest` key, and how `init` fills it in."""
+"""The config's `pytest` key."""
 
 import pytest
 
-from ulpwatch.cli import main
 from ulpwatch.project.config import ConfigError, load_config
 from ulpwatch.project.selection import Selection
-
-
-def test_init_finds_the_projects_own_tests_and_no_others(tmp_path, monkeypatch, capsys):
-    own = ["test/ops/test_a.py", "test/test_b.py", "pkg/tests/c_test.py", 'test_"d".py']
-    others = [".venv/test_e.py", "env/pyvenv.cfg", "env/test_f.py", "third_party/x/test_g.py"]
-    for name in [*own, *others, "sub/.git", "sub/tests/test_h.py", "testing/helpers.py"]:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    monkeypatch.chdir(tmp_path)
-    assert main(["init"]) == 0
-    assert load_config(tmp_path).pytest == ("pkg/tests/", "test/", 'test_"d".py')
-    assert "Found 4 files of tests in pkg/tests/, test/" in capsys.readouterr().out
 
 
 def test_one_string_is_split_into_arguments(tmp_path):
