@@ -21,6 +21,7 @@ from ulpwatch.figures import (
     Side,
 )
 from ulpwatch.timings import Kernel, Pace, Paired, Timing
+from ulpwatch.weakness import Weakness
 
 __all__ = [
     "BROKEN_PROMISE",
@@ -60,6 +61,7 @@ __all__ = [
     "Side",
     "Status",
     "Timing",
+    "Weakness",
     "case_name",
 ]
 
@@ -182,6 +184,7 @@ class CaseRun(CaseInfo):
         unjudged: Why a derived input that was due has no outcome, by the input's name.
         too_costly: Why one was left out for the op's time, memory or crashes, by the input's name.
         findings: The derived inputs on which it is wrong, grouped by cause. They fail nothing.
+        audit: Lines of the tests that cannot fail or will flake. Each is kept with just one test.
         unsteady: A crash or a wrong value that another try did not repeat, as a sentence.
         definition: A hash of the check's or the test's own code, with its tolerances and marks.
         method: The `METHOD` of the release that measured it.
@@ -209,6 +212,7 @@ class CaseRun(CaseInfo):
     unjudged: dict[str, str] = field(default_factory=dict)
     too_costly: dict[str, str] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
+    audit: tuple[Weakness, ...] = ()
     unsteady: str = ""
     definition: str = ""
     method: int = 0

@@ -7,7 +7,7 @@ from support.histories import drain
 from support.reports import detailed, explored, measured, recorded, report, timed
 from support.repos import Repo
 from support.site import running_site
-from ulpwatch.report import Paired
+from ulpwatch.report import Paired, Weakness
 from ulpwatch.verdict.rematch_records import Answer, Speed
 
 WIDTH = "size x[1]=33"
@@ -31,6 +31,13 @@ def _rope(*errors):
     return [measured("rope", rms, params={"n": n}) for n, rms in enumerate(errors)]
 
 
+def _weakness(line, kind):
+    source, advice = "allclose(<b>out</b>, ref, atol=0.1)", "use atol=2e-06"
+    place = {"file": "tests/test_shapes.py", "line": line}
+    return Weakness(**place, kind=kind, source=source, reason="zeros pass", advice=advice)
+
+
+_AUDIT = (_weakness(9, "under a ULP"), *(_weakness(line, "zeros") for line in (20, 30, 40, 40)))
 _START = [
     _norm(0.29, 0.29),
     replace(_norm(0.29, 0.29), mode="compile"),
@@ -43,7 +50,7 @@ _START = [
     *_tests(False),
     recorded("test_expected_to_fail", 0.5, status="known", reason="xfail"),
     *(recorded(f"test_dtype_{n}", None) for n in (1, 2)),
-    *(recorded(f"test_shape_{n}", None, "tests/test_shapes.py") for n in (1, 2)),
+    *(recorded(f"test_shape_{n}", None, "tests/test_shapes.py", audit=_AUDIT) for n in (1, 2)),
 ]
 #: Each commit's subject, and the results that it changes. The last three are one push.
 _COMMITS = {

@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from sqlalchemy.exc import OperationalError
 
+from ulpwatch.output import audit
 from ulpwatch.output.findings import dismissal
 from ulpwatch.output.text import duration, number
 from ulpwatch_service.access.tokens import Caller
@@ -103,7 +104,7 @@ def _environment() -> Environment:
         MARKS=MARKS, FIGURE_FORMATS=formats.FIGURE_FORMATS, PAGE_SIZE=PAGE_SIZE, dismissal=dismissal
     )
     environment.tests.update(a_detail=is_a_detail)
-    environment.globals.update(CAVEATS=CAVEATS, WEAKENED=WEAKENED)
+    environment.globals.update(CAVEATS=CAVEATS, WEAKENED=WEAKENED, audit_summary=audit.summary)
     environment.filters.update(number=number, duration=duration, size=formats.size)
     environment.filters.update(breakable=_breakable, pairs=_pairs, brief=formats.brief)
     environment.filters.update(heading=formats.heading, decisions=decisions_of, upgrade=upgrade_of)

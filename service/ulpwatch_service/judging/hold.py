@@ -15,6 +15,7 @@ from sqlalchemy import delete, exists, select, update
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from ulpwatch.output.audit import by_line
 from ulpwatch.report import Report
 from ulpwatch_service.db.bulk import batches, insert_many
 from ulpwatch_service.db.columns import now
@@ -65,8 +66,9 @@ class JudgingHold:
             with self.write() as (session, job):
                 store_points(session, job, some)
         counts, tallies = counts_of(report)
+        audit = by_line(report.results) or None
         with self.write() as (session, job):
-            job.counts, job.tallies = counts, tallies
+            job.counts, job.tallies, job.audit = counts, tallies, audit
             yield session, job
             if job.run.commit.mainline or job.kind == "partial":
                 settle_after(session, job)

@@ -55,4 +55,4 @@ def _drop_details(session: Session, job: Job) -> None:
     delete_points(session, job)
     session.execute(delete(StoredResult).filter_by(job_id=job.id))
     session.execute(delete(Rematch).filter_by(job_id=job.id))
-    job.pruned, job.complete, job.tallies = True, False, []
+    job.pruned, job.complete, job.tallies, job.audit = True, False, [], None

@@ -51,6 +51,17 @@ def is_in_view(page, element):
     return box["x"] >= 0 and box["x"] + box["width"] <= page.viewport_size["width"]
 
 
+def test_the_overview_has_the_audit_of_the_newest_run_by_line(seeded, mobile):
+    mobile.goto(seeded.url + PROJECT)
+    audit = mobile.locator("#audit")
+    expect(audit.locator("h2")).to_contain_text("3 lines cannot fail, 1 line will flake")
+    assert texts(audit.locator("h3"))[0] == "○ cannot fail tests/test_shapes.py:20"
+    expect(audit.locator("code").first).to_have_text("allclose(<b>out</b>, ref, atol=0.1)")
+    audit.get_by_text("1 more").tap()
+    expect(audit.get_by_text("tests/test_shapes.py:9")).to_be_visible()
+    assert fits_the_screen(mobile)
+
+
 def test_findings_and_unwatched_tests_lead_from_the_front_page_to_their_results(seeded, mobile):
     mobile.goto(seeded.url)
     expect(mobile.locator("main")).to_contain_text("4 tests are not watched")

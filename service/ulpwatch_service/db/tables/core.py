@@ -24,7 +24,7 @@ from sqlalchemy.orm import (
     relationship,
 )
 
-from ulpwatch.report import ErrorCode, Report
+from ulpwatch.report import ErrorCode, Report, Weakness
 from ulpwatch_service.db.columns import BigId, Moment, Packed, PackedAs, now
 from ulpwatch_service.outcomes import EarlyFailure, Tally
 from ulpwatch_service.settings import DEFAULT_POOL
@@ -207,6 +207,7 @@ class Job(Base):
         pruned: Its results were dropped, some time after its pull request was closed.
         counts: How many results have each outcome.
         tallies: The same by check and mode.
+        audit: The weakness of each line that its results name, so that no page unpacks them.
         early_failures: What has newly failed so far, only until the job is finished.
         errors: With `error_code`, those of its report.
         report_parts: Its report, from when that is handed in until the job is finished.
@@ -254,6 +255,7 @@ class Job(Base):
     errors: Mapped[list[str]] = mapped_column(JSON, default=list)
     error_code: Mapped[ErrorCode | None]
     tallies: Mapped[list[Tally]] = mapped_column(PackedAs(list[Tally]), default=list, deferred=True)
+    audit: Mapped[list[Weakness] | None] = mapped_column(PackedAs(list[Weakness]), deferred=True)
     early_failures: Mapped[list[EarlyFailure] | None] = mapped_column(PackedAs(list[EarlyFailure]))
 
     run: Mapped[Run] = relationship(back_populates="jobs")
