@@ -1,6 +1,6 @@
 """Runs small jobs on three workers while it breaks everything that they depend on.
 
-    python benchmarks/faults.py [--jobs 200] [--seed 0] [--pause 8] [--http]
+    python benchmarks/faults.py [--jobs 200] [--seed 0] [--pause 8] [--http] [--shards 1]
 
 It starts its own PostgreSQL, Redis, server and workers, on loopback, and harms only those. One
 more job has its worker killed whenever it is claimed. It exits 1 unless every run finishes, each
@@ -9,6 +9,8 @@ with its results stored exactly once, and that one as `error`.
 With --http there is no Redis. The workers have only an address and a token, and each has a link to
 the server that can be cut. To spare the CPU, only one commit in 25 changes the suite. The others
 are checked out, and reuse results if those are ready.
+
+With --shards, every job is split, and the suite has a check for each shard.
 """
 
 import argparse
@@ -19,9 +21,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from textwrap import dedent
 
 import httpx
 import psycopg
@@ -34,8 +37,14 @@ from support.repos import Repo
 from support.services import Postgres, Redis
 from ulpwatch_service.queue.database_queue import MAX_ATTEMPTS
 
-WORKERS, LEASE, RESULTS = 3, 5, 2
+WORKERS, LEASE, CASES_OF_A_CHECK = 3, 5, 2
 PATIENCE = 180  # Seconds in which some run must finish.
+#: What workers hold: whole jobs, and the shards of others.
+HELD = """(
+    SELECT run_id, worker, attempts FROM jobs WHERE status = 'running' AND worker != ''
+    UNION ALL SELECT run_id, shards.worker, shards.attempts
+    FROM shards JOIN jobs ON jobs.id = job_id WHERE shards.lease IS NOT NULL
+) AS held"""
 
 
 class Trial:
@@ -50,9 +59,11 @@ class Trial:
         "restart_postgres",
     )
 
-    def __init__(self, fleet: Fleet, postgres: Postgres, redis: Redis, url: str, seed: int) -> None:
+    def __init__(
+        self, fleet: Fleet, postgres: Postgres, redis: Redis, url: str, seed: int, shards: int
+    ) -> None:
         self.fleet, self.postgres, self.redis, self.url = fleet, postgres, redis, url
-        self.random = random.Random(seed)
+        self.random, self.shards = random.Random(seed), shards
         self.server = fleet.start_server()
         self.workers = [self.start_worker(place) for place in range(WORKERS)]
         self.thaws: dict[int, float] = {}
@@ -62,7 +73,13 @@ class Trial:
 
     def files(self, number: int) -> dict[str, str]:
         """What the commit of that number changes."""
-        return {} if number else SMALL_PROJECT
+        return {} if number else self.project()
+
+    def project(self) -> dict[str, str]:
+        suite = dedent(SMALL_PROJECT["suite.py"])
+        checks = (suite.replace("negate", f"negate_{number}") for number in range(self.shards))
+        config = SMALL_PROJECT["ulpwatch.toml"] + f"shards = {self.shards}\n"
+        return {"suite.py": "".join(checks), "ulpwatch.toml": config}
 
     def victim(self) -> int:
         return self.random.randrange(WORKERS)
@@ -107,7 +124,7 @@ class Trial:
 
     def holders(self, condition: str, *values: object) -> list[int]:
         """The places of the workers that run such jobs."""
-        running = f"SELECT worker FROM jobs WHERE status = 'running' AND {condition}"
+        running = f"SELECT worker FROM {HELD} WHERE {condition}"
         names = {name.rpartition("/")[2] for (name,) in self.query(running, *values)}
         return [place for place, worker in enumerate(self.workers) if name_of(worker) in names]
 
@@ -136,8 +153,9 @@ class HttpTrial(Trial):
         return self.fleet.start_http_worker(self.links[place].url, self.token)
 
     def files(self, number: int) -> dict[str, str]:
-        config = SMALL_PROJECT["ulpwatch.toml"] + f'paths = ["suite.py"]  # {number // 25}\n'
-        return SMALL_PROJECT | {"ulpwatch.toml": config}
+        files = self.project()
+        files["ulpwatch.toml"] += f'paths = ["suite.py"]  # {number // 25}\n'
+        return files
 
     def victim(self) -> int:
         """A busy one if it can be. A job on its last attempt is spared, as it would be given up."""
@@ -163,7 +181,8 @@ class HttpTrial(Trial):
 
 def run(trial: Trial, folder: Path, jobs: int, pause: float) -> bool:
     fleet, repo, poison = trial.fleet, Repo(folder / "repo"), Repo(folder / "poison")
-    poison.commit(files={"ulpwatch.toml": 'suites = "x.py"\nbuild = "sleep 600"'})
+    config = f'suites = "x.py"\nbuild = "sleep 600"\nshards = {trial.shards}'
+    poison.commit(files={"ulpwatch.toml": config})
     repo.commit(files=trial.files(0))
     fleet.register(poison, "poison", pools=["cpu"])
     fleet.register(repo, pools=["cpu"])
@@ -193,21 +212,20 @@ def run(trial: Trial, folder: Path, jobs: int, pause: float) -> bool:
         time.sleep(0.2)
 
     verdicts = dict(trial.query("SELECT id, verdict FROM runs"))
-    stored = dict(
-        trial.query("SELECT run_id, count(*) FROM results JOIN jobs ON jobs.id = job_id GROUP BY 1")
-    )
-    [(retried,)] = trial.query(
-        "SELECT count(*) FROM jobs WHERE attempts > 1 AND run_id != %s", poisoned
-    )
-    passed = [id for id in accepted if verdicts.get(id) == "pass" and stored.get(id) == RESULTS]
+    stored = defaultdict(set)
+    counts = "SELECT run_id, check_name, count(*) FROM results JOIN jobs ON jobs.id = job_id"
+    for id, check, count in trial.query(f"{counts} WHERE outcome != 'removed' GROUP BY 1, 2"):
+        stored[id].add((check, count))
+    logs = [fleet.log(id) for id in accepted]
+    retried, shards = (sum(f"{x} will start again" in log for log in logs) for x in ("", "shard"))
+    cases = {(f"negate_{number}", CASES_OF_A_CHECK) for number in range(trial.shards)}
+    passed = [id for id in accepted if verdicts.get(id) == "pass" and stored[id] == cases]
     print(f"{time.monotonic() - started:.0f} s, with {faults.total()} faults: {dict(faults)}")
     print(f"{len(accepted)} runs accepted; {len(passed)} passed, with their results stored once")
     [(reused,)] = trial.query("SELECT count(reused_id) FROM jobs")
-    print(f"{retried} of them took more than one attempt, and {reused} reused results")
+    print(f"{retried} were tried again ({shards} for a lost shard), and {reused} reused results")
     for id in sorted(accepted.difference(passed)):
-        print(
-            f"run {id}: {verdicts.get(id)}, {stored.get(id, 0)} results, {fleet.run(id)['reason']}"
-        )
+        print(f"run {id}: {verdicts.get(id)}, results {stored[id]}, {fleet.run(id)['reason']}")
     ending = f"{verdicts[poisoned]}: {fleet.run(poisoned)['reason']}"
     print(f"The job that kills its workers ended as {ending}")
     return (
@@ -221,6 +239,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--pause", type=float, default=8, help="seconds between faults")
     parser.add_argument("--http", action="store_true", help="workers that come over HTTP")
+    parser.add_argument("--shards", type=int, default=1, help="of each job")
     arguments = parser.parse_args()
     if not (Postgres.program() and (arguments.http or Redis.program())):
         parser.error(
@@ -232,7 +251,7 @@ def main() -> int:
         redis = None if arguments.http else stack.enter_context(Redis())
         variables = {"ULPWATCH_LEASE_TIMEOUT": str(LEASE), "ULPWATCH_NO_WORKER": "1"}
         fleet = Fleet(Path(folder), url, redis.url() if redis else "", **variables)
-        parts = stack.enter_context(fleet), postgres, redis, url, arguments.seed
+        parts = stack.enter_context(fleet), postgres, redis, url, arguments.seed, arguments.shards
         if arguments.http:
             trial = HttpTrial(
                 [stack.enter_context(link_to(fleet.url)) for _ in range(WORKERS)], *parts

@@ -21,6 +21,7 @@ from ulpwatch.project.config import ConfigError
 from ulpwatch.project.discovery import Checkout, find_checkout, find_rival
 from ulpwatch.project.scaffold import initialise
 from ulpwatch.project.selection import Selection
+from ulpwatch.project.shards import Shard
 from ulpwatch.report import FAILING, Kind, Report
 from ulpwatch.runner.pytest_run import INTERRUPTED
 from ulpwatch.runner.rematch.run import run_rematch
@@ -110,8 +111,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--timeout", type=_positive, metavar="SECONDS", help="for one call, compile or probe")
         add("--memory-limit", type=_positive, metavar="GIB", help="default: 80%% of the machine's")
         add("-v", "--verbose", action="store_true", help="show all that the kernels print")
-        # Through these, a worker follows a job and says which cases and suites to start with.
-        for flag in ("--progress-file", "--failures-file", "--first-file"):
+        # Through these, a worker follows a job, and says what to start with and which shard to run.
+        for flag in ("--progress-file", "--failures-file", "--first-file", "--shard-file"):
             add(flag, type=Path, help=argparse.SUPPRESS)
         if name == "check":
             add("--with-benchmarks", action="store_true", help="run the benchmarks too")
@@ -192,6 +193,9 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
         checkout.suites if arguments.suites else (),
         _first(arguments.first_file, baseline),
     )
+    if arguments.shard_file:
+        shard = codec.from_data(Shard, codec.parse(arguments.shard_file.read_bytes()))
+        selection = replace(selection, shard=shard)
     limit = arguments.memory_limit and int(arguments.memory_limit * 2**30)
     options = Options(arguments.device, arguments.seed, arguments.timeout, limit, arguments.verbose)
     if arguments.command == "check":

@@ -84,7 +84,7 @@ PartOutcome = Literal["right", "untried", "refused", "wrong", "raises", "hangs",
 Gap = Literal["not compared", "loosened", "newly skipped"]
 #: What an op did with a derived input. Sampling may explain a `doubtful` error.
 InputOutcome = Literal["right", "doubtful", "wrong", "refused"]
-ErrorCode = Literal["empty_suite", "no_such_case"]
+ErrorCode = Literal["empty_suite", "no_such_case", "no_report"]
 Param = str | int | float | bool | None
 #: A result's case and mode.
 Key = tuple[str, str]
@@ -396,7 +396,8 @@ class Report:
             results depend on. Figures from unequal environments are not comparable.
         errors: Why some or all of the cases could not be collected, each as a sentence followed by
             any traceback. A report with an error never passes.
-        error_code: Why there are no results, if every suite loaded and still nothing ran.
+        error_code: Why there are no results, if every suite loaded and still nothing ran. A worker
+            gives "no_report" for a shard whose build or harness failed.
         modules: The file or folder of each top-level module that the suites brought in, apart
             from the standard library's.
         code_digest: A hash of all that the cases could run or read, if a worker could tell.

@@ -15,6 +15,7 @@ from ulpwatch_service.queue.interface import (
     RematchAssignment,
     ReusableJob,
     Source,
+    Split,
 )
 from ulpwatch_worker.builds.builder import Builder
 from ulpwatch_worker.builds.code_digest import watch_reads
@@ -28,12 +29,14 @@ from ulpwatch_worker.machine.facts import installed_by_build
 
 def measure(
     source: Source, assignment: MeasureAssignment, builder: Builder
-) -> Report | ReusableJob:
+) -> Report | ReusableJob | Split:
     """Builds a commit and runs its cases. If the commit is broken, the report's error says how."""
-    log = builder.log
+    log, shard = builder.log, assignment.shard
     try:
         if assignment.selection:
             build = builder.obtain(source)
+        elif shard:
+            build = builder.obtain_for_shard(source, assignment.build_key)
         else:
             config = builder.check_out(source)
             if (reusable := assignment.reusable) and config.paths is not None:
@@ -43,6 +46,8 @@ def measure(
                     log.step("Reusing", f"Nothing in `paths` has changed since {reusable.sha}")
                     return reusable
                 log.write(f"The results of {reusable.sha[:8]} are not reused: {why}\n")
+            if assignment.may_split and config.shards > 1:
+                return Split(config.shards)
             build = builder.build(source, config)
         modes = (*build.config.modes, *([PYTEST] if build.config.pytest else []))
         flags = selection_flags(assignment.selection, modes)
@@ -53,7 +58,8 @@ def measure(
         is_watched = builder.setup.sandbox and not assignment.selection
         watched = watch_reads(build.venv.workspace) if is_watched else None
         installed = installed_by_build(build.venv.site)
-        report = run_harness(build, flags, builder, _most_telling(source, assignment, builder))
+        first = _most_telling(source, assignment, builder)
+        report = run_harness(build, flags, builder, first, shard)
         if shadowed := find_shadowed(report.modules, build.own, build.venv.workspace.root):
             raise CommitFault("\n".join(shadowed))  # The results are some other code's.
         digest = ""
@@ -61,7 +67,7 @@ def measure(
             digest = watched.digest(builder.base_digest, build.config.env, report.environment)
         return replace(report, code_digest=digest, environment=installed | report.environment)
     except (CommitFault, ConfigError) as fault:
-        return Report(errors=(_log_fault(fault, log),))
+        return Report(errors=(_log_fault(fault, log),), error_code="no_report" if shard else None)
 
 
 def rematch(source: Source, assignment: RematchAssignment, builder: Builder) -> Answer:

@@ -11,8 +11,10 @@ from typing import TypeVar
 
 from ulpwatch.codec import ReportError, from_data, loads, parse, to_data
 from ulpwatch.output.progress import MAX_TOLD_FAILURES
+from ulpwatch.project.shards import Shard
 from ulpwatch.report import Key, Measurement, Report, Result
 from ulpwatch.verdict.rematch_records import Answer, Request
+from ulpwatch_service.queue.interface import MAX_RESULTS
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.blame import blame_machine, fault_named_by, try_the_base
 from ulpwatch_worker.builds.builder import Build, Builder
@@ -23,8 +25,7 @@ from ulpwatch_worker.errors import CommitFault
 
 T = TypeVar("T")
 
-MAX_REPORT_BYTES = 256 * 2**20
-MAX_RESULTS = 100_000
+MAX_REPORT_BYTES = 512 * 2**20
 PROGRESS_FILE, FAILURES_FILE = "progress.json", "failures.jsonl"
 
 # A fault of the machine may fail every case, and a few of them show whether it has passed.
@@ -49,7 +50,11 @@ def selection_flags(selection: Collection[Key], modes: Sequence[str]) -> list[st
 
 
 def run_harness(
-    build: Build, flags: Sequence[str], builder: Builder, first: Sequence[str] = ()
+    build: Build,
+    flags: Sequence[str],
+    builder: Builder,
+    first: Sequence[str] = (),
+    shard: Shard | None = None,
 ) -> Report:
     """`first` names the cases and the suites to start with."""
     scratch = build.confinement.scratch
@@ -58,6 +63,8 @@ def run_harness(
         *("--failures-file", str(scratch / FAILURES_FILE)),
         *("--first-file", str(_write_input(scratch, list(first)))),
     )
+    if shard:
+        flags = [*flags, "--shard-file", str(_write_input(scratch, to_data(shard)))]
     report = _check(build, [*watched, *flags], builder, scratch / "report.json")
     if len(report.results) > MAX_RESULTS:
         raise CommitFault(

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ulpwatch.names import DEPTHS, MODES, unknown_name
+from ulpwatch.project.shards import MAX_SHARDS
 
 CONFIG_FILES = ("ulpwatch.toml", "pyproject.toml")
 DEFAULT_MODES = ("eager", "compile", "export")
@@ -38,6 +39,7 @@ class Config:
         submodules: Whether a checkout includes git submodules.
         timeout: Seconds that one stage of a result may take: a call, a compile or a probe.
         jobs: How many checks may run at once. By default, as many as the machine allows.
+        shards: Into how many parts a server splits a run, for several workers to run at once.
         explore: How many derived inputs each case is tried on: off, quick or deep.
         dismissed: The findings that are not worth showing, by id, each with the reason.
         pytest: Paths and arguments for pytest, whose tests are then run and recorded.
@@ -51,6 +53,7 @@ class Config:
     submodules: bool = False
     timeout: float = DEFAULT_TIMEOUT
     jobs: int | None = None
+    shards: int = 1
     explore: str = "quick"
     dismissed: dict[str, str] = field(default_factory=dict)
     pytest: tuple[str, ...] = ()
@@ -190,6 +193,12 @@ def _count(key: str, value: Any) -> int:
     return value
 
 
+def _shards(key: str, value: Any) -> int:
+    if (count := _count(key, value)) > MAX_SHARDS:
+        raise ValueError(f"{key} must be at most {MAX_SHARDS}, not {count}")
+    return count
+
+
 def _depth(key: str, value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError(f'{key} must be "off", "quick" or "deep", not {value!r}')
@@ -221,6 +230,7 @@ _PARSERS: dict[str, Any] = {
     "submodules": _flag,
     "timeout": _seconds,
     "jobs": _count,
+    "shards": _shards,
     "explore": _depth,
     "dismissed": _reasons,
     "pytest": _arguments,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ulpwatch.names import PYTEST, is_test
+from ulpwatch.project.shards import Shard
 from ulpwatch.report import CaseInfo, ErrorCode, Kind, Report
 
 
@@ -19,6 +20,7 @@ class Selection:
         modes: None given means each case's own.
         suites: The suites that were named, if not the config's.
         first: The cases, and the suites, to run before the others.
+        shard: The part of the collected cases to run. What is made from a case stays with it.
     """
 
     kinds: tuple[Kind, ...] = ("check",)
@@ -27,6 +29,7 @@ class Selection:
     modes: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
     first: tuple[str, ...] = ()
+    shard: Shard = field(default_factory=Shard)
 
     @property
     def takes_suites(self) -> bool:

@@ -118,9 +118,10 @@ class _Run:
         if not (found or self._skipped or self._errors or selection.cases):
             arguments = " ".join(self._checkout.config.pytest)
             self._errors.append(f"pytest finds no tests in the config's `pytest`: {arguments}")
-        tests = list(filter(selection.takes_name, found))
+        tests = list(filter(selection.takes_name, filter(selection.shard.takes, found)))
         # A file that skips itself as it is imported has no tests to name, unless the caller did.
         named = filter(selection.takes_name, selection.cases or self._skipped)
+        named = filter(selection.shard.takes, named)
         skipped = {name: why for name in named if (why := skipped_with(name, self._skipped))}
         self._results = dict.fromkeys([*skipped, *tests])
         for name, why in skipped.items():

@@ -62,6 +62,7 @@ def _run_suites(
         try:
             supervisor.collect(selection.modes or checkout.config.modes)
             cases = [case for case in supervisor.cases if selection.takes(case)]
+            cases = [case for case in cases if selection.shard.takes(case.case, case.kind)]
             checks = [case for case in cases if case.kind == "check"]
             benchmarks = [case for case in cases if case.kind == "benchmark"]
             collector = _ResultCollector([*checks, *benchmarks], selection.modes, usual, on_result)

@@ -194,7 +194,7 @@ class Job(BaseModel):
     def of(cls, job: core.Job) -> "Job":
         return cls(
             pool=job.pool,
-            status=job.status,
+            status=job.shown_status,
             cancelled=job.is_cancelled,
             progress=job.progress_text,
             baseline=job.baseline.run.commit.sha if job.baseline else None,

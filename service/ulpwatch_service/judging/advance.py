@@ -42,13 +42,17 @@ MAX_RESTARTS = 3
 
 
 def take_report(session: Session, job: Job, report: Report, parts: list[ReportPart]) -> None:
-    """Leaves a running job waiting to be judged. `parts` are those of the report."""
+    """Leaves a running job waiting to be judged. `parts` are those of the report.
+
+    If the job's shards have recorded its environment, `report` need not have their results.
+    """
     set_status(job, "waiting")
     job.errors, job.error_code = list(report.errors), report.error_code
     job.code_digest, job.report_parts = report.code_digest, parts
     whole = job.kind == "whole"
     if any(result.status != "unsupported" or not whole for result in report.results):
         job.environment = record_environment(session, job.run.project_id, report.environment)
+    if job.environment:
         job.complete = whole and not report.errors
     else:
         job.base_versions = report.environment or None

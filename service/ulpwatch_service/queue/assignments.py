@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.codec import from_data
 from ulpwatch.verdict.rematch_records import Request
-from ulpwatch_service.db.tables.core import Commit, Job, Rematch, Run
+from ulpwatch_service.db.tables.core import Commit, Job, JobShard, Rematch, Run
 from ulpwatch_service.queue.interface import (
     LastTime,
     MeasureAssignment,
@@ -14,6 +14,7 @@ from ulpwatch_service.queue.interface import (
     Source,
     commits_of,
 )
+from ulpwatch_service.queue.sharding import may_split, shard_to_run
 from ulpwatch_service.results.store import cases_marked
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import next_rematch
@@ -36,24 +37,31 @@ def commits_needed(job: Job) -> set[str]:
     return commits_of(source_of(job), source_of(rival) if rival else None)
 
 
-def assignment_for(session: Session, job: Job) -> MeasureAssignment | RematchAssignment:
+def assignment_for(
+    session: Session, job: Job, shard: JobShard | None
+) -> MeasureAssignment | RematchAssignment:
     if rematch := rematch_due(job):
         rival = source_of(rematch.rival) if rematch.rival else None
         return RematchAssignment(from_data(Request, rematch.request), rival)
-    return MeasureAssignment(
-        frozenset(job.selected), _reusable_job(session, job), _last_time(session, job)
-    )
+    selection, last_time = frozenset(job.selected), _last_time(session, job)
+    if shard is None:
+        return MeasureAssignment(selection, _reusable_job(session, job), last_time, may_split(job))
+    part, build_key = shard_to_run(session, shard), f"{job.id} {job.started_at}"
+    return MeasureAssignment(selection, None, last_time, shard=part, build_key=build_key)
 
 
-def _last_time(session: Session, job: Job) -> LastTime | None:
-    """From the newest job of the same ref, commit or parent, or else from the default branch's."""
+def last_job(session: Session, job: Job) -> Job | None:
+    """The newest with results of the same ref, commit or parent, or else the default branch's."""
     run, commit = job.run, job.run.commit
     query = select(Job).join(Job.run).join(Run.commit).where(Run.project_id == run.project_id)
     query = query.where(Job.pool == job.pool, Job.complete, Job.status == "finished")
     related = (Run.ref == run.ref) | Commit.sha.in_([commit.sha, commit.parent])
     last = session.scalar(query.where(related).order_by(Job.id.desc()).limit(1))
-    last = last or session.scalar(mainline_results(run.project_id, job.pool).limit(1))
-    if last is None:
+    return last or session.scalar(mainline_results(run.project_id, job.pool).limit(1))
+
+
+def _last_time(session: Session, job: Job) -> LastTime | None:
+    if (last := last_job(session, job)) is None:
         return None
     failed = cases_marked(session, last, ("newly_wrong", "flaky"))
     changed = cases_marked(session, last, ("already_failing", "improved", "changed", "new"))

@@ -7,8 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from ulpwatch.project.shards import Shard
 from ulpwatch.report import Key, Measurement, Report
 from ulpwatch.verdict.rematch_records import Answer, Request
+
+#: In one job, with all of its shards.
+MAX_RESULTS = 500_000
 
 
 class LeaseLost(Exception):
@@ -80,6 +84,8 @@ class ReusableJob:
 class LastTime:
     """The cases that stood out in the run before. They are the likeliest to have news.
 
+    Pytest's tests are left out, as they keep their order, and there may be very many.
+
     Attributes:
         failed: Those that were newly wrong or flaky.
         changed: Those that were new, had other bits, or had been failing for longer.
@@ -97,11 +103,17 @@ class MeasureAssignment:
     Attributes:
         selection: The results to get. Empty means all.
         reusable: An earlier job whose results may serve instead.
+        may_split: If the commit's config has `shards`, the worker is to answer with a `Split`.
+        shard: The part to run, if the job has been split.
+        build_key: The same for the shards of one job, so that a worker builds only for its first.
     """
 
     selection: frozenset[Key]
     reusable: ReusableJob | None
     last_time: LastTime | None = None
+    may_split: bool = False
+    shard: Shard | None = None
+    build_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -114,7 +126,7 @@ class RematchAssignment:
 
 @dataclass(frozen=True)
 class Hold:
-    """A worker's hold on a job.
+    """A worker's hold on a job, or on one of its shards.
 
     Attributes:
         token: A secret that tells this attempt at the job from every other.
@@ -166,8 +178,15 @@ class Abandoned:
     cause: str
 
 
-#: A finished assignment: a report, a job whose report serves instead, or a rematch's answer.
-Work = Report | ReusableJob | Answer
+@dataclass(frozen=True)
+class Split:
+    """The commit's config asks for so many shards. The job goes back to the queue as those."""
+
+    shards: int
+
+
+#: A finished assignment: a report, what serves in place of one, or a rematch's answer.
+Work = Report | ReusableJob | Split | Answer
 #: How an attempt at a job ends.
 Ending = Work | Released | Abandoned
 

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
-from ulpwatch_service.queue.interface import Abandoned, Ending, Lease, Released, ReusableJob
+from ulpwatch_service.queue.interface import Abandoned, Ending, Lease, Released, ReusableJob, Split
 
 #: Under it, `/poll`, `/claim` and `/leave`.
 WORKERS_PATH = "/api/v1/workers"
@@ -21,6 +21,7 @@ LEASE_OR_NONE: TypeAdapter[Lease | None] = TypeAdapter(Lease | None)
 ENDINGS: dict[str, type[Ending]] = {
     "report": Report,
     "reuse": ReusableJob,
+    "split": Split,
     "answer": Answer,
     "release": Released,
     "abandon": Abandoned,

@@ -12,7 +12,7 @@ from typing import IO
 from ulpwatch_service.errors import Refusal
 
 #: Twice the most that a worker reads of a report.
-MAX_BODY_BYTES = 512 * 2**20
+MAX_BODY_BYTES = 2**30
 #: A body may unpack to so many times its size. Gzip can do 1,000, which would let a small request
 #: fill the server's memory. Reports do about 13.
 _MAX_RATIO = 32

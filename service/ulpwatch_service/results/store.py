@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import LargeBinary, and_, func, or_, select, type_coerce
 from sqlalchemy.orm import Session
 
+from ulpwatch.names import PYTEST
 from ulpwatch.report import Detail, Key, Report, Result
 from ulpwatch_service.db.columns import MAX_NAMED, pack, unpack
 from ulpwatch_service.db.tables.core import Job
@@ -117,8 +118,9 @@ def list_summaries(session: Session, job: Job) -> list[ResultSummary]:
 
 
 def cases_marked(session: Session, job: Job, marks: Collection[Mark]) -> tuple[str, ...]:
-    """The cases that have a result with one of these marks, worst first."""
+    """The suites' cases that have a result with one of these marks, worst first."""
     query = select(StoredResult.case_name).filter_by(job_id=job.id)
+    query = query.where(StoredResult.mode != PYTEST)
     query = query.where(StoredResult.mark.in_(marks)).order_by(StoredResult.position)
     return tuple(dict.fromkeys(session.scalars(query)))
 
@@ -176,6 +178,13 @@ def find_at(session: Session, places: Collection[Place]) -> dict[Place, Result]:
             if (place := Place(job_id, check, (case, mode))) in wanted:
                 found[place] = unpack(StoredResult.data, data)
     return found
+
+
+def each_result(session: Session, job: Job) -> Iterable[Result]:
+    """As `load_report` has them, but with only a few in memory at a time."""
+    query = select(StoredResult.data).filter_by(job_id=job.id)
+    query = query.where(StoredResult.outcome != "removed")
+    return session.scalars(query.execution_options(yield_per=1000))
 
 
 def load_report(session: Session, job: Job, checks: Collection[str] | None = None) -> Report:

@@ -5,17 +5,17 @@ from dataclasses import replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch.report import Report
+from ulpwatch.report import FAILING, Key, Report, Result
 from ulpwatch_service.db.columns import pack
 from ulpwatch_service.db.tables.core import Job, ReportPart
 
-_RESULTS_IN_A_PART = 1000
+RESULTS_IN_A_PART = 1000
 
 
 def parts_of(report: Report) -> list[ReportPart]:
     """The rows for `Job.report_parts`. Packing them is slow, so do it before taking a lock."""
-    starts = range(0, len(report.results) or 1, _RESULTS_IN_A_PART)
-    parts = (replace(report, results=report.results[at : at + _RESULTS_IN_A_PART]) for at in starts)
+    starts = range(0, len(report.results) or 1, RESULTS_IN_A_PART)
+    parts = (replace(report, results=report.results[at : at + RESULTS_IN_A_PART]) for at in starts)
     return [
         ReportPart(position=position, data=pack(ReportPart.data, part))
         for position, part in enumerate(parts)
@@ -23,6 +23,12 @@ def parts_of(report: Report) -> list[ReportPart]:
 
 
 def waiting_report(session: Session, job: Job) -> Report:
+    """If two shards have a result with one key, as for an op that both call, a failure counts."""
     query = select(ReportPart.data).filter_by(job_id=job.id).order_by(ReportPart.position)
     parts = session.scalars(query).all()
-    return replace(parts[0], results=tuple(result for part in parts for result in part.results))
+    results: dict[Key, Result] = {}
+    for result in (result for part in parts for result in part.results):
+        first = results.setdefault(result.key, result)
+        if result.status in FAILING and first.status not in FAILING:
+            results[result.key] = result
+    return replace(parts[0], results=tuple(results.values()))

@@ -90,7 +90,7 @@ def set_status(job: Job, status: JobStatus, progress: str = "") -> None:
     if status == "running" and run.status != "running":
         announce_run(run)
         run.status = "running"
-    elif was_running and all(one.status == "queued" and not one.has_report for one in run.jobs):
+    elif was_running and all(_is_unstarted(one) for one in run.jobs):
         run.status = "queued"
     elif all(one.status == "finished" for one in run.jobs):
         _finish_run(run, job)
@@ -105,7 +105,7 @@ def queue_again(job: Job, wanted_base: str) -> None:
 def forget_measurements(job: Job) -> None:
     """For a job that no worker with its base is left to go on with."""
     job.report_parts, job.environment, job.reused, job.complete = [], None, None, False
-    job.restarts += 1
+    job.shards, job.restarts = [], job.restarts + 1
     if job.kind == "whole":
         job.rematches, job.baseline = [], None
     for rematch in job.rematches:
@@ -115,7 +115,7 @@ def forget_measurements(job: Job) -> None:
 def finish_job(job: Job, verdict: Verdict | None, reason: str) -> None:
     """Ends a job, and its run too if this was the last of its jobs."""
     job.verdict, job.reason, job.finished_at = verdict, reason, now()
-    job.early_failures, job.report_parts = None, []
+    job.early_failures, job.report_parts, job.shards = None, [], []
     set_status(job, "finished")
 
 
@@ -129,6 +129,10 @@ def cancel_jobs(run: Run, unfinished: Iterable[Job]) -> None:
     for job in unfinished:
         drop_job(job, None, CANCELLED)
     run.status, run.verdict, run.reason = "cancelled", None, CANCELLED
+
+
+def _is_unstarted(job: Job) -> bool:
+    return job.status == "queued" and not (job.has_report or job.shards)
 
 
 def _finish_run(run: Run, last: Job) -> None:

@@ -9,11 +9,11 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy.orm import Session, joinedload, selectinload
 
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
-from ulpwatch_service.db.tables.core import Job, LiveWorker, Project, Run
+from ulpwatch_service.db.tables.core import Job, JobShard, LiveWorker, Project, Run
 from ulpwatch_service.loops import repeat
 
 
@@ -88,6 +88,7 @@ def list_pools(session: Session, *, remote: bool = True) -> list[Pool]:
     """
     live = [worker for worker in live_workers(session) if remote or not worker.remote]
     busy = set(session.scalars(select(Job.worker).filter_by(status="running")))
+    busy.update(session.scalars(select(JobShard.worker).where(JobShard.lease.is_not(None))))
     workers = Counter(worker.pool for worker in live)
     idle = Counter(worker.pool for worker in live if worker.name not in busy)
     query = select(Job.pool, func.count(), func.min(Run.created_at)).join(Job.run)
@@ -112,7 +113,8 @@ def unfinished_jobs(session: Session, limit: int) -> list[Job]:
     """The jobs under way, and then the queued ones in the order in which they will be claimed."""
     query = select(Job).where(Job.status.in_(("running", "waiting", "queued")))
     query = query.options(
-        joinedload(Job.run).options(joinedload(Run.commit), joinedload(Run.project))
+        joinedload(Job.run).options(joinedload(Run.commit), joinedload(Run.project)),
+        selectinload(Job.shards),
     )
     query = query.order_by(Job.status == "queued", Job.priority, Job.id)
     return list(session.scalars(query.limit(limit)))

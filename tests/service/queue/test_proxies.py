@@ -108,6 +108,6 @@ def test_a_body_that_unpacks_to_a_thousand_times_its_size_is_refused_unread(site
     assert peak < 2**24
     assert "not gzip" in send(b"{}")
     assert "cut short" in send(gzip.compress(b"{}")[:-4])
-    assert "over 512 MiB" in send(b"x", size=2**40)
+    assert "over 1024 MiB" in send(b"x", size=2**40)
     assert "does not lie within" in send(b"x", offset=-1)
     queue.finish(lease, report(measured(traceback="alike " * 100_000)))

@@ -80,6 +80,15 @@ class Builder:
         own = frozenset(map(os.fsdecode, mark.read_bytes().split(b"\0")))
         return Build(_config_in(confinement.workspace.source, source.subfolder), confinement, own)
 
+    def obtain_for_shard(self, source: Source, build_key: str) -> Build:
+        """A whole run always builds anew, so only a build for another of its shards will serve."""
+        mark = self._confinement(source).workspace.build_key
+        if mark.exists() and mark.read_text() == build_key:
+            return self.obtain(source)
+        build = self.build(source, self.check_out(source))
+        mark.write_text(build_key)
+        return build
+
     def check_out(self, source: Source) -> Config:
         """Checks a commit out into an empty workspace, and returns its config."""
         workspace = self._confinement(source).workspace

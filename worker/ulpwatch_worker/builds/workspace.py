@@ -44,6 +44,11 @@ class Workspace:
         """Exists once the build has succeeded. Only then is the folder kept."""
         return self.root / "built"
 
+    @property
+    def build_key(self) -> Path:
+        """Names the split job that it was built for, if it was for one."""
+        return self.root / "build-key"
+
 
 def remove_tree(root: Path) -> None:
     """Removes what it can, including folders that a build left read-only."""

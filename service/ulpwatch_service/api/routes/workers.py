@@ -144,7 +144,7 @@ async def _with_lease(
     def store() -> bytes | int:
         with queue.database.read() as session:
             queue.held_job(session, hold, lock=False)
-        return uploads.add(f"{id} {lane}", piece)
+        return uploads.add(f"{hold.token} {lane}", piece)
 
     packed = await _call(request, "reading", store)
     if isinstance(packed, int):

@@ -180,17 +180,40 @@ class Environment(Base):
     facts: Mapped[dict[str, str]] = mapped_column(JSON)
 
 
-class Job(Base):
+class Leased:
+    """The columns of what a worker can hold: a job, or a shard of one.
+
+    Attributes:
+        lease: The secret of whoever holds it: a worker, or the process that is judging a job.
+        logged: How many characters the holder of that lease has added to the log.
+        worker: The name of the last worker to claim it.
+        progress: What it is doing, in a few words.
+        progress_done: With `progress_total`, how far that has come, if it can be counted.
+    """
+
+    attempts: Mapped[int] = mapped_column(default=0)
+    lease: Mapped[str | None]
+    lease_expires_at: Mapped[datetime | None]
+    logged: Mapped[int] = mapped_column(BigInteger, server_default="0", default=0)
+    worker: Mapped[str] = mapped_column(default="")
+    progress: Mapped[str] = mapped_column(default="")
+    progress_done: Mapped[int | None]
+    progress_total: Mapped[int | None]
+
+    @property
+    def progress_text(self) -> str:
+        """Such as "Checking 3/40"."""
+        if self.progress_total is None:
+            return self.progress
+        return f"{self.progress} {self.progress_done}/{self.progress_total}"
+
+
+class Job(Leased, Base):
     """The part of a run that one pool does. The table of jobs is also the queue.
 
     Attributes:
         status: Only `runs.lifecycle.set_status` changes it.
         priority: The lowest is claimed first.
-        lease: The secret of whoever holds the job: a worker, or the process that is judging it.
-        logged: How many characters the holder of that lease has added to the log.
-        worker: The name of the last worker to claim it.
-        progress: What the job is doing, in a few words.
-        progress_done: With `progress_total`, how far that has come, if it can be counted.
         complete: Whether every suite was collected and something ran. Only then can the job be a
             baseline.
         selection: The case and mode of each result that a partial job needs.
@@ -211,6 +234,7 @@ class Job(Base):
         early_failures: What has newly failed so far, only until the job is finished.
         errors: With `error_code`, those of its report.
         report_parts: Its report, from when that is handed in until the job is finished.
+        shards: Its parts, from when it is split until all of them have handed in their reports.
     """
 
     __tablename__ = "jobs"
@@ -225,14 +249,6 @@ class Job(Base):
     kind: Mapped[JobKind] = mapped_column(server_default="whole", default="whole")
     priority: Mapped[int]
     status: Mapped[JobStatus] = mapped_column(default="queued")
-    attempts: Mapped[int] = mapped_column(default=0)
-    lease: Mapped[str | None]
-    lease_expires_at: Mapped[datetime | None]
-    logged: Mapped[int] = mapped_column(BigInteger, server_default="0", default=0)
-    worker: Mapped[str] = mapped_column(default="")
-    progress: Mapped[str] = mapped_column(default="")
-    progress_done: Mapped[int | None]
-    progress_total: Mapped[int | None]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None] = mapped_column(index=True)
     environment_id: Mapped[int | None] = mapped_column(ForeignKey("environments.id"))
@@ -268,21 +284,28 @@ class Job(Base):
     report_parts: Mapped[list["ReportPart"]] = relationship(
         order_by="ReportPart.position", cascade="all, delete-orphan"
     )
+    shards: Mapped[list["JobShard"]] = relationship(
+        back_populates="job", order_by="JobShard.position", cascade="all, delete-orphan"
+    )
 
     @property
     def has_report(self) -> bool:
-        return bool(self.report_parts)
+        return bool(self.report_parts) and not self.shards
+
+    @property
+    def leased(self) -> dict[str, "Job | JobShard"]:
+        """By token: the job itself, or those of its shards that are held."""
+        parts: list[Job | JobShard] = [self, *self.shards]
+        return {part.lease: part for part in parts if part.lease}
+
+    @property
+    def shown_status(self) -> JobStatus:
+        """A split job stays in the queue while a shard is free, though others may be running."""
+        return "running" if self.status == "queued" and self.leased else self.status
 
     @property
     def base(self) -> str:
         return base_of(self.base_digest)
-
-    @property
-    def progress_text(self) -> str:
-        """Such as "Checking 3/40"."""
-        if self.progress_total is None:
-            return self.progress
-        return f"{self.progress} {self.progress_done}/{self.progress_total}"
 
     @property
     def is_cancelled(self) -> bool:
@@ -315,6 +338,33 @@ class Job(Base):
 def base_of(base_digest: str) -> str:
     """The worker's own part of a job's `base_digest`."""
     return base_digest.partition(" ")[0]
+
+
+class JobShard(Leased, Base):
+    """A part of a job's cases, which any worker with the job's `base` may run.
+
+    Attributes:
+        names: The checks, files and test functions that were planned for it.
+        done: Its results are among the job's `report_parts`.
+    """
+
+    __tablename__ = "shards"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    base: Mapped[str]
+    names: Mapped[list[str]] = mapped_column(Packed, deferred=True)
+    done: Mapped[bool] = mapped_column(default=False)
+
+    job: Mapped[Job] = relationship(back_populates="shards")
+
+    @property
+    def is_free(self) -> bool:
+        return not (self.lease or self.done)
+
+    @property
+    def number(self) -> int:
+        return self.position + 1
 
 
 class ReportPart(Base):
