@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 #: Stands for an infinite error, such as a NaN where the reference has a number. Every figure in a
 #: report is finite, because neither JSON nor the databases can hold anything else.
@@ -83,11 +83,13 @@ class Side:
         rms: The root mean square of its values.
         values: A few of them, which show whether the test's inputs changed.
         fits: The narrowest floating-point type that holds them.
+        bits: How many significant bits they use, or 0 if that was not measured.
     """
 
     rms: float
     values: tuple[float, ...]
     fits: str
+    bits: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +111,7 @@ class Output(Figures):
         unit: For an assertion, the size of one ULP in the values' own units.
         calls: How often the test made an assertion.
         missed: How many of those comparisons did not hold, which a test may expect or let pass.
+        differs: The test wants the sides to differ, or they are unrelated, so no error is judged.
     """
 
     name: str
@@ -126,6 +129,7 @@ class Output(Figures):
     sides: tuple[Side, ...] = ()
     calls: int = 0
     missed: int = 0
+    differs: bool = False
 
     @property
     def precision(self) -> str:

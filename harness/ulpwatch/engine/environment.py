@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.metadata
 import os
 import platform
 import shlex
 import subprocess
 import uuid
+from functools import partial
 from pathlib import Path
 
 import torch
 
 #: Engines that are forked from one process run one checkout's code, and so may share graphs.
 _GRAPH_CACHE_TAG = uuid.uuid4().hex
+_OMP_PAUSE_SOFT = 1
 
 
 def choose_device(wanted: str) -> torch.device:
@@ -64,7 +67,10 @@ def start_vector_maths() -> None:
     """Spends the first threaded call into MKL's vector maths.
 
     That call races with MKL's start-up, and now and then comes out at a lower accuracy.
+    A forked child would wait for ever for the threads that it starts, so they end before a fork.
     """
+    if end_threads := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
+        os.register_at_fork(before=partial(end_threads, _OMP_PAUSE_SOFT))
     for dtype in (torch.float32, torch.float64):
         torch.ones(1 << 17, dtype=dtype).sqrt()
 

@@ -31,7 +31,7 @@ def is_unfit(error: BaseException, is_own: Callable[[str], bool]) -> bool:
     for frame in frames:
         if is_own(frame.f_code.co_filename):
             return _lacks_a_name(error) or _has_wrong_arguments(error)
-        if _package(frame) == "ulpwatch":
+        if _package(frame) == "ulpwatch" and not frame.f_locals.get("__tracebackhide__"):
             return _has_wrong_arguments(error)
         if not _is_go_between(frame):
             break
@@ -52,7 +52,7 @@ def _is_go_between(frame: FrameType) -> bool:
     """Whether it only looks up a name or passes on a call. Backward's arguments are autograd's."""
     name = frame.f_code.co_name
     passes_on = _package(frame) in _GO_BETWEENS and not name.endswith("backward")
-    return passes_on or name == "__getattr__"
+    return passes_on or name == "__getattr__" or _package(frame) == "ulpwatch"
 
 
 def _package(frame: FrameType) -> str:

@@ -44,7 +44,8 @@ def _test_rows(test: Result) -> list[list[str]]:
 
 
 def _errors(output: Output) -> list[str]:
-    return [f"{ulps * output.unit:.2g}" for ulps in (output.rms, output.max, output.budget or 0)]
+    figures = (output.rms, output.max, output.budget)
+    return ["" if ulps is None else f"{ulps * output.unit:.2g}" for ulps in figures]
 
 
 def _file_row(file: str, tests: Sequence[Result]) -> list[str]:

@@ -97,6 +97,9 @@ class Sources:
         self._module = cache(self._find_module)
         self._is_test_path = cache(self._judge_path)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Sources, (self._root, self._patterns, self._files), {"_collected": self._collected}
+
     def add(self, file: Path) -> None:
         """Counts a file that holds tests, whatever its name."""
         self._collected.add(str(file))

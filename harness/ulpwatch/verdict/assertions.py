@@ -12,27 +12,35 @@ from ulpwatch.verdict.thresholds import (
     ASSERTION_GROWTH,
     ASSERTION_PEAK_GROWTH,
     ASSERTION_SCATTER,
+    BIAS_FLOOR,
     FEW_ELEMENTS,
+    LOST_BITS,
+    LOST_BITS_FLOOR,
     MAX_FACTOR,
     MOVED_SIDE,
     NARROW_ROUNDINGS,
     RESIDUAL_FACTOR,
     ROUNDINGS,
+    TRUNCATION_BIAS,
 )
 
 #: The gap between 1 and the next number.
 _EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+_FLOAT32_BITS = 24
 
 
 def assertion_loss(old: Output, new: Output) -> str | None:
     """Says how `new` is clearly worse than `old`, if it is."""
-    allowed = f", where the test allows {tolerance(new):.2g}"
+    if old.differs or (new.differs and old.missed):  # Earlier releases kept only the miss.
+        return None
+    allowed = "" if new.budget is None else f", where the test allows {tolerance(new):.2g}"
     if new.max >= INFINITE_ERROR > old.max:
         return "its two sides now disagree about NaN or Inf"
     then, now = old.max * old.unit, new.max * new.unit
-    if new.rms * new.unit > assertion_ceiling(old, new):
-        rise = f"error rose from {old.rms * old.unit:.2g} to {new.rms * new.unit:.2g}"
-        return f"{rise} (rms), and the largest is {now:.2g}{allowed}"
+    is_over = new.rms * new.unit > assertion_ceiling(old, new)
+    if is_over or (sign := _sign_of_lost_bits(old, new)):
+        rise = f"error rose from {old.rms * old.unit:.2g} to {new.rms * new.unit:.2g} (rms)"
+        return f"{rise}{'' if is_over else sign}, and the largest is {now:.2g}{allowed}"
     rounding, floor = _rounding(old, new)
     # One element of n can be √n times their rms, and one rounding of it is no loss.
     if now > max(ASSERTION_PEAK_GROWTH * then, MAX_FACTOR * floor, math.sqrt(old.count) * rounding):
@@ -42,8 +50,7 @@ def assertion_loss(old: Output, new: Output) -> str | None:
 
 def assertion_ceiling(old: Output, new: Output) -> float:
     """The rms error above which the assertion has regressed."""
-    scatter = 1 + ASSERTION_SCATTER / math.sqrt(max(1, min(old.count, new.count)))
-    return scatter * max(ASSERTION_GROWTH * old.rms * old.unit, _rounding(old, new)[1])
+    return _scatter(old, new) * max(ASSERTION_GROWTH * old.rms * old.unit, _rounding(old, new)[1])
 
 
 def tolerance(assertion: Output) -> float:
@@ -53,6 +60,28 @@ def tolerance(assertion: Output) -> float:
 def has_same_inputs(old: Output, new: Output) -> bool:
     """A loss moves one side, or both a little. Only other inputs move both of them far."""
     return new.max >= INFINITE_ERROR or not all(map(_has_moved, old.sides, new.sides))
+
+
+def _sign_of_lost_bits(old: Output, new: Output) -> str:
+    """What tells a loss under fp32's floor from another order of summation, if anything does."""
+    rounding, floor = _rounding(old, new)
+    error = new.rms * new.unit / _scatter(old, new)
+    if floor != ROUNDINGS["float32"] * rounding or error <= ASSERTION_GROWTH * old.rms * old.unit:
+        return ""
+    for before, after in zip(old.sides, new.sides, strict=False):
+        is_shorter = 0 < after.bits <= min(before.bits, _FLOAT32_BITS) - LOST_BITS
+        if is_shorter and error > LOST_BITS_FLOOR * rounding:
+            return f" as one side has only {after.bits} significant bits"
+    bias = abs(new.sides[0].rms - new.sides[1].rms)
+    if BIAS_FLOOR * rounding * _scatter(old, new) < bias and (
+        TRUNCATION_BIAS[0] < bias / (new.rms * new.unit) < TRUNCATION_BIAS[1]
+    ):
+        return " with the bias of a truncation"
+    return ""
+
+
+def _scatter(old: Output, new: Output) -> float:
+    return 1 + ASSERTION_SCATTER / math.sqrt(max(1, min(old.count, new.count)))
 
 
 def _rounding(old: Output, new: Output) -> tuple[float, float]:

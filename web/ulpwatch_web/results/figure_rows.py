@@ -139,7 +139,8 @@ def _step(name: str, old: float | None, new: float) -> str:
 def _assertion(change: FigureChange, old: Output | None, new: Output) -> FigureRow:
     """For a pytest test, whose tolerance is for each element and in the values' own units."""
     largest, tolerance = (number(ulps * new.unit) for ulps in (new.max, new.budget or 0))
-    limits = [*_ceiling(change, new), f"largest error {largest}, of {tolerance} allowed"]
+    allowed = "" if new.budget is None else f", of {tolerance} allowed"
+    limits = [*_ceiling(change, new), f"largest error {largest}{allowed}"]
     rms = _step("rms", old.rms * old.unit if old else None, new.rms * new.unit)
     return _error_row(change, old, new, limits, [rms])
 

@@ -10,11 +10,14 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Literal
 
+from ulpwatch.engine.recording.syntax.marks import label_of_call
+
 #: Each call that leads to a comparison from the tests' own code, innermost first.
 Site = tuple[tuple[int, int], ...]
+#: A file, and a line's number in it.
+Line = tuple[str, int]
 _Role = Literal["test", "helper", "runner", "other"]
 
-_LONGEST_ARGUMENT = 40
 _COMPARES = re.compile(r"assert|close", re.IGNORECASE)
 _GO_BETWEENS = ("contextlib", "torch._tensor", "torch.overrides", "torch.utils._device")
 _TESTING_MODULE = re.compile(r"(^|[._])test(s|ing)?($|[._])|^ulpwatch\.engine\.")
@@ -27,7 +30,7 @@ class CallSites:
         self._is_test_code = is_test_code
         # By id, as a code object is slow to hash. Holding it keeps its id from being used again.
         self._codes: dict[int, tuple[_Role, CodeType]] = {}
-        self._names: dict[Site, str] = {}
+        self._names: dict[tuple[Site, str], str] = {}
 
     def find(self, frame: FrameType | None) -> Site:
         """Empty unless a test made the call, itself or through a library's testing helpers."""
@@ -42,15 +45,22 @@ class CallSites:
             frame = frame.f_back
         return tuple(calls)
 
-    def name(self, site: Site) -> str:
-        """Its outermost call that reads as a comparison, such as `assert_close(out, expected)`."""
-        if site not in self._names:
-            for code, offset in reversed(site):
-                callee, arguments = _read_call(self._codes[code][1], offset)
-                if _COMPARES.search(callee):
+    def name(self, site: Site, label: str = "") -> str:
+        """Its outermost call that reads as a comparison, such as `assert_close(out, expected)`.
+
+        Failing that, it is the `label` of the innermost operation, or the text of that call.
+        """
+        if (site, label) not in self._names:
+            for depth, (code, offset) in reversed(list(enumerate(site))):
+                name = label if label and not depth else _read_call(self._codes[code][1], offset)
+                if _COMPARES.search(name.partition("(")[0]):
                     break
-            self._names[site] = f"{callee}({arguments})"
-        return self._names[site]
+            self._names[site, label] = name
+        return self._names[site, label]
+
+    def lines(self, site: Site) -> tuple[Line, ...]:
+        codes = ((self._codes[code][1], offset) for code, offset in site)
+        return tuple((code.co_filename, _position(code, offset)[0] or 0) for code, offset in codes)
 
     def _classify(self, frame: FrameType) -> tuple[_Role, CodeType]:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
@@ -69,9 +79,9 @@ class CallSites:
         return role, code
 
 
-def _read_call(code: CodeType, offset: int) -> tuple[str, str]:
+def _read_call(code: CodeType, offset: int) -> str:
     """The name of the function that an instruction calls, and its first two arguments."""
-    first, last, start, end = next(itertools.islice(code.co_positions(), offset // 2, None))
+    first, last, start, end = _position(code, offset)
     lines = linecache.getlines(code.co_filename)[(first or 1) - 1 : last]
     try:
         raw = [line.encode() for line in lines]  # Columns count bytes.
@@ -79,14 +89,9 @@ def _read_call(code: CodeType, offset: int) -> tuple[str, str]:
         node = ast.parse(b"".join(raw)[start:].lstrip())
         call = next(one for one in ast.walk(node) if isinstance(one, ast.Call))
     except (IndexError, SyntaxError, ValueError, StopIteration):
-        return code.co_name, "…"
-    callee = getattr(call.func, "attr", None) or getattr(call.func, "id", code.co_name)
-    arguments = [*call.args, *(k.value for k in call.keywords if "tol" not in (k.arg or ""))]
-    if len(arguments) == 1 and isinstance(call.func, ast.Attribute) and "close" in callee:
-        arguments.insert(0, call.func.value)  # As in `out.allclose(expected)`.
-    return callee, ", ".join(_short(argument) for argument in arguments[:2])
+        return f"{code.co_name}(…)"
+    return label_of_call(call, code.co_name)
 
 
-def _short(node: ast.expr) -> str:
-    text = node.id if isinstance(node, ast.Name) else ast.unparse(node)
-    return text if len(text) <= _LONGEST_ARGUMENT else text[: _LONGEST_ARGUMENT - 1] + "…"
+def _position(code: CodeType, offset: int) -> tuple[int | None, ...]:
+    return next(itertools.islice(code.co_positions(), offset // 2, None))

@@ -24,7 +24,9 @@ CLIPPED_ONE_IN = 1000
 #: Up to this many elements, Python's own arithmetic is quicker than torch's.
 _FEW = 128
 _KEPT_VALUES = 4
-_NARROWEST_FIRST = ("bfloat16", "float16", "float32", "float64")
+#: Unrelated values of one size differ by 1.4 times their rms, and 2-bit codes by less than this.
+_FAR = 0.5
+_TRAILING_ZEROS = bytes([8, *((byte & -byte).bit_length() - 1 for byte in range(1, 256))])
 
 
 @dataclass(slots=True)
@@ -38,7 +40,8 @@ class Difference:
         squares: The sum of the squared errors.
         sizes: Each side's sum of squares.
         values: A few elements of each side.
-        widths: The narrowest type that holds each side's values, by its place in the list of them.
+        bits: How many significant bits each side's values use.
+        atol: It is None if the test's tolerance is not known.
     """
 
     dtype: torch.dtype
@@ -47,19 +50,31 @@ class Difference:
     largest: float
     sizes: list[float]
     values: list[list[float]]
-    widths: list[int]
+    bits: list[int]
     rtol: float = 0.0
-    atol: float = 0.0
+    atol: float | None = None
 
-    def add(self, other: Difference) -> None:
-        self.count += other.count
-        self.squares += other.squares
-        self.largest = max(self.largest, other.largest)
-        self.sizes = list(map(operator.add, self.sizes, other.sizes))
-        self.widths = list(map(max, self.widths, other.widths))
-        self.rtol, self.atol = max(self.rtol, other.rtol), max(self.atol, other.atol)
+    @property
+    def is_far(self) -> bool:
+        """Whether the sides are too far apart to be two results for one thing."""
+        return self.squares > _FAR**2 * max(self.sizes)
 
-    def as_output(self, name: str, calls: int = 1, missed: int = 0) -> Output:
+    def plus(self, other: Difference) -> Difference:
+        return Difference(
+            self.dtype,
+            self.count + other.count,
+            self.squares + other.squares,
+            max(self.largest, other.largest),
+            list(map(operator.add, self.sizes, other.sizes)),
+            self.values,
+            list(map(max, self.bits, other.bits)),
+            max(self.rtol, other.rtol),
+            self.atol if other.atol is None else max(self.atol or 0.0, other.atol),
+        )
+
+    def as_output(
+        self, name: str, calls: int = 1, missed: int = 0, differs: bool = False
+    ) -> Output:
         count = max(self.count, 1)
         error = min(math.sqrt(self.squares / count), 1e300)
         sizes = [min(math.sqrt(size / count), 1e300) for size in self.sizes]
@@ -67,6 +82,9 @@ class Difference:
         size = max(sizes)
         # Values that are no larger than their difference say nothing of the scale of the work.
         unit = eps * (size if size > 8 * error else max(size, 1.0)) or 1.0
+        budget = None
+        if self.atol is not None:
+            budget = min(INFINITE_ERROR, (self.atol + self.rtol * size) / unit)
         sums = struct.pack("4d", self.squares, self.largest, *self.sizes)
         return Output(
             name=name,
@@ -75,14 +93,15 @@ class Difference:
             count=self.count,
             rms=min(error / unit, INFINITE_ERROR) if self.count else INFINITE_ERROR,
             max=min(self.largest / unit, INFINITE_ERROR) if self.count else INFINITE_ERROR,
-            budget=min(INFINITE_ERROR, (self.atol + self.rtol * size) / unit),
+            budget=budget,
             unit=unit,
             sides=tuple(
-                Side(rms, tuple(values), _NARROWEST_FIRST[width])
-                for rms, values, width in zip(sizes, self.values, self.widths, strict=True)
+                Side(rms, tuple(values), _narrowest(bits), bits)
+                for rms, values, bits in zip(sizes, self.values, self.bits, strict=True)
             ),
             calls=calls,
             missed=missed,
+            differs=differs,
         )
 
 
@@ -135,7 +154,7 @@ def _of_lists(a: list[float], b: list[float], dtype: torch.dtype) -> Difference:
         math.inf if is_infinite else largest,
         [one * one, other * other],
         [first[::step].tolist(), second[::step].tolist()],
-        [_width(first.tobytes()), _width(second.tobytes())],
+        [_bits(first.tobytes()), _bits(second.tobytes())],
     )
 
 
@@ -162,7 +181,7 @@ def _of_sample(a: Tensor, b: Tensor, dtype: torch.dtype) -> Difference:
         largest,
         [size * size for size in torch.linalg.vector_norm(both, dim=1).tolist()],
         [list(array("d", side)[::step]) for side in sides],
-        list(map(_width, sides)),
+        list(map(_bits, sides)),
     )
 
 
@@ -194,13 +213,20 @@ def _step_of_kept(count: int) -> int:
     return -(-count // _KEPT_VALUES) | 1
 
 
-def _width(doubles: bytes) -> int:
-    """Tests often widen an output before they compare it. Its last bits are then all zero."""
+def _bits(doubles: bytes) -> int:
+    """How many significant bits the numbers use. Those of a widened output end in zeros."""
     zeros = bytes(len(doubles) // 8)
-    for byte, width in enumerate((3, 3, 3, 2, 2)):
-        if doubles[byte::8] != zeros:
-            return width
-    return 1 if doubles[5::8].strip(b"\x00\x20\x40\x60\x80\xa0\xc0\xe0") else 0
+    for byte in range(6):
+        if (column := doubles[byte::8]) != zeros:
+            ends = column.translate(_TRAILING_ZEROS)
+            return 53 - 8 * byte - next(count for count in range(8) if count in ends)
+    return 5
+
+
+def _narrowest(bits: int) -> str:
+    if bits > 13:
+        return "float64" if bits > 29 else "float32"
+    return "float16" if bits > 8 else "bfloat16"
 
 
 @cache

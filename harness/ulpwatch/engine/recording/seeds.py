@@ -36,6 +36,11 @@ class Seeds:
             self._numpy.seed(self._current)
         if hypothesis := sys.modules.get("hypothesis.core"):
             vars(hypothesis)["global_force_seed"] = self._current
+            _hide_constants()
+
+    def for_child(self) -> int:
+        """A seed for a process that the test spawns. Each gets another."""
+        return self._entropy(0)
 
     @contextmanager
     def apart(self, name: str) -> Iterator[None]:
@@ -77,3 +82,10 @@ class Seeds:
     def _entropy(self, bits: int) -> int:
         self._draws += 1
         return self._draws << 32 | self._current
+
+
+def _hide_constants() -> None:
+    """Hypothesis draws on the imported modules' constants, so any edit changes its examples."""
+    providers = getattr(sys.modules.get("hypothesis.internal.conjecture.providers"), "__dict__", {})
+    if "_local_constants" in providers:  # Since 6.131.
+        providers["_get_local_constants"] = lambda: providers["_local_constants"]

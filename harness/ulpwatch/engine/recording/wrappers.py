@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import re
 import statistics
 import sys
 from collections.abc import Callable
 from functools import wraps
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -20,12 +19,12 @@ from torch.overrides import handle_torch_function, has_torch_function
 from torch.testing._comparison import NumberPair
 
 from ulpwatch.engine.dynamo import hidden_from_dynamo
-from ulpwatch.engine.recording.difference import Difference, of_numbers, of_tensors
+from ulpwatch.engine.recording.difference import Difference, of_numbers
 from ulpwatch.engine.recording.recorder import Recorder
+from ulpwatch.engine.recording.sides import between
 
 Function = Callable[..., Any]
 
-_HELPER = re.compile(r"_*assert\w*close\w*")
 _DEFAULT_RTOL, _DEFAULT_ATOL = 1e-5, 1e-8
 
 
@@ -46,21 +45,6 @@ def wrap_libraries(recorder: Recorder) -> None:
     _on_import("triton.testing", "do_bench", lambda f: _do_bench(f, recorder))
 
 
-def wrap_helpers(
-    module: ModuleType, is_test_code: Callable[[str], bool], recorder: Recorder
-) -> None:
-    """Wraps the tests' own functions like `assert_verbose_allclose(a, b, rtol, atol)`.
-
-    Such a helper often does its own arithmetic, and calls none of the libraries' comparisons.
-    """
-    for name, value in list(vars(module).items()):
-        if type(value) is FunctionType and _HELPER.fullmatch(name):
-            code = value.__code__
-            parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-            if {"rtol", "atol"} <= set(parameters[2:]) and is_test_code(code.co_filename):
-                setattr(module, name, _assertion(value, recorder))
-
-
 def _closeness(original: Function, recorder: Recorder) -> Function:
     @wraps(original)
     @hidden_from_dynamo
@@ -70,12 +54,14 @@ def _closeness(original: Function, recorder: Recorder) -> Function:
         # A subclass or a mode knows the function by its public name, which is now this one's.
         if has_torch_function(args):
             return handle_torch_function(closeness, args, *args, **kwargs)
+        if recorder.replacement:
+            args, kwargs = _replaced(recorder, ("input", "other"), args, kwargs)
         result = original(*args, **kwargs)
         given = dict(zip(("input", "other", "rtol", "atol"), args, strict=False), **kwargs)
 
         def measure() -> tuple[Difference | None, bool]:
             held = result if isinstance(result, bool) else bool(result.all())
-            return _between(given["input"], given["other"]), held
+            return between(given["input"], given["other"]), held
 
         rtol, atol = given.get("rtol", _DEFAULT_RTOL), given.get("atol", _DEFAULT_ATOL)
         recorder.comparison(measure, rtol, atol)
@@ -90,6 +76,8 @@ def _numbers(original: Function, recorder: Recorder) -> Function:
     def compare(pair: Any) -> None:
         __tracebackhide__ = True
         held = False
+        if recorder.replacement:
+            pair.actual, pair.expected = recorder.replaced(pair.actual, pair.expected)
         try:
             original(pair)
             held = True
@@ -113,6 +101,8 @@ def _assertion(original: Function, recorder: Recorder) -> Function:
         __tracebackhide__ = True
         if torch.compiler.is_compiling():
             return original(*args, **kwargs)
+        if recorder.replacement:
+            args, kwargs = _replaced(recorder, (first, second), args, kwargs)
         held, calls = False, recorder.calls
         try:
             result = original(*args, **kwargs)
@@ -122,12 +112,20 @@ def _assertion(original: Function, recorder: Recorder) -> Function:
             if recorder.calls == calls:  # Otherwise it is built on a comparison that was recorded.
                 given = defaults | dict(zip(parameters, args, strict=False)) | kwargs
                 recorder.comparison(
-                    lambda: (_between(given[first], given[second]), held),
+                    lambda: (between(given[first], given[second]), held),
                     given["rtol"],
                     given["atol"],
                 )
 
     return assertion
+
+
+def _replaced(
+    recorder: Recorder, names: tuple[str, str], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    given = dict(zip(names, args, strict=False), **kwargs)
+    others = {name: value for name, value in kwargs.items() if name not in names}
+    return (*recorder.replaced(given[names[0]], given[names[1]]), *args[2:]), others
 
 
 def _do_bench(original: Function, recorder: Recorder) -> Function:
@@ -148,25 +146,6 @@ def _do_bench(original: Function, recorder: Recorder) -> Function:
         return result
 
     return do_bench
-
-
-def _between(a: Any, b: Any) -> Difference | None:
-    masks = [side.mask for side in (a, b) if type(side).__name__ == "MaskedArray"]
-    a, b = _as_tensor(a), _as_tensor(b)
-    for mask in map(_as_tensor, masks):  # NumPy compares no element that either side masks.
-        a, b = a.where(~mask, torch.nan), b.where(~mask, torch.nan)
-    if a.is_cuda and torch.cuda.is_current_stream_capturing():
-        return None
-    return of_tensors(a, b)
-
-
-def _as_tensor(value: Any) -> Tensor:
-    if isinstance(value, Tensor):
-        if type(value).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-            raise TypeError("reading it would run the subclass's code")
-        return value
-    numpy = sys.modules["numpy"]
-    return torch.from_numpy(numpy.require(value, requirements=["C", "W", "E"]))
 
 
 def _on_import(module: str, name: str, wrap: Callable[[Function], Function]) -> None:

@@ -17,12 +17,10 @@ import torch
 from ulpwatch.engine.cases.collect import loaded_modules
 from ulpwatch.engine.channel import Channel
 from ulpwatch.engine.recording import reports
-from ulpwatch.engine.recording.call_sites import CallSites
+from ulpwatch.engine.recording.installing import start_recording
 from ulpwatch.engine.recording.items import Versions, file_name, name_items
-from ulpwatch.engine.recording.recorder import Recorder
 from ulpwatch.engine.recording.rerun import Reruns
 from ulpwatch.engine.recording.seeds import Seeds
-from ulpwatch.engine.recording.wrappers import wrap_helpers, wrap_libraries
 from ulpwatch.engine.variables import Variables
 from ulpwatch.project.sources import Sources
 from ulpwatch.protocol import (
@@ -69,7 +67,7 @@ class Plugin:
         self._files = None if request.files is None else set(request.files)
         self._folders = {folder for file in request.files or () for folder in Path(file).parents}
         self._sources = Sources(self._root, ())
-        self._recorder = Recorder(CallSites(lambda file: self._sources.is_test_code(file)))
+        self._recorder = start_recording(lambda: self._sources, self._seeds)
         self._errors: list[str] = []
         self._skipped: dict[str, str] = {}
         self._names: dict[pytest.Item, str] = {}
@@ -79,7 +77,6 @@ class Plugin:
         self._is_rerun = False
         # Pytest points the standard streams at files of its own while a test runs.
         faulthandler.register(signal.SIGUSR1, os.dup(2), all_threads=False)
-        wrap_libraries(self._recorder)
         self._seeds.start("conftest")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -111,6 +108,7 @@ class Plugin:
         name = file_name(collector.path, self._root)
         if isinstance(collector, pytest.File):
             self._channel.tell(Stage(name))
+            self._sources.add(collector.path)
         self._seeds.start(f"{name}::{collector.name}" if collector.path != self._root else "")
         report = yield
         if report.failed:
@@ -142,7 +140,6 @@ class Plugin:
             if item.path not in self._rewinds and isinstance(item, pytest.Function):
                 self._sources.add(item.path)
                 self._rewinds[item.path] = self._seeds.rewinds(item.module)
-                wrap_helpers(item.module, self._sources.is_test_code, self._recorder)
         self._inputs = {item: versions.inputs(item) for item in session.items}
         definitions = {name: versions.definition(items[name]) for name in request.tests}
         self._channel.tell(Defined(definitions))
