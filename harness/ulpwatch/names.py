@@ -9,6 +9,10 @@ MODES = ("eager", "compile", "export", "export_strict", "joint", "executorch", "
 DEVICES = ("cpu", "cuda")
 #: Stands for the mode in the result of a project's own pytest test.
 PYTEST = "pytest"
+#: The modes that the calls which tests make are checked in, if the config names them.
+CALL_MODES = ("eager", "compile", "export", "export_strict")
+#: The one variant of such a call in a mode that traces it.
+AS_CALLED = "as called"
 #: For these, Inductor's slow start-up is done once, ahead of the engines. It only saves time.
 INDUCTOR_MODES = frozenset({"compile", "aoti"})
 
@@ -65,6 +69,19 @@ def skipped_with(test: str, skipped: Mapping[str, str]) -> str:
 def is_test(name: str) -> bool:
     """Whether a case or a check is a pytest test or a file of them, and not from a suite."""
     return bool(re.match(r"[^\[]*(/|\.\w+::|\.py$)", name))
+
+
+def call_of_case(name: str) -> tuple[str, str] | None:
+    """The op and the test, if a case is a test's call of an op. A suite's check has no dot."""
+    found = re.fullmatch(r"([^\[/:]+\.[^\[/:]+)\[test=(.*)\]", name, re.DOTALL)
+    return (found[1], found[2]) if found else None
+
+
+def its_test(name: str) -> str:
+    """The test that a case is, or that makes its call. It is empty for a case of a suite."""
+    if call := call_of_case(name):
+        return call[1]
+    return name if is_test(name) else ""
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> str:

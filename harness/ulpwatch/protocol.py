@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Generic, TypeVar
 
 from ulpwatch import codec
-from ulpwatch.report import CaseInfo, Measurement, Output, Status, Timing
+from ulpwatch.report import CaseInfo, InputOutcome, Measurement, Output, Status, Timing
 from ulpwatch.trial import Plan, Trial
 
 AnswerT = TypeVar("AnswerT")
@@ -96,6 +96,20 @@ class Recorded:
 
 
 @dataclass(frozen=True)
+class Reach:
+    """A test's calls of one op.
+
+    Attributes:
+        elements: In the tensors that the op's kernels were given.
+        traits: The kernels with their dtypes, and "gradient" if one was wanted. A kernel that was
+            given hardly any elements adds none.
+    """
+
+    elements: int
+    traits: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Tested(Event):
     """One test has ended. A whole `Measurement` would slow a run of many quick tests."""
 
@@ -104,6 +118,7 @@ class Tested(Event):
     recorded: Recorded = Recorded()
     inputs: str = ""
     seconds: float = 0.0
+    ops: dict[str, Reach] = field(default_factory=dict)
 
 
 # For either engine.
@@ -264,6 +279,7 @@ class Collect(Request[Collected | PytestExited]):
     Attributes:
         files: The only files to collect, if not all of them.
         left_out: Files that are not to be collected.
+        watches_calls: Whether the tests' calls into the package are to be noted or checked.
     """
 
     arguments: tuple[str, ...]
@@ -271,6 +287,7 @@ class Collect(Request[Collected | PytestExited]):
     left_out: tuple[str, ...]
     device: str
     seed: int
+    watches_calls: bool = False
 
 
 @dataclass(frozen=True)
@@ -287,6 +304,61 @@ class RunTests(Request[RanTests | PytestExited]):
 @dataclass(frozen=True)
 class EndTests(Request[PytestExited]):
     """Lets pytest tear down its fixtures and its plugins."""
+
+
+@dataclass(frozen=True)
+class Varied:
+    """What an op did with one variant of a test's call.
+
+    Attributes:
+        family: Wrong variants of one family make one finding.
+        words: What that finding says, should this variant be wrong.
+    """
+
+    name: str
+    family: str
+    words: str
+    outcome: InputOutcome
+    reason: str
+    ratio: float
+
+
+@dataclass(frozen=True)
+class InMode:
+    """A test's call in one mode. `problem` says why it does not run there."""
+
+    varied: tuple[Varied, ...]
+    problem: str
+
+
+@dataclass(frozen=True)
+class CheckedCall:
+    """It has no modes if there was no call to check.
+
+    Attributes:
+        problem: Why there was none, although the test called the op.
+        arguments: The shapes and dtypes of the call's tensors, as text.
+        definition: With `inputs`, the hashes of the test.
+        is_harmed: Whether the op wrote outside a tensor, so that the engine should not go on.
+    """
+
+    modes: dict[str, InMode]
+    problem: str = ""
+    arguments: str = ""
+    definition: str = ""
+    inputs: str = ""
+    is_harmed: bool = False
+
+
+@dataclass(frozen=True)
+class CheckCall(Request[CheckedCall]):
+    """Checks a test's call of an op. `lost` says how earlier engines ended, by their stages."""
+
+    test: str
+    op: str
+    modes: tuple[str, ...]
+    is_deep: bool
+    lost: dict[str, str] = field(default_factory=dict)
 
 
 _KINDS: dict[str, Any] = {name: kind for name, kind in globals().items() if is_dataclass(kind)}

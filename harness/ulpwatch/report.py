@@ -20,6 +20,7 @@ from ulpwatch.figures import (
     Output,
     Side,
 )
+from ulpwatch.names import AS_CALLED
 from ulpwatch.timings import Kernel, Pace, Paired, Timing
 from ulpwatch.weakness import Weakness
 
@@ -165,6 +166,11 @@ class CaseInfo:
     def case(self) -> str:
         return self.node_id or case_name(self.check, self.params)
 
+    @property
+    def is_call(self) -> bool:
+        """Whether it is a test's call of an op. The op is its check, and the test its parameter."""
+        return "test" in self.params and "." in self.check
+
 
 @dataclass(frozen=True, kw_only=True)
 class CaseRun(CaseInfo):
@@ -235,6 +241,8 @@ class CaseRun(CaseInfo):
     @property
     def command(self) -> str:
         """A shell command that reruns exactly this result from the repository's root."""
+        if self.is_call and self.mode != "eager":  # Or a gap would not make the command fail.
+            return self.command_with(AS_CALLED)
         return self.command_with(next(iter(self.derived), "") if "input" in self.faults else "")
 
     def command_with(self, derived_input: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ulpwatch.names import DERIVATIONS, PROBES, unknown_name
+from ulpwatch.names import AS_CALLED, DERIVATIONS, PROBES, unknown_name
 from ulpwatch.report import InputOutcome, Output
 
 #: In these stages the op itself is running, so a crash or a hang is the op's.
@@ -43,7 +43,7 @@ def input_name(variations: Iterable[Variation]) -> str:
 
 def is_of_a_probe(name: str) -> bool:
     """Whether a variant is a probe's, such as `layout with x transposed`, and no derived input."""
-    return name.partition(" ")[0] in PROBES
+    return name.partition(" ")[0] in PROBES or name == AS_CALLED
 
 
 def is_another_layout(name: str) -> bool:

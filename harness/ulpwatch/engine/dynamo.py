@@ -18,6 +18,14 @@ def hidden_from_dynamo(function: Function) -> Function:
     return function
 
 
+def passed_over_by_dynamo(function: Function) -> Function:
+    """For a wrapper of the user's code. Dynamo treats what it calls as it would without it."""
+    actions = eval_frame._FrameAction
+    strategy = eval_frame._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
+    eval_frame.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
 class DispatchMode(TorchDispatchMode):
     """A dispatch mode that Dynamo leaves alone."""
 

@@ -29,6 +29,8 @@ def is_unfit(error: BaseException, is_own: Callable[[str], bool]) -> bool:
         error = error.__cause__
     frames = reversed([frame for frame, _ in traceback.walk_tb(error.__traceback__)])
     for frame in frames:
+        if frame.f_globals.get("__tracebackhide__"):  # A wrapper that only passes a call on.
+            continue
         if is_own(frame.f_code.co_filename):
             return _lacks_a_name(error) or _has_wrong_arguments(error)
         if _package(frame) == "ulpwatch" and not frame.f_locals.get("__tracebackhide__"):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ulpwatch.figures import ulps
 from ulpwatch.names import call_of
-from ulpwatch.output import findings, tests
+from ulpwatch.output import calls, findings, tests
 from ulpwatch.output.like_failures import by_cause, fold_errors, likewise
 from ulpwatch.output.text import duration, printable
 from ulpwatch.report import (
@@ -38,7 +38,8 @@ def progress_line(result: Measurement, done: int, total: int) -> str:
 
 
 def render(report: Report, *, colour: bool = False) -> str:
-    checks = [_check_row(r) for r in report.results if r.kind == "check" and not r.node_id]
+    of_suites = (r for r in report.results if not (r.node_id or r.is_call))
+    checks = [_check_row(r) for r in of_suites if r.kind == "check"]
     own = [result for result in report.results if result.node_id]
     wrong = [r for r in report.results if r.status in FAILING or r.newly_wrong]
     wrong.sort(key=lambda result: (not result.newly_wrong, severity(result)))
@@ -55,6 +56,7 @@ def render(report: Report, *, colour: bool = False) -> str:
             ["benchmark", "mode", "", "time", "launches", "kernel"], _kernel_rows(report), colour
         ),
         _grid(*tests.table(own), colour),
+        _grid(*calls.table([result for result in report.results if result.is_call]), colour),
         "\n".join(_remarks(report)),
         *findings.render(report.results),
         *(_explain_all(alike) for alike in causes if alike[0].key not in unexplained),
@@ -157,6 +159,8 @@ def _remarks(report: Report) -> Iterator[str]:
     """Reasons and notes of what did not fail, each said once."""
     cases: dict[str, list[Result]] = {}
     for result in report.results:
+        if result.is_call and result.status != "pass":  # Its row has the reason.
+            continue
         if result.status not in FAILING and not result.newly_wrong:
             for remark in dict.fromkeys(filter(None, (result.reason, *result.notes))):
                 cases.setdefault(remark, []).append(result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ulpwatch.names import PYTEST, is_test
+from ulpwatch.names import CALL_MODES, PYTEST, call_of_case, is_test, its_test
 from ulpwatch.project.shards import Shard
 from ulpwatch.report import CaseInfo, ErrorCode, Kind, Report
 
@@ -33,7 +33,7 @@ class Selection:
 
     @property
     def takes_suites(self) -> bool:
-        return self.modes != (PYTEST,) and not (self.cases and all(map(is_test, self.cases)))
+        return self.modes != (PYTEST,) and not (self.cases and all(map(its_test, self.cases)))
 
     @property
     def takes_tests(self) -> bool:
@@ -42,6 +42,16 @@ class Selection:
             and not self.suites
             and PYTEST in (self.modes or (PYTEST,))
             and (not self.cases or any(map(is_test, self.cases)))
+        )
+
+    @property
+    def takes_calls(self) -> bool:
+        """Whether it may hold the calls that tests make into the package."""
+        return (
+            "check" in self.kinds
+            and not self.suites
+            and not set(CALL_MODES).isdisjoint(self.modes or CALL_MODES)
+            and (not self.cases or any(map(call_of_case, self.cases)))
         )
 
     def takes(self, case: CaseInfo) -> bool:
@@ -68,6 +78,7 @@ class Selection:
             for result in baseline.results
             if self.takes(result)
             and (self.takes_tests or not result.node_id)
+            and (self.takes_calls or not result.is_call)
             and (not self.modes or result.mode in self.modes)
             and (not by_suite or result.suite in self.suites or result.key in ran)
         ]

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from ulpwatch import codec
-from ulpwatch.names import PYTEST, file_of_test, skipped_with
+from ulpwatch.names import PYTEST, file_of_test, its_test, skipped_with
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.protocol import (
@@ -23,6 +23,7 @@ from ulpwatch.protocol import (
     Failed,
     Outcome,
     PytestExited,
+    Reach,
     RunTests,
     Tested,
 )
@@ -32,6 +33,7 @@ from ulpwatch.runner.parallel import usable_cores
 from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.retrying import Try
 from ulpwatch.runner.supervisor import Options
+from ulpwatch.runner.tests.calls import check_calls, modes_of_calls
 from ulpwatch.runner.tests.engine import PytestEngine
 from ulpwatch.runner.tests.further import look_further
 
@@ -63,6 +65,8 @@ class _Run:
     ) -> None:
         self._checkout, self._options, self._on_test = checkout, options, on_test
         self._selection = selection
+        self._has_calls = bool(modes_of_calls(selection, checkout.config, options))
+        self._reached: dict[str, dict[str, Reach]] = {}
         self._further: dict[Key, Measurement] = {}
         self._collected: dict[EngineProcess, tuple[str, ...]] = {}
         self._environment: dict[str, str] = {}
@@ -93,6 +97,8 @@ class _Run:
 
     def report(self, *errors: str) -> Report:
         results = {one.key: one for one in self._results.values() if one} | self._further
+        if not self._selection.takes_tests:  # They ran only to show which ops they call.
+            results = self._further
         return Report(
             environment=self._environment,
             results=tuple(map(Result.of, results.values())),
@@ -114,7 +120,8 @@ class _Run:
 
     def run(self, engine: EngineProcess) -> None:
         selection = self._selection
-        found = self._load(engine, _files(selection.cases) if selection.cases else None)
+        of_tests = filter(None, map(its_test, selection.cases))
+        found = self._load(engine, _files(of_tests) if selection.cases else None)
         if not (found or self._skipped or self._errors or selection.cases):
             arguments = " ".join(self._checkout.config.pytest)
             self._errors.append(f"pytest finds no tests in the config's `pytest`: {arguments}")
@@ -131,7 +138,12 @@ class _Run:
         if len(shares) > 1:
             self._run_in_parallel(engine, shares)
         elif tests:
-            self._run_share(engine, tests, is_loaded=True)
+            self._run_share(engine, tests, is_first=True)
+        elif engine.running:
+            self._run_batch(engine, [])
+        if self._has_calls:
+            self._check_calls(engine)
+        _end(engine)
 
     def _run_in_parallel(self, first: EngineProcess, shares: Sequence[list[str]]) -> None:
         with ExitStack() as stack:
@@ -152,8 +164,9 @@ class _Run:
                     engine.abort()
                 raise
 
-    def _run_share(self, engine: EngineProcess, tests: list[str], is_loaded: bool) -> None:
-        batches = [tests]
+    def _run_share(self, engine: EngineProcess, tests: list[str], is_first: bool) -> None:
+        """The first engine has collected already, and goes on after the others have ended."""
+        batches, is_loaded = [tests], is_first
         while batches:
             batch = batches.pop()
             if not is_loaded:
@@ -164,10 +177,26 @@ class _Run:
                 file = file_of_test(left[0])
                 near = [name for name in left if file_of_test(name) == file]
                 batches += filter(None, ([n for n in left if file_of_test(n) != file], near))
-        self._look_further(engine, tests)
-        if engine.running:
-            with suppress(EngineLost):
-                engine.ask(EndTests())
+        if self._selection.takes_tests:
+            self._look_further(engine, tests)
+        if not is_first:
+            _end(engine)
+
+    def _check_calls(self, process: EngineProcess) -> None:
+        """One engine checks them all, so that the choice does not depend on `jobs`."""
+        callers = [test for test, ops in self._reached.items() if ops]
+        # Collecting file by file after a crash would import Dynamo anew for each.
+        files = _files(filter(None, map(its_test, self._selection.cases or callers)))
+        engine = PytestEngine(
+            process, self._collected[process], lambda _: self._load(process, files)
+        )
+        config, device = self._checkout.config, self._environment["device"]
+        calls = check_calls(engine, self._reached, self._selection, config, self._options, device)
+        before = len(self._results) if self._selection.takes_tests else 0
+        for done, one in enumerate(calls, before + 1):
+            self._further[one.key] = one
+            if self._on_test:
+                self._on_test(one, done)
 
     def _look_further(self, process: EngineProcess, tests: list[str]) -> None:
         engine = PytestEngine(process, self._collected[process], partial(self._load, process))
@@ -190,7 +219,10 @@ class _Run:
             try:
                 engine.start()
                 left_out = tuple(self._left_out)
-                answer = engine.ask(Collect(arguments, files, left_out, device, self._options.seed))
+                seed = self._options.seed
+                answer = engine.ask(
+                    Collect(arguments, files, left_out, device, seed, self._has_calls)
+                )
                 break
             except EngineLost as lost:
                 if self._aborted:
@@ -293,8 +325,16 @@ class _Run:
             measured = self._first_tries[name].followed_by(measured)
         with self._lock:
             self._results[name] = measured
-            if self._on_test:
+            if measured.status in ("pass", "fail"):  # Or a failure would change the choice.
+                self._reached[name] = test.ops
+            if self._on_test and self._selection.takes_tests:
                 self._on_test(measured, len(self._results))
+
+
+def _end(engine: EngineProcess) -> None:
+    if engine.running:
+        with suppress(EngineLost):
+            engine.ask(EndTests())
 
 
 def _files(tests: Iterable[str]) -> tuple[str, ...]:

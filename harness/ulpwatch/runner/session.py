@@ -14,6 +14,7 @@ from ulpwatch.report import CaseInfo, Measurement, Report, Result
 from ulpwatch.runner.parallel import run_in_parallel
 from ulpwatch.runner.pytest_run import INTERRUPTED, run_tests
 from ulpwatch.runner.supervisor import Options, Supervisor
+from ulpwatch.runner.tests.calls import modes_of_calls
 
 #: Is given each result, how many are done, and how many there seem to be.
 OnResult = Callable[[Measurement, int, int], None]
@@ -32,7 +33,8 @@ def run_session(
         modes = tuple(mode for mode in selection.modes if mode != PYTEST)
         of_suites = replace(selection, modes=modes)
         report, cases, before = _run_suites(checkout, of_suites, options, on_result)
-    if has_tests and selection.takes_tests and INTERRUPTED not in report.errors:
+    runs_tests = selection.takes_tests or modes_of_calls(selection, checkout.config, options)
+    if has_tests and runs_tests and INTERRUPTED not in report.errors:
         done = count(before + 1)
 
         def on_test(test: Measurement, total: int) -> None:

@@ -102,7 +102,16 @@ def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
         )
 
     report = with_removed(report, results, before)
-    return replace(report, results=tuple(map(with_baseline_check, report.results)))
+    crossed = list(map(with_baseline_check, report.results))
+    return replace(report, results=_without_replaced_calls(crossed))
+
+
+def _without_replaced_calls(results: Sequence[Result]) -> tuple[Result, ...]:
+    """An op is still watched if another test's call of it was chosen, so nothing is removed."""
+    watched = {(r.check, r.mode) for r in results if r.is_call and r.status != "unsupported"}
+    return tuple(
+        r for r in results if r.change != "removed" or r.causes or (r.check, r.mode) not in watched
+    )
 
 
 def _retries(

@@ -65,7 +65,7 @@ def paired_outputs(old: CaseRun, new: CaseRun) -> list[tuple[Output, Output]]:
 def loosenings(new: CaseRun, old: CaseRun) -> list[str]:
     """A sentence for each way in which the check now asks less."""
     found = []
-    if new.status == "known" and old.status != "known":
+    if new.status == "known" and old.status != "known" and not new.is_call:
         found.append("newly marked as a known failure")
     if new.declared_budget is not None and new.declared_budget != old.declared_budget:
         least = min((o.budget for o in old.outputs if o.budget is not None), default=math.inf)
@@ -79,7 +79,7 @@ def loosenings(new: CaseRun, old: CaseRun) -> list[str]:
         then, now = tolerance(before), tolerance(after)
         if now > WIDENED_TOLERANCE * then and has_same_inputs(before, after):
             found.append(f"{after.name}: the tolerance was widened from {then:.2g} to {now:.2g}")
-    if ran_to_the_end(new):
+    if ran_to_the_end(new) and not new.is_call:  # Its variants follow the op's own code.
         found += _left_out(new, old)
     was, now_is = old.probed | old.derived, new.probed | new.derived
     layouts = (name for name, outcome in now_is.items() if only_refuses_a_layout(name, outcome))

@@ -71,6 +71,8 @@ def difference(new: CaseRun, old: Result, *, same_check: bool = False) -> Differ
         before = {part: x for part, x in before.items() if part == CALL}
         if new.node_id:
             judged = {part: x for part, x in own.items() if part in (CALL, EVERY_TRY)}
+        elif new.is_call:  # The edited test may make a call that never could be traced.
+            judged = {}
     if edited and new.node_id and new.status == "known":  # Its mark may keep it from running.
         judged = {part: x for part, x in judged.items() if part != CALL}
 
@@ -172,7 +174,7 @@ def _fault(new: CaseRun, now: Level) -> str:
 
 def _absence(new: CaseRun, level: Level) -> str:
     """What is lost with a part that has gone. A probe goes when nothing calls for it."""
-    if (level.kind, level.part) == CALL:
+    if (level.kind, level.part) == CALL and not new.is_call:  # Its test shows that it still runs.
         return new.reason or "it no longer runs"
     # A test that fails may have stopped sooner, but a case that does not end has lost its call.
     if level.output and (ran_to_the_end(new) or (new.node_id and new.status == "fail")):

@@ -89,6 +89,12 @@ WIDE_STEP, NARROW_STEP = 2.0**-8, 2.0**-4
 #: is half of its digits, and by this share at the most, since a result of zeros is off by 1.
 BENCHMARK_FACTOR, BENCHMARK_MOST = 4, 0.5
 
+#: A call with no reference is made again on inputs that move by their epsilon, and by this share at
+#: the least, since an fp32 op may round to tf32 or bf16 inside.
+LEAST_NUDGE = 2.0**-13
+#: Two such calls agree if they differ by no more than this many times what that moves the answer.
+AGREEMENT_FACTOR = 4.0
+
 # --- Sampling -------------------------------------------------------------------------------------
 
 #: Errors are clipped at this quantile for the rms, which a few that cancel would otherwise decide.

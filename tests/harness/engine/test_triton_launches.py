@@ -37,11 +37,11 @@ def test_a_configuration_that_does_not_compile_is_skipped(error):
         return settings["num_ctas"]
 
     launches = Launches()
-    with launches.pinned(None):
+    with launches.pinned({}):
         assert tuner(run).run() == 2
     names = launches.configs["kernel"]
     assert len(set(names)) == len(CONFIGS)
-    with launches.pinned(("kernel", names[0])), pytest.raises(NotDerivable):
+    with launches.pinned({"kernel": names[0]}), pytest.raises(NotDerivable):
         tuner(run).run()
 
 
@@ -49,5 +49,5 @@ def test_the_op_raises_if_none_compiles():
     def run(**_):
         raise ERRORS[0]
 
-    with Launches().pinned(None), pytest.raises(OutOfResources):
+    with Launches().pinned({}), pytest.raises(OutOfResources):
         tuner(run).run()

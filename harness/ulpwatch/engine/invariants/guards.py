@@ -102,8 +102,10 @@ class Margins:
 class GuardedAllocations(DispatchMode):
     """Fills fresh tensors with NaN and puts a guard behind them, inside custom ops too."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, zeros: bool = False) -> None:
+        """With `zeros`, that is what fresh tensors hold."""
         super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
+        self._zeros = zeros
         self.guarded: list[tuple[Tensor, torch.Size, Tensor]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -132,6 +134,8 @@ class GuardedAllocations(DispatchMode):
         tensor = made.new_empty(0).set_(memory.untyped_storage(), 0, made.shape, made.stride())
         if not unwritten:
             tensor.copy_(made)
+        elif self._zeros:
+            memory[:size] = 0
         elif is_inexact(tensor):
             tensor.fill_(math.nan)
         elif tensor.dtype == torch.bool:

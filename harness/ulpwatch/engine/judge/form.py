@@ -50,7 +50,7 @@ def match(
                 yield key, None, "the op gives no gradient, and the reference does"
         elif isinstance(value, Tensor) and isinstance(got, Tensor):
             dtype = targets[key].dtype if targets else value.dtype
-            yield key, got, _wrong_form(got, value, got.dtype if any_dtype else dtype)
+            yield key, got, wrong_form(got, value, got.dtype if any_dtype else dtype)
         elif isinstance(value, Tensor) or isinstance(got, Tensor) or not _equal(got, value):
             yield key, None, f"the op gives {_kind(got)}, the reference {_kind(value)}"
     for key, got in seen.values.items():
@@ -61,11 +61,11 @@ def match(
                 yield key, None, "the op gives a gradient, and the reference has none"
 
 
-def _wrong_form(got: Tensor, value: Tensor, dtype: torch.dtype) -> str:
+def wrong_form(got: Tensor, value: Tensor, dtype: torch.dtype, of: str = "the reference") -> str:
     if got.shape != value.shape:
-        return f"its shape is {list(got.shape)}, and the reference's is {list(value.shape)}"
+        return f"its shape is {list(got.shape)}, and {of}'s is {list(value.shape)}"
     if got.dtype != dtype:
-        return f"its dtype is {dtype_name(got.dtype)}, and the reference's is {dtype_name(dtype)}"
+        return f"its dtype is {dtype_name(got.dtype)}, and {of}'s is {dtype_name(dtype)}"
     return ""
 
 

@@ -111,6 +111,12 @@ def _explain(error: Exception, samples: Sequence[Sample]) -> str:
     return _failed("inductor", error)
 
 
+def _explain_tracing(error: Exception, samples: Sequence[Sample]) -> str:
+    is_of_dynamo = isinstance(error, torch._dynamo.exc.TorchDynamoException)
+    is_of_backend = isinstance(error, torch._dynamo.exc.BackendCompilerFailed)
+    return _failed("eager" if is_of_dynamo and not is_of_backend else "aot_eager", error)
+
+
 def _failed(backend: str, error: Exception) -> str:
     if isinstance(error, torch.fx.experimental.symbolic_shapes.ConstraintViolationError):
         return f"{_LAYERS[backend]} failed, as a dynamic size is specialised: {summary(error)}"
@@ -127,3 +133,5 @@ def _blame(samples: Sequence[Sample], is_wrong: Callable[[Program], bool]) -> st
 
 
 MODE = Mode(lambda samples: _Compiled(samples, "inductor"), explain=_explain, blame=_blame)
+#: It traces forward and backward as the mode does, and generates no code, which takes far longer.
+WITHOUT_INDUCTOR = Mode(lambda samples: _Compiled(samples, "aot_eager"), explain=_explain_tracing)

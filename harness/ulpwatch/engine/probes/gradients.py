@@ -25,7 +25,7 @@ def probe(context: ProbeContext) -> None:
     if not through:
         return
     for how, layout in LAYOUTS.items():
-        given = replace(sample, lay_out_upstream=_laid_out(layout))
+        given = replace(sample, lay_out_upstream=laid_out(layout))
         context.trial(f"with the upstream gradient {how}", context.variant(sample, given=given))
     for what, other in _other_gradients(sample, through):
         context.trial(what, context.variant(other))
@@ -54,7 +54,7 @@ def _upstream(sample: Sample, change: Change) -> Sample:
     return replace(sample, upstream=upstream)
 
 
-def _laid_out(layout: Callable[[Tensor], Tensor | None]) -> Callable[[Tensor], Tensor]:
+def laid_out(layout: Callable[[Tensor], Tensor | None]) -> Callable[[Tensor], Tensor]:
     return lambda x: new if can_relay(x) and (new := layout(x)) is not None else x
 
 

@@ -14,7 +14,7 @@ from ulpwatch.engine.invariants.custom_ops import FirstCalls
 from ulpwatch.engine.probes.context import ProbeContext, unjudged
 from ulpwatch.report import BROKEN_PROMISE
 
-_TESTS = (
+TESTS = (
     "test_schema",
     "test_autograd_registration",
     "test_faketensor",
@@ -25,42 +25,45 @@ _OWN_LIMITS = ("not implemented for 'Float8", "can't be cast to the desired outp
 
 
 def probe(context: ProbeContext) -> None:
-    _check_calls(context, context.sample, _TESTS)
+    _check_calls(context, context.sample, TESTS)
     for sample in context.each_size():
         # Tracing is slow, and at further sizes it is the fake kernel that may go wrong.
         if sample.label != context.sample.label:
-            _check_calls(context, sample, _TESTS[:-1])
+            _check_calls(context, sample, TESTS[:-1])
 
 
 def _check_calls(context: ProbeContext, sample: Sample, tests: Sequence[str]) -> None:
     calls = FirstCalls()
     recorded = context.variant(sample, invariants=[calls])
     context.attempt("while its ops are recorded", recorded, unjudged)
+    is_unsteady = context.case.random or context.case.nondeterministic
     for op in calls.ops:
         context.stage(f"the opcheck probe, on {op}")
         is_tagged = torch.Tag.pt2_compliant_tag in op.tags
         subject = f"{op} is tagged pt2_compliant and" if is_tagged else str(op)
         for test in tests:
-            cause = _failure(context, op, calls, test)
+            cause = failure(op, calls, test, sample.pair.device, is_unsteady, context.probed.notes)
             problem = f"{subject} fails {test}: {summary(cause)}" if cause else ""
             faults = [BROKEN_PROMISE] if is_tagged else []
             context.record(f"with {test} on {op}{sample.at}", problem, faults)
 
 
-def _failure(context: ProbeContext, op: Any, calls: FirstCalls, test: str) -> BaseException | None:
+def failure(
+    op: Any, calls: FirstCalls, test: str, device: torch.device, is_unsteady: bool, notes: list[str]
+) -> BaseException | None:
+    """Why the op fails one of opcheck's tests. If that cannot run, it adds to `notes`."""
     args, kwargs = calls.arguments(op)
     try:
-        with watching(context.draws.device):
+        with watching(device):
             torch.library.opcheck(op, args, kwargs, test_utils=test)
     except ImportError as error:
-        context.probed.notes.append(f"opcheck cannot run here: {summary(error)}")
+        notes.append(f"opcheck cannot run here: {summary(error)}")
     except Exception as error:
         cause = error.__cause__ or error
         # The last test compares values with assert_close, which these ops cannot promise to meet.
-        is_unsteady = context.case.random or context.case.nondeterministic
-        if is_unsteady and test == _TESTS[-1] and isinstance(cause, AssertionError):
+        if is_unsteady and test == TESTS[-1] and isinstance(cause, AssertionError):
             return None
         if not any(words in str(cause) for words in _OWN_LIMITS):
             return cause
-        context.probed.notes.append(f"opcheck's {test} cannot handle the dtypes of {op}")
+        notes.append(f"opcheck's {test} cannot handle the dtypes of {op}")
     return None

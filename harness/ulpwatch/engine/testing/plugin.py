@@ -8,6 +8,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Generator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,11 @@ from ulpwatch.engine.recording.installing import start_recording
 from ulpwatch.engine.recording.items import Versions, file_name, name_items
 from ulpwatch.engine.recording.rerun import Reruns
 from ulpwatch.engine.recording.seeds import Seeds
+from ulpwatch.engine.testing.captured.plugin import Calls
 from ulpwatch.engine.variables import Variables
 from ulpwatch.project.sources import Sources
 from ulpwatch.protocol import (
+    CheckCall,
     Collect,
     Collected,
     Defined,
@@ -77,6 +80,9 @@ class Plugin:
         self._is_rerun = False
         # Pytest points the standard streams at files of its own while a test runs.
         faulthandler.register(signal.SIGUSR1, os.dup(2), all_threads=False)
+        self._calls: Calls | None = None
+        if request.watches_calls:
+            self._calls = Calls(channel, self._root, lambda file: self._sources.is_test_code(file))
         self._seeds.start("conftest")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -146,17 +152,22 @@ class Plugin:
         if not request.verbose:
             _silence_terminal(session.config)
         reruns = Reruns(items, self._recorder, self._sources.is_test_code)
+        if self._calls:
+            session.config.pluginmanager.register(self._calls)
         gc.freeze()  # Or each collection of garbage would walk all the tests.
         result = yield
         self._channel.answer(request, RanTests(loaded_modules()))
         self._is_rerun = True
         session.config.pluginmanager.register(reruns)
-        self._serve(reruns)
+        self._serve(reruns, versions)
         return result
 
-    def _serve(self, reruns: Reruns) -> None:
+    def _serve(self, reruns: Reruns, versions: Versions) -> None:
         """Answers the requests that run tests again."""
         handlers: dict[type, Callable[[Any], object]] = {}
+        if self._calls:
+            self._calls.stop_noting()
+            handlers[CheckCall] = partial(self._calls.check, reruns, versions)
         while isinstance(request := self._channel.receive(), Request):
             if isinstance(request, EndTests):
                 return
@@ -172,7 +183,8 @@ class Plugin:
         failed, is_skipped = bool(outcome.faults), outcome.status == "unsupported"
         recorded = Recorded() if is_skipped else self._recorder.recorded(failed)
         seconds = round(time.perf_counter() - started, 4)
-        self._channel.tell(Tested(name, outcome, recorded, self._inputs[item], seconds))
+        ops = self._calls.take_reached() if self._calls else {}
+        self._channel.tell(Tested(name, outcome, recorded, self._inputs[item], seconds, ops))
         if failed and _device_is_lost():
             item.session.shouldstop = "a device fault would fail every later test"
         return result

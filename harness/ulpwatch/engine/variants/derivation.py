@@ -6,7 +6,7 @@ A kind of derivation is a module in `kinds/` with a function `derive(source)`. T
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,12 +21,12 @@ class DerivedInput(Variant):
 
     Attributes:
         parameters: What the check's function was called with, in place of the case's own values.
-        config: A Triton kernel's name, and the autotuner configuration to run it in.
+        config: The autotuner configuration to run a Triton kernel in, by the kernel's name.
         traced_on: The sample that the program is made from, if not the one that it runs on.
     """
 
     parameters: dict[str, Any] = field(default_factory=dict)
-    config: tuple[str, str] | None = None
+    config: Mapping[str, str] = field(default_factory=dict)
     traced_on: Sample | None = None
 
 

@@ -6,7 +6,7 @@ Its choice rests on timings, so it would differ between runs, and tuning for eac
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,8 +30,8 @@ class Launches:
     compiling: Stopwatch = field(default_factory=Stopwatch)
 
     @contextmanager
-    def pinned(self, wanted: tuple[str, str] | None) -> Iterator[None]:
-        """Runs one kernel in the `wanted` configuration, and others in the first that works."""
+    def pinned(self, wanted: Mapping[str, str]) -> Iterator[None]:
+        """Runs some kernels in their `wanted` configuration, and others in the first that works."""
 
         def tune(run: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
             return self._run_pinned(run, wanted, tuner, args, kwargs)
@@ -57,7 +57,7 @@ class Launches:
             yield
 
     def _run_pinned(
-        self, run: Any, wanted: tuple[str, str] | None, tuner: Any, args: Any, kwargs: Any
+        self, run: Any, wanted: Mapping[str, str], tuner: Any, args: Any, kwargs: Any
     ) -> Any:
         errors = sys.modules["triton.runtime.errors"]
         failed_assert = sys.modules["triton.compiler.errors"].CompileTimeAssertionFailure
@@ -65,8 +65,8 @@ class Launches:
         self.configs.setdefault(kernel, [_name(config) for config in tuner.configs])
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         allowed = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
-        if wanted and wanted[0] == kernel:
-            allowed = [config for config in allowed if _name(config) == wanted[1]]
+        if kernel in wanted:
+            allowed = [config for config in allowed if _name(config) == wanted[kernel]]
             if not allowed:
                 raise NotDerivable("the autotuner rules that configuration out for this input")
         for config in allowed:
@@ -75,7 +75,7 @@ class Launches:
                     return run(tuner, *args, **kwargs)
             except (errors.OutOfResources, errors.PTXASError, failed_assert):
                 # The autotuner skips these too, but raises once it has none left.
-                if config is allowed[-1] and not (wanted and wanted[0] == kernel):
+                if config is allowed[-1] and kernel not in wanted:
                     raise
         raise NotDerivable("the device cannot run that configuration")
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ulpwatch.names import PYTEST, file_of_test
+from ulpwatch.names import file_of_test, its_test
 from ulpwatch.output.text import printable
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.overlay import overlay
@@ -27,7 +27,7 @@ def run_crossed(
         return ()
     wanted = {(case, mode) for case, mode in keys}
     cases, modes = (tuple(dict.fromkeys(column)) for column in zip(*keys, strict=True))
-    files = {file_of_test(case) for case, mode in wanted if mode == PYTEST}
+    files = {file_of_test(test) for test in map(its_test, cases) if test}
 
     def show(one: Measurement, done: int, total: int) -> None:
         where = f"the checks of {checks.root} on the code of {code.root}"

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from ulpwatch.names import PYTEST, call_of
+from ulpwatch.names import PYTEST, call_of, call_of_case
 from ulpwatch.output.text import printable
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
@@ -61,8 +61,8 @@ def run_rematch(
 def _retry_and_time(
     checkout: Checkout, rival: Checkout | None, request: Request, options: Options
 ) -> Answer:
-    tests = [retry for retry in request.retries if retry.mode == PYTEST]
-    cases = tuple(retry for retry in request.retries if retry.mode != PYTEST)
+    tests = [retry for retry in request.retries if retry.mode == PYTEST or call_of_case(retry.case)]
+    cases = tuple(retry for retry in request.retries if retry not in tests)
     answer = _rematch_cases(checkout, rival, Request(cases, request.timed), options)
     problems = list(answer.problems)
     ours = _retry_tests(checkout, "this commit", tests, options, problems)
@@ -79,8 +79,10 @@ def _retry_tests(
         return ()
     for due in rounds(retries):
         selection = Selection(cases=tuple(retry.case for retry in due))
+        keys = [(retry.case, retry.mode) for retry in due]
+        selection = replace(selection, modes=tuple(dict.fromkeys(mode for _, mode in keys)))
         report = run_tests(checkout, selection, replace(options, jobs=1))
-        for result in report.measurements:
+        for result in (one for one in report.measurements if one.key in keys):
             results.append(result)
             _say(f"again in {checkout.root}: {result.status}  {result.case}")
         if report.errors and not report.results:

@@ -27,6 +27,11 @@ class PytestEngine:
         self._test = test
         return self
 
+    @property
+    def has_the_test(self) -> bool:
+        """Whether the last engine that was started collected it."""
+        return self._test in self._collected
+
     def ask(self, request: Request[AnswerT]) -> AnswerT:
         if not self.process.running or self._test not in self._collected:
             self._collected = set(self._collect((file_of_test(self._test),)))

@@ -10,7 +10,7 @@ from ulpwatch.engine.variants.derivation import Derivation
 from ulpwatch.engine.variants.source import Source
 
 #: Each configuration costs a compile.
-_QUICK_CONFIGS = 8
+QUICK_CONFIGS = 8
 
 
 def derive(source: Source) -> Iterator[Derivation]:
@@ -19,5 +19,5 @@ def derive(source: Source) -> Iterator[Derivation]:
             continue
         for number, config in enumerate(configs):
             words = f"{kernel} runs with {config}"
-            apply = partial(replace, config=(kernel, config))
-            yield Derivation(kernel, config, words, apply, number >= _QUICK_CONFIGS, pairs=True)
+            apply = partial(replace, config={kernel: config})
+            yield Derivation(kernel, config, words, apply, number >= QUICK_CONFIGS, pairs=True)
