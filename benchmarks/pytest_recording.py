@@ -88,7 +88,7 @@ ROUTES = {
 
 def write_project(root: Path, workload: Workload) -> None:
     (root / "tests").mkdir(parents=True)
-    (root / "ulpwatch.toml").write_text('pytest = ["tests/"]\nbuild = []\n')
+    (root / "ulpwatch.toml").write_text('pytest = ["tests/"]\nbuild = []\nexplore = "off"\n')
     (root / "package.py").write_text(PACKAGE.format(lossy=None))
     (rows, columns), ways = workload.shape, ("torch.testing.assert_close", "assert torch.allclose")
     sizes = {"cases": workload.cases, "rows": rows, "columns": columns}

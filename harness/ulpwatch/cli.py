@@ -31,7 +31,7 @@ from ulpwatch.trial import input_name, is_of_a_probe, parse_input
 from ulpwatch.verdict.compare import results_by_key
 from ulpwatch.verdict.confirm import conclude, further_retries, request_for
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
-from ulpwatch.verdict.retries import spares_an_input
+from ulpwatch.verdict.retries import inputs_to_retry, spares_an_input
 
 PASSED, FAILED, COULD_NOT_RUN = 0, 1, 2
 
@@ -241,7 +241,7 @@ def _beside_a_report(
     """With no second checkout, only the inputs that the baseline could afford are made up for."""
     before = results_by_key(baseline)
     retries = tuple(
-        Retry(*new.key, 1, new.status in FAILING, tuple(old.derived))
+        Retry(*new.key, 1, new.status in FAILING, inputs_to_retry(new, old))
         for new in report.results
         if (old := before.get(new.key)) and spares_an_input(new, old)
     )

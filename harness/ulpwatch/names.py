@@ -59,6 +59,12 @@ def file_of_test(node_id: str) -> str:
     return node_id.partition("::")[0]
 
 
+def function_of_test(node_id: str) -> str:
+    """What the parametrisations of one test function have in common."""
+    file, _, rest = node_id.partition("::")
+    return f"{file}::{rest.partition('[')[0]}"
+
+
 def skipped_with(test: str, skipped: Mapping[str, str]) -> str:
     """Why a test's whole file or folder was skipped, if it is among `skipped`."""
     file = PurePosixPath(file_of_test(test))

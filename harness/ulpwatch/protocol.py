@@ -198,6 +198,10 @@ class Derive(Request[Plan]):
     measured: Measurement
     depth: str
 
+    @property
+    def case(self) -> str:
+        return self.measured.case
+
 
 @dataclass(frozen=True)
 class Attempt(Request[Trial]):
@@ -299,6 +303,28 @@ class RanTests:
 class RunTests(Request[RanTests | PytestExited]):
     tests: tuple[str, ...]
     verbose: bool
+
+
+@dataclass(frozen=True)
+class Chosen:
+    tests: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ChooseTests(Request[Chosen]):
+    """Which of the tests of one file that passed are to get derived inputs."""
+
+    passed: tuple[str, ...]
+    depth: str
+
+
+@dataclass(frozen=True)
+class DeriveFromTest(Request[Plan]):
+    """As `Derive`. `work` is the count of calls that its function may spend, or 0 for any."""
+
+    case: str
+    depth: str
+    work: int = 0
 
 
 @dataclass(frozen=True)

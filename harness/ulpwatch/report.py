@@ -190,6 +190,8 @@ class CaseRun(CaseInfo):
         unjudged: Why a derived input that was due has no outcome, by the input's name.
         too_costly: Why one was left out for the op's time, memory or crashes, by the input's name.
         findings: The derived inputs on which it is wrong, grouped by cause. They fail nothing.
+        unconfirmed: The same for a test, where the input may only not suit what the test expects.
+            One is shown only if it regressed.
         audit: Lines of the tests that cannot fail or will flake. Each is kept with just one test.
         unsteady: A crash or a wrong value that another try did not repeat, as a sentence.
         definition: A hash of the check's or the test's own code, with its tolerances and marks.
@@ -218,6 +220,7 @@ class CaseRun(CaseInfo):
     unjudged: dict[str, str] = field(default_factory=dict)
     too_costly: dict[str, str] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
+    unconfirmed: tuple[Finding, ...] = ()
     audit: tuple[Weakness, ...] = ()
     unsteady: str = ""
     definition: str = ""
@@ -362,7 +365,9 @@ class Result(CaseRun):
         values["timings"] = {
             k: replace(t, paired=None, identical_code=False) for k, t in self.timings.items()
         }
-        findings = sorted((*self.findings, *self.broken), key=lambda finding: finding.id)
+        unconfirmed = {finding.id for finding in self.unconfirmed}
+        broken = (finding for finding in self.broken if finding.id not in unconfirmed)
+        findings = sorted((*self.findings, *broken), key=lambda finding: finding.id)
         values["findings"] = tuple(replace(finding, on_baseline=False) for finding in findings)
         return Measurement(**values)
 

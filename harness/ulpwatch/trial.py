@@ -11,6 +11,8 @@ from ulpwatch.report import InputOutcome, Output
 
 #: In these stages the op itself is running, so a crash or a hang is the op's.
 OP_STAGES = ("forward", "backward")
+#: The same stage for a pytest test, in which its op cannot be told from its reference.
+THE_TEST = "the test"
 
 Symptom = Literal[
     "", "values", "nan", "form", "exception", "opcheck", "overrun", "crash", "timeout"
@@ -94,6 +96,7 @@ class Plan:
         guesses: The variations of which at most one in each family is likely to be legal.
         absurd: Those that take a number far from any that the case suggests.
         seconds: How long the op takes on the case's own input.
+        unaffordable: The first of a test's inputs that its share of the work does not cover.
         error: Why there is no plan, if the harness failed to make one.
     """
 
@@ -103,6 +106,7 @@ class Plan:
     guesses: tuple[str, ...] = ()
     absurd: tuple[str, ...] = ()
     seconds: float = 0.0
+    unaffordable: str = ""
     error: str = ""
 
 
@@ -116,6 +120,7 @@ class Trial:
         reason: One sentence, unless it is right.
         ratio: Its error over the limit, which is above 1 if it is wrong.
         inherited: Whether it is wrong only as the case's own input is.
+        unconfirmed: Whether a test may fail on it only as it does not suit what the test expects.
         sizes: The value of each range that is not at its ordinary one.
         implied: The fixed variations that hold for it as a side effect, such as empty segments.
         arguments: The shapes and dtypes of the tensors, as text.
@@ -129,6 +134,7 @@ class Trial:
     symptom: Symptom = ""
     ratio: float = 0.0
     inherited: bool = False
+    unconfirmed: bool = False
     sizes: dict[str, int] = field(default_factory=dict)
     implied: tuple[str, ...] = ()
     arguments: str = ""

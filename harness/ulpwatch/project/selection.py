@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -21,6 +22,7 @@ class Selection:
         suites: The suites that were named, if not the config's.
         first: The cases, and the suites, to run before the others.
         shard: The part of the collected cases to run. What is made from a case stays with it.
+        inputs: In a retry, the only derived inputs that each test is to try.
     """
 
     kinds: tuple[Kind, ...] = ("check",)
@@ -30,6 +32,7 @@ class Selection:
     suites: tuple[str, ...] = ()
     first: tuple[str, ...] = ()
     shard: Shard = field(default_factory=Shard)
+    inputs: Mapping[str, tuple[str, ...]] | None = None
 
     @property
     def takes_suites(self) -> bool:

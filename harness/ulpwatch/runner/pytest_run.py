@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from ulpwatch import codec
-from ulpwatch.names import PYTEST, file_of_test, its_test, skipped_with
+from ulpwatch.names import PYTEST, file_of_test, function_of_test, its_test, skipped_with
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.protocol import (
@@ -64,7 +64,7 @@ class _Run:
         self, checkout: Checkout, selection: Selection, options: Options, on_test: OnTest | None
     ) -> None:
         self._checkout, self._options, self._on_test = checkout, options, on_test
-        self._selection = selection
+        self._selection, self._functions = selection, 0
         self._has_calls = bool(modes_of_calls(selection, checkout.config, options))
         self._reached: dict[str, dict[str, Reach]] = {}
         self._further: dict[Key, Measurement] = {}
@@ -125,7 +125,9 @@ class _Run:
         if not (found or self._skipped or self._errors or selection.cases):
             arguments = " ".join(self._checkout.config.pytest)
             self._errors.append(f"pytest finds no tests in the config's `pytest`: {arguments}")
-        tests = list(filter(selection.takes_name, filter(selection.shard.takes, found)))
+        tests = list(filter(selection.takes_name, found))
+        self._functions = len(set(map(function_of_test, tests)))  # Of every shard.
+        tests = list(filter(selection.shard.takes, tests))
         # A file that skips itself as it is imported has no tests to name, unless the caller did.
         named = filter(selection.takes_name, selection.cases or self._skipped)
         named = filter(selection.shard.takes, named)
@@ -201,8 +203,9 @@ class _Run:
     def _look_further(self, process: EngineProcess, tests: list[str]) -> None:
         engine = PytestEngine(process, self._collected[process], partial(self._load, process))
         measured = [one for name in tests if (one := self._results[name])]
-        config = self._checkout.config
-        for one in look_further(engine, measured, self._selection, config, self._options):
+        config, functions = self._checkout.config, self._functions
+        further = look_further(engine, measured, self._selection, config, self._options, functions)
+        for one in further:
             if self._aborted:  # What it shows is no crash of the op's.
                 raise CancelledError
             with self._lock:

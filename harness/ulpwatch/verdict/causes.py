@@ -38,7 +38,8 @@ def reason_of(causes: Sequence[Cause]) -> str:
 def _finding_of(loss: Cause, new: CaseRun) -> Finding | None:
     if loss.kind != "input" or loss.outcome != "wrong":
         return None
-    return next((finding for finding in new.findings if loss.part in finding.inputs), None)
+    findings = (*new.findings, *new.unconfirmed)
+    return next((finding for finding in findings if loss.part in finding.inputs), None)
 
 
 def _group_of(loss: Cause, new: CaseRun) -> object:

@@ -10,7 +10,7 @@ from ulpwatch.report import FAILING, Key, Measurement, Report, Result
 from ulpwatch.verdict import crossing
 from ulpwatch.verdict.compare import compare, compare_result, results_by_key, with_removed
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
-from ulpwatch.verdict.retries import choose_tries, spares_an_input
+from ulpwatch.verdict.retries import choose_tries, inputs_to_retry, spares_an_input
 
 TRIES = 2
 #: The tries for a result that has been flaky before.
@@ -125,7 +125,7 @@ def _retries(
     for result in results:
         old = before.get(result.key)
         was_unsteady = bool(old and old.unsteady and result.status == "pass")
-        inputs = tuple(old.derived) if old else ()
+        inputs = inputs_to_retry(result, old)
         if result.newly_wrong or was_unsteady:  # Each check's first, then each one's second.
             turn[result.check] += 1
             tries = MORE_TRIES if was_unsteady or result.key in once_flaky else TRIES

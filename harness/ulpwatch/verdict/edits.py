@@ -102,7 +102,12 @@ def _left_out(new: CaseRun, old: CaseRun) -> list[str]:
     tried = new.derived.keys() | new.unjudged.keys()
     # A pair of changes is left out once either is wrong or refused alone.
     is_sound = all(new.derived[name] == old.derived.get(name) for name in new.derived)
-    if is_sound and (names := [name for name in old.derived if name not in tried]):
+    is_made_up = new.node_id and new.too_costly  # The rematch has tried what it could not afford.
+    if (
+        is_sound
+        and not is_made_up
+        and (names := [name for name in old.derived if name not in tried])
+    ):
         found.append(f"no longer tried: {some(names)}")
     return found
 

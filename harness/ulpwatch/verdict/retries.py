@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ulpwatch.report import CaseRun, Measurement, Result
+from ulpwatch.report import CaseRun, Finding, Measurement, Result
 from ulpwatch.verdict.assertions import has_same_inputs
 from ulpwatch.verdict.compare import compare_result
 from ulpwatch.verdict.parts import CALL, levels_of
@@ -31,9 +31,15 @@ def choose_tries(
         return Tries(first, old)
     if old and theirs and old.method != theirs[0].method:
         old = _measured_anew(old, theirs[0])
+    if first.node_id:
+        ours = [_with_other_inputs(retry, first) for retry in ours]
+        theirs = [_with_other_inputs(retry, old or retry) for retry in theirs]
     compared = compare_result(first, old)
     if old and ours and spares_an_input(first, old) and not compared.newly_wrong:
-        first, compared = ours[0], compare_result(ours[0], old)
+        again = compare_result(ours[0], old)
+        # A test that kept inputs which it cannot afford would need them made up on every commit.
+        if again.newly_wrong or not first.node_id:
+            first, compared = ours[0], again
     if not compared.newly_wrong:  # It was retried to see whether an unsteady fault is still there.
         faults = (_fault_in(compare_result(retry, Result.of(first))) for retry in ours)
         fault = next(filter(None, faults), "")
@@ -61,7 +67,43 @@ def choose_tries(
 
 def spares_an_input(new: CaseRun, old: Result) -> bool:
     """Whether it left out, for its cost, a derived input that the baseline tried."""
+    if new.node_id:  # A test names only the first of them.
+        return bool(new.too_costly and old.derived.keys() - new.derived.keys())
     return not new.too_costly.keys().isdisjoint(old.derived)
+
+
+def inputs_to_retry(new: CaseRun, old: Result | None) -> tuple[str, ...]:
+    """A check is explored again, with all of the baseline's. A test tries only those in doubt."""
+    if old is None or not new.node_id:
+        return tuple(old.derived) if old else ()
+    if new.status != "pass":
+        return ()
+    return tuple(
+        name
+        for name, outcome in old.derived.items()
+        if outcome != "wrong" and new.derived.get(name) not in (outcome, "right", "doubtful")
+    )
+
+
+def _with_other_inputs(retry: Measurement, first: CaseRun) -> Measurement:
+    """A test's retry, with what its first try showed on the inputs that were not tried again."""
+    if retry.status != "pass":
+        return retry
+    derived = first.derived | retry.derived
+    ratios = {name: x for name, x in first.ratios.items() if name not in retry.derived}
+
+    def together(earlier: Sequence[Finding], later: Sequence[Finding]) -> tuple[Finding, ...]:
+        kept = [one for one in earlier if "wrong" in map(derived.get, one.inputs)]
+        return (*kept, *(one for one in later if not one.inputs.keys() <= first.derived.keys()))
+
+    return replace(
+        retry,
+        derived=derived,
+        ratios=ratios | retry.ratios,
+        too_costly=first.too_costly,
+        findings=together(first.findings, retry.findings),
+        unconfirmed=together(first.unconfirmed, retry.unconfirmed),
+    )
 
 
 def _measured_anew(old: Result, retry: Measurement) -> Result:
@@ -76,7 +118,8 @@ def _fault_in(result: Result) -> str:
     machine's doing.
     """
     for cause in result.causes:
-        if cause.outcome in ("wrong", "crashes"):
+        # A test's derived inputs share a process with those of other tests, and what they leave.
+        if cause.outcome in ("wrong", "crashes") and not (result.node_id and cause.kind == "input"):
             return cause.reason
     if result.causes or not result.newly_wrong:
         return ""

@@ -18,7 +18,7 @@ from ulpwatch.verdict.parts import (
     levels_of,
     ran_to_the_end,
 )
-from ulpwatch.verdict.thresholds import MOVED_REFERENCE, RATIO_GROWTH
+from ulpwatch.verdict.thresholds import MOVED_REFERENCE, RATIO_GROWTH, TEST_RATIO_GROWTH
 
 #: A hang and a crash are equally bad, as which of them a fault gives can depend on the machine.
 _RANKS: dict[PartOutcome, int] = {
@@ -123,7 +123,7 @@ def _judge_part(found: Difference, new: CaseRun, now: Level, before: Level, leve
         return
     if edits.only_refuses_a_layout(now.part, now.outcome):
         return
-    if _RANKS[now.outcome] > _RANKS[level.outcome] and _is_clear(now, level):
+    if _RANKS[now.outcome] > _RANKS[level.outcome] and _is_clear(new, now, level):
         growth = now.size or INFINITE_ERROR
         found.losses[part] = Cause(*part, _fault(new, now), now.outcome, growth)
         return
@@ -137,19 +137,23 @@ def _judge_part(found: Difference, new: CaseRun, now: Level, before: Level, leve
         growth_of(new, now, before) or growth_of(new, now, level)
     ):
         found.gains += gain_of(level, now)
-    elif level.output or not (now.output or _is_far_from_its_limit(now)):
+    elif level.output or not (now.output or _is_far_from_its_limit(new, now)):
         found.accepted[part] = level
 
 
-def _is_clear(now: Level, level: Level) -> bool:
+def _is_clear(new: CaseRun, now: Level, level: Level) -> bool:
     """A variant whose error lies near its limit can cross that by a harmless change."""
     is_variant = now.kind in ("probe", "input") and now.outcome == "wrong"
-    return not is_variant or now.size > RATIO_GROWTH * level.size
+    return not is_variant or now.size > _ratio_growth(new) * level.size
 
 
-def _is_far_from_its_limit(now: Level) -> bool:
+def _is_far_from_its_limit(new: CaseRun, now: Level) -> bool:
     """Such a variant needs no earlier level, since crossing its limit would be clear from here."""
-    return now.kind in ("probe", "input") and RATIO_GROWTH * now.size <= 1
+    return now.kind in ("probe", "input") and _ratio_growth(new) * now.size <= 1
+
+
+def _ratio_growth(run: CaseRun) -> float:
+    return TEST_RATIO_GROWTH if run.node_id else RATIO_GROWTH
 
 
 def _fault(new: CaseRun, now: Level) -> str:

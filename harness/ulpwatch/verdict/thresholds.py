@@ -168,6 +168,11 @@ MOVED_REFERENCE = 1e-4
 
 # --- The assertions of a pytest test --------------------------------------------------------------
 
+#: A test that fails on a derived input is wrong only with an error above this share of its values.
+#: Any other type gets the widest.
+TEST_ERROR_LIMITS = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+#: That error must have grown so much, too. It may rest on one number, and neither side is true.
+TEST_RATIO_GROWTH = 8.0
 #: An assertion has no known truth, so a change of rounding on either side moves its error.
 ASSERTION_GROWTH = 3.0
 #: Its largest error rests on one element, so that has to grow much further.

@@ -9,7 +9,7 @@ from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
 
 FILES = {
-    "ulpwatch.toml": 'pytest = "tests --disable-plugin-autoload"\nbuild = []',
+    "ulpwatch.toml": 'pytest = "tests --disable-plugin-autoload"\nbuild = []\nexplore = "off"',
     "pkg.py": "READY = True\ndef op(x): return x + 0\ndef misspelt(x): return x.tiwce()",
     "tests/hooked/conftest.py": """
 import pytest

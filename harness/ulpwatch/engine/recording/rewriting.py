@@ -21,7 +21,7 @@ from ulpwatch.engine.recording.syntax.conditions import Found, Operation, operan
 from ulpwatch.engine.recording.syntax.marks import Mark, label_of_call, short
 
 #: No source can name it.
-_HOOK = "@ulpwatch"
+HOOK = "@ulpwatch"
 _SYMBOLS = {ast.Sub: "-", ast.Mult: "*", ast.MatMult: "@", ast.Eq: "==", ast.NotEq: "!="}
 _get_code = SourceFileLoader.get_code
 
@@ -38,7 +38,7 @@ def watched(
         _route(node, mark)
     if marks:  # A function that cloudpickle sends elsewhere takes its globals along, not builtins.
         at = next(n for n, one in enumerate(tree.body) if not _must_come_first(one))
-        binding = ast.ImportFrom("builtins", [ast.alias(_HOOK)], 0)
+        binding = ast.ImportFrom("builtins", [ast.alias(HOOK)], 0)
         tree.body.insert(at, ast.fix_missing_locations(binding))
     return tree
 
@@ -47,7 +47,7 @@ def watch_imports(hook: object, is_test_code: Callable[[str], bool]) -> None:
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         return _get_code(_Loader(name, loader.path) if is_test_code(loader.path) else loader, name)
 
-    setattr(builtins, _HOOK, hook)
+    setattr(builtins, HOOK, hook)
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
 
 
@@ -135,7 +135,7 @@ def _route(node: Operation, mark: str) -> None:
 
 
 def _hook(at: ast.expr, method: str, subject: ast.expr, mark: str) -> ast.Call:
-    name = ast.copy_location(ast.Name(_HOOK, ast.Load()), at)
+    name = ast.copy_location(ast.Name(HOOK, ast.Load()), at)
     function = ast.copy_location(ast.Attribute(name, method, ast.Load()), at)
     text = ast.copy_location(ast.Constant(mark), at)
     return ast.copy_location(ast.Call(function, [subject, text], []), at)

@@ -17,6 +17,7 @@ from typing import Any
 
 #: What a test does through these takes time that no count of its calls shows.
 _UNCOUNTABLE = frozenset({time.sleep, os.fork, os.system, vars(subprocess)["_fork_exec"]})
+_IMPORT = vars(sys.modules["_frozen_importlib"])["_find_and_load"].__code__
 
 
 class OutOfWork(BaseException):
@@ -35,6 +36,7 @@ class Work:
     def __init__(self, limit: float) -> None:
         self.calls, self.exceeded, self._limit = 0, False, limit
         self.codes: dict[int, CodeType] = {}  # By id, as a code object is slow to hash.
+        self._importing: FrameType | None = None
 
     @contextmanager
     def counting(self, on: bool = True) -> Iterator[None]:
@@ -46,9 +48,15 @@ class Work:
             sys.setprofile(None if self.exceeded else before)
 
     def _count(self, frame: FrameType, event: str, function: Any) -> None:
-        if event == "call":
+        if self._importing:
+            if event == "return" and frame is self._importing:
+                self._importing = None
+        elif event == "call":
             self.calls += 1
             code = frame.f_code
+            if code is _IMPORT:  # It happens once in a process, and must not be cut short.
+                self._importing = frame
+                return
             self.codes[id(code)] = code
             # A context manager that is cut short would leave its setting changed.
             if self.calls > self._limit and not code.co_name.startswith("__"):

@@ -23,6 +23,7 @@ from ulpwatch.engine.recording.items import Versions, file_name, name_items
 from ulpwatch.engine.recording.rerun import Reruns
 from ulpwatch.engine.recording.seeds import Seeds
 from ulpwatch.engine.testing.captured.plugin import Calls
+from ulpwatch.engine.testing.variants.explorer import Explorer
 from ulpwatch.engine.variables import Variables
 from ulpwatch.project.sources import Sources
 from ulpwatch.protocol import (
@@ -164,7 +165,7 @@ class Plugin:
 
     def _serve(self, reruns: Reruns, versions: Versions) -> None:
         """Answers the requests that run tests again."""
-        handlers: dict[type, Callable[[Any], object]] = {}
+        handlers: dict[type, Callable[[Any], object]] = Explorer(reruns, self._channel).handlers
         if self._calls:
             self._calls.stop_noting()
             handlers[CheckCall] = partial(self._calls.check, reruns, versions)

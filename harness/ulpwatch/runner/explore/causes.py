@@ -46,7 +46,7 @@ def _is_bad_guess(trials: Trials, variations: Input) -> bool:
         return trials(variations).symptom == "form"
     if len(variations) > 1 or str(variations[0]) not in trials.plan.guesses:
         return False
-    alone = _outcomes_alone(trials, variations[0].family)
+    alone = outcomes_alone(trials, variations[0].family)
     return any(alone.get(name) == "right" for name in trials.plan.guesses)
 
 
@@ -57,7 +57,7 @@ def _root(trials: Trials, variations: Input) -> Input:
             return parse_input(name)
     named = {variation.family for variation in variations}
     for family, size in trials(variations).sizes.items():
-        if family not in named and "wrong" in _outcomes_alone(trials, family).values():
+        if family not in named and "wrong" in outcomes_alone(trials, family).values():
             alone = parse_input(f"{family}={size}")
             # Each of two overlapping groups of dimensions could otherwise be the other's root.
             if trials(alone).own_outcome == "wrong" and named.isdisjoint(trials(alone).sizes):
@@ -65,7 +65,7 @@ def _root(trials: Trials, variations: Input) -> Input:
     return variations
 
 
-def _outcomes_alone(trials: Trials, family: str) -> dict[str, str]:
+def outcomes_alone(trials: Trials, family: str) -> dict[str, str]:
     """Those of the inputs so far that make one change of this family, and no other."""
     return {
         name: trial.own_outcome

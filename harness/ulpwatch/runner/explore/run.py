@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from ulpwatch.protocol import Derive, DeriveFromTest
 from ulpwatch.report import INFINITE_ERROR, InputOutcome, Measurement
 from ulpwatch.runner.explore.causes import group_by_cause
 from ulpwatch.runner.explore.ranking import rank_of
@@ -24,8 +25,8 @@ def explore(
     required: Collection[str] = (),
 ) -> Measurement:
     """Those of its inputs that are `required` are tried whatever they cost."""
-    trials = Trials(engine, measured, depth, required)
-    tried = _try_all(trials)
+    trials = Trials(engine, Derive(measured, depth), required)
+    tried = try_all(trials)
     trials.pace.start_again()
     wrong = [name for name, trial in tried.items() if trial.own_outcome == "wrong"]
     groups = sorted(group_by_cause(trials, wrong), key=lambda group: rank_of(trials, group))
@@ -36,7 +37,7 @@ def explore(
     if wrong:  # A wrong kernel may have damaged the process, and the next case is innocent.
         trials.replace_engine()
     findings = [replace(one, dismissed=dismissed.get(one.id, "")) for one in findings]
-    measured = _with_trials(measured, tried)
+    measured = with_trials(measured, tried)
     return replace(
         measured,
         findings=tuple(sorted(findings, key=lambda finding: finding.id)),
@@ -44,7 +45,7 @@ def explore(
     )
 
 
-def _try_all(trials: Trials) -> dict[str, Trial]:
+def try_all(trials: Trials) -> dict[str, Trial]:
     tried: dict[str, Trial] = {}
     for name in trials.plan.inputs:
         variations = parse_input(name)
@@ -55,7 +56,7 @@ def _try_all(trials: Trials) -> dict[str, Trial]:
     return tried
 
 
-def _with_trials(measured: Measurement, tried: Mapping[str, Trial]) -> Measurement:
+def with_trials(measured: Measurement, tried: Mapping[str, Trial]) -> Measurement:
     derived: dict[str, InputOutcome] = {}
     for name, trial in tried.items():
         if trial.outcome != "untried" and trial.outcome != "costly" and trial.outcome != "error":
@@ -72,13 +73,15 @@ def _ratio(trial: Trial) -> float:
     return INFINITE_ERROR if trial.symptom in ("crash", "timeout") else trial.ratio
 
 
-def hold_to(engine: Engine, measured: Measurement, name: str) -> Measurement:
+def hold_to(
+    engine: Engine, measured: Measurement, name: str, request: DeriveFromTest | None = None
+) -> Measurement:
     """Fails the result unless the op runs on this one variant, and is not wrong there."""
     if is_of_a_probe(name):
         return _hold_to_probed(measured, name)
-    trials = Trials(engine, measured, "quick", [input_name(parse_input(name))])
+    trials = Trials(engine, request or Derive(measured, "quick"), [input_name(parse_input(name))])
     trial = trials(parse_input(name))
-    measured = _with_trials(measured, {name: trial})
+    measured = with_trials(measured, {name: trial})
     if trial.outcome in ("right", "doubtful"):
         note = ": ".join(filter(None, [f"with {name} it is {trial.outcome}", trial.reason]))
         return replace(measured, notes=(*measured.notes, note))

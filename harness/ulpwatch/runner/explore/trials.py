@@ -10,16 +10,23 @@ from dataclasses import replace
 from typing import Protocol
 
 from ulpwatch.output.text import printable
-from ulpwatch.protocol import AnswerT, Attempt, Derive, Request
-from ulpwatch.report import Measurement
+from ulpwatch.protocol import AnswerT, Attempt, Derive, DeriveFromTest, Request
 from ulpwatch.runner.explore.pace import Pace
 from ulpwatch.runner.process import EngineLost
-from ulpwatch.trial import OP_STAGES, Plan, Trial, Variation, input_name, is_another_layout
+from ulpwatch.trial import (
+    OP_STAGES,
+    THE_TEST,
+    Plan,
+    Trial,
+    Variation,
+    input_name,
+    is_another_layout,
+)
 
 #: A crash costs a new process. After this many, a family of inputs is left, and then the case.
 _CRASHES_IN_A_FAMILY, _CRASHES_IN_ALL = 4, 12
 #: Seconds after which an exploration says how far it has come.
-_SILENCE = 10
+SILENCE = 10
 
 
 class Engine(Protocol):
@@ -37,15 +44,15 @@ class Trials:
     """
 
     def __init__(
-        self, engine: Engine, measured: Measurement, depth: str, required: Collection[str] = ()
+        self, engine: Engine, request: Derive | DeriveFromTest, required: Collection[str] = ()
     ) -> None:
         """The inputs that are `required` are tried however long they take."""
-        self._engine, self._request, self._required = engine, Derive(measured, depth), required
+        self._engine, self._request, self._required = engine, request, required
         self._ready = self._hung = False
         self._crashes: Counter[str] = Counter()
         self.done: dict[str, Trial] = {}
         self.plan = self._prepare()
-        self.pace = Pace(self.plan, depth)
+        self.pace = Pace(self.plan, request.depth)
         self._spoke_at = time.monotonic()
 
     def __call__(self, variations: Sequence[Variation]) -> Trial:
@@ -73,16 +80,19 @@ class Trials:
         spent = any(self._crashes[v.family] >= _CRASHES_IN_A_FAMILY for v in variations)
         if spent or self._hung or self._crashes[""] >= _CRASHES_IN_ALL:
             return "it was left out after crashes or a hang"
+        return self._objection_to_its_time(variations)
+
+    def _objection_to_its_time(self, variations: Sequence[Variation]) -> str:
         for variation in variations:
             while step := self.pace.step_towards(variation):
                 self([step])
         return self.pace.objection(variations)
 
     def _show_progress(self, name: str) -> None:
-        if time.monotonic() - self._spoke_at > _SILENCE:
+        if time.monotonic() - self._spoke_at > SILENCE:
             self._spoke_at, due = time.monotonic(), self.plan.inputs
             where = f"{sum(one in self.done for one in due)} of {len(due)} derived inputs"
-            line = f"      {self._request.measured.case}: {where} done, now {name}"
+            line = f"      {self._request.case}: {where} done, now {name}"
             print(printable(line), file=sys.stderr, flush=True)
 
     def _prepare(self) -> Plan:
@@ -101,7 +111,7 @@ class Trials:
             trial = self._engine.ask(Attempt(name, name in self._required))
         except EngineLost as lost:
             self._ready, self._hung = False, lost.status == "timeout"
-            if lost.stage not in OP_STAGES or not isinstance(lost.so_far, Trial):
+            if lost.stage not in (*OP_STAGES, THE_TEST) or not isinstance(lost.so_far, Trial):
                 self._crashes[""] += 1
                 # A result must not depend on how many checks share the memory, so this is said.
                 reason = f"the reference {lost}".rstrip(",")

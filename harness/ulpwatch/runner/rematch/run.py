@@ -78,9 +78,10 @@ def _retry_tests(
     if not checkout.config.pytest:
         return ()
     for due in rounds(retries):
-        selection = Selection(cases=tuple(retry.case for retry in due))
         keys = [(retry.case, retry.mode) for retry in due]
-        selection = replace(selection, modes=tuple(dict.fromkeys(mode for _, mode in keys)))
+        modes = tuple(dict.fromkeys(mode for _, mode in keys))
+        inputs = {retry.case: retry.inputs for retry in due}
+        selection = Selection(cases=tuple(inputs), modes=modes, inputs=inputs)
         report = run_tests(checkout, selection, replace(options, jobs=1))
         for result in (one for one in report.measurements if one.key in keys):
             results.append(result)

@@ -9,6 +9,7 @@ from ulpwatch.project.selection import Selection
 from ulpwatch.report import Measurement
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.runner.tests.engine import PytestEngine
+from ulpwatch.runner.tests.explore import explore_tests, hold_test_to, retry_inputs
 
 
 def look_further(
@@ -17,6 +18,19 @@ def look_further(
     selection: Selection,
     config: Config,
     options: Options,
+    functions: int,
 ) -> Iterator[Measurement]:
-    """Each result takes the place of the one with its key, or is added to the run's."""
-    yield from ()
+    """Each result takes the place of the one with its key, or is added to the run's.
+
+    `functions` counts the test functions of the whole run, which share its work.
+    """
+    depth = options.explore or config.explore
+    if options.input:
+        passed = (test for test in tests if test.status == "pass")
+        yield from (hold_test_to(engine, test, options.input) for test in passed)
+    elif selection.inputs is not None:
+        for test in tests:
+            if test.status == "pass" and (names := selection.inputs.get(test.case)):
+                yield retry_inputs(engine, test, names)
+    elif depth != "off":
+        yield from explore_tests(engine, tests, depth, functions, config.dismissed)

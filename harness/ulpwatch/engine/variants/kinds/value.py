@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial, reduce
 
@@ -13,61 +13,19 @@ from torch import Tensor, nn
 
 from ulpwatch.engine.cases.sample import Sample
 from ulpwatch.engine.errors import NotDerivable
-from ulpwatch.engine.tensors import finite_rms, is_inexact
+from ulpwatch.engine.tensors import is_inexact
 from ulpwatch.engine.variants.derivation import Derivation, editing
 from ulpwatch.engine.variants.source import Source, rewriting
+from ulpwatch.engine.variants.special_values import (
+    ANY,
+    SIGNED,
+    Rewrite,
+    fill,
+    first_row,
+    last_element,
+)
 
-Rewrite = Callable[[Tensor], Tensor]
 _QUICK_TENSORS = 3
-
-
-def _fill(value: float, where: Callable[[Tensor], Tensor]) -> Rewrite:
-    def rewrite(x: Tensor) -> Tensor:
-        where(x.view(-1, x.shape[-1]) if x.dim() > 1 else x.view(-1, 1)).fill_(value)
-        return x
-
-    return rewrite
-
-
-def _first_row(rows: Tensor) -> Tensor:
-    return rows[0]
-
-
-def _first_half(rows: Tensor) -> Tensor:
-    return rows[:, : rows.shape[1] // 2] if rows.shape[1] > 1 else rows[: len(rows) // 2]
-
-
-def _one(rows: Tensor) -> Tensor:
-    return rows[-1, -1]
-
-
-def _low_column(x: Tensor) -> Tensor:
-    return _fill(-128 * finite_rms(x), lambda rows: rows[:, 0])(x)
-
-
-def _tiny(x: Tensor) -> Tensor:
-    return x * (2**-8 if x.dtype == torch.float16 else 2**-20)
-
-
-#: By name: the words, the change, and a value that the reference must absorb for it to be legal.
-_ANY: dict[str, tuple[str, Rewrite, float | None]] = {
-    "zero-row": ("has a row of zeros", _fill(0, _first_row), None),
-    "zeros": ("is all zero", torch.zeros_like, None),
-    "some-zeros": ("is zero in its first half", _fill(0, _first_half), None),
-    "constant": ("is constant", lambda x: x.fill_(float(x.flatten()[0])), None),
-    "tiny": ("is tiny", _tiny, None),
-    "inf": ("holds +inf", _fill(math.inf, _one), math.inf),
-}
-_SIGNED: dict[str, tuple[str, Rewrite, float | None]] = {
-    "negative": ("is all negative", lambda x: -x.abs(), None),
-    "far-negative": ("is far below zero", lambda x: x - 128 * finite_rms(x), None),
-    "low-column": ("has a column far below the rest", _low_column, None),
-    "large": ("is large", lambda x: x * 100, None),
-    "outlier": ("has an outlier", lambda x: _fill(1000 * finite_rms(x), _one)(x), None),
-    "minus-inf-row": ("has a row of -inf", _fill(-math.inf, _first_row), -math.inf),
-    "minus-inf-column": ("has a column of -inf", _fill(-math.inf, lambda x: x[:, 0]), -math.inf),
-    "minus-inf-start": ("is -inf in its first half", _fill(-math.inf, _first_half), -math.inf),
-}
 _TOGETHER = ("zero-row", "low-column", "minus-inf-column", "minus-inf-row", "large")
 
 
@@ -77,7 +35,7 @@ def derive(source: Source) -> Iterator[Derivation]:
     @cache
     def absorbs(position: int, value: float) -> bool:
         """Whether one such element leaves the reference's outputs finite, as masked logits do."""
-        seen = source.forward(rewriting(source, position, _fill(value, _one))(source.sample))
+        seen = source.forward(rewriting(source, position, fill(value, last_element))(source.sample))
         values = [x for key, x in seen.values.items() if key.role == "output"] if seen else []
         return bool(seen) and all(bool(x.float().isfinite().all()) for x in values if is_inexact(x))
 
@@ -95,14 +53,14 @@ def derive(source: Source) -> Iterator[Derivation]:
     for number, i in enumerate(source.data):
         tensor, deep = source.tensors[i], number >= _QUICK_TENSORS
         # What is never negative may be a scale or a probability, and must keep its range.
-        variants = _ANY | (_SIGNED if bool((tensor < 0).any()) else {})
+        variants = ANY | (SIGNED if bool((tensor < 0).any()) else {})
         for name, (words, rewrite, absorbed) in variants.items():
             if name in ("outlier", "inf") and not bool((tensor > 0).any()):
                 continue
             apply = editing(partial(change, i, rewrite, absorbed), keeps_scale=True)
             yield Derivation(names[i], name, f"{names[i]} {words}", apply, deep)
         if tensor.dim() > 1 and not source.structures[i].properties:
-            apply = editing(rewriting(source, i, _fill(math.nan, _first_row)), forward_only=True)
+            apply = editing(rewriting(source, i, fill(math.nan, first_row)), forward_only=True)
             yield Derivation(names[i], "nan-row", f"{names[i]} has a row of NaN", apply, number > 0)
         for j in source.data[:number][-2:]:
             if _can_stand_in(source.tensors[j], tensor):
@@ -111,7 +69,7 @@ def derive(source: Source) -> Iterator[Derivation]:
     if len(alike := _alike(source)) > 1:  # As when padding or a mask applies to all of them.
         listed = " and ".join(names[i] for i in alike[:3])
         for name in _TOGETHER:
-            words, rewrite, absorbed = (_ANY | _SIGNED)[name]
+            words, rewrite, absorbed = (ANY | SIGNED)[name]
             changes = [partial(change, i, rewrite, absorbed) for i in alike]
             apply = editing(partial(reduce, lambda x, f: f(x), changes), keeps_scale=True)
             yield Derivation("all", name, f"each of {listed} {words}", apply)

@@ -1,0 +1,135 @@
+"""Runs tests again on derived inputs, and adds what those show to the tests' results."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
+
+from ulpwatch.names import file_of_test, function_of_test
+from ulpwatch.protocol import ChooseTests, DeriveFromTest
+from ulpwatch.report import Finding, Measurement
+from ulpwatch.runner.explore.causes import Input, group_by_cause, is_sized, outcomes_alone
+from ulpwatch.runner.explore.run import hold_to, try_all, with_trials
+from ulpwatch.runner.explore.shrink import make_finding
+from ulpwatch.runner.explore.trials import SILENCE, Trials
+from ulpwatch.runner.process import EngineLost
+from ulpwatch.runner.tests.engine import PytestEngine
+from ulpwatch.trial import Trial, Variation, parse_input
+
+#: The work that a run's functions share, and the least that each gets. A million is about a second.
+_WORK = {"quick": (48_000_000, 24_000), "deep": (1_000_000_000, 4_000_000)}
+#: A test's inputs get far more time than their work should take, even on a busy machine.
+_LEAST_SECONDS, _TIMES_ITS_SHARE = 5, 4
+#: The findings of one test whose boundary is looked for.
+_MAX_SHRUNK = 2
+
+
+class _TestTrials(Trials):
+    """Many inputs do not suit their test, so only a crash is worth a new process.
+
+    Attributes:
+        seconds: What they may take in all. It stops only what no count shows, such as compiling.
+    """
+
+    seconds = math.inf
+
+    def _objection_to_its_time(self, variations: Sequence[Variation]) -> str:
+        is_spent = sum(trial.seconds for trial in self.done.values()) > self.seconds
+        return "the test has used up its time on the inputs before it" if is_spent else ""
+
+    def alone(self, variations: Sequence[Variation]) -> Trial:
+        return self(variations)
+
+    def _run(self, name: str) -> Trial:
+        trial = super()._run(name)
+        # An earlier input may have corrupted the heap, and the process is now a fresh one.
+        return super()._run(name) if trial.symptom == "crash" else trial
+
+
+def explore_tests(
+    engine: PytestEngine,
+    tests: Sequence[Measurement],
+    depth: str,
+    functions: int,
+    dismissed: Mapping[str, str],
+) -> Iterator[Measurement]:
+    """`functions` counts the test functions of the whole run."""
+    shared, least = _WORK[depth]
+    # By powers of two, so that a new test does not change what the others try.
+    work = max(least, shared >> (functions - 1).bit_length())
+    passed = {one.case: one for one in tests if one.status == "pass"}
+    own: dict[str, float] = defaultdict(float)
+    for test in tests:
+        own[function_of_test(test.case)] += test.seconds
+    spoke_at = time.monotonic()
+    for number, name in enumerate(chosen := list(_chosen(engine, passed, depth))):
+        if time.monotonic() - spoke_at > SILENCE:
+            spoke_at = time.monotonic()
+            print(f"      derived inputs: {number} of {len(chosen)} tests done", file=sys.stderr)
+        trials = _TestTrials(engine.turn_to(name), DeriveFromTest(name, depth, work))
+        trials.seconds = _LEAST_SECONDS + _TIMES_ITS_SHARE * (
+            work / 1e6 + own[function_of_test(name)]
+        )
+        yield _with_outcomes(trials, passed[name], try_all(trials), dismissed)
+
+
+def retry_inputs(engine: PytestEngine, test: Measurement, names: Collection[str]) -> Measurement:
+    """Tries just these inputs, whatever they cost."""
+    trials = _TestTrials(engine.turn_to(test.case), DeriveFromTest(test.case, "quick"), names)
+    tried = {name: trials(parse_input(name)) for name in names}
+    return _with_outcomes(trials, test, tried, {}, may_shrink=False)
+
+
+def hold_test_to(engine: PytestEngine, test: Measurement, name: str) -> Measurement:
+    return hold_to(engine.turn_to(test.case), test, name, DeriveFromTest(test.case, "quick"))
+
+
+def _chosen(engine: PytestEngine, passed: Collection[str], depth: str) -> Iterator[str]:
+    for _, names in groupby(passed, file_of_test):
+        of_file = tuple(names)
+        with suppress(EngineLost):
+            yield from engine.turn_to(of_file[0]).ask(ChooseTests(of_file, depth)).tests
+
+
+def _with_outcomes(
+    trials: Trials,
+    test: Measurement,
+    tried: Mapping[str, Trial],
+    dismissed: Mapping[str, str],
+    may_shrink: bool = True,
+) -> Measurement:
+    wrong = [name for name, trial in tried.items() if trial.outcome == "wrong"]
+    findings: list[Finding] = []
+    unconfirmed: list[Finding] = []
+    shrunk = 0
+    for group in group_by_cause(trials, wrong):
+        has_boundary = _has_boundary(trials, group[0])
+        shrinks = may_shrink and has_boundary and shrunk < _MAX_SHRUNK
+        shrunk += shrinks
+        finding = make_finding(trials, test, group, may_shrink=shrinks)
+        finding = replace(finding, dismissed=dismissed.get(finding.id, ""))
+        # Another layout leaves what a test expects as it is, and so does a size if others pass.
+        suits_the_test = has_boundary or all(one.kind == "stride" for one in group[0])
+        is_shown = suits_the_test and not trials(group[0]).unconfirmed
+        (findings if is_shown else unconfirmed).append(finding)
+    test = with_trials(test, tried)
+    if may_shrink and (first := trials.plan.unaffordable):
+        why = "it and those after it would take more than the test's share of the work"
+        test = replace(test, too_costly=test.too_costly | {first: why})
+    return replace(test, findings=_by_id(findings), unconfirmed=_by_id(unconfirmed))
+
+
+def _has_boundary(trials: Trials, variations: Input) -> bool:
+    """Whether it is a size that the test lets change, as another value of it passes."""
+    sized = [one for one in variations if is_sized(trials.plan, one)]
+    return len(sized) == 1 and "right" in outcomes_alone(trials, sized[0].family).values()
+
+
+def _by_id(findings: list[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: finding.id))
