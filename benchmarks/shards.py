@@ -20,7 +20,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -37,7 +37,7 @@ from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_cli.starting import tune_garbage_collection
 from ulpwatch_service.queue.http_queue import HttpQueue
-from ulpwatch_service.queue.interface import Claimant, RematchAssignment, Split
+from ulpwatch_service.queue.interface import Claimant, QueueUnavailable, RematchAssignment, Split
 from ulpwatch_worker.job_log import JobLog
 
 LEAST_GAIN, MOST_GROWTH = 2.4, 12
@@ -103,12 +103,14 @@ def hand_in(server: Api, queue: HttpQueue, run: int, tests: int, is_lossy: bool)
     while not server.run(run)["finished_at"]:
         if (lease := queue.claim(Claimant("worker", "default", 0), lambda: "base")) is None:
             time.sleep(1)
-        elif isinstance(task := lease.assignment, RematchAssignment):
-            queue.finish(lease, Answer())
-        elif task.shard is None:
-            queue.finish(lease, Split(8))
-        else:
-            with JobLog(queue, lease, threading.Event(), 2).beating():
+            continue
+        # The last call judges the run, which may outlast its timeout.
+        with JobLog(queue, lease, threading.Event(), 2).beating(), suppress(QueueUnavailable):
+            if isinstance(task := lease.assignment, RematchAssignment):
+                queue.finish(lease, Answer())
+            elif task.shard is None:
+                queue.finish(lease, Split(8))
+            else:
                 queue.finish(lease, made_up(tests, task.shard.takes, is_lossy))
 
 

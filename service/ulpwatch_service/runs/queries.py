@@ -38,7 +38,9 @@ def list_runs(
         selectinload(other).joinedload(Job.run).joinedload(Run.commit)
         for other in (Job.baseline, Job.reused)
     ]
-    jobs = selectinload(Run.jobs).options(*others, joinedload(Job.environment))
+    jobs = selectinload(Run.jobs).options(
+        *others, joinedload(Job.environment), selectinload(Job.shards)
+    )
     query = select(Run).join(Run.commit).where(Run.project_id == project_id, *where)
     query = query.options(contains_eager(Run.commit), jobs)
     if before:
