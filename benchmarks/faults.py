@@ -10,7 +10,7 @@ With --http there is no Redis. The workers have only an address and a token, and
 the server that can be cut. To spare the CPU, only one commit in 25 changes the suite. The others
 are checked out, and reuse results if those are ready.
 
-With --shards, every job is split, and the suite has a check for each shard.
+With --shards, every job is run and split, and the suite has as many checks as there are shards.
 """
 
 import argparse
@@ -153,8 +153,8 @@ class HttpTrial(Trial):
         return self.fleet.start_http_worker(self.links[place].url, self.token)
 
     def files(self, number: int) -> dict[str, str]:
-        files = self.project()
-        files["ulpwatch.toml"] += f'paths = ["suite.py"]  # {number // 25}\n'
+        files, version = self.project(), number if self.shards > 1 else number // 25
+        files["ulpwatch.toml"] += f'paths = ["suite.py"]  # {version}\n'
         return files
 
     def victim(self) -> int:
