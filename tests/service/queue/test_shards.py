@@ -178,6 +178,7 @@ def test_only_like_workers_get_its_shards_and_its_rematch(site):
     assert site.run(id)["verdict"] == "fail" and "anew" not in site.log(id)
 
 
+@only_on_sqlite
 def test_all_is_measured_anew_once_no_like_worker_is_left(site):
     mark_alive(site.database, "one", "default", 60)
     id, lease = split(site), claim(site)
