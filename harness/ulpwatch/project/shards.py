@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ulpwatch.names import file_of_test
+from ulpwatch.names import file_of_test, its_test
 from ulpwatch.report import CaseRun, Kind
 
 MAX_SHARDS = 64
@@ -55,7 +55,9 @@ def plan_shards(earlier: Iterable[CaseRun], count: int) -> list[list[str]]:
         if result.kind == "benchmark":
             loads[BENCHMARK_SHARD] += seconds
         else:
-            files[result.check][_without_parameters(result.case)] += seconds
+            # A call that a test makes is checked in that test's shard.
+            function = _without_parameters(its_test(result.case) or result.case)
+            files[file_of_test(function)][function] += seconds
     totals = {file: sum(functions.values()) for file, functions in files.items()}
     share = (sum(loads) + sum(totals.values())) / count
     durations: dict[str, float] = {}

@@ -23,7 +23,7 @@ def parts_of(report: Report) -> list[ReportPart]:
 
 
 def waiting_report(session: Session, job: Job) -> Report:
-    """If two shards have a result with one key, as for an op that both call, a failure counts."""
+    """No key comes twice, whatever its shards handed in. Of two such results a failure counts."""
     query = select(ReportPart.data).filter_by(job_id=job.id).order_by(ReportPart.position)
     parts = session.scalars(query).all()
     results: dict[Key, Result] = {}

@@ -30,6 +30,12 @@ def test_files_stay_whole_and_the_benchmarks_count_against_their_shard():
     assert plan_shards(earlier, 3) == [["tests/b.py"], ["tests/a.py"], ["norm", "tests/c.py"]]
 
 
+def test_checking_a_tests_calls_counts_towards_its_file():
+    call = measured("ops.norm", params={"test": "tests/c.py::test_x[0]"}, seconds=9)
+    earlier = [*files(a=5, b=4, c=1), call]
+    assert plan_shards(earlier, 2) == [["tests/c.py"], ["tests/a.py", "tests/b.py"]]
+
+
 def test_a_file_far_longer_than_a_share_is_split_by_function():
     assert plan_shards(files(a=20, b=10), 3) == [
         ["tests/a.py::test_x"],
