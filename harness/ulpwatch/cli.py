@@ -1,4 +1,4 @@
-"""`check`, `bench` and `init`: the commands that need no server, and nothing but torch."""
+"""`check`, `bench`, `audit` and `init`: the commands that need no server, and nothing but torch."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ulpwatch import codec
 from ulpwatch.names import DEPTHS, MODES, PYTEST
-from ulpwatch.output import junit, terminal
+from ulpwatch.output import audit, junit, terminal
 from ulpwatch.output.progress import Progress
 from ulpwatch.project.config import ConfigError
 from ulpwatch.project.discovery import Checkout, find_checkout, find_rival
@@ -59,6 +59,15 @@ def exit_code(report: Report) -> int:
     return PASSED if any(result.status == "pass" for result in report.results) else COULD_NOT_RUN
 
 
+def _exit_code_of_audit(report: Report) -> int:
+    """A test that fails is no finding of the audit's."""
+    if report.errors:
+        return COULD_NOT_RUN
+    if any(result.audit for result in report.results):
+        return FAILED
+    return PASSED if any(result.status == "pass" for result in report.results) else COULD_NOT_RUN
+
+
 def _positive(text: str) -> float:
     try:
         if 0 < (value := float(text)) < math.inf:
@@ -94,23 +103,17 @@ def _parser() -> argparse.ArgumentParser:
         )
         add = command.add_argument
         add("suites", nargs="*", metavar="SUITE", help="files or folders (default: the config's)")
-        add("-k", default="", metavar="TEXT", help="only cases whose name holds TEXT")
+        _add_running_flags(command)
         add(
             "--case", action="append", default=[], metavar="NAME", help="only this case; repeatable"
         )
         modes = (*MODES, PYTEST) if name == "check" else MODES
         add("--mode", action="append", default=[], choices=modes, help="only this mode; repeatable")
-        add("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
-        add("--json", type=Path, metavar="FILE", help="write the report here")
         add("--junit", type=Path, metavar="FILE", help="write JUnit XML here")
         versus = command.add_mutually_exclusive_group().add_argument
         versus("--baseline", type=Path, metavar="FILE", help="compare with this earlier report")
         versus("--against", type=Path, metavar="DIR", help="compare with this checkout, times too")
         add("--against-python", metavar="PYTHON", help="of the environment that DIR is built in")
-        add("--seed", type=int, default=0, help="draw other inputs")
-        add("--timeout", type=_positive, metavar="SECONDS", help="for one call, compile or probe")
-        add("--memory-limit", type=_positive, metavar="GIB", help="default: 80%% of the machine's")
-        add("-v", "--verbose", action="store_true", help="show all that the kernels print")
         # Through these, a worker follows a job, and says what to start with and which shard to run.
         for flag in ("--progress-file", "--failures-file", "--first-file", "--shard-file"):
             add(flag, type=Path, help=argparse.SUPPRESS)
@@ -124,8 +127,29 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="NAME",
                 help="fail unless right on this derived input",
             )
+    command = commands.add_parser(
+        "audit",
+        help="name the tests that cannot fail or will flake",
+        description="Audits the config's pytest tests. Exit 0: found nothing. 1: found something. "
+        "2: could not run.",
+        allow_abbrev=False,
+    )
+    _add_running_flags(command)
+    command.add_argument("-j", "--jobs", type=_count, metavar="N", help="how many run at once")
+    command.set_defaults(baseline=None, against_python=None, junit=None)
     commands.add_parser("init", help="write a config with your tests, and a first suite")
     return parser
+
+
+def _add_running_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("-k", default="", metavar="TEXT", help="only cases whose name holds TEXT")
+    add("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add("--json", type=Path, metavar="FILE", help="write the report here")
+    add("--seed", type=int, default=0, help="draw other inputs")
+    add("--timeout", type=_positive, metavar="SECONDS", help="for one call, compile or probe")
+    add("--memory-limit", type=_positive, metavar="GIB", help="default: 80%% of the machine's")
+    add("-v", "--verbose", action="store_true", help="show all that the kernels print")
 
 
 def _init() -> int:
@@ -146,16 +170,18 @@ def _run(arguments: argparse.Namespace) -> int:
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise _UsageError(f"cannot write {path}")
 
+    is_audit = arguments.command == "audit"
     with _sigterm_as_interrupt() as received:
-        report = _report(arguments, baseline)
+        report = _audit(arguments) if is_audit else _report(arguments, baseline)
     for path, write in outputs:
         path.write_text(write(report), encoding="utf-8")
-    text = terminal.render(report, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    text = audit.render(report) if is_audit else terminal.render(report, colour=colour)
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, errors="replace").decode(encoding))
     if INTERRUPTED in report.errors:
         return 128 + (signal.SIGTERM if received else signal.SIGINT)
-    code = exit_code(report)
+    code = _exit_code_of_audit(report) if is_audit else exit_code(report)
     if code == COULD_NOT_RUN and not report.errors:
         print("error: nothing passed, since nothing could run or all of it is known to fail")
     return code
@@ -177,6 +203,22 @@ def _sigterm_as_interrupt() -> Iterator[list[int]]:
         signal.signal(signal.SIGTERM, before)
 
 
+def _options(arguments: argparse.Namespace) -> Options:
+    limit = arguments.memory_limit and int(arguments.memory_limit * 2**30)
+    return Options(arguments.device, arguments.seed, arguments.timeout, limit, arguments.verbose)
+
+
+def _audit(arguments: argparse.Namespace) -> Report:
+    checkout = find_checkout(Path.cwd())
+    if not checkout.config.pytest:
+        raise _UsageError(
+            'there are no tests to audit; name them in the config: pytest = ["tests/"]'
+        )
+    options = replace(_options(arguments), jobs=arguments.jobs, explore="off", audit=True)
+    selection = Selection(keyword=arguments.k, modes=(PYTEST,))
+    return run_session(checkout, selection, options, Progress(None, None).show)
+
+
 def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     try:
         checkout = find_checkout(Path.cwd(), arguments.suites)
@@ -196,8 +238,7 @@ def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:
     if arguments.shard_file:
         shard = codec.from_data(Shard, codec.parse(arguments.shard_file.read_bytes()))
         selection = replace(selection, shard=shard)
-    limit = arguments.memory_limit and int(arguments.memory_limit * 2**30)
-    options = Options(arguments.device, arguments.seed, arguments.timeout, limit, arguments.verbose)
+    options = _options(arguments)
     if arguments.command == "check":
         options = replace(
             options, jobs=arguments.jobs, explore=arguments.explore, input=arguments.input

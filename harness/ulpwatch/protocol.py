@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from ulpwatch import codec
 from ulpwatch.report import CaseInfo, InputOutcome, Measurement, Output, Status, Timing
 from ulpwatch.trial import Plan, Trial
+from ulpwatch.weakness import Wrong
 
 AnswerT = TypeVar("AnswerT")
 
@@ -325,6 +326,52 @@ class DeriveFromTest(Request[Plan]):
     case: str
     depth: str
     work: int = 0
+
+
+@dataclass(frozen=True)
+class Audited:
+    """Whether a test passes with one side of a comparison changed. None if that cannot be told.
+
+    Attributes:
+        file: With `line`, where the comparison is made.
+        draws: Whether the test draws random numbers.
+        rtol: With `atol`, a tolerance that fits, if a `TryMargin` failed.
+        reruns: With `calls`, the work that the answer took.
+    """
+
+    passes: bool | None = None
+    file: str = ""
+    line: int = 0
+    draws: bool = False
+    rtol: float = 0.0
+    atol: float = 0.0
+    reruns: int = 0
+    calls: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit(Request[Audited]):
+    """A test that makes more than `limit` calls is left alone, unless that is 0."""
+
+    test: str
+    assertion: str
+    limit: int
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TryWrong(Audit):
+    wrong: Wrong
+    side: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TryMargin(Audit):
+    """Multiplies the error by `growth`, or else has one element round the other way."""
+
+    precision: str
+    growth: float | None = None
+    only_the_worst: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,9 @@ from typing import Literal
 Wrong = Literal["zeros", "5% error", "NaN"]
 Flake = Literal["under a ULP", "nearly used up"]
 
+#: The note of a test that a deep audit could not run again with a side changed.
+UNAUDITED = "not audited, as it could not run again with one side of a comparison changed"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Weakness:

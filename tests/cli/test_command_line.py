@@ -17,7 +17,7 @@ def refused(done, cause):
 
 def test_help_lists_every_command():
     words = ulpwatch("--help", NO_COLOR="1").stdout.split()
-    assert {"check", "bench", "init", "serve", "submit"} <= set(words)
+    assert {"check", "bench", "audit", "init", "serve", "submit"} <= set(words)
     assert {"rerun", "cancel", "compare", "regressions", "triage"} <= set(words)
 
 

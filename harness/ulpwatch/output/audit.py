@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from ulpwatch.output.like_failures import fold_errors
 from ulpwatch.output.text import printable
 from ulpwatch.report import FAILING, CaseRun, Report, Weakness
+from ulpwatch.weakness import UNAUDITED
 
 _ORDER = ("dropped", "zeros", "NaN", "5% error", "under a ULP", "nearly used up")
 
@@ -28,19 +30,22 @@ def summary(lines: Sequence[Weakness]) -> str:
 def render(report: Report) -> str:
     lines, tests = by_line(report.results), report.results
     passed = [test for test in tests if test.status == "pass"]
-    audited = sum(bool(test.outputs) for test in passed)
+    comparing = [test for test in passed if test.outputs]
+    audited = sum(UNAUDITED not in test.notes for test in comparing)
     failed = sum(test.status in FAILING for test in tests)
     unaudited = {
-        "recorded no comparison": len(passed) - audited,
+        "recorded no comparison": len(passed) - len(comparing),
+        "could not run again": len(comparing) - audited,
         "failed": failed,
-        "were skipped or are known to fail": len(tests) - len(passed) - failed,
+        "skipped or known to fail": len(tests) - len(passed) - failed,
     }
     total = (
         f"{summary(lines) or 'Nothing found'}. {audited:,} of {len(tests):,} tests were audited."
     )
     if rest := ", ".join(f"{count:,} {why}" for why, count in unaudited.items() if count):
         total += f"\nThe others were only read for dropped answers: {rest}."
-    return printable("\n\n".join([*map(_describe, lines), total]))
+    errors = [f"error: {error}" for error in fold_errors(report.errors)]
+    return printable("\n\n".join([*map(_describe, lines), *errors, *([total] if tests else [])]))
 
 
 def _describe(one: Weakness) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ulpwatch.figures import ulps
 from ulpwatch.names import call_of
-from ulpwatch.output import calls, findings, tests
+from ulpwatch.output import audit, calls, findings, tests
 from ulpwatch.output.like_failures import by_cause, fold_errors, likewise
 from ulpwatch.output.text import duration, printable
 from ulpwatch.report import (
@@ -218,4 +218,6 @@ def _totals(report: Report) -> str:
         text += f", {dismissed} dismissed" if dismissed else ""
     if own := [r for r in report.results if r.node_id and r.status == "pass"]:
         text += f"\n{tests.coverage(own)}"
+    if weak := audit.summary(audit.by_line(report.results)):
+        text += f"\nin the tests, {weak}; `ulpwatch audit` names them"
     return text

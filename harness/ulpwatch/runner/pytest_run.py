@@ -28,6 +28,8 @@ from ulpwatch.protocol import (
     Tested,
 )
 from ulpwatch.report import METHOD, Key, Measurement, Report, Result
+from ulpwatch.runner.audit.dropped import with_dropped_answers
+from ulpwatch.runner.audit.run import audit_depth, audit_tests
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.parallel import usable_cores
 from ulpwatch.runner.process import EngineLost, EngineProcess
@@ -67,6 +69,7 @@ class _Run:
         self._selection, self._functions = selection, 0
         self._has_calls = bool(modes_of_calls(selection, checkout.config, options))
         self._reached: dict[str, dict[str, Reach]] = {}
+        self._audit = audit_depth(checkout.config, selection, options)
         self._further: dict[Key, Measurement] = {}
         self._collected: dict[EngineProcess, tuple[str, ...]] = {}
         self._environment: dict[str, str] = {}
@@ -99,9 +102,12 @@ class _Run:
         results = {one.key: one for one in self._results.values() if one} | self._further
         if not self._selection.takes_tests:  # They ran only to show which ops they call.
             results = self._further
+        found = tuple(map(Result.of, results.values()))
+        if self._audit != "off":
+            found = with_dropped_answers(found, self._checkout.root)
         return Report(
             environment=self._environment,
-            results=tuple(map(Result.of, results.values())),
+            results=found,
             errors=tuple(dict.fromkeys(map(codec.clean_text, [*self._errors, *errors]))),
             modules=self._modules,
         )
@@ -210,6 +216,11 @@ class _Run:
                 raise CancelledError
             with self._lock:
                 self._further[one.key] = one
+        if self._audit != "off":  # It comes last, so that it can never affect a result.
+            latest = [self._further.get(one.key, one) for one in measured]
+            audited = {one.key: one for one in audit_tests(engine, latest, self._audit)}
+            with self._lock:
+                self._further |= audited
 
     def _load(self, engine: EngineProcess, files: tuple[str, ...] | None) -> list[str]:
         """Collects in a fresh engine. A file that takes it down is reported and left out."""

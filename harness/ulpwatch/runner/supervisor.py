@@ -44,6 +44,7 @@ class Options:
         jobs: How many checks may run at once, in place of the config's.
         explore: How many derived inputs to try, in place of the config's.
         input: The name of the one derived input to try, on which each case must be right.
+        audit: Whether to audit every line of the tests, whatever `explore` says.
     """
 
     device: str = "auto"
@@ -54,6 +55,7 @@ class Options:
     jobs: int | None = None
     explore: str | None = None
     input: str | None = None
+    audit: bool = False
 
 
 class Supervisor:

@@ -71,12 +71,12 @@ def expected_of(value: Any) -> Any:
 
 
 def changed(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    """A value of the same type, with other numbers in it."""
+    """A value of the same type, with other numbers in it. `change` sees the test's memory."""
     if is_approx(value):
         value = copy.copy(value)
         value.expected = changed(value.expected, change)
         return value
-    result = change(as_tensor(value).detach().clone())
+    result = change(as_tensor(value).detach())
     if isinstance(value, Tensor):
         return result
     if is_array(value):

@@ -22,6 +22,7 @@ from ulpwatch.engine.recording.installing import start_recording
 from ulpwatch.engine.recording.items import Versions, file_name, name_items
 from ulpwatch.engine.recording.rerun import Reruns
 from ulpwatch.engine.recording.seeds import Seeds
+from ulpwatch.engine.testing.audit.auditor import Auditor
 from ulpwatch.engine.testing.captured.plugin import Calls
 from ulpwatch.engine.testing.variants.explorer import Explorer
 from ulpwatch.engine.variables import Variables
@@ -169,6 +170,7 @@ class Plugin:
         if self._calls:
             self._calls.stop_noting()
             handlers[CheckCall] = partial(self._calls.check, reruns, versions)
+        handlers |= Auditor(reruns, self._channel).handlers
         while isinstance(request := self._channel.receive(), Request):
             if isinstance(request, EndTests):
                 return

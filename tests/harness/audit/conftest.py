@@ -1,0 +1,1 @@
+collect_ignore = ["package"]  # Another project, whose tests ulpwatch runs.
