@@ -398,10 +398,16 @@ class Varied:
 
 @dataclass(frozen=True)
 class InMode:
-    """A test's call in one mode. `problem` says why it does not run there."""
+    """A test's call in one mode.
+
+    Attributes:
+        problem: Why it does not run there.
+        ran_out: Whether some variants were left out for their cost.
+    """
 
     varied: tuple[Varied, ...]
     problem: str
+    ran_out: bool
 
 
 @dataclass(frozen=True)

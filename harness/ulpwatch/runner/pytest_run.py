@@ -35,7 +35,7 @@ from ulpwatch.runner.parallel import usable_cores
 from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.retrying import Try
 from ulpwatch.runner.supervisor import Options
-from ulpwatch.runner.tests.calls import check_calls, modes_of_calls
+from ulpwatch.runner.tests.calls import Calls, modes_of_calls
 from ulpwatch.runner.tests.engine import PytestEngine
 from ulpwatch.runner.tests.further import look_further
 
@@ -199,7 +199,7 @@ class _Run:
             process, self._collected[process], lambda _: self._load(process, files)
         )
         config, device = self._checkout.config, self._environment["device"]
-        calls = check_calls(engine, self._reached, self._selection, config, self._options, device)
+        calls = Calls(engine, config, self._options, device).check(self._selection, self._reached)
         before = len(self._results) if self._selection.takes_tests else 0
         for done, one in enumerate(calls, before + 1):
             self._further[one.key] = one

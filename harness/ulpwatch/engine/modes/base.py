@@ -82,7 +82,7 @@ def dynamic_dims(samples: Sequence[Sample]) -> DynamicDims:
     dims: DynamicDims = []
     for i, leaf in enumerate(first.leaves):
         rank = leaf.dim() if isinstance(leaf, Tensor) else 0
-        shapes = [getattr(sample.leaves[i], "shape", ()) for sample in alike]
+        shapes = [x.shape for sample in alike if isinstance(x := sample.leaves[i], Tensor)]
         shapes = [shape for shape in shapes if len(shape) == rank]
         dims.append({d for d in range(rank) if len({shape[d] for shape in shapes}) > 1})
     return dims

@@ -23,10 +23,12 @@ class Launches:
     Attributes:
         configs: The configurations of each autotuned kernel.
         interpreted: Whether a kernel ran in Triton's interpreter.
+        steps: How many values the interpreter has computed, which its time follows.
     """
 
     configs: dict[str, list[str]] = field(default_factory=dict)
     interpreted: bool = False
+    steps: int = 0
     compiling: Stopwatch = field(default_factory=Stopwatch)
 
     @contextmanager
@@ -40,6 +42,10 @@ class Launches:
             self.interpreted = True
             return run(*args, **kwargs)
 
+        def step(run: Any, *args: Any, **kwargs: Any) -> Any:
+            self.steps += 1
+            return run(*args, **kwargs)
+
         def build(run: Any, *args: Any, **kwargs: Any) -> Any:
             with self.compiling.running():
                 return run(*args, **kwargs)
@@ -48,6 +54,7 @@ class Launches:
             for module, owner, method, wrapper in [
                 ("autotuner", "Autotuner", "run", tune),
                 ("interpreter", "GridExecutor", "__call__", interpret),
+                ("interpreter", "TensorHandle", "__post_init__", step),
                 ("jit", "JITFunction", "_do_compile", build),
             ]:
                 kind = getattr(sys.modules.get(f"triton.runtime.{module}"), owner, None)

@@ -17,7 +17,8 @@ from ulpwatch.runner.supervisor import Options
 from ulpwatch.runner.tests.choice import Choice, choose
 from ulpwatch.runner.tests.engine import PytestEngine
 
-_NOT_CAPTURED = "the test's call of it could not be captured"
+_NO_CALL = "when the test ran again, no call of it was found"
+_RAN_OUT = 'the call is costly, so it got only some variants; explore = "deep" tries all'
 
 
 def modes_of_calls(selection: Selection, config: Config, options: Options) -> tuple[str, ...]:
@@ -28,49 +29,79 @@ def modes_of_calls(selection: Selection, config: Config, options: Options) -> tu
     return tuple(mode for mode in CALL_MODES if mode in (selection.modes or config.modes))
 
 
-def check_calls(
-    engine: PytestEngine,
-    reached: Mapping[str, Mapping[str, Reach]],
-    selection: Selection,
-    config: Config,
-    options: Options,
-    device: str,
-) -> Iterator[Measurement]:
-    """`reached` has the ops of each test. A call that is named needs no such entry."""
-    modes = modes_of_calls(selection, config, options)
-    is_deep = (options.explore or config.explore) == "deep"
-    named = [Choice(*call, modes) for call in map(call_of_case, selection.cases) if call]
-    for choice in named if selection.cases else choose(reached, modes, is_deep):
-        case = Measurement(
-            check=choice.op,
-            params={"test": choice.test},
-            device=device,
-            seed=options.seed,
-            mode="",
-            status="unsupported",
-            method=METHOD,
-        )
-        if not (choice.modes and selection.takes(case) and selection.shard.takes(choice.test)):
-            continue
+class Calls:
+    """Checks calls in one engine."""
+
+    def __init__(self, engine: PytestEngine, config: Config, options: Options, device: str) -> None:
+        self._engine, self._config, self._options, self._device = engine, config, options, device
+        self._is_deep = (options.explore or config.explore) == "deep"
+
+    def check(
+        self, selection: Selection, reached: Mapping[str, Mapping[str, Reach]]
+    ) -> Iterator[Measurement]:
+        """`reached` has the ops of each test. A call that is named needs no such entry."""
+        modes = modes_of_calls(selection, self._config, self._options)
+        if not selection.cases:
+            for choice in choose(reached, self._is_deep):
+                yield from self._of_op(choice, modes)
+        for op, test in filter(
+            None, map(call_of_case, filter(selection.takes_name, selection.cases))
+        ):
+            if selection.shard.takes(test):
+                # This commit's test may make no such call. Then there is no result.
+                results = (one for one in self._check(op, test, modes) if one.reason != _NO_CALL)
+                variant = self._options.input
+                yield from (_held_to(one, variant) if variant else one for one in results)
+
+    def _of_op(self, choice: Choice, modes: tuple[str, ...]) -> Iterator[Measurement]:
+        """Tracing takes far longer than a call does, so at `quick` only the first is traced."""
+        if choice.left_out:
+            yield from self._results(
+                choice.op, choice.tests[0], modes, CheckedCall({}, choice.left_out)
+            )
+            return
+        gaps: list[Measurement] = []
+        left = choice.calls
+        for test in choice.tests:
+            if not (left and modes):
+                break
+            results = self._check(choice.op, test, modes)
+            if results[0].status == "unsupported":  # The test may expect its call to raise.
+                gaps = gaps or results
+                continue
+            yield from results
+            left -= 1
+            modes = tuple(mode for mode in modes if mode == "eager" or self._is_deep)
+        if left == choice.calls:
+            yield from gaps
+
+    def _check(self, op: str, test: str, modes: tuple[str, ...]) -> list[Measurement]:
         started = time.perf_counter()
-        checked = CheckedCall({}, choice.left_out)
-        if not choice.left_out:
-            checked = _ask(engine, CheckCall(choice.test, choice.op, choice.modes, is_deep))
-        if named and not (checked.modes or checked.problem):
-            continue  # This commit's test makes no such call.
-        case = replace(
-            case,
-            reason=codec.clean_text(checked.problem or _NOT_CAPTURED),
-            definition=checked.definition,
-            inputs=checked.inputs and f"{checked.inputs}{' deep' * is_deep}",
-            seconds=round((time.perf_counter() - started) / len(choice.modes), 4),
-        )
-        for mode in choice.modes:
-            measured = replace(case, mode=mode)
+        checked = _ask(self._engine, CheckCall(test, op, modes, self._is_deep))
+        seconds = round((time.perf_counter() - started) / len(modes), 4)
+        return [replace(one, seconds=seconds) for one in self._results(op, test, modes, checked)]
+
+    def _results(
+        self, op: str, test: str, modes: tuple[str, ...], checked: CheckedCall
+    ) -> Iterator[Measurement]:
+        for mode in modes:
+            measured = Measurement(
+                check=op,
+                params={"test": test},
+                device=self._device,
+                seed=self._options.seed,
+                mode=mode,
+                status="unsupported",
+                reason=codec.clean_text(checked.problem or _NO_CALL),
+                definition=checked.definition,
+                method=METHOD,
+                # Inductor may fail where the tracing at `quick` does not.
+                inputs=checked.inputs and checked.inputs + " deep" * self._is_deep,
+            )
             if found := checked.modes.get(mode):
-                measured = _with_variants(measured, found, checked.arguments, config, is_deep)
-                if options.input:
-                    measured = _held_to(measured, options.input)
+                measured = _with_variants(
+                    measured, found, checked.arguments, self._config, self._is_deep
+                )
             yield measured
 
 
@@ -103,6 +134,7 @@ def _with_variants(
         measured,
         status="pass",
         reason="",
+        notes=(_RAN_OUT,) if found.ran_out else (),
         derived={one.name: one.outcome for one in found.varied},
         ratios={one.name: one.ratio for one in found.varied if one.ratio},
     )

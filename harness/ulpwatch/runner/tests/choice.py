@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ulpwatch.names import file_of_test
 from ulpwatch.protocol import Reach
 
 
@@ -28,64 +28,63 @@ _QUICK = _Bounds(calls=3, elements=2**24, ops=200)
 _DEEP = _Bounds(calls=8, elements=2**28, ops=1000)
 #: At `quick`, a project gets this many calls beyond each op's first, and one for so many tests.
 _FURTHER_CALLS, _TESTS_PER_CALL = 12, 50
+_SPARE_TESTS = 2
 
 
 @dataclass(frozen=True)
 class Choice:
-    """One test's call of an op. `left_out` says why it is not to be checked after all."""
+    """The calls of one op to check.
+
+    Attributes:
+        tests: Those that make them, in the order in which to try them.
+        calls: How many to check. Further tests stand in for one whose call cannot be checked.
+        left_out: Why none is to be checked after all.
+    """
 
     op: str
-    test: str
-    modes: tuple[str, ...]
+    tests: tuple[str, ...]
+    calls: int
     left_out: str = ""
 
 
-def choose(
-    reached: Mapping[str, Mapping[str, Reach]], modes: tuple[str, ...], is_deep: bool
-) -> list[Choice]:
-    """`reached` has the ops of each test. The choices come file by file.
-
-    Tracing takes far longer than a call does, so at `quick` only an op's first call is traced.
-    """
+def choose(reached: Mapping[str, Mapping[str, Reach]], is_deep: bool) -> list[Choice]:
+    """`reached` has the ops of each test. The choices come in the order of their first tests."""
     bounds = _DEEP if is_deep else _QUICK
     by_op: dict[str, dict[str, Reach]] = {}
     for test, its_ops in reached.items():
         for op, reach in its_ops.items():
             by_op.setdefault(op, {})[test] = reach
-    ranked = {op: _distinct(tests, bounds) for op, tests in by_op.items()}
-    ops = sorted(ranked, key=lambda op: (_cost(by_op[op][ranked[op][0]]), op))
-    chosen, further = [], []
-    for number, op in enumerate(ops):
-        first, *others = ranked[op]
-        if by_op[op][first].elements > bounds.elements:
-            chosen.append(Choice(op, first, modes, "every call of it is too large to check"))
-        elif number >= bounds.ops:
-            chosen.append(Choice(op, first, modes, f"only {bounds.ops} ops are checked"))
-        else:
-            chosen.append(Choice(op, first, modes))
-            further += [(turn, number, op, test) for turn, test in enumerate(others)]
-    if not is_deep:
-        further = sorted(further)[: _FURTHER_CALLS + len(reached) // _TESTS_PER_CALL]
-        modes = tuple(mode for mode in modes if mode == "eager")
-    chosen += (Choice(op, test, modes) for _, _, op, test in further)
-    return sorted(chosen, key=lambda one: (file_of_test(one.test), one.test, one.op))
+    ranked = {op: _ranked(op, tests, bounds) for op, tests in by_op.items()}
+    cheapest = sorted(ranked.values(), key=lambda one: (_cost(by_op[one.op][one.tests[0]]), one.op))
+    further = [(n, one.op) for one in cheapest[: bounds.ops] for n in range(1, one.calls)]
+    if not is_deep:  # Each op's second call comes before any third.
+        further.sort(key=lambda pair: pair[0])
+        del further[_FURTHER_CALLS + len(reached) // _TESTS_PER_CALL :]
+    counts = Counter(op for _, op in further)
+    chosen = [replace(one, calls=1 + counts[one.op]) for one in cheapest[: bounds.ops]]
+    too_many = f"only the {bounds.ops} cheapest ops are checked"
+    chosen += (replace(one, left_out=too_many) for one in cheapest[bounds.ops :])
+    return sorted(chosen, key=lambda one: (one.tests[0], one.op))
 
 
-def _distinct(tests: Mapping[str, Reach], bounds: _Bounds) -> list[str]:
+def _ranked(op: str, tests: Mapping[str, Reach], bounds: _Bounds) -> Choice:
     """The cheapest test, and then each one that shows a kernel or a dtype that none before did."""
 
     def order(test: str) -> tuple[object, ...]:
         reach = tests[test]
-        is_large = reach.elements > bounds.elements
-        return is_large, not reach.traits, "gradient" not in reach.traits, _cost(reach), test
+        return not reach.traits, "gradient" not in reach.traits, _cost(reach), test
 
-    first, *others = sorted(tests, key=order)
-    found, shown = [first], set(tests[first].traits)
-    for test in others:
-        if tests[test].elements <= bounds.elements and not shown.issuperset(tests[test].traits):
-            found.append(test)
+    small = sorted((test for test in tests if tests[test].elements <= bounds.elements), key=order)
+    if not small:
+        return Choice(op, (min(tests, key=order),), 1, "every call of it is too large to check")
+    distinct, shown = list[str](), set[str]()
+    for test in small:
+        if not (distinct and shown.issuperset(tests[test].traits)):
+            distinct.append(test)
             shown.update(tests[test].traits)
-    return found[: bounds.calls]
+    del distinct[bounds.calls :]
+    spare = [test for test in small if test not in distinct][:_SPARE_TESTS]
+    return Choice(op, (*distinct, *spare), len(distinct))
 
 
 def _cost(reach: Reach) -> int:

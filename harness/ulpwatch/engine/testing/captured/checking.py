@@ -120,7 +120,7 @@ class Checking:
 
                 trials.varied = []
                 problem = try_mode(trials, mode, not backward.refusal)
-            modes[mode] = InMode(tuple(trials.varied), problem)
+            modes[mode] = InMode(tuple(trials.varied), problem, trials.ran_out and mode == "eager")
         self.modes, self.is_harmed = modes, trials.is_harmed
         self.arguments = ", ".join(
             f"{sample.names[i]}: {dtype_name(x.dtype)}{list(x.shape)}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -26,64 +26,74 @@ from ulpwatch.engine.variants.kinds.autotune import QUICK_CONFIGS
 _QUICK_LAYOUTS = ("transposed", "sliced with a step", "sliced from wider rows")
 #: How many tensors get another layout, and how many are frozen in turn, at `quick`.
 _QUICK_MOVED, _QUICK_FROZEN = 8, 3
+_REPEAT, _MEMORY = "repeat on the same call again", "memory with fresh memory full of NaN"
 #: Stands for the position of the upstream gradient among the arguments.
 _UPSTREAM = -1
 
 
 def try_variants(trials: Trials, has_backward: bool, every: bool) -> None:
-    """Those that are least likely to crash the process come first.
+    """Those that find the most come first, as a costly call gets only a few.
 
     Unless `every` one is wanted, it only finds the unsteady values, which no mode is held to.
     """
-    calls = _repeat_and_poison(trials, has_backward)
+    plain = Variant(trials.sample, 1, forward_only=not has_backward)
+    calls = _repeat_and_poison(trials, plain)
     if not every:
         return
+    hows = tuple(LAYOUTS) if trials.is_deep else _QUICK_LAYOUTS
+    _lay_out(trials, plain, hows, 0)
     _freeze(trials, has_backward)
-    _autotune(trials, has_backward)
     _opcheck(trials, calls)
-    _lay_out(trials, has_backward)
+    _autotune(trials, plain)
+    for turn in range(1, len(hows)):
+        _lay_out(trials, plain, hows, turn)
+    _pad(trials, plain)
 
 
-def _unjudged(seen: Observation) -> Assessment:
-    return Assessment()
-
-
-def _repeat_and_poison(trials: Trials, has_backward: bool) -> FirstCalls:
-    """What fresh memory holds is left to chance in the ordinary call, so zeros are compared too."""
+def _repeat_and_poison(trials: Trials, plain: Variant) -> FirstCalls:
+    """A second call with poisoned memory clears both, unless it differs from the ordinary call."""
     agreement, calls = trials.agreement, FirstCalls()
-    plain = Variant(trials.sample, 1, forward_only=not has_backward)
     same = partial(agreement.judge, is_repeat=True)
-    repeat, memory = "repeat on the same call again", "memory with fresh memory full of NaN"
+    variant = replace(plain, invariants=[GuardedAllocations(), calls])
+    _, poisoned = trials.attempt(_MEMORY, variant, same)
+    again = poisoned
+    # The ordinary call's fresh memory may have held NaN too.
+    has_nan = any(x.isnan().any() for x in _inexact(agreement.usual))
+    if poisoned and (poisoned.outcome != "right" or has_nan):
+        trials.calls_left += 3
+        again, poisoned = _beside_zeros(trials, plain, same)
+    if again and again.refusal:
+        again.fail("exception", again.refusal, "exception")
+    trials.record(_REPEAT, "repeat", "wrong on a second call with the same arguments", again)
+    trials.record(_MEMORY, "memory", "wrong when fresh memory is full of NaN", poisoned)
+    for found in filter(None, (again, poisoned)):
+        agreement.unsteady |= set(found.faults)
+    return calls
+
+
+def _beside_zeros(
+    trials: Trials, plain: Variant, same: Callable[..., Assessment]
+) -> tuple[Assessment | None, Assessment | None]:
+    """A second call and one with poisoned memory, each beside one whose fresh memory has zeros."""
 
     def guarded(zeros: bool) -> Variant:
         return replace(plain, invariants=[GuardedAllocations(zeros=zeros)])
 
-    _, again = trials.attempt(repeat, replace(plain, invariants=[calls]), same)
-    if again and again.refusal:
-        _, again = trials.attempt(repeat, plain, same)
-    _, poisoned = trials.attempt(memory, guarded(zeros=False), same)
-    has_nan = any(x.isnan().any() for x in _inexact(agreement.usual))
-    if poisoned and again and (poisoned.faults or again.faults or has_nan):
-        zeroed, _ = trials.attempt(memory, guarded(zeros=True), _unjudged)
-        if zeroed:
-            beside_zeros = partial(same, beside=zeroed)
-            _, again = trials.attempt(repeat, guarded(zeros=True), beside_zeros)
-            agreement.unsteady |= set(again.faults if again else ())
-            _, poisoned = trials.attempt(memory, guarded(zeros=False), beside_zeros)
-    if again and again.refusal:
-        again.fail("exception", again.refusal, "exception")
-    trials.record(repeat, "repeat", "wrong on a second call with the same arguments", again)
-    if poisoned and not poisoned.refusal:  # Some tensor subclasses do not run under the guard.
-        trials.record(memory, "memory", "wrong when fresh memory is full of NaN", poisoned)
-    for found in filter(None, (again, poisoned)):
-        agreement.unsteady |= set(found.faults)
+    zeroed, found = trials.attempt(_MEMORY, guarded(zeros=True), lambda seen: Assessment())
+    if zeroed is None or found is None or found.faults:
+        # Some tensor subclasses raise under the guard, which says nothing of the op's memory.
+        is_harmful = found is not None and found.symptom in ("crash", "overrun")
+        return trials.attempt(_REPEAT, plain, same)[1], found if is_harmful else None
+    _, again = trials.attempt(_REPEAT, guarded(zeros=True), partial(same, beside=zeroed))
+    trials.agreement.unsteady |= set(again.faults if again else ())
+    return again, trials.attempt(_MEMORY, guarded(zeros=False), partial(same, beside=zeroed))[1]
 
+
+def _pad(trials: Trials, plain: Variant) -> None:
     margins, name = Margins(trials.sample), "memory with NaN around the inputs"
-    _, padded = trials.attempt(
-        name, replace(plain, given=margins.given, invariants=[margins]), same
-    )
-    trials.record(name, "bounds", "wrong when there is NaN around the inputs", padded)
-    return calls
+    variant = replace(plain, given=margins.given, invariants=[margins])
+    _, found = trials.attempt(name, variant, partial(trials.agreement.judge, is_repeat=True))
+    trials.record(name, "bounds", "wrong when there is NaN around the inputs", found)
 
 
 def _inexact(seen: Observation) -> Iterator[Tensor]:
@@ -130,11 +140,9 @@ def _frozen(tensor: Tensor) -> Iterator[None]:
         tensor.requires_grad_(True)
 
 
-def _autotune(trials: Trials, has_backward: bool) -> None:
-    variant = Variant(trials.sample, 1, forward_only=not has_backward)
-
+def _autotune(trials: Trials, plain: Variant) -> None:
     def attempt(name: str, configs: list[tuple[str, str]]) -> Assessment | None:
-        return trials.attempt(name, variant, configs=dict(configs))[1]
+        return trials.attempt(name, plain, configs=dict(configs))[1]
 
     tuned = [
         [
@@ -160,6 +168,8 @@ def _opcheck(trials: Trials, calls: FirstCalls) -> None:
     for op in calls.ops:
         for test in opcheck.TESTS if trials.is_deep else opcheck.TESTS[:-1]:
             name = f"opcheck with {test} on {op}"
+            if not trials.affords():
+                return
             if (found := trials.start(name)) is None:
                 found = Assessment()
                 with trials.launches.pinned({}):
@@ -172,12 +182,11 @@ def _opcheck(trials: Trials, calls: FirstCalls) -> None:
                 trials.record(name, f"opcheck {op}", f"{op} fails opcheck's {test}", found)
 
 
-def _lay_out(trials: Trials, has_backward: bool) -> None:
+def _lay_out(trials: Trials, plain: Variant, hows: Sequence[str], turn: int) -> None:
     """Tensors that are moved together get different layouts, as a kernel may read all of them
-    with the strides of one.
+    with the strides of one. In as many turns as there are layouts, each tensor gets every one.
     """
     sample = trials.sample
-    hows = list(LAYOUTS) if trials.is_deep else _QUICK_LAYOUTS
     tensors = dict(list(movable(sample).items())[: None if trials.is_deep else _QUICK_MOVED])
     kept = trials.agreement.usual.kept
     upstream = [kept[name] for name in trials.agreement.usual.through or ()]
@@ -188,18 +197,17 @@ def _lay_out(trials: Trials, has_backward: bool) -> None:
         given = margins.given
         if how := dict(changes).get(_UPSTREAM):
             given = replace(given, lay_out_upstream=laid_out(LAYOUTS[how]))
-        variant = Variant(sample, 1, given, invariants=[margins], forward_only=not has_backward)
-        return trials.attempt(name, variant)[1]
+        return trials.attempt(name, replace(plain, given=given, invariants=[margins]))[1]
 
-    for turn, upstream_how in enumerate(hows):
-        parts = []
-        for number, (i, tensor) in enumerate(tensors.items()):
-            how, name = hows[(turn + number) % len(hows)], sample.names[i]
-            if LAYOUTS[how](tensor) is not None:
-                words = f"wrong when {name} is {how}"
-                parts.append(Part(f"layout with {name} {how}", f"layout {name}", words, (i, how)))
-        if any(laid_out(LAYOUTS[upstream_how])(x) is not x for x in upstream):
-            name = f"gradients with the upstream gradient {upstream_how}"
-            words = f"wrong when the upstream gradient is {upstream_how}"
-            parts.append(Part(name, "upstream gradient", words, (_UPSTREAM, upstream_how)))
-        trials.together(parts, attempt)
+    parts = []
+    for number, (i, tensor) in enumerate(tensors.items()):
+        how, name = hows[(turn + number) % len(hows)], sample.names[i]
+        if LAYOUTS[how](tensor) is not None:
+            words = f"wrong when {name} is {how}"
+            parts.append(Part(f"layout with {name} {how}", f"layout {name}", words, (i, how)))
+    how = hows[turn]
+    if any(laid_out(LAYOUTS[how])(x) is not x for x in upstream):
+        name = f"gradients with the upstream gradient {how}"
+        words = f"wrong when the upstream gradient is {how}"
+        parts.append(Part(name, "upstream gradient", words, (_UPSTREAM, how)))
+    trials.together(parts, attempt)

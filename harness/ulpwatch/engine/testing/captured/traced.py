@@ -33,7 +33,10 @@ def try_mode(trials: Trials, name: str, has_backward: bool) -> str:
                 Variant(sample, 1, program=lambda _: program, forward_only=not has_backward)
             )
     except Fault as fault:
-        return str(fault)
+        is_interpreted = name == "compile" and trials.launches.interpreted
+        return f"with Triton's interpreter on, {fault}" if is_interpreted else str(fault)
+    if getattr(program, "compiles", None) == 0:
+        return "torch.compile traced nothing, as with TORCHDYNAMO_DISABLE set"
 
     def wanted(key: ValueKey) -> bool:
         is_hidden = key.role == "state" and key.source in seen.hidden

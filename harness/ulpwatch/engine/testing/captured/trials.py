@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,6 +22,11 @@ Judge = Callable[[Observation], Assessment]
 
 #: Each crash costs a new process, so an op that crashes on every variant is soon left alone.
 _MOST_CRASHES = 4
+#: At `quick`, the variants of a call may together take so many steps of Triton's interpreter, and
+#: be given so many elements. Either takes a second or two.
+_QUICK_STEPS, _QUICK_ELEMENTS = 40_000, 2**25
+#: Those that any call gets: one with poisoned memory, and one with other layouts.
+_FEWEST_CALLS = 2
 
 
 class Part(NamedTuple, Generic[Change]):
@@ -37,6 +43,8 @@ class Trials:
 
     Attributes:
         is_harmed: Whether the op wrote outside a tensor, so that the process should not go on.
+        calls_left: How many more times the op may be called.
+        ran_out: Whether a variant was left out for that.
     """
 
     def __init__(
@@ -52,6 +60,11 @@ class Trials:
         self.sample, self.is_harmed = agreement.sample, False
         self.varied: list[Varied] = []
         self._lost, self._stage, self._crashes = lost, stage, 0
+        tensors = (*self.sample.tensors().values(), *self.sample.pair.initial.values())
+        elements = sum(tensor.numel() for tensor in tensors)
+        affordable = min(_QUICK_STEPS // (launches.steps + 1), _QUICK_ELEMENTS // (elements + 1))
+        self.calls_left = math.inf if is_deep else max(_FEWEST_CALLS, affordable)
+        self.ran_out = False
 
     def attempt(
         self,
@@ -63,9 +76,11 @@ class Trials:
         """Tries a variant off the record. It has no assessment if it cannot be tried."""
         if self._crashes >= _MOST_CRASHES:
             return None, None
+        if not self.affords():
+            return None, None
         if crash := self.start(name):
             return None, crash
-        assess = judge or self.agreement.judge
+        assess, stages = judge or self.agreement.judge, list[str]()
 
         @contextmanager
         def pinned() -> Iterator[None]:
@@ -73,11 +88,23 @@ class Trials:
                 yield
 
         try:
-            seen, found = run_trial(replace(variant, within=pinned), lambda _, seen: assess(seen))
+            seen, found = run_trial(
+                replace(variant, within=pinned), lambda _, seen: assess(seen), stages.append
+            )
         except Unsupported:
             return None, None
+        if found.refusal and "backward" in stages:  # It is too late to turn an input down.
+            found.fail("exception", f"in backward, {found.refusal}", "exception")
         self.is_harmed |= found.symptom == "overrun"
         return seen, found
+
+    def affords(self) -> bool:
+        """Takes one call from those that are left."""
+        if self.calls_left < 1:
+            self.ran_out = True
+            return False
+        self.calls_left -= 1
+        return True
 
     def start(self, name: str) -> Assessment | None:
         """Announces a piece of work, unless an engine was lost to it. Then it gives that fault."""
@@ -108,5 +135,7 @@ class Trials:
                 for part in parts:
                     self.record(part.name, part.family, part.words, found)
                 return
+            if found is not None and found.faults:  # Finding the part at fault is worth any cost.
+                self.calls_left += len(parts)
         for part in parts:
             self.record(part.name, part.family, part.words, attempt(part.name, [part.change]))
