@@ -16,6 +16,7 @@ from ulpwatch.protocol import Collect, Describe, Described, Failed, PytestExited
 _ARGUMENTS = (
     "--color=no",
     "--tb=short",
+    "--no-header",
     # Pytest warns of each plugin's package that was imported before it, as the harness is.
     "-Wignore:Module already imported so cannot be rewritten",
 )

@@ -28,6 +28,10 @@ def find_boundary(
         return f"is above {below:,}" if above - below == step else f"is {above:,} or more", above
     if len(sizes.wrong) < 2:
         return None
+    # A right size between the wrong ones, and a wrong multiple, tell this from a fixed tile.
+    are_powers = all((n.bit_count() == 1) != wrong for n, wrong in sizes.known.items())
+    if are_powers and len(sizes.right) > 2 and sizes.attempt(3 * ordinary):
+        return "is not a power of two", min(sizes.wrong)
     if tile := sizes.tile(ordinary):
         words = "odd" if tile == 2 else f"not a multiple of {tile:,}"
         if spared := [n for n in sizes.right if n % tile and n < min(sizes.wrong)]:

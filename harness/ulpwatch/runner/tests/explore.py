@@ -112,12 +112,15 @@ def _with_outcomes(
         has_boundary = _has_boundary(trials, group[0])
         shrinks = may_shrink and has_boundary and shrunk < _MAX_SHRUNK
         shrunk += shrinks
-        finding = make_finding(trials, test, group, may_shrink=shrinks)
-        finding = replace(finding, dismissed=dismissed.get(finding.id, ""))
         # Another layout leaves what a test expects as it is, and so does a size if others pass.
         suits_the_test = has_boundary or all(one.kind == "stride" for one in group[0])
-        is_shown = suits_the_test and not trials(group[0]).unconfirmed
-        (findings if is_shown else unconfirmed).append(finding)
+        if suits_the_test and not trials(group[0]).unconfirmed:
+            finding = make_finding(trials, test, group, may_shrink=shrinks)
+            findings.append(replace(finding, dismissed=dismissed.get(finding.id, "")))
+        elif is_sized(trials.plan, group[0][0]):
+            unconfirmed.append(make_finding(trials, test, group, may_shrink=shrinks))
+        else:  # Some of them may regress while the others never suited the test.
+            unconfirmed += (make_finding(trials, test, [one], may_shrink=False) for one in group)
     test = with_trials(test, tried)
     if may_shrink and (first := trials.plan.unaffordable):
         why = "it and those after it would take more than the test's share of the work"
@@ -128,7 +131,13 @@ def _with_outcomes(
 def _has_boundary(trials: Trials, variations: Input) -> bool:
     """Whether it is a size that the test lets change, as another value of it passes."""
     sized = [one for one in variations if is_sized(trials.plan, one)]
-    return len(sized) == 1 and "right" in outcomes_alone(trials, sized[0].family).values()
+    if len(sized) != 1:
+        return False
+    if "right" in outcomes_alone(trials, sized[0].family).values():
+        return True
+    # A test's parameter mostly may change, and twice its value keeps any alignment that it has.
+    twice = sized[0].to(2 * trials.plan.ranges[sized[0].family].ordinary)
+    return twice.kind == "parameter" and trials((twice,)).outcome == "right"
 
 
 def _by_id(findings: list[Finding]) -> tuple[Finding, ...]:
