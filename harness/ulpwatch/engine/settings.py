@@ -147,10 +147,15 @@ def read_settings() -> Settings:
     return settings
 
 
-def restore_settings(settings: Settings) -> None:
+def restore_eager_settings(settings: Settings) -> None:
+    """All but the compilers' options, which take far longer to find."""
     for name, setting in _SETTINGS.items():
         if setting.read() != settings[name]:
             setting.write(settings[name])
+
+
+def restore_settings(settings: Settings) -> None:
+    restore_eager_settings(settings)
     assigned = dict(_assigned_options())
     for option in {*assigned, *(name for name in settings if isinstance(name, tuple))}:
         value = settings.get(option, _UNSET_SENTINEL)

@@ -13,10 +13,11 @@ import pytest
 import torch
 from _pytest.runner import runtestprotocol
 
+from ulpwatch.engine.errors import summary
 from ulpwatch.engine.recording import reports
 from ulpwatch.engine.recording.recorder import Recorder
 from ulpwatch.engine.recording.work import OutOfWork, Work
-from ulpwatch.engine.settings import read_settings, restore_settings
+from ulpwatch.engine.settings import read_settings, restore_eager_settings
 from ulpwatch.protocol import Outcome, Recorded
 
 Wrapper = Generator[None, Any, Any]
@@ -57,6 +58,12 @@ class Reruns:
         self._error: BaseException | None = None
         self._subtests: list[pytest.TestReport] = []
 
+    def start(self, config: pytest.Config) -> None:
+        """Capturing the log takes a tenth of a quick test's time, and only `caplog` reads it."""
+        config.pluginmanager.register(self)
+        if not any("caplog" in getattr(item, "fixturenames", ()) for item in self.items.values()):
+            remove_hooks(config, "logging-plugin", "pytest_runtest_")
+
     def run(self, name: str, work: Work | None = None, seconds: float = 0) -> Rerun:
         """`work` counts and limits the test and its own fixtures. `seconds` ends one that hangs.
 
@@ -64,12 +71,14 @@ class Reruns:
         """
         item = self.items[name]
         if name != self._last:
-            item.config.option.tbstyle = "native"  # The other styles parse each file on the stack.
+            # Pytest would parse each file on a failure's stack, which takes longer than the test.
+            vars(item)["_repr_failure_py"] = lambda excinfo, style=None: summary(excinfo.value)
             with suppress(Exception):  # The test that ran last was told of it the first time.
                 item.session._setupstate.teardown_exact(item)
-            restore_settings(self._settings)
+            restore_eager_settings(self._settings)
         self._work, self._error, self._subtests, self._last = work, None, [], name
         self.recorder.clear()
+        item._report_sections.clear()
         with _alarm(seconds) as rang, _without_compiling():
             # With its parent as the next test, the fixtures that tests share stay set up.
             made = runtestprotocol(item, log=False, nextitem=item.parent)  # type: ignore[arg-type]
@@ -108,6 +117,14 @@ class Reruns:
 
     def _counting(self, on: bool) -> Any:
         return self._work.counting(on) if self._work else nullcontext()
+
+
+def remove_hooks(config: pytest.Config, name: str, prefix: str) -> None:
+    """The plugin stays registered, as others look it up."""
+    if plugin := config.pluginmanager.get_plugin(name):
+        for hook in config.pluginmanager.get_hookcallers(plugin) or ():
+            if hook.name.startswith(prefix):
+                hook._remove_plugin(plugin)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from ulpwatch.engine.channel import Channel
 from ulpwatch.engine.recording import reports
 from ulpwatch.engine.recording.installing import start_recording
 from ulpwatch.engine.recording.items import Versions, file_name, name_items
-from ulpwatch.engine.recording.rerun import Reruns
+from ulpwatch.engine.recording.rerun import Reruns, remove_hooks
 from ulpwatch.engine.recording.seeds import Seeds
 from ulpwatch.engine.testing.audit.auditor import Auditor
 from ulpwatch.engine.testing.captured.plugin import Calls
@@ -151,8 +151,8 @@ class Plugin:
         self._inputs = {item: versions.inputs(item) for item in session.items}
         definitions = {name: versions.definition(items[name]) for name in request.tests}
         self._channel.tell(Defined(definitions))
-        if not request.verbose:
-            _silence_terminal(session.config)
+        if not request.verbose:  # Nobody reads its line for each test.
+            remove_hooks(session.config, "terminalreporter", "pytest_runtest_log")
         reruns = Reruns(items, self._recorder, self._sources.is_test_code)
         if self._calls:
             session.config.pluginmanager.register(self._calls)
@@ -160,13 +160,13 @@ class Plugin:
         result = yield
         self._channel.answer(request, RanTests(loaded_modules()))
         self._is_rerun = True
-        session.config.pluginmanager.register(reruns)
+        reruns.start(session.config)
         self._serve(reruns, versions)
         return result
 
     def _serve(self, reruns: Reruns, versions: Versions) -> None:
         """Answers the requests that run tests again."""
-        handlers: dict[type, Callable[[Any], object]] = Explorer(reruns, self._channel).handlers
+        handlers: dict[type, Callable[[Any], object]] = Explorer(reruns).handlers
         if self._calls:
             self._calls.stop_noting()
             handlers[CheckCall] = partial(self._calls.check, reruns, versions)
@@ -240,14 +240,6 @@ class Plugin:
 
 def _override(options: object) -> None:
     vars(options).update({k: v for k, v in _OVERRIDDEN.items() if hasattr(options, k)})
-
-
-def _silence_terminal(config: pytest.Config) -> None:
-    """Nobody reads its line for each test. It stays registered, as other plugins look it up."""
-    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
-        for hook in config.pluginmanager.get_hookcallers(terminal) or ():
-            if hook.name.startswith("pytest_runtest_log"):
-                hook._remove_plugin(terminal)
 
 
 def _device_is_lost() -> bool:

@@ -111,6 +111,8 @@ class Trials:
             trial = self._engine.ask(Attempt(name, name in self._required))
         except EngineLost as lost:
             self._ready, self._hung = False, lost.status == "timeout"
+            if isinstance(self._request, DeriveFromTest):  # Its op and its reference are one stage.
+                lost.stage, lost.so_far = THE_TEST, Trial("wrong", unconfirmed=True)
             if lost.stage not in (*OP_STAGES, THE_TEST) or not isinstance(lost.so_far, Trial):
                 self._crashes[""] += 1
                 # A result must not depend on how many checks share the memory, so this is said.

@@ -23,7 +23,7 @@ from ulpwatch.runner.tests.engine import PytestEngine
 from ulpwatch.trial import Trial, Variation, parse_input
 
 #: The work that a run's functions share, and the least that each gets. A million is about a second.
-_WORK = {"quick": (48_000_000, 24_000), "deep": (1_000_000_000, 4_000_000)}
+_WORK = {"quick": (32_000_000, 24_000), "deep": (1_000_000_000, 4_000_000)}
 #: A test's inputs get far more time than their work should take, even on a busy machine.
 _LEAST_SECONDS, _TIMES_ITS_SHARE = 5, 4
 #: The findings of one test whose boundary is looked for.
@@ -113,7 +113,9 @@ def _with_outcomes(
         shrinks = may_shrink and has_boundary and shrunk < _MAX_SHRUNK
         shrunk += shrinks
         # Another layout leaves what a test expects as it is, and so does a size if others pass.
-        suits_the_test = has_boundary or all(one.kind == "stride" for one in group[0])
+        # A size of 1 alone mostly leaves nothing to compute, such as a variance.
+        is_general = has_boundary and any(one[0].value != "1" for one in group)
+        suits_the_test = is_general or all(one.kind == "stride" for one in group[0])
         if suits_the_test and not trials(group[0]).unconfirmed:
             finding = make_finding(trials, test, group, may_shrink=shrinks)
             findings.append(replace(finding, dismissed=dismissed.get(finding.id, "")))

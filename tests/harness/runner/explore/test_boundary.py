@@ -21,6 +21,7 @@ def boundary(is_wrong, ordinary=128):
         (lambda n: n % 32 != 0, ("is not a multiple of 32", 1)),
         (lambda n: n % 128 != 0, ("is not a multiple of 128", 1)),
         (lambda n: n > 32 and n % 32 != 0, ("is 33 or more and not a multiple of 32", 33)),
+        (lambda n: n.bit_count() > 1, ("is not a power of two", 3)),
         (lambda n: n > 1024, ("is above 1,024", 1025)),
         (lambda n: n > 65535, ("is above 65,535", 65536)),
         (lambda n: n < 16, ("is below 16", 1)),

@@ -14,17 +14,16 @@ from typing import Any
 
 import torch
 
-from ulpwatch.engine.channel import Channel
 from ulpwatch.engine.errors import NotDerivable
 from ulpwatch.engine.recording.rerun import Rerun, Reruns
 from ulpwatch.engine.recording.work import Work
 from ulpwatch.engine.testing.variants.choice import Parametrisations
 from ulpwatch.engine.testing.variants.functions import Functions
 from ulpwatch.engine.testing.variants.inputs import Changes, Inputs
-from ulpwatch.engine.testing.variants.judge import judge
+from ulpwatch.engine.testing.variants.judge import follows, judge
 from ulpwatch.engine.testing.variants.plan import Derivations
 from ulpwatch.engine.variants.triton_launches import Launches
-from ulpwatch.protocol import Attempt, ChooseTests, Chosen, DeriveFromTest, SoFar, Stage
+from ulpwatch.protocol import Attempt, ChooseTests, Chosen, DeriveFromTest
 from ulpwatch.trial import THE_TEST, Plan, Trial, Variation, parse_input
 from ulpwatch.verdict.thresholds import TEST_ERROR_LIMITS
 
@@ -52,8 +51,8 @@ class _Test:
 
 
 class Explorer:
-    def __init__(self, reruns: Reruns, channel: Channel) -> None:
-        self._reruns, self._channel = reruns, channel
+    def __init__(self, reruns: Reruns) -> None:
+        self._reruns = reruns
         self._inputs = Inputs(reruns.recorder)
         self._test: _Test | None = None
 
@@ -115,13 +114,14 @@ class Explorer:
             changes = test.derivations.build(variations)
         except NotDerivable as error:
             return Trial("untried", str(error))
-        self._channel.tell(SoFar(Trial("wrong", unconfirmed=True)))
-        self._channel.tell(Stage(THE_TEST))
         seconds = 0 if request.required else max(_SECONDS, _TIMES_ITS_OWN * test.seconds)
         started = time.monotonic()
         ran = self._run(test.name, changes, seconds=seconds)
         precision = _precision(test, variations)
-        trial = judge(ran, self._inputs.misses, test.ordinary, precision, self._reruns.is_test_code)
+        has_missed, is_test_code = self._inputs.has_missed, self._reruns.is_test_code
+        trial = judge(ran, has_missed, test.ordinary, precision, is_test_code)
+        if not all(one.kind == "stride" for one in variations):
+            trial = replace(trial, unconfirmed=trial.unconfirmed or not follows(ran, test.ordinary))
         if trial.outcome == "refused" and not _had_vouched_for(test, variations):
             trial = replace(trial, outcome="untried")
         alone = tuple(map(str, variations)) if variations[1:] else ()
@@ -131,7 +131,7 @@ class Explorer:
         self, name: str, changes: Changes | None, work: Work | None = None, seconds: float = 0
     ) -> Rerun:
         item, tuning = self._reruns.items[name], Launches()
-        with self._inputs.changed(changes), _few_examples(item), tuning.pinned(None):
+        with self._inputs.changed(changes), _few_examples(item), tuning.pinned({}):
             return self._reruns.run(name, work, seconds)
 
 

@@ -20,7 +20,8 @@ Edit = Callable[[Tensor], Tensor]
 Place = tuple[int, int]
 Origin = Literal["drawn", "filled", "given"]
 
-_MOST_LEAVES = 16
+#: A larger container is a data set, and further tensors are those of a loop.
+_MOST_LEAVES, _MOST_TENSORS = 16, 64
 
 
 class Axis(NamedTuple):
@@ -95,27 +96,27 @@ class Inputs:
 
     Attributes:
         survey: What the last run stated, if it was made with no changes.
-        misses: The failed assertions that the last run went on past.
+        has_missed: Whether the last run went on past an assertion that failed.
     """
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._comparisons = recorder, 0
-        self._changes, self._is_surveying = Changes(), False
+        self._changes, self._is_on, self._is_surveying = Changes(), False, False
         self._made: dict[int, tuple[Tensor, Tensor]] = {}
         self._fatal: BaseException | None = None
-        self.survey = Survey()
-        self.misses: list[str] = []
+        self.survey, self.has_missed = Survey(), False
 
     @contextmanager
     def changed(self, changes: Changes | None) -> Iterator[None]:
-        self._changes, self._is_surveying = changes or Changes(), changes is None
-        self.survey, self.misses = Survey(), []
+        self._changes, self._is_on, self._is_surveying = changes or Changes(), True, changes is None
+        self.survey, self.has_missed = Survey(), False
         self.passed()
         try:
             with editing_upstream(self._upstream):
                 yield
         finally:
-            self._changes, self._made, self._fatal = Changes(), {}, None
+            self._changes, self._is_on, self._is_surveying = Changes(), False, False
+            self._made, self._fatal = {}, None
 
     def named(self, name: str, value: Any) -> Any:
         return self._value(self.survey.named, name, value)
@@ -158,15 +159,16 @@ class Inputs:
     def must_stop(self, is_ordering: bool) -> bool:
         """A failed assertion ends the test, unless the recorded errors can judge it instead."""
         error, has_compared = sys.exc_info()[1], self._recorder.calls != self._comparisons
-        if self._is_surveying or error is self._fatal or not (has_compared or is_ordering):
+        is_varied = self._is_on and not self._is_surveying
+        if not is_varied or error is self._fatal or not (has_compared or is_ordering):
             self._fatal = error
             return True
-        self.misses.append(str(error))
+        self.has_missed = True
         self.passed()
         return False
 
     def _value(self, seen: dict[str, Any], name: str, value: Any) -> Any:
-        if _tensors_in(value):
+        if self._is_on and _tensors_in(value):
             return self._given(name, value)
         if self._is_surveying:
             seen.setdefault(name, value)
@@ -199,13 +201,13 @@ class Inputs:
 
     def _tensor(self, one: Input) -> Tensor:
         new: Tensor = one.tensor
-        if self._is_surveying and len(self.survey.tensors) < 4 * _MOST_LEAVES:
+        if self._is_surveying and len(self.survey.tensors) < _MOST_TENSORS:
             self.survey.tensors.append(one._replace(tensor=new.detach().clone()))
         for picks, edit in self._changes.edits:
             if new.numel() and picks(one):
                 new = edit(new.detach())
                 new.requires_grad_(one.tensor.requires_grad and new.is_floating_point())
-        if one.origin == "given" or len(self._made) < 4 * _MOST_LEAVES:
+        if self._is_on and (one.origin == "given" or len(self._made) < _MOST_TENSORS):
             self._made[id(new)] = new, new  # A fixture's tensor comes by again, as an argument.
         return new
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dis
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from ulpwatch.engine.errors import summary
 from ulpwatch.engine.recording.rerun import Rerun
@@ -24,12 +24,12 @@ from ulpwatch.verdict.thresholds import (
 
 def judge(
     ran: Rerun,
-    misses: Sequence[str],
+    has_missed: bool,
     ordinary: Rerun,
     precision: str,
     is_test_code: Callable[[str], bool],
 ) -> Trial:
-    """`misses` are the assertions that it went on past. `precision` is its narrowest input's."""
+    """`precision` is the narrowest type among its inputs."""
     if ran.was_stopped:
         return Trial("costly", "the test would take too long on it")
     if ran.outcome.status not in ("pass", "fail"):
@@ -43,12 +43,12 @@ def judge(
     # A comparison that misses on the test's own input is meant to, or is let pass.
     outputs = [one for one in ran.recorded.outputs if not _is_off(usual.get(one.name))]
     if not outputs:
-        return Trial("doubtful" if misses else "right")
+        return Trial("doubtful" if has_missed else "right")
     ratios = {one.name: _ratio(one, usual.get(one.name), precision) for one in outputs}
     worst = max(outputs, key=lambda one: ratios[one.name])
-    ratio, own, is_nan = ratios[worst.name], usual.get(worst.name), worst.max >= INFINITE_ERROR
-    if not is_nan and not (misses and ratio > 1):
-        return Trial("doubtful" if misses else "right", ratio=ratio)
+    ratio, own, is_nan = ratios[worst.name], usual.get(worst.name), _has_nan(worst)
+    if not is_nan and not (has_missed and ratio > 1):
+        return Trial("doubtful" if has_missed else "right", ratio=ratio)
     is_far = own is not None and ratio > TEST_RATIO_GROWTH * _ratio(own, own, precision)
     return Trial(
         "wrong",
@@ -59,13 +59,25 @@ def judge(
     )
 
 
+def follows(ran: Rerun, ordinary: Rerun) -> bool:
+    """Whether both sides of every assertion moved with the input, as no written answer does."""
+    usual = {output.name: output.sides for output in ordinary.recorded.outputs}
+    sides = (zip(one.sides, usual.get(one.name, ()), strict=False) for one in ran.recorded.outputs)
+    return all(now.rms != then.rms for pairs in sides for now, then in pairs)
+
+
+def _has_nan(output: Output) -> bool:
+    """Sides that have no error between them can miss only by both having a NaN."""
+    return output.max >= INFINITE_ERROR or (output.missed == output.calls and not output.max)
+
+
 def _is_off(own: Output | None) -> bool:
     return own is not None and bool(own.missed or own.differs or own.max >= INFINITE_ERROR)
 
 
 def _ratio(output: Output, own: Output | None, precision: str) -> float:
     """Its error over the limit. Values that cancel keep the scale that the test's own have."""
-    if output.max >= INFINITE_ERROR:
+    if _has_nan(output):
         return INFINITE_ERROR
     scale = max(_size(output), _size(own or output))
     if own is None or _size(own) <= RESIDUAL_FACTOR * own.rms * own.unit:
@@ -81,8 +93,8 @@ def _size(output: Output) -> float:
 
 
 def _describe(output: Output) -> str:
-    if output.max >= INFINITE_ERROR:
-        return "its two sides disagree about NaN or Inf"
+    if _has_nan(output):
+        return "it meets a NaN or an Inf"
     largest, size = output.max * output.unit, _size(output)
     return f"its two sides are up to {largest:.2g} apart, among values of about {size:.2g}"
 
