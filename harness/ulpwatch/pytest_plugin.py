@@ -128,7 +128,7 @@ class CaseItem(pytest.Item):
         if result.reason:
             self.warn(pytest.PytestWarning(result.reason))
         for finding in result.findings:
-            if not (finding.dismissed or finding.folded):
+            if not finding.is_minor:
                 self.warn(pytest.PytestWarning(findings.describe(result, finding)))
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -139,9 +139,14 @@ class Finding:
     folded: bool = False
 
     @property
+    def is_minor(self) -> bool:
+        """Whether it is left out wherever findings are shown in full."""
+        return bool(self.dismissed) or self.folded
+
+    @property
     def is_new(self) -> bool:
         """Whether it is worth a reviewer's attention now."""
-        return not (self.on_baseline or self.dismissed or self.folded)
+        return not (self.on_baseline or self.is_minor)
 
 
 @dataclass(frozen=True, kw_only=True)

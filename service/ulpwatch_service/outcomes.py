@@ -173,7 +173,7 @@ def finding_state(result: Result) -> FindingState | None:
     if any(finding.is_new for finding in result.findings):
         return "new"
     if result.findings:
-        is_minor = all(finding.dismissed or finding.folded for finding in result.findings)
+        is_minor = all(finding.is_minor for finding in result.findings)
         return "dismissed" if is_minor else "old"
     return None
 

@@ -36,9 +36,7 @@ def render(report: Report) -> str:
             tag = "skipped"
         name = result.node_id.partition("::")[2] or f"{result.case} {result.mode}"
         case = add(result.suite, name, result.seconds, tag, result.reason, text)
-        if shown := [
-            describe(result, one) for one in result.findings if not (one.dismissed or one.folded)
-        ]:
+        if shown := [describe(result, one) for one in result.findings if not one.is_minor]:
             ElementTree.SubElement(case, "system-out").text = "\n\n".join(shown)
     for error in report.errors:
         add("ulpwatch", "collection", 0, "error", error.partition("\n")[0], error)

@@ -100,7 +100,7 @@ def _open_findings(session: Session, job: Job) -> list[tuple[Result, Finding, in
     if not checks_marked(job.tallies, "finding"):
         return []
     instances = findings_of(session, job)
-    return [one for one in instances if not (one[1].dismissed or one[1].folded)]
+    return [one for one in instances if not one[1].is_minor]
 
 
 def _plots(

@@ -157,11 +157,8 @@ def _guides(
 ) -> Iterator[_Curve]:
     """One of each for a pool, from its first mode that has it."""
     pools = dict.fromkeys(line.pool for line in lines)
-    limit = "limit" if metric.figure == "input" else "budget"
-    names = {
-        "plain": "plain PyTorch",
-        "budget": "tolerance of an element" if is_test(metric.check) else limit,
-    }
+    budget = "tolerance of an element" if is_test(metric.check) else "budget"
+    names = {"plain": "plain PyTorch", "budget": "limit" if metric.figure == "input" else budget}
     for pool in pools:
         for field, (colour, dash) in _GUIDES.items():
             values: dict[int, float] = {}
