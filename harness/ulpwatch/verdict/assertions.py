@@ -31,7 +31,7 @@ _FLOAT32_BITS = 24
 
 def assertion_loss(old: Output, new: Output) -> str | None:
     """Says how `new` is clearly worse than `old`, if it is."""
-    if old.differs or (new.differs and old.missed):  # Earlier releases kept only the miss.
+    if old.differs:
         return None
     allowed = "" if new.budget is None else f", where the test allows {tolerance(new):.2g}"
     if new.max >= INFINITE_ERROR > old.max:

@@ -61,6 +61,29 @@ def test_losses_in_small_values_in_residuals_and_in_one_row_are_found():
     assert [judged(*loss).change for loss in losses] == ["regressed"] * len(losses)
 
 
+def without_bits(x, bits, rounded=False):
+    return (x.view(torch.int32) + (rounded << bits - 1) >> bits << bits).view(torch.float32)
+
+
+@pytest.mark.parametrize("size", [64, 1000, 100_000])
+@pytest.mark.parametrize("start", [0, 1e-7])
+def test_dropping_six_bits_of_fp32_is_found_under_the_floor(size, start):
+    x = torch.randn(size)
+    before = x * off(torch.ones(size), start)
+    for rounded in (False, True):
+        result = judged((before, x), (without_bits(before, 6, rounded), x))
+        assert "as one side has only 18 significant bits" in result.reason
+    if size > 64:  # A later operation fills the bits again, and leaves the bias.
+        result = judged((before * 0.3, x * 0.3), (without_bits(before, 6) * 0.3, x * 0.3))
+        assert "with the bias of a truncation" in result.reason
+    assert judged((before, x), (without_bits(before, 2), x)).change == "changed"
+
+
+def test_a_common_factor_is_no_truncation():
+    x = torch.rand(4096)
+    assert judged((x, x), (x * (1 - 24 * 2**-23), x)).change == "changed"
+
+
 def test_a_running_sum_in_bfloat16_is_found():
     x = torch.rand(300, 256).bfloat16()
     exact = x.float().sum(1)

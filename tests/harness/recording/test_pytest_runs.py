@@ -35,7 +35,7 @@ def second(first, tmp_path_factory):
     root = shutil.copytree(PACKAGE, tmp_path_factory.mktemp("second") / "package")
     edit(root / "mathlib.py", ".exp()", ".exp().half().to(x.dtype)")
     edit(root / "mathlib.py", "x.sum(-1)", "x.flip(-1).cumsum(-1)[..., -1]")
-    edit(root / "mathlib.py", "HAS_EXTENSION = True", "HAS_EXTENSION = False")
+    edit(root / "mathlib.py", "HAS_EXTENSION = True", "HAS_EXTENSION = False\nNEW = 0.13, 0.57")
     tests = root / "tests/test_accuracy.py"
     edit(tests, "def plain", "def test_added():\n    assert torch.rand(9).any()\n\n\ndef plain")
     edit(tests, "[30, 3000]", "[7, 30, 3000]")
@@ -70,6 +70,15 @@ def test_each_way_to_compare_records_its_error_and_its_tolerance_once(first, tes
 def test_a_shared_helpers_assertions_are_kept_apart(first):
     names = [output.name for output in by_name(first)["test_softmax[30]"].outputs]
     assert names == ["assert_close(out, expected)", "assert_close(grad, expected_grad)"]
+
+
+def test_children_report_to_the_test_that_is_running(first):
+    tests = by_name(first)
+    for name, calls in [("child[spawn]", 1), ("child[fork]", 1), ("pool", 3)]:
+        assert [(output.name, output.calls) for output in tests[f"test_way_{name}"].outputs] == [
+            ("assert_close(got, wanted)", calls),
+            ("got - wanted", calls),
+        ]
 
 
 def test_outcomes_become_statuses_whatever_addopts_says(first):
@@ -126,13 +135,15 @@ def test_a_loss_far_inside_the_tolerance_regresses_and_nothing_else_does(second)
     changes = {name: test.change for name, test in by_name(second).items()}
     passed = {name: test for name, test in by_name(second).items() if test.status == "pass"}
     accuracy = {name for name, test in passed.items() if test.causes}
-    assert accuracy == {
+    ways = {name for name in changes if name.startswith("test_way_")}
+    assert len(ways) == 10
+    assert accuracy == ways | {
         "test_softmax[30]",
         "test_softmax[3000]",
         "test_expected_comes_first",
         "test_both_sides_come_from_the_package",
     }
-    assert changes["test_total"] == "changed"
+    assert changes["test_total"] == changes["test_these_differ"] == "changed"
     assert {name for name, change in changes.items() if change == "new"} == {
         *("test_added", "test_softmax[7]", "test_edited", "tests/test_extension.py")
     }

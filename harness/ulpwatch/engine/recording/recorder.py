@@ -129,6 +129,9 @@ class Recorder:
                 self._from_children += messages
         self._on = on
 
+    def is_listening(self) -> bool:
+        return self._on and not _is_traced()
+
     def report_to(self, address: str) -> None:
         """Makes it the recorder of a child process."""
         self.address, self._is_child, self._on = address, True, True
@@ -219,7 +222,7 @@ class Recorder:
         return Recorded(tuple(outputs[:MAX_ASSERTIONS]), timings, notes, failed_at)
 
     def _site(self) -> Site:
-        return self._sites.find(sys._getframe(2)) if self._on and not _is_traced() else ()
+        return self._sites.find(sys._getframe(2)) if self.is_listening() else ()
 
     def _keep(self, site: Site, comparison: Comparison, difference: Difference, held: bool) -> None:
         self.calls += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import random
 import sys
 import zlib
@@ -20,7 +21,11 @@ class Seeds:
 
     def __init__(self, seed: int, on_gpu: bool) -> None:
         self._seed, self._on_gpu, self._current = seed, on_gpu, 0
-        self._draws = 0
+        self._draws = self._children = 0
+        # Python reseeds its generator from the system in each forked child.
+        os.register_at_fork(
+            after_in_parent=self.for_child, after_in_child=lambda: random.seed(self.for_child())
+        )
         self._numpy: Any = None
         if "numpy" in sys.modules:  # Torch imports it if it is installed.
             self._numpy = importlib.import_module("numpy.random")
@@ -28,6 +33,7 @@ class Seeds:
 
     def start(self, name: str) -> None:
         self._current, self._draws = zlib.crc32(f"{self._seed} {name}".encode()), 0
+        self._children = 0
         random.seed(self._current)
         torch.default_generator.manual_seed(self._current)
         if self._on_gpu:
@@ -39,8 +45,9 @@ class Seeds:
             _hide_constants()
 
     def for_child(self) -> int:
-        """A seed for a process that the test spawns. Each gets another."""
-        return self._entropy(0)
+        """A seed for a process that the test starts. Each gets another."""
+        self._children += 1
+        return self._children << 32 | self._current
 
     @contextmanager
     def apart(self, name: str) -> Iterator[None]:

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from numbers import Real
 from types import FunctionType, MethodType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -48,7 +49,7 @@ class Hook:
 
     @hidden_from_dynamo
     def call(self, function: Function, text: str) -> Function:
-        if torch.compiler.is_compiling() or not self._recorder.on:
+        if torch.compiler.is_compiling() or not self._recorder.is_listening():
             return function
         mark = parse_mark(text)
         if mark.kind in ("check", "predicate") and not _compares(function, mark):
@@ -57,7 +58,7 @@ class Hook:
 
     @hidden_from_dynamo
     def operator(self, symbol: str, text: str) -> Function:
-        if torch.compiler.is_compiling() or not self._recorder.on:
+        if torch.compiler.is_compiling() or not self._recorder.is_listening():
             return _OPERATORS[symbol]
         return partial(self._run, _OPERATORS[symbol], parse_mark(text))
 
@@ -111,8 +112,7 @@ class _Call:
                 return
             a, b = map(self._values().get, places)
             kind = self._mark.kind
-            # A package's op may take two tensors too, but it does not reduce them.
-            if kind in ("distance", "score") and _count(result) >= max(_count(a), 2):
+            if kind in ("distance", "score") and not _is_reduced(result, a):
                 return
             rtol, atol = self._tolerances(a, b)
             recorder.comparison(
@@ -177,6 +177,8 @@ class _Call:
             return is_array_pair and is_floating(a) and is_floating(b)
         if kind == "difference" and is_array(a) and is_array(b):
             return _have_one_shape(a, b)
+        if kind == "equality" and not (_holds_numbers(a) and _holds_numbers(b)):
+            return False
         # Two indices that may differ now and then have no distance worth following.
         if self._mark.claim == "near" and kind != "difference":
             return floating
@@ -254,6 +256,16 @@ def _have_one_shape(a: Any, b: Any) -> bool:
     """Apart from leading dimensions of size 1. `x - x.mean(-1, keepdim=True)` compares nothing."""
     ends = zip(reversed(a.shape), reversed(b.shape), strict=False)
     return _count(a) == _count(b) and all(one == other for one, other in ends)
+
+
+def _is_reduced(result: Any, side: Any) -> bool:
+    """The op under test may take two tensors too, but it does not reduce them."""
+    return _count(result) < _count(side) if is_array(result) else isinstance(result, Real)
+
+
+def _holds_numbers(value: Any) -> bool:
+    """Converting anything else to an array might run the package's code."""
+    return is_array(value) or is_floating(value) or isinstance(value, Real) or is_approx(value)
 
 
 def _count(value: Any) -> int:

@@ -14,6 +14,10 @@ def total(x):
     return x.sum(-1)
 
 
+def assert_ratio(label, wanted, got, ratio):
+    assert (wanted - got).norm() / wanted.norm() < ratio, label
+
+
 def rotate(rotation, x):
     if not torch.allclose(rotation @ rotation.T, torch.eye(len(rotation))):
         raise ValueError("not a rotation")

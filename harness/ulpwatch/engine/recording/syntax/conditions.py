@@ -35,7 +35,7 @@ _MAGNITUDES = frozenset({
 #: Those whose answer grows with their argument. Any other function may be the op under test.
 _MONOTONIC = _CONVERSIONS | {
     "amax", "amin", "average", "cat", "clamp", "clamp_min", "clip", "count_nonzero", "div", "log",
-    "log10", "log2", "masked_fill", "mean", "median", "min", "minimum", "mul", "nan_to_num",
+    "log10", "log2", "mean", "median", "min", "minimum", "nan_to_num",
     "nanmax", "nanmean", "percentile", "quantile", "round", "sqrt", "stack", "std", "sum",
 }  # fmt: skip
 #: Attributes and functions that say nothing of a tensor's values.
@@ -170,7 +170,7 @@ class Conditions:
                 has_literal = is_literal(left) or is_literal(right)
                 if is_summed and not (goal.small or goal.zero or has_literal):
                     return self._mark(node, "product", "near")
-                return self._sizes([left, right], goal)
+                return has_literal and self._sizes([left, right], goal)  # Or one may be a mask.
             case ast.Add():
                 return self._sizes([left, right], goal._replace(magnitude=False))
         return False
@@ -227,8 +227,11 @@ class Conditions:
         match node:
             case ast.Name():
                 return list(self._scope.values(node))
+            case ast.Subscript(ast.Name() as name, index) if not is_literal(index):
+                # What a mask or a slice leaves out of a difference may be unwritten memory.
+                return list(self._scope.values(name, only_items=True))
             case (
-                ast.Subscript(value)
+                ast.Subscript(value, ast.Constant())
                 | ast.Attribute(value, "values" | "data" | "T")
                 | ast.NamedExpr(_, value)
                 | ast.GeneratorExp(value)

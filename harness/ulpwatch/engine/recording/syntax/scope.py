@@ -23,11 +23,12 @@ class Scope:
     def __init__(self, function: Function) -> None:
         self.function = function
 
-    def values(self, name: ast.Name) -> Iterator[ast.expr]:
+    def values(self, name: ast.Name, only_items: bool = False) -> Iterator[ast.expr]:
         """What the variable may hold where it is read. For a list, what was put into it."""
         for value, block, replaces in reversed(self._assignments.get(name.id, ())):
             if (value.end_lineno or 0, value.end_col_offset or 0) <= (name.lineno, name.col_offset):
-                yield value
+                if not (only_items and replaces):
+                    yield value
                 if replaces and block[0].lineno <= name.lineno <= (block[-1].end_lineno or 0):
                     return
 
@@ -41,7 +42,8 @@ class Scope:
         for statement, block in statements(self.function.body):
             for target, value, replaces in _stores(statement):
                 while isinstance(target, ast.Subscript):
-                    target, replaces = target.value, False
+                    # `diff[padding] = 0` leaves less than the difference that `diff` held.
+                    target, replaces = target.value, isinstance(value, ast.Constant)
                 if isinstance(target, ast.Name):
                     found[target.id].append(_Assignment(value, block, replaces))
         return found

@@ -2,9 +2,12 @@
 
 import random
 
+import mathlib
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 shared = np.random.default_rng(7)
@@ -32,3 +35,9 @@ def test_draws(collected, wide, narrow):
     assert_close(wide, wide)
     assert_close(narrow, narrow)
     assert_close(own, own)
+
+
+@settings(max_examples=60, database=None, deadline=None)
+@given(st.floats(0, 1), st.floats(0, 1))
+def test_drawn_by_hypothesis(x, y):
+    assert mathlib.total(torch.tensor([[x + y]])) == x + y

@@ -35,6 +35,21 @@ def test_compiled():
     assert compare(x).tolist() == [2, 2, 2]
 
 
+def checked(x, y, size: int):
+    torch.add(x, y)
+    assert abs(x.numel() - size) < 1 and size + 1 == 4
+    return x - y
+
+
+def test_a_function_with_comparisons_is_compiled_whole():
+    x = torch.ones(3)
+    for compiled in (
+        torch.compile(checked, backend="eager", fullgraph=True),
+        torch.jit.script(checked),
+    ):
+        assert not compiled(x, x, 3).any()
+
+
 def test_scripted_and_traced():
     x = torch.ones(2, 3)
     assert torch.jit.script(count_close)(x, x) == 12
