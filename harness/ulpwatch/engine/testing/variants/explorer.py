@@ -140,7 +140,9 @@ def _had_vouched_for(test: _Test, variations: Sequence[Variation]) -> bool:
 
     A test that compares nothing passes on nonsense, and new checks of options and values are meant.
     """
-    are_sizes = all(one.family in test.derivations.ranges for one in variations)
+    are_sizes = all(
+        one.family in test.derivations.ranges and one.value != "0" for one in variations
+    )
     return are_sizes and any(not output.differs for output in test.ordinary.recorded.outputs)
 
 

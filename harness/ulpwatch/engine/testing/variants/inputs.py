@@ -178,7 +178,7 @@ class Inputs:
         if not is_shape(value):
             return value
         places = ((n, (i, i - len(value))) for i, n in enumerate(value))
-        return type(value)([values.get((name, at[0])) or self._size(n, at) for n, at in places])
+        return type(value)([values.get((name, at[0]), self._size(n, at)) for n, at in places])
 
     def _size(self, size: int, place: Place | None) -> int:
         sizes = self._changes.sizes.items()

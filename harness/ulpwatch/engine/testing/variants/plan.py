@@ -17,9 +17,8 @@ from torch import Tensor
 
 from ulpwatch.engine.errors import NotDerivable
 from ulpwatch.engine.testing.variants.inputs import Axis, Changes, Edit, Input, Survey, is_shape
-from ulpwatch.engine.testing.variants.tensor_edits import INTEGERS, LAYOUTS, varied
+from ulpwatch.engine.testing.variants.tensor_edits import INTEGERS, LAYOUTS, VALUES, varied
 from ulpwatch.engine.variants.alternatives import alternatives, other_names
-from ulpwatch.engine.variants.special_values import ANY, SIGNED
 from ulpwatch.trial import Range, Variation, input_name
 
 Apply = Callable[[Changes], object]
@@ -31,11 +30,6 @@ _SURELY_A_SIZE = 5
 _MOST_ELEMENTS = 2**18
 #: Beyond the first few, a test's tensors are changed only all together.
 _SINGLED_OUT = 4
-#: The likeliest to break a kernel come first.
-_SPECIAL_VALUES = (
-    *("zero-row", "large", "zeros", "far-negative", "constant", "negative", "minus-inf-column"),
-    *("tiny", "outlier", "some-zeros", "low-column", "minus-inf-row", "minus-inf-start"),
-)
 
 
 @dataclass
@@ -222,11 +216,10 @@ class Derivations:
 
     def _add_values(self) -> None:
         floats = [one for one in self._data if _is_float(one)]
-        # What is never negative may be a scale or a probability, and must keep its range.
+        # What is never negative may be a scale or a probability, and must keep its sign.
         signed = _names(one for one in floats if bool((one.tensor < 0).any()))
-        for rank, value in enumerate(_SPECIAL_VALUES):
-            words, edit, _ = (ANY | SIGNED)[value]
-            names, edit = _names(floats) if value in ANY else signed, partial(_on_a_copy, edit)
+        for rank, (value, (words, edit, needs_a_sign)) in enumerate(VALUES.items()):
+            names, edit = signed if needs_a_sign else _names(floats), partial(_on_a_copy, edit)
             for place, name in enumerate(names[:_SINGLED_OUT]):
                 apply = partial(_edit, partial(_is_data, [name]), edit)
                 turn = 0.7 + rank / 2 + 2 * place
@@ -246,9 +239,9 @@ class Derivations:
 def _ladder(usual: int, elements: int) -> list[int]:
     """Just over half of a power of two leaves the most of a tile unused, and costs less."""
     if usual > 8:
-        sizes = [usual // 2 | 1, 1, 3, 2 * usual, usual + 1, usual // 4 * 3, 2, 17, 8, 33]
+        sizes = [usual // 2 | 1, 1, 3, 2 * usual, 0, usual + 1, usual // 4 * 3, 2, 17, 8, 33]
     else:
-        sizes = [3, 1, 7, 2, 4, 17, 8, 33]
+        sizes = [3, 1, 7, 0, 2, 4, 17, 8, 33]
     large = (n for n in (257, 1025) if elements and elements * n <= _MOST_ELEMENTS * usual)
     return [n for n in dict.fromkeys([*sizes, *large]) if n != usual]
 

@@ -8,6 +8,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ulpwatch.engine.tensors import finite_rms
+from ulpwatch.engine.variants.special_values import ANY, SIGNED
+
 Edit = Callable[[Tensor], Tensor]
 
 
@@ -43,6 +46,10 @@ def varied(x: Tensor) -> Tensor:
     return x * ((steps * 5 % 13 - 6.5) / 8).to(x.dtype)
 
 
+def _special(name: str, needs_a_sign: bool = False) -> tuple[str, Edit, bool]:
+    return *(ANY | SIGNED)[name][:2], needs_a_sign
+
+
 def _with_first(value: int) -> Edit:
     return lambda x: x.flatten().index_fill(0, x.new_zeros(1).long(), value).view(x.shape)
 
@@ -53,6 +60,21 @@ LAYOUTS: dict[str, tuple[str, Edit]] = {
     "sliced": ("is every other element of a larger tensor", _sliced),
     "padded": ("has padding after each row", _padded),
     "permuted": ("has its outer dimensions in another order in memory", _channels_last),
+}
+#: With whether it needs a tensor that has negative values. The likeliest to break an op come first.
+VALUES: dict[str, tuple[str, Edit, bool]] = {
+    "zero-row": _special("zero-row"),
+    "ties": ("has only multiples of 0.25", lambda x: (x * 4).round() / 4, False),
+    "large": _special("large"),
+    "zeros": _special("zeros"),
+    "far-positive": ("is far above zero", lambda x: x + 128 * finite_rms(x), False),
+    "constant": _special("constant"),
+    "tiny": _special("tiny"),
+    "minus-inf-column": _special("minus-inf-column", True),
+    "far-negative": _special("far-negative", True),
+    "negative": _special("negative", True),
+    "some-zeros": _special("some-zeros"),
+    **{x: _special(x, True) for x in ("outlier", "low-column", "minus-inf-row", "minus-inf-start")},
 }
 INTEGERS: dict[str, tuple[str, Edit]] = {
     "repeated": ("repeats its largest value", lambda x: x.clone().fill_(x.max())),
