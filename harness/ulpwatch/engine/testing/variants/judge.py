@@ -46,17 +46,12 @@ def judge(
         return Trial("doubtful" if has_missed else "right")
     ratios = {one.name: _ratio(one, usual.get(one.name), precision) for one in outputs}
     worst = max(outputs, key=lambda one: ratios[one.name])
-    ratio, own, is_nan = ratios[worst.name], usual.get(worst.name), _has_nan(worst)
-    if not is_nan and not (has_missed and ratio > 1):
-        return Trial("doubtful" if has_missed else "right", ratio=ratio)
-    is_far = own is not None and ratio > TEST_RATIO_GROWTH * _ratio(own, own, precision)
-    return Trial(
-        "wrong",
-        f"{worst.name}: {_describe(worst)}",
-        "values",
-        ratio,
-        unconfirmed=not is_far,
-    )
+    ratio, own = ratios[worst.name], usual.get(worst.name)
+    # A test of a quantiser has a large error on its own input too.
+    least = max(1.0, TEST_RATIO_GROWTH * _ratio(own, own, precision) if own else 0.0)
+    if _has_nan(worst) or (has_missed and ratio > least):
+        return Trial("wrong", f"{worst.name}: {_describe(worst)}", "values", ratio)
+    return Trial("doubtful" if has_missed else "right", ratio=ratio)
 
 
 def follows(ran: Rerun, ordinary: Rerun) -> bool:
