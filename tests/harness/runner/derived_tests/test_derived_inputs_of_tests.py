@@ -18,7 +18,7 @@ def by_name(outcome):
 @pytest.fixture(scope="module")
 def before(tmp_path_factory):
     root = shutil.copytree(PACKAGE, tmp_path_factory.mktemp("before") / "package")
-    return ulpwatch(root, "check", to=root.parent / "r.json")
+    return ulpwatch(root, "check", "--mode=pytest", to=root.parent / "r.json")
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,8 @@ def changed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def after(before, changed):
-    return ulpwatch(changed, "check", "--baseline", before.path, to=changed.parent / "r.json")
+    arguments = ("check", "--mode=pytest", "--baseline", before.path)
+    return ulpwatch(changed, *arguments, to=changed.parent / "r.json")
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,10 @@ class Derivations:
         self._scales[key.family], self.ranges[key.family] = apply, sizes
         taken = self.taken.get(key.target, ())
         ladder = [n for n in _ladder(sizes.ordinary, self.elements) if str(n) not in taken]
+        shapes = (one.tensor.shape for one in self._tensors)
+        dims = {dim for shape in shapes for dim, n in enumerate(shape) if n == sizes.ordinary}
+        if dims != {0}:  # A batch may be empty, but nobody passes rows of no elements.
+            ladder = [n for n in ladder if n]
         for rank, size in enumerate(ladder):
             self._turns[key.to(size)] = (rank + 1) * pace - 1 + len(self.ranges) / 5
         if pace == 1 and sizes.ordinary % 2 == 0 and ladder and ladder[0] % 2:
