@@ -77,10 +77,15 @@ def is_test(name: str) -> bool:
     return bool(re.match(r"[^\[]*(/|\.\w+::|\.py$)", name))
 
 
+def is_op(check: str) -> bool:
+    """Whether a check is an op that tests call. The name of a suite's check has no dot."""
+    return "." in check and not is_test(check)
+
+
 def call_of_case(name: str) -> tuple[str, str] | None:
-    """The op and the test, if a case is a test's call of an op. A suite's check has no dot."""
-    found = re.fullmatch(r"([^\[/:]+\.[^\[/:]+)\[test=(.*)\]", name, re.DOTALL)
-    return (found[1], found[2]) if found else None
+    """The op and the test, if a case is a test's call of an op."""
+    found = re.fullmatch(r"([^\[]+)\[test=(.*)\]", name, re.DOTALL)
+    return (found[1], found[2]) if found and is_op(found[1]) else None
 
 
 def its_test(name: str) -> str:

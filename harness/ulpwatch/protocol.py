@@ -104,10 +104,12 @@ class Reach:
         elements: In the tensors that the op's kernels were given.
         traits: The kernels with their dtypes, and "gradient" if one was wanted. A kernel that was
             given hardly any elements adds none.
+        traces: Whether the test also compiles or exports a kernel, which takes seconds.
     """
 
     elements: int
     traits: tuple[str, ...]
+    traces: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from ulpwatch.figures import (
     Output,
     Side,
 )
-from ulpwatch.names import AS_CALLED
+from ulpwatch.names import AS_CALLED, is_op
 from ulpwatch.timings import Kernel, Pace, Paired, Timing
 from ulpwatch.weakness import Weakness
 
@@ -174,7 +174,7 @@ class CaseInfo:
     @property
     def is_call(self) -> bool:
         """Whether it is a test's call of an op. The op is its check, and the test its parameter."""
-        return "test" in self.params and "." in self.check
+        return "test" in self.params and is_op(self.check)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ulpwatch.names import MODES, is_test
+from ulpwatch.names import MODES, is_op, is_test
 from ulpwatch.output.text import duration, number
 from ulpwatch.report import INFINITE_ERROR
 from ulpwatch_service.history.queries import Shown
@@ -26,7 +26,9 @@ def size(count: int) -> str:
 
 
 def heading(check: str) -> str:
-    """A check's name over a narrow column. That of a file of tests is shortened to its own part."""
+    """A check's name over a narrow column. A file's or an op's is shortened to its own part."""
+    if is_op(check):
+        return check.removesuffix(".forward").rpartition(".")[2]
     if not is_test(check):
         return check
     return check.rpartition("/")[2].removesuffix(".py").removeprefix("test_")

@@ -155,7 +155,7 @@ def close_times(session: Session, job: Job, keys: Collection[Key]) -> None:
 
 
 def _figures(result: Result, old: Result | None) -> Iterator[tuple[Figure, str, PointValues]]:
-    if result.change == "removed":
+    if result.change == "removed" or result.is_call:  # A test's call has no figure to follow.
         return
     bits = {output.name: output.digest for output in old.outputs} if old else {}
     for o in result.outputs:

@@ -8,11 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from tests.support.harness import ulpwatch
 
+from support.harness import ulpwatch
 from ulpwatch.project.discovery import find_checkout
 from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.supervisor import Options
+from ulpwatch.verdict.compare import compare_result
 from ulpwatch.verdict.confirm import request_for
 from ulpwatch.verdict.rematch_records import Request
 
@@ -26,6 +27,7 @@ EDITS = {
         "torch.zeros(len(x) + 1": "torch.empty(len(x) + 1",
         "    _SCRATCH.zero_()\n": "",
         "else x * 1": "else x * 2",
+        "x.stride(-1) == 2": "False",  # Each crash costs seconds.
         # A launcher gets another name and signature, and relies on its caller's dense input.
         "_launch_negate(x):\n    return _native.negative(x)": (
             "_launch(x, sign):\n    return _native.negative(_flat(x)) * sign"
@@ -155,3 +157,10 @@ def test_a_retry_gives_the_same_result_alone(before, after):
     checkout, request = find_checkout(after.path.parent, ()), Request((replace(retry, tries=1),))
     [again] = run_rematch(checkout, None, request, Options(device="cpu")).ours
     assert replace(again, seconds=first.seconds) == first.measurement
+
+
+def test_an_edited_test_may_make_a_call_that_never_worked(before, after):
+    key = "toy.traced.triple_and_add", "compile"
+    edited = replace(calls(after)[key].measurement, definition="edited", inputs="edited")
+    result = compare_result(edited, calls(before)[key])
+    assert (result.newly_wrong, result.gaps) == (False, ("not compared",))

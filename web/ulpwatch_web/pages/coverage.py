@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
 
-from ulpwatch.names import PYTEST, is_test
+from ulpwatch.names import PYTEST, is_op, is_test
 from ulpwatch_service.api.access import NamedProject
 from ulpwatch_service.api.dependencies import Reading
 from ulpwatch_service.db.tables.core import Job
@@ -28,6 +28,15 @@ class _Pool:
     cells: dict[tuple[str, str], Cell]
 
 
+@dataclass(frozen=True)
+class _Table:
+    """The suites' checks and the files of tests, or else the ops that those tests call."""
+
+    of_ops: bool
+    modes: list[str]
+    checks: list[str]
+
+
 @router.get("/projects/{name}/coverage")
 def coverage_page(
     request: Request, project: NamedProject, session: Reading, q: str = "", gaps: bool = False
@@ -40,6 +49,26 @@ def coverage_page(
         newest = newest_judged(session, project.id, name)
         pools.append(_Pool(name, job, None if newest is job else newest, cells))
     known = {key for pool in pools for key in pool.cells}
+    tables = [
+        _table(pools, {key for key in known if is_op(key[0]) == of_ops}, of_ops, q, gaps)
+        for of_ops in (False, True)
+    ]
+    return render(
+        request,
+        "coverage.html",
+        project=project,
+        pools=pools,
+        has_results=bool(known),
+        tables=[table for table in tables if table.checks],
+        with_history=set(list_checks(session, project.id)),
+        q=q,
+        gaps=gaps,
+    )
+
+
+def _table(
+    pools: list[_Pool], known: set[tuple[str, str]], of_ops: bool, q: str, gaps: bool
+) -> _Table:
     modes = sorted({mode for _, mode in known}, key=mode_rank)
 
     def has_gaps(check: str) -> bool:
@@ -48,14 +77,4 @@ def coverage_page(
         return any(cell is None or cell.support != "works" for cell in cells)
 
     checks = sorted({check for check, _ in known if q.strip().casefold() in check.casefold()})
-    return render(
-        request,
-        "coverage.html",
-        project=project,
-        pools=pools,
-        modes=modes,
-        checks=[check for check in checks if not gaps or has_gaps(check)],
-        with_history=set(list_checks(session, project.id)),
-        q=q,
-        gaps=gaps,
-    )
+    return _Table(of_ops, modes, [check for check in checks if not gaps or has_gaps(check)])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ulpwatch.output.text import duration, number
 from ulpwatch.report import INFINITE_ERROR, Level, Output, Result, Timing
+from ulpwatch.trial import is_of_a_probe
 from ulpwatch.verdict.costs import describe_pace
 from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.history.queries import Metric, Shown
@@ -44,7 +45,7 @@ class FigureRow:
     @property
     def name(self) -> str:
         if self.figure == "input":
-            return f"With {self.part}"
+            return self.part if is_of_a_probe(self.part) else f"With {self.part}"
         return f"{FIGURE_FORMATS[self.figure].name}, {self.part}"
 
 
@@ -58,6 +59,8 @@ def figures(old: Result | None, new: Result) -> list[FigureRow]:
         return not one.blamed, places.get(one.part, len(places)) if one.blamed else 0
 
     def add(row: FigureRow, plotted: Shown | None) -> None:
+        if new.is_call:
+            plotted = None
         rows.append(replace(row, metric=plotted and Metric(new.check, new.case, plotted, row.part)))
 
     for one in input_changes(old, new):

@@ -142,6 +142,6 @@ def _metric_of(result: Result, figures: Sequence[FigureRow]) -> Metric | None:
     """What its reason is about, or else its chief figure. None if that has no history."""
     if figures:
         return figures[0].metric
-    if result.status in ("pass", "unsupported"):
+    if result.status in ("pass", "unsupported") or result.is_call:
         return None
     return Metric(result.check, result.case, "error", "")

@@ -72,7 +72,7 @@ def _ranked(op: str, tests: Mapping[str, Reach], bounds: _Bounds) -> Choice:
 
     def order(test: str) -> tuple[object, ...]:
         reach = tests[test]
-        return not reach.traits, "gradient" not in reach.traits, _cost(reach), test
+        return not reach.traits, reach.traces, "gradient" not in reach.traits, _cost(reach), test
 
     small = sorted((test for test in tests if tests[test].elements <= bounds.elements), key=order)
     if not small:

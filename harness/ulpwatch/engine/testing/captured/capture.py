@@ -38,13 +38,18 @@ def intercepting(op: str, package: Package, kernels: Kernels, on_call: OnCall) -
             on_call(call.function, call.args, call.kwargs)
 
     def on_frame(frame: FrameType, event: str, _: object) -> None:
+        if codes and id(frame.f_code) not in codes:  # It is asked of every call that Python makes.
+            return
         if package.owner(frame) is Owner.PACKAGE and package.is_a_test(frame.f_back):
-            functions = _with_wrapped(_named(op))
-            if any(_is_running(function, frame) for function in functions):
-                on_call(functions[0], *_arguments(frame))
+            found = functions or _with_wrapped(_named(op))  # The test itself may import the op.
+            if any(_is_running(function, frame) for function in found):
+                on_call(found[0], *_arguments(frame))
 
+    functions = _with_wrapped(_named(op))
+    codes = {id(function.__code__) for function in functions}
     before, kernels.listener = sys.gettrace(), on_kernel
-    sys.settrace(on_frame)
+    if not op.startswith("torch.ops."):
+        sys.settrace(on_frame)
     try:
         yield
     finally:

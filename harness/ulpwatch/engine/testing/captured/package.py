@@ -85,12 +85,14 @@ class Package:
             return Owner.LIBRARY
         if self._is_test_code(file):
             return Owner.TEST
-        is_installed = not _INSTALLED.isdisjoint(Path(file).parts)
-        return Owner.LIBRARY if is_installed and top not in self._names else Owner.PACKAGE
+        path = Path(file)
+        is_checked_out = path.is_relative_to(self._root) and _INSTALLED.isdisjoint(path.parts)
+        return Owner.PACKAGE if is_checked_out or top in self._names else Owner.LIBRARY
 
     @cached_property
     def _names(self) -> set[str]:
-        """Those of the packages in the checkout, which a build may have installed."""
+        """Those of the packages and modules in the checkout, which a build may have installed."""
         files = (self._root.glob(f"{'[!.]*/' * depth}__init__.py") for depth in (1, 2, 3))
         folders = {file.parent for some in files for file in some}
-        return {folder.name for folder in folders if folder.parent not in folders}
+        modules = (*self._root.glob("*.py"), *self._root.glob("src/*.py"))
+        return {path.stem for path in (*folders, *modules) if path.parent not in folders}

@@ -22,7 +22,7 @@ class Reached:
     """A listener for `Kernels`. It keeps no tensor."""
 
     def __init__(self, package: Package) -> None:
-        self._package, self._left = package, _MOST_KERNELS
+        self._package, self._left, self._traces = package, _MOST_KERNELS, False
         self._elements: dict[str, int] = {}
         self._traits: dict[str, set[str]] = {}
 
@@ -32,7 +32,10 @@ class Reached:
         self._left -= 1
         op = self._package.outermost(call.caller, call.name)
         tensors = _tensors((*call.args, *call.kwargs.values()))
-        if not op or not tensors or not are_real(tensors):
+        if not are_real(tensors):
+            self._traces = True
+            return
+        if not (op and tensors):
             return
         with torch._C.DisableTorchFunction():
             self._elements[op] = self._elements.get(op, 0) + sum(map(Tensor.numel, tensors))
@@ -43,7 +46,10 @@ class Reached:
                     traits.add("gradient")
 
     def ops(self) -> dict[str, Reach]:
-        return {op: Reach(n, tuple(sorted(self._traits[op]))) for op, n in self._elements.items()}
+        return {
+            op: Reach(n, tuple(sorted(self._traits[op])), self._traces)
+            for op, n in self._elements.items()
+        }
 
 
 def are_real(tensors: Iterable[Tensor]) -> bool:
