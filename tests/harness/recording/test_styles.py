@@ -81,6 +81,7 @@ def run(monkeypatch, tmp_path):
 STYLES = {
     "verify('o', noise, a, b)": "verify('o', noise)",
     "verify('o', got=b, wanted=a, x=noise)": "verify('o', b)",
+    "def assert_close(step, x, y): pass\nassert_close(1, a, b)": "assert_close(1, a)",
     "assert agree(a, b)": "agree(a, b)",
     "assert (a - b).abs().max().item() <= 2 * (a - noise).abs().max().item()": "a - b",
     "assert (b - a).max() < 0.01": "b - a",

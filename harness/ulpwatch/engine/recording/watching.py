@@ -124,7 +124,7 @@ class _Call:
                     "operator" if self.function in _OPERATORS.values() else "call",
                     differs=self.differs or (kind == "score" and _mean(result) < _LEAST_SCORE),
                     is_guess=kind in _GUESSES,
-                    comes_first=kind == "check" and self._states_tolerances(),
+                    comes_first=kind == "check" and self._is_like_allclose(),
                 ),
             )
 
@@ -141,8 +141,8 @@ class _Call:
                     self.function = getattr(values[-1], self.function.__name__)
 
     def is_recorded_whole(self) -> bool:
-        """A helper that takes both tolerances is one assertion, however it works inside."""
-        is_whole = self._mark.kind == "check" and self._states_tolerances() and self._places()
+        """A helper like `allclose` is one assertion, however it works inside."""
+        is_whole = self._mark.kind == "check" and self._is_like_allclose() and self._places()
         return bool(is_whole or (self._outer and self._outer.is_recorded_whole()))
 
     def _values(self) -> dict[Place, Any]:
@@ -158,15 +158,16 @@ class _Call:
             for place, value in values.items()
             if not isinstance(value, str) and "tol" not in str(place)
         ]
+        arrays = [place for place in places if is_array(values[place])]
         if kind in _GUESSES:
-            places = [place for place in places if is_array(values[place])]
-        elif kind in ("check", "predicate") and not _says_it_compares(function, self._mark):
-            order = list(inspect.signature(function).parameters)
-            names = _compared(function, self._mark)
-            places = [name if name in self.kwargs else order.index(name) for name in names]
-        if len(places) < 2 or not self._is_pair(values[places[0]], values[places[1]]):
-            return []
-        if self.differs and not (kind == "check" and self._states_tolerances()):
+            places = arrays
+        elif kind in ("check", "predicate") and not self._is_like_allclose():
+            if names := _compared(function, self._mark):
+                order = list(_parameters(function))
+                places = [name if name in self.kwargs else order.index(name) for name in names]
+            elif len(arrays) > 1:
+                places = arrays
+        if self.differs or len(places) < 2 or not self._is_pair(*map(values.get, places[:2])):
             return []
         return [] if self._outer and self._outer.is_recorded_whole() else places[:2]
 
@@ -184,7 +185,7 @@ class _Call:
             return floating
         if floating or is_array(a) or is_array(b):
             return True
-        return kind == "check" and self._states_tolerances()
+        return kind == "check" and self._is_like_allclose()
 
     def _has_held(self, result: Any) -> bool:
         if self._mark.claim == "near" or self._mark.kind == "check":
@@ -193,8 +194,10 @@ class _Call:
             return not (result.any() if is_array(result) else result)
         return bool(result.all() if is_array(result) else result)
 
-    def _states_tolerances(self) -> bool:
-        return {"rtol", "atol"} <= _parameters(self.function).keys()
+    def _is_like_allclose(self) -> bool:
+        """Such a function takes the two sides first."""
+        has_tolerances = {"rtol", "atol"} <= _parameters(self.function).keys()
+        return has_tolerances and _says_it_compares(self.function, self._mark)
 
     def _tolerances(self, a: Any, b: Any) -> tuple[Any, Any]:
         """Both are None where only the test's own arithmetic knows them."""
