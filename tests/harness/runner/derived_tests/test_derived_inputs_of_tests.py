@@ -47,6 +47,8 @@ def after(before, changed):
         ("test_given_tensors[a0-b0]", "wrong when the tensors are uint8"),
         ("test_upstream_layout", "or the upstream gradient is transposed in memory"),
         ("test_upstream_that_is_not_written", "wrong when the upstream gradient is scaled by 0.25"),
+        ("test_a_loss_that_is_not_reduced[sum]", "reduction is none and the upstream gradient has"),
+        ("test_mixed_dtypes", "wrong when only x is float64"),
         ("test_an_accidental_error", "wrong when the length of x is odd: RuntimeError"),
         ("test_a_size_is_refused", "the op now refuses size x[0]=9"),
         ("test_a_crash", "wrong when the length of x is 1: it crashed with SIGSEGV"),

@@ -30,6 +30,7 @@ _SURELY_A_SIZE = 5
 _MOST_ELEMENTS = 2**18
 #: Beyond the first few, a test's tensors are changed only all together.
 _SINGLED_OUT = 4
+_VARIED = Variation("value", "upstream", "varied")
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Derivations:
         self._add_layouts()
         self._add_upstream()
         self._add_dtypes()
+        self._add_mixed_dtypes()
         self._add_values()
 
     def names(self, depth: str) -> list[str]:
@@ -66,6 +68,9 @@ class Derivations:
         names = [str(one) for one in singles]
         if len(self._odd) > 1:  # It stands for each of them, and makes the number of elements odd.
             names.insert(0, input_name(self._odd))
+        for one in singles:  # Only a loss that is not reduced has a gradient for each element.
+            if one.value == "none" and _VARIED in self._fixed:
+                names.insert(names.index(str(one)) + 1, input_name([one, _VARIED]))
         if depth == "deep":
             early = [one for one in singles if self._turns[one] < 3]
             pairs = (p for p in itertools.combinations(early, 2) if p[0].family != p[1].family)
@@ -105,7 +110,7 @@ class Derivations:
     def _add_axes(self) -> None:
         """The dimensions that are a bare number in the test, or that a given tensor has."""
         found: dict[Axis, dict[str, Input]] = {}
-        for one in self._tensors:
+        for one in (one for one in self._tensors if one.tensor.numel() > 1):
             for dim, size in reversed(list(enumerate(one.tensor.shape))):
                 place = dim, dim - one.tensor.dim()
                 is_written = (size, place) in self.survey.numbers
@@ -179,7 +184,9 @@ class Derivations:
         for rank, (value, (words, edit)) in enumerate(LAYOUTS.items()):
             apply = partial(_edit, lambda one: True, edit)
             self._add(Variation("stride", "all", value), f"each tensor {words}", apply, 1.5 * rank)
-            for name in names[:_SINGLED_OUT] if names[1:] and rank < 2 else ():
+            if len(names) < 2 or rank >= 2:
+                continue
+            for name in names[:_SINGLED_OUT]:
                 apply = partial(_edit, partial(_is_named, name), edit)
                 self._add(Variation("stride", name, value), f"{name} {words}", apply, 2 + 4 * rank)
 
@@ -189,15 +196,15 @@ class Derivations:
         edits: list[tuple[str, str, str, Edit]] = [
             ("loss_scale", "0.25", "is scaled by 0.25", lambda gradient: gradient * 0.25),
             ("stride", "transposed", *LAYOUTS["transposed"]),
-            ("value", "varied", "has other values", varied),
+            (_VARIED.kind, _VARIED.value, "has other values", varied),
             ("stride", "sliced", *LAYOUTS["sliced"]),
             ("stride", "padded", *LAYOUTS["padded"]),
         ]
-        if not any(self.survey.upstream):  # A lone number has no layout.
-            edits = edits[:1]
         for rank, (kind, value, words, edit) in enumerate(edits):
             key, apply = Variation(kind, "upstream", value), partial(_edit_upstream, edit)
             self._add(key, f"the upstream gradient {words}", apply, rank / 2)
+            if rank and not any(self.survey.upstream):  # A lone number can only be scaled.
+                del self._turns[key]
 
     def _add_dtypes(self) -> None:
         floats = [one.tensor for one in self._tensors if one.tensor.is_floating_point()]
@@ -217,6 +224,20 @@ class Derivations:
             apply = partial(_edit, _is_float, partial(Tensor.to, dtype=dtype))
             key = Variation("dtype", "all", text)
             self._add(key, f"the tensors are {text}", apply, 0.5 + 1.5 * rank)
+
+    def _add_mixed_dtypes(self) -> None:
+        floats = {one.name: one.tensor for one in reversed(self._tensors) if _is_float(one)}
+        names = _names(filter(_is_float, self._tensors))
+        if len(names) < 2:
+            return
+        for place, name in enumerate(names[:_SINGLED_OUT]):
+            x = floats[name]
+            whole = [torch.int64] if x.equal(x.round()) else []
+            for rank, dtype in enumerate([*whole, _other_floats([x.dtype])[0]]):
+                text, edit = str(dtype).removeprefix("torch."), partial(Tensor.to, dtype=dtype)
+                apply = partial(_edit, partial(_is_named, name), edit)
+                turn = 1.2 + place / 2 + 2 * rank
+                self._add(Variation("dtype", name, text), f"only {name} is {text}", apply, turn)
 
     def _add_values(self) -> None:
         floats = [one for one in self._data if _is_float(one)]

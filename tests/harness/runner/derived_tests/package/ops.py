@@ -50,6 +50,21 @@ class Loss(torch.autograd.Function):
         return 2 * ctx.saved_tensors[0] * (1 if CHANGED else gradient)
 
 
+class Squares(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, reduction):
+        ctx.save_for_backward(x)
+        return x.square() if reduction == "none" else x.square().sum()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 2 * ctx.saved_tensors[0] * (gradient.flatten()[0] if CHANGED else gradient), None
+
+
+def project(x, weight):
+    return x @ (weight if CHANGED else weight.to(x.dtype))
+
+
 def pairs(x):
     if CHANGED:
         return x.view(-1, 2).flip(-1).flip(-1).view(x.shape)

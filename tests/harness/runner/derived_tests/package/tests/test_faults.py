@@ -76,6 +76,19 @@ def test_upstream_that_is_not_written():
     assert_close(ours, x.grad)
 
 
+@pytest.mark.parametrize("reduction", ["sum"])
+def test_a_loss_that_is_not_reduced(reduction):
+    x = torch.randn(16, requires_grad=True)
+    ours = ops.Squares.apply(x, reduction)
+    theirs = torch.nn.functional.mse_loss(x, torch.zeros_like(x), reduction=reduction)
+    assert_close(*(torch.autograd.grad(y, x, torch.ones_like(y)) for y in (ours, theirs)))
+
+
+def test_mixed_dtypes():
+    x, weight = torch.randn(4, 4), torch.randn(4, 4)
+    assert_close(ops.project(x, weight).float(), x.float() @ weight.float())
+
+
 def test_an_accidental_error():
     x = torch.randn(16)
     assert_close(ops.pairs(x), x)
