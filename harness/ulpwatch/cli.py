@@ -216,7 +216,9 @@ def _audit(arguments: argparse.Namespace) -> Report:
         )
     options = replace(_options(arguments), jobs=arguments.jobs, explore="off", audit=True)
     selection = Selection(keyword=arguments.k, modes=(PYTEST,))
-    return run_session(checkout, selection, options, Progress(None, None).show)
+    report = run_session(checkout, selection, options, Progress(None, None).show)
+    # Tests that had run but were not yet audited would count as sound.
+    return replace(report, results=()) if INTERRUPTED in report.errors else report
 
 
 def _report(arguments: argparse.Namespace, baseline: Report | None) -> Report:

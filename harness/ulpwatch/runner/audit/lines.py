@@ -22,9 +22,6 @@ _QUANTISED_BITS = 5
 _RESIDUE = 1e-6
 #: With more elements than this, what holds for all of them is no chance.
 MANY = 128
-#: The figures give the tolerance at the values' rms. The element that decides may be this many
-#: times larger or smaller.
-_SPREAD = 8
 _NUMBER = re.compile(r" #\d+$")
 
 
@@ -113,15 +110,15 @@ class Line:
         large = sorted(tight, key=lambda one: -one.size)
         return list(dict.fromkeys(chain.from_iterable(zip(tight, large, strict=True))))
 
-    def nearest_its_tolerance(self) -> Instance | None:
+    def nearest_its_tolerance(self, spread: float) -> Instance | None:
         def use(one: Instance) -> float:
             return one.largest_error / (one.tolerance or one.size)
 
         found = [one for one in self._tolerant() if one.output.max]
-        found = [one for one in found if one.tolerance is None or use(one) > 1 / _SPREAD]
+        found = [one for one in found if one.tolerance is None or use(one) > 1 / spread]
         return max(found, key=use, default=None)
 
-    def tightest_in_ulp(self) -> Instance | None:
+    def tightest_in_ulp(self, spread: float) -> Instance | None:
         """An exact op may have any tolerance. So the sides must have differed somewhere, here or in
         a wider type, where rounding does not hide it.
         """
@@ -135,7 +132,7 @@ class Line:
             for one in self._tolerant()
             if one.output.max or (one.tolerance and min(differing, default=1) < EPS[one.precision])
         ]
-        return min((one for one in found if ulps(one) < _SPREAD), key=ulps, default=None)
+        return min((one for one in found if ulps(one) < spread), key=ulps, default=None)
 
     def _tolerant(self) -> list[Instance]:
         """A test with no tolerance asks for equal bits on purpose."""

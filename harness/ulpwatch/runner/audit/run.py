@@ -23,6 +23,9 @@ _RERUNS, _RERUNS_PER_TEST = 60, 0.1
 _CALLS, _CALLS_PER_TEST = 4_000_000, 500
 #: Of one line's parametrisations, so many must pass a wrong result before it is reported.
 _PARAMETRISATIONS = {"quick": 3, "deep": 16}
+#: The figures give the tolerance at the values' rms, and another element may decide. So a line is
+#: tried for flakes if its figures come within this factor of one.
+_SPREAD = {"quick": 1.15, "deep": 8}
 #: A tolerance is nearly used up if an error so many times larger fails.
 _GROWTH = 1.15
 #: If even this fails among many elements, the tolerance is a bound, such as half a step of a
@@ -60,7 +63,7 @@ class _Audit:
 
     def __init__(self, engine: PytestEngine, tests: int, depth: str) -> None:
         self._engine, self._is_quick = engine, depth == "quick"
-        self._most = _PARAMETRISATIONS[depth]
+        self._most, self._spread = _PARAMETRISATIONS[depth], _SPREAD[depth]
         self._reruns = _RERUNS + _RERUNS_PER_TEST * tests if self._is_quick else math.inf
         self._calls = _CALLS + _CALLS_PER_TEST * tests
         self._catch_nan: set[str] = set()
@@ -119,11 +122,11 @@ class _Audit:
         return True
 
     def _flake(self, line: Line) -> Weakness | None:
-        if one := line.tightest_in_ulp():
+        if one := line.tightest_in_ulp(self._spread):
             answer = self._ask(TryMargin, one, precision=one.precision)
             if answer.passes is False:
                 return wording.will_flake(one, "under a ULP", 1, answer)
-        if not (one := line.nearest_its_tolerance()):
+        if not (one := line.nearest_its_tolerance(self._spread)):
             return None
         # A mean over many errors hardly varies from run to run, so it may well be near its limit.
         how = {"precision": one.precision, "only_the_worst": one.tolerance is None}

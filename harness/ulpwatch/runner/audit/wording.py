@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ulpwatch.figures import percent
 from ulpwatch.protocol import Audited
 from ulpwatch.report import Weakness
 from ulpwatch.runner.audit.lines import Instance, Line
@@ -67,8 +68,8 @@ def _tighter(line: Line, first: Instance) -> str:
     largest = max(one.largest_error for one in line.instances if one.precision == precision)
     atol = max(_ROOM * largest, _LEAST_RTOL.get(precision, 1) * first.size)
     if _rounded_up(atol) > 0.05 * first.size:
-        share = first.error / first.size
-        return f"bound the error's rms by a share of the values' rms, which today is {share:.2g}"
+        share = percent(first.error / first.size)
+        return f"bound the error relative to the values; today its rms is {share} of theirs"
     return f"{_use(0, atol, precision)}; the largest error is {largest:.2g}"
 
 
