@@ -11,11 +11,12 @@ class Machine:
     """Attributes:
     drift: Scales every time that is not paired.
     pairings: Each pair of commits that was timed, by their places in `shas`.
+    directions: For each of those, the directions that were asked for, if it was not all.
     """
 
     def __init__(self, site):
         self.site, self.shas, self.times, self.pairings, self.drift = site, [], {}, [], 1.0
-        site.rematcher = self._pair
+        self.directions, site.rematcher = [], self._pair
 
     def commit(self, **times):
         self.shas.append(sha := self.site.repo.commit())
@@ -46,6 +47,7 @@ class Machine:
     def _pair(self, lease):
         new, old = lease.source.sha, lease.assignment.rival.sha
         self.pairings.append((self.shas.index(new), self.shas.index(old)))
+        self.directions.append({one[-1] for one in lease.assignment.request.directions})
         speeds = []
         for name, mode in lease.assignment.request.timed:
             log = math.log(self.times[new][name] / self.times[old][name])

@@ -27,10 +27,11 @@ from ulpwatch.protocol import (
 )
 from ulpwatch.report import BROKEN_PROMISE, FAILING, METHOD, CaseInfo, Measurement
 from ulpwatch.runner import retrying
-from ulpwatch.runner.explore.run import explore, hold_to
+from ulpwatch.runner.explore.run import explore, hold_to, try_only
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.turns import Turns
+from ulpwatch.verdict.rematch_records import Retry
 
 
 @dataclass(frozen=True)
@@ -145,16 +146,13 @@ class Supervisor:
             return own or self.checkout.config.modes
         return tuple(mode for mode in wanted if not own or mode in own)
 
-    def run(
-        self, case: CaseInfo, mode: str, *, should_fail: bool = False, inputs: Sequence[str] = ()
-    ) -> Measurement:
-        """`should_fail` says that a pass is the outcome to doubt. The derived `inputs` are tried
-        whatever they cost.
-        """
+    def run(self, case: CaseInfo, mode: str, retry: Retry | None = None) -> Measurement:
+        """`retry` says which outcome to expect, and which derived inputs to try."""
+        retry = retry or Retry(case.case, mode, tries=1)
         if not self._peers:
-            return self._run(case, mode, should_fail, inputs)
+            return self._run(case, mode, retry)
         return retrying.alone_if_crowded(
-            lambda: self._run(case, mode, should_fail, inputs),
+            lambda: self._run(case, mode, retry),
             lambda: self._engine.shortages,
             self._turns.shared(),
             self._alone(),
@@ -189,17 +187,15 @@ class Supervisor:
             self._engine.memory_limit = share
             self.restart()
 
-    def _run(
-        self, case: CaseInfo, mode: str, should_fail: bool, inputs: Sequence[str]
-    ) -> Measurement:
+    def _run(self, case: CaseInfo, mode: str, retry: Retry) -> Measurement:
         self._expect([mode])
         started, own = time.monotonic(), self._options_of(case)
         tried = retrying.in_a_fresh_process_if_unexpected(
-            lambda: self._attempt(case, mode), self.restart, should_fail
+            lambda: self._attempt(case, mode), self.restart, retry.failed
         )
         measured = tried.measured
         if case.kind == "check" and (measured.outputs or measured.status == "pass"):
-            measured = self._with_derived_inputs(measured, own, inputs)
+            measured = self._with_derived_inputs(measured, own, retry)
         if tried.is_harmful:  # It may have damaged the process, and the next case is innocent.
             self.restart()
         return replace(
@@ -210,7 +206,7 @@ class Supervisor:
         )
 
     def _with_derived_inputs(
-        self, measured: Measurement, own: CaseOptions, required: Sequence[str]
+        self, measured: Measurement, own: CaseOptions, retry: Retry
     ) -> Measurement:
         config = self.checkout.config
         depth = self.options.explore or config.explore
@@ -219,7 +215,11 @@ class Supervisor:
         if name := self.options.input or own.derived_input:
             measured = hold_to(self, measured, name)
         elif depth != "off" and has_inputs and not own.random:
-            measured = explore(self, measured, depth, config.dismissed, required)
+            # An unexpected outcome may take the place of the first try, so it must be whole.
+            if retry.in_doubt is None or (measured.status in FAILING) != retry.failed:
+                measured = explore(self, measured, depth, config.dismissed, retry.inputs)
+            elif retry.in_doubt:
+                measured = try_only(self, measured, depth, retry.in_doubt)
         if self._aborted:  # What followed was no crash of the op's.
             raise CancelledError
         self._has_run = True

@@ -10,7 +10,7 @@ from ulpwatch.report import FAILING, Key, Measurement, Report, Result
 from ulpwatch.verdict import crossing
 from ulpwatch.verdict.compare import compare, compare_result, results_by_key, with_removed
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
-from ulpwatch.verdict.retries import choose_tries, inputs_to_retry, spares_an_input
+from ulpwatch.verdict.retries import choose_tries, inputs_in_doubt, inputs_to_retry, spares_an_input
 
 TRIES = 2
 #: The tries for a result that has been flaky before.
@@ -129,7 +129,8 @@ def _retries(
         if result.newly_wrong or was_unsteady:  # Each check's first, then each one's second.
             turn[result.check] += 1
             tries = MORE_TRIES if was_unsteady or result.key in once_flaky else TRIES
-            retry = Retry(*result.key, tries, result.status in FAILING, inputs)
+            in_doubt = inputs_in_doubt(result, old)
+            retry = Retry(*result.key, tries, result.status in FAILING, inputs, in_doubt)
             ranked.append((turn[result.check], retry))
         if old and (_needs_measuring_anew(result, old) or spares_an_input(result, old)):
             anew.append(Retry(*result.key, 1, result.status in FAILING, inputs))

@@ -20,6 +20,8 @@ class Retry:
         tries: How often to run it on each commit, each time in another process.
         failed: Whether it failed. Otherwise it passed, but was worse than the baseline's.
         inputs: The derived inputs that the baseline tried, which are tried whatever they cost.
+        in_doubt: The only derived inputs that a check tries, unless it passes or fails against
+            expectation. With None it is explored again.
     """
 
     case: str
@@ -27,6 +29,7 @@ class Retry:
     tries: int
     failed: bool = False
     inputs: tuple[str, ...] = ()
+    in_doubt: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,14 @@ class Request:
         timed: The keys of the benchmarks to time in alternation.
         our_checks: The keys of the commit's checks and tests to run on the rival's code.
         their_checks: Those of the rival's to run on the commit's code.
+        directions: Each is a key and a direction. A benchmark that has any is timed in no other.
     """
 
     retries: tuple[Retry, ...] = ()
     timed: tuple[tuple[str, ...], ...] = ()
     our_checks: tuple[tuple[str, ...], ...] = ()
     their_checks: tuple[tuple[str, ...], ...] = ()
+    directions: tuple[tuple[str, ...], ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.retries or self.timed or self.our_checks or self.their_checks)
@@ -50,6 +55,11 @@ class Request:
     @property
     def timed_keys(self) -> list[Key]:
         return [(case, mode) for case, mode in self.timed]
+
+    def times(self, key: Key, direction: str) -> bool:
+        """Whether that direction of a timed benchmark is wanted."""
+        chosen = [name for case, mode, name in self.directions if (case, mode) == key]
+        return direction in chosen or not chosen
 
 
 @dataclass(frozen=True)

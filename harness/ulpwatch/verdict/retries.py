@@ -10,6 +10,7 @@ from ulpwatch.report import CaseRun, Finding, Measurement, Result
 from ulpwatch.verdict.assertions import has_same_inputs
 from ulpwatch.verdict.compare import compare_result
 from ulpwatch.verdict.parts import CALL, levels_of
+from ulpwatch.verdict.rule import difference
 
 
 class Tries(NamedTuple):
@@ -31,9 +32,8 @@ def choose_tries(
         return Tries(first, old)
     if old and theirs and old.method != theirs[0].method:
         old = _measured_anew(old, theirs[0])
-    if first.node_id:
-        ours = [_with_other_inputs(retry, first) for retry in ours]
-        theirs = [_with_other_inputs(retry, old or retry) for retry in theirs]
+    ours = [_with_other_inputs(retry, first) for retry in ours]
+    theirs = [_with_other_inputs(retry, old or retry) for retry in theirs]
     compared = compare_result(first, old)
     if old and ours and spares_an_input(first, old) and not compared.newly_wrong:
         again = compare_result(ours[0], old)
@@ -73,7 +73,7 @@ def spares_an_input(new: CaseRun, old: Result) -> bool:
 
 
 def inputs_to_retry(new: CaseRun, old: Result | None) -> tuple[str, ...]:
-    """A check is explored again, with all of the baseline's. A test tries only those in doubt."""
+    """A test tries only those in doubt. A check that is explored again tries the baseline's."""
     if old is None or not new.node_id:
         return tuple(old.derived) if old else ()
     if new.status != "pass":
@@ -85,9 +85,26 @@ def inputs_to_retry(new: CaseRun, old: Result | None) -> tuple[str, ...]:
     )
 
 
+def inputs_in_doubt(new: Result, old: Result | None) -> tuple[str, ...] | None:
+    """The derived inputs on which a check got worse, or None if only exploring can confirm it."""
+    if new.node_id:
+        return None
+    if old is None:
+        return () if new.change in (None, "new") else None
+    if old.status != "pass" or old.unsteady or old.method != new.method:
+        return None
+    if new.status != "pass":  # That alone is the loss, whatever its derived inputs show.
+        return ()
+    # Such a finding was not shown in a fresh process, so it may need the inputs before it.
+    if spares_an_input(new, old) or any(one.folded or not one.input for one in new.broken):
+        return None
+    return tuple(name for kind, name in difference(new.measurement, old).losses if kind == "input")
+
+
 def _with_other_inputs(retry: Measurement, first: CaseRun) -> Measurement:
-    """A test's retry, with what its first try showed on the inputs that were not tried again."""
-    if retry.status != "pass":
+    """A retry, with what its first try showed on the inputs that were not tried again."""
+    tried_fewer = first.status == "pass" and retry.derived.keys() < first.derived.keys()
+    if retry.status != "pass" or not (retry.node_id or tried_fewer):
         return retry
     derived = first.derived | retry.derived
     ratios = {name: x for name, x in first.ratios.items() if name not in retry.derived}
@@ -101,6 +118,8 @@ def _with_other_inputs(retry: Measurement, first: CaseRun) -> Measurement:
         derived=derived,
         ratios=ratios | retry.ratios,
         too_costly=first.too_costly,
+        unjudged={name: x for name, x in first.unjudged.items() if name not in derived}
+        | retry.unjudged,
         findings=together(first.findings, retry.findings),
         unconfirmed=together(first.unconfirmed, retry.unconfirmed),
     )

@@ -57,9 +57,10 @@ def queue_timing(
     keys: Collection[Key],
     rivals: Sequence[Job],
     like: Job,
+    directions: tuple[tuple[str, ...], ...] = (),
 ) -> Job:
     """A partial job that times these benchmarks beside each rival. The first is its baseline."""
     job = queue_partial_job(session, commit, purpose, keys, rivals[0], like)
     for rival in rivals:
-        add_rematch(job, rival, Request(timed=tuple(sorted(keys))))
+        add_rematch(job, rival, Request(timed=tuple(sorted(keys)), directions=directions))
     return job

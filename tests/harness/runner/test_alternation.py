@@ -7,6 +7,8 @@ import pytest
 
 from ulpwatch.protocol import Place, Prepared, Timed, Turn
 from ulpwatch.runner.rematch import alternation
+from ulpwatch.runner.rematch.run import _PairedTiming
+from ulpwatch.verdict.rematch_records import Request
 
 
 class Side:
@@ -37,3 +39,29 @@ def test_a_disturbed_round_is_timed_again_on_any_cores_and_the_more_precise_coun
     assert logs == {"forward": pytest.approx(math.log(2), abs=tolerance)}
     assert ours.cores == theirs.cores
     assert [core is None for core in ours.cores] == [False, True][:tries]
+
+
+class TwoWaySide:
+    def __init__(self):
+        self.timed = set()
+
+    def ask(self, request):
+        if isinstance(request, Turn):
+            self.timed.add(request.direction)
+            return Timed(1.0)
+        return Prepared("equal", dict.fromkeys([*FORWARD, *BACKWARD], 1))
+
+    def restart(self, modes):
+        pass
+
+
+FORWARD, BACKWARD = {"forward", "forward kernels"}, {"backward", "backward kernels"}
+
+
+@pytest.mark.parametrize(("case", "timed"), [("case", BACKWARD), ("other", FORWARD | BACKWARD)])
+def test_only_the_chosen_directions_are_timed(case, timed):
+    request = Request(timed=(("case", "eager"),), directions=((case, "eager", "backward"),))
+    timing, ours = _PairedTiming(request), TwoWaySide()
+    timing.run_set(ours, TwoWaySide())
+    assert ours.timed == {speed.direction for speed in timing.speeds()} == timed
+    assert timing.open == []

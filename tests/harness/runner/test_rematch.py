@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from support.harness import ulpwatch, write_suite
-from support.reports import crashed, failed, measured, report, retried, timed
+from support.reports import crashed, explored, failed, measured, report, retried, timed
 from ulpwatch.project.discovery import find_checkout
 from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.supervisor import Options
@@ -80,17 +80,37 @@ BATCHED = """
                 raise ValueError
             return x.clone()
         return Case(op, lambda x: x.clone(), args=(torch.ones(3),))
+
+    @check(name=["as expected", "passes after all"])
+    def tail(name):
+        return Case(lambda x: x + (len(x) == 33), lambda x: x + 0, args=(torch.randn(64),))
 """
 
 
-def test_retries_share_a_process_unless_that_would_clear_the_commit(tmp_path):
-    write_suite(tmp_path / "suite.py", BATCHED)
-    (tmp_path / "ulpwatch.toml").write_text('suites = "suite.py"\nbuild = []')
-    request = Request(tuple(Retry(f"wrong[n={n}]", "eager", 2, True) for n in range(4)))
-    answer = run_rematch(find_checkout(tmp_path), None, request, Options(device="cpu"))
-    assert [one.status for one in answer.ours] == ["fail"] * 8
+@pytest.fixture(scope="module")
+def batched(tmp_path_factory):
+    root = tmp_path_factory.mktemp("batched")
+    write_suite(root / "suite.py", BATCHED)
+    (root / "ulpwatch.toml").write_text('suites = "suite.py"\nbuild = []')
+    retries = [Retry(f"wrong[n={n}]", "eager", 2, True) for n in range(4)]
+    for name, has_failed in [("as expected", False), ("passes after all", True)]:
+        retries.append(Retry(f"tail[name={name}]", "eager", 1, has_failed, (), ("size x[0]=33",)))
+    checkout, request = find_checkout(root), Request(tuple(retries))
+    return root, run_rematch(checkout, None, request, Options(device="cpu")).ours
+
+
+def test_a_retry_tries_only_the_inputs_in_doubt_unless_it_may_replace_the_first_try(batched):
+    expected, unexpected = (one for one in batched[1] if one.check == "tail")
+    assert (expected.derived, expected.findings) == ({"size x[0]=33": "wrong"}, ())
+    assert unexpected.derived.items() > expected.derived.items()
+    assert len(unexpected.findings) == 1
+
+
+def test_retries_share_a_process_unless_that_would_clear_the_commit(batched):
+    root, tries = batched
+    assert [one.status for one in tries if one.check == "wrong"] == ["fail"] * 8
     processes = {}
-    for line in dict.fromkeys((tmp_path / "calls").read_text().splitlines()):
+    for line in dict.fromkeys((root / "calls").read_text().splitlines()):
         pid, case = line.split()
         processes[pid] = processes.get(pid, "") + case
     assert list(processes.values()) == ["0123", "3210", "0"]
@@ -151,12 +171,44 @@ def test_a_lucky_retry_excuses_no_fault_that_the_baseline_never_shows(
     assert (result.status, result.flaky, result.newly_wrong) == (status, flaky, wrong)
 
 
+WIDTH, WRONG = "size x[1]=33", explored("wrong")
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "in_doubt"),
+    [
+        (WRONG, explored(), (WIDTH,)),
+        (explored("refused"), explored(), (WIDTH,)),
+        (explored(rms=0.9), explored(), ()),
+        (failed(derived=WRONG.derived), explored(), ()),
+        (replace(WRONG, findings=(replace(WRONG.findings[0], input=""),)), explored(), None),
+        (WRONG, explored(unsteady="it crashed"), None),
+        (measured(rms=0.9, too_costly={WIDTH: "slow"}), explored(), None),
+    ],
+    ids=["wrong", "refused", "less-accurate", "fails", "only-after-others", "unsteady", "spared"],
+)
+def test_a_check_is_explored_again_only_where_single_inputs_cannot_confirm_it(new, old, in_doubt):
+    assert [one.in_doubt for one in request_for(report(new), report(old)).retries] == [in_doubt]
+
+
+@pytest.mark.parametrize("theirs", ["right", "wrong"])
+@pytest.mark.parametrize("ours", ["right", "wrong"])
+def test_retries_of_one_input_give_the_verdict_that_whole_ones_give(ours, theirs):
+    def concluded(try_of):
+        answer = retried([try_of(ours)], [try_of(theirs)])
+        return conclude(report(WRONG), report(explored()), answer).results
+
+    assert concluded(lambda outcome: measured(derived={WIDTH: outcome})) == concluded(explored)
+
+
 def test_retries_are_bounded_and_reach_every_check():
     many = [failed("a", params={"n": n}) for n in range(100)]
     request = request_for(report(*many, failed("b"), timed("c")), None, {("b", "eager")})
     assert len(request.retries) == MAX_RETRIED
-    first = Retry("a[n=0]", "eager", TRIES, True), Retry("b", "eager", MORE_TRIES, True)
-    assert request.retries[:2] == first
+    assert request.retries[:2] == (
+        Retry("a[n=0]", "eager", TRIES, True, in_doubt=()),
+        Retry("b", "eager", MORE_TRIES, True, in_doubt=()),
+    )
     assert request.timed == ()
 
 

@@ -42,6 +42,8 @@ def test_bisection_separates_slowdowns_and_pairs_each_culprit_with_its_parent(ma
     assert machine.blamed() == [(1, 2, "a", "open"), (4, 5, "b", "open"), (5, 6, "a", "open")]
     for pair in ({1, 2}, {4, 5}, {5, 6}):
         assert pair in map(set, machine.pairings)
+    for (timed_commit, _), directions in zip(machine.pairings, machine.directions, strict=True):
+        assert directions == (set() if machine.shas[timed_commit] == head else {"forward"})
 
 
 def test_a_slowdown_that_is_spread_thin_stays_a_range(machine):

@@ -45,6 +45,17 @@ def explore(
     )
 
 
+def try_only(
+    engine: Engine, measured: Measurement, depth: str, names: Collection[str]
+) -> Measurement:
+    """Tries just these inputs, whatever they cost, and shrinks none."""
+    trials = Trials(engine, Derive(measured, depth), names)
+    tried = {name: trials(parse_input(name)) for name in names}
+    if any(trial.own_outcome == "wrong" for trial in tried.values()):
+        trials.replace_engine()
+    return with_trials(measured, tried)
+
+
 def try_all(trials: Trials) -> dict[str, Trial]:
     tried: dict[str, Trial] = {}
     for name in trials.plan.inputs:

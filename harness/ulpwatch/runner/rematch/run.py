@@ -63,7 +63,8 @@ def _retry_and_time(
 ) -> Answer:
     tests = [retry for retry in request.retries if retry.mode == PYTEST or call_of_case(retry.case)]
     cases = tuple(retry for retry in request.retries if retry not in tests)
-    answer = _rematch_cases(checkout, rival, Request(cases, request.timed), options)
+    only_timing = Request(timed=request.timed, directions=request.directions)
+    answer = _rematch_cases(checkout, rival, replace(only_timing, retries=cases), options)
     problems = list(answer.problems)
     ours = _retry_tests(checkout, "this commit", tests, options, problems)
     theirs = _retry_tests(rival, "the other commit", tests, options, problems) if rival else ()
@@ -97,8 +98,7 @@ def _rematch_cases(
     checkout: Checkout, rival: Checkout | None, request: Request, options: Options
 ) -> Answer:
     checkouts = [checkout, rival] if rival else [checkout]
-    timed = request.timed_keys if rival else []
-    answer, timing = Answer(), _PairedTiming(timed)
+    answer, timing = Answer(), _PairedTiming(request if rival else Request())
     try:
         if request:
             with _supervised(checkouts, options) as sides:
@@ -133,10 +133,8 @@ def _retry(side: Supervisor, retries: Sequence[Retry], is_rival: bool) -> tuple[
     for due in rounds([retry for retry in retries if retry.case in cases]):
         side.restart()
         for retry in due:
-            fails = retry.failed and not is_rival
-            results.append(
-                side.run(cases[retry.case], retry.mode, should_fail=fails, inputs=retry.inputs)
-            )
+            own = replace(retry, failed=False) if is_rival else retry
+            results.append(side.run(cases[retry.case], retry.mode, own))
             _say(f"again in {side.checkout.root}: {results[-1].status}  {retry.case} {retry.mode}")
     return tuple(results)
 
@@ -149,7 +147,8 @@ class _PairedTiming:
         sets: How many sets have been run.
     """
 
-    def __init__(self, keys: Sequence[Key]) -> None:
+    def __init__(self, request: Request) -> None:
+        self._request, keys = request, request.timed_keys
         self.open = list(keys)
         self.sets, self._kindred = 0, ROUNDS_PER_SET
         self.problems: list[str] = []
@@ -201,8 +200,12 @@ class _PairedTiming:
         due = [name for name in self._undecided(key) if (name != call_of(name)) == of_kernels]
         if not due and (logs or of_kernels):
             return
+
+        def is_due(name: str) -> bool:
+            return name in due if logs else name == call_of(name) and self._request.times(key, name)
+
         try:
-            timed = time_round(ours, theirs, key, lambda n: n in due if logs else n == call_of(n))
+            timed = time_round(ours, theirs, key, is_due)
         except NotTimed as cause:
             what = f"{'the kernels of ' if of_kernels else ''}{key[0]} in {key[1]}"
             self.problems.append(f"{what} could not be timed in pairs: {cause}")
@@ -212,7 +215,8 @@ class _PairedTiming:
                 self.open.remove(key)
             return
         for name, log in timed.items():
-            logs.setdefault(name, []).extend([] if log is None else [log])
+            if self._request.times(key, call_of(name)):
+                logs.setdefault(name, []).extend([] if log is None else [log])
 
     def _undecided(self, key: Key) -> list[str]:
         verdicts = self._verdicts[key]

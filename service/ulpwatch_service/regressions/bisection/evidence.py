@@ -3,6 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from ulpwatch.names import call_of
 from ulpwatch.report import Key
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import Regression
@@ -56,6 +57,14 @@ def jobs_inside(session: Session, regression: Regression) -> list[Job]:
         for job in jobs
         if (not job.environment and job.errors) or all(rematches_against(job, end) for end in ends)
     ]
+
+
+def slower_directions(slowdown: Regression) -> tuple[tuple[str, ...], ...]:
+    """Each key and direction that was slower when the ends of the range were paired."""
+    good, bad, keys = slowdown.good_job, slowdown.job, keys_of(slowdown.members)
+    speeds = [s for s in answer_against(bad, good).speeds if s.paired.pace == "slower"]
+    speeds += [s for s in answer_against(good, bad).speeds if s.paired.pace == "faster"]
+    return tuple(sorted({(*s.key, call_of(s.direction)) for s in speeds if s.key in keys}))
 
 
 def division_by(slowdown: Regression, job: Job) -> Division | None:

@@ -15,6 +15,7 @@ from ulpwatch_service.regressions.bisection.evidence import (
     affected_keys,
     division_by,
     jobs_inside,
+    slower_directions,
     whole_good_job,
 )
 from ulpwatch_service.regressions.bisection.search import MAX_UNDIVIDING, Division, next_depth
@@ -89,7 +90,8 @@ def _next_job(session: Session, regression: Regression, jobs: list[Job]) -> Job 
     if regression.kind == "speed":
         if sum(bool(job.environment) for job in jobs) >= MAX_UNDIVIDING:
             return None
-        return queue_timing(session, commit, "bisection", keys, (good, bad), bad)
+        directions = slower_directions(regression)
+        return queue_timing(session, commit, "bisection", keys, (good, bad), bad, directions)
     # One run serves every regression whose range holds the commit.
     others = of_pool(regression.project_id, bad.pool).where(Regression.culprit_id.is_(None))
     for other in session.scalars(others.where(Regression.kind != "speed")):

@@ -55,7 +55,7 @@ def test_sizes_stop_where_the_op_grows_too_slow(seconds, largest):
 
 
 def test_a_slow_op_gets_fewer_inputs_and_says_how_far_it_is(monkeypatch, capsys):
-    monkeypatch.setattr(trials, "_SILENCE", 0)
+    monkeypatch.setattr(trials, "SILENCE", 0)
     inputs = tuple(f"value x={number}" for number in range(100))
     assert len(sizes_tried(TimedEngine(lambda size: 1, inputs))) == 26
     assert "norm: 3 of 100 derived inputs done, now value x=3" in capsys.readouterr().err
