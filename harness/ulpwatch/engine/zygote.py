@@ -11,6 +11,7 @@ import ctypes
 import faulthandler
 import gc
 import importlib
+import inspect
 import os
 import resource
 import signal
@@ -49,6 +50,8 @@ def main(descriptor: int) -> None:
             _import("ulpwatch.engine.requests", "torch.fx.experimental.symbolic_shapes")
             if purpose in b"doc":
                 _import("torch._dynamo", "torch.export", "torch.testing._internal.optests")
+                # Registering a fake kernel asks for this, which first resolves every module's path.
+                inspect.getmodule(inspect.currentframe())
             if purpose in b"oc":
                 _start_inductor(compiles=purpose == b"c")
             if _has_started_cuda():  # No engine that is forked from here could use the GPU.
@@ -96,8 +99,8 @@ def _has_started_cuda() -> bool:
 
 
 def _start_inductor(compiles: bool) -> None:
-    """Opcheck imports most of it too. Only compiling tries each vector instruction set, which takes
-    seconds.
+    """Opcheck imports most of it too. Only compiling tries each vector instruction set and hashes
+    all of Triton, which takes seconds.
     """
     import torch
 
@@ -107,6 +110,7 @@ def _start_inductor(compiles: bool) -> None:
         with suppress(Exception):
             if compiles:
                 torch._inductor.cpu_vec_isa.valid_vec_isa_list()
+                torch._inductor.codecache.triton_key()
 
 
 def _be_engine(connection: socket.socket, variables: Variables, runs_pytest: bool) -> None:

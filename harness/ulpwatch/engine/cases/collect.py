@@ -96,11 +96,14 @@ def _noting_what_imports_set(suite: Path, shared: Settings) -> Iterator[None]:
     """
     plain = builtins.__import__
 
-    def noting(name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if not globals or globals.get("__file__") != str(suite):
-            return plain(name, globals, *args, **kwargs)
+    def noting(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        is_the_suites = globals and globals.get("__file__") == str(suite)
+        if not is_the_suites or (level == 0 and _is_imported(name, fromlist or ())):
+            return plain(name, globals, locals, fromlist, level)
         before = read_settings()
-        module = plain(name, globals, *args, **kwargs)
+        module = plain(name, globals, locals, fromlist, level)
         after = read_settings()
         shared.update({k: x for k, x in after.items() if k not in before or before[k] != x})
         return module
@@ -110,6 +113,12 @@ def _noting_what_imports_set(suite: Path, shared: Settings) -> Iterator[None]:
         yield
     finally:
         builtins.__import__ = plain
+
+
+def _is_imported(name: str, members: Sequence[str]) -> bool:
+    """Whether importing them would run no code."""
+    held = getattr(sys.modules.get(name), "__dict__", None)
+    return held is not None and all(member in held for member in members)
 
 
 def _import(path: Path, folders: set[Path]) -> None:
