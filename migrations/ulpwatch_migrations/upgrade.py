@@ -1,5 +1,6 @@
 """Bringing a database to the newest schema."""
 
+from functools import cache
 from pathlib import Path
 
 from alembic import command
@@ -26,11 +27,17 @@ def upgrade(engine: Engine) -> None:
     with engine.begin() as connection:
         if connection.dialect.name == "postgresql":
             connection.execute(select(func.pg_advisory_xact_lock(_POSTGRESQL_LOCK)))
-        config = alembic_config(connection)
         current = MigrationContext.configure(connection).get_current_revision()
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        known = _revisions()
         if current and current not in known:
             raise NewerDatabaseError(
                 f"the database has schema {current}, from a later release; upgrade ulpwatch"
             )
-        command.upgrade(config, "head")
+        if current != known[0]:
+            command.upgrade(alembic_config(connection), "head")
+
+
+@cache
+def _revisions() -> list[str]:
+    """The newest comes first. Listing them runs every migration's file."""
+    return [one.revision for one in ScriptDirectory(Path(__file__).parent).walk_revisions()]

@@ -2,15 +2,18 @@
 
 import base64
 import re
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import httpx
 import jwt
+from jwt.algorithms import RSAAlgorithm
 from sqlalchemy import select
 
 from ulpwatch.codec import clean_text
@@ -48,7 +51,20 @@ class AppKey:
 
     def sign(self) -> str:
         issued = int(time.time()) - 60  # Our clock may be ahead of GitHub's.
-        return jwt.encode({"iat": issued, "exp": issued + 540, "iss": self.id}, self.pem, "RS256")
+        claims = {"iat": issued, "exp": issued + 540, "iss": self.id}
+        return jwt.encode(claims, _parsed_key(self.pem), "RS256")
+
+
+@lru_cache(maxsize=4)
+def _parsed_key(pem: str) -> Any:
+    """Parsing validates the key, which takes far longer than signing with it."""
+    return RSAAlgorithm(RSAAlgorithm.SHA256).prepare_key(pem)
+
+
+@cache
+def _authorities() -> ssl.SSLContext:
+    """Reading all the certificates is most of the cost of making a client."""
+    return httpx.create_ssl_context()
 
 
 def api_url(site: str) -> str:
@@ -70,7 +86,9 @@ class GitHub:
         self._api = api_url(self.url)
         self._settings, self._database = settings, database
         self._own_key = _key_from(settings)
-        self._http = httpx.Client(headers=_HEADERS, timeout=20, follow_redirects=True)
+        self._http = httpx.Client(
+            headers=_HEADERS, timeout=20, follow_redirects=True, verify=_authorities()
+        )
         #: By repository: a token, its expiry, and the id of the App that it is from.
         self._tokens: dict[str, tuple[str, float, str]] = {}
 
