@@ -11,15 +11,16 @@ KERNEL_SOURCES := $(shell find kernels/csrc kernels/ulpwatch_kernels kernels/set
 run: install
 	$(BIN)/ulpwatch serve --repo . $(ARGS)
 
-# Three processes keep two cores busy, since many tests wait for a server or a disk. Engines and
+# Four processes keep two cores busy, since many tests wait for a server or a disk. Engines and
 # sandboxes write no bytecode, so each would compile an editable install again.
 test: install
 	$(BIN)/python -m compileall -q cli harness migrations service web worker
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Tries the lower bounds of pyproject.toml. They come first on the path, and the rest is .venv's.
+# They are installed without bytecode, so the first process that imports them must write it.
 test-lowest: .venv/.lowest
-	PYTHONPATH=$(CURDIR)/.venv/lowest $(BIN)/python -m pytest --numprocesses 2 \
+	PYTHONDONTWRITEBYTECODE= PYTHONPATH=$(CURDIR)/.venv/lowest $(BIN)/python -m pytest --numprocesses 2 \
 		tests/cli/test_command_line.py::test_help_lists_every_command \
 		tests/cli/test_command_line.py::test_serving_a_repository_twice_and_submitting_to_it \
 		tests/service/github/test_publishing.py::test_a_broken_build_cannot_be_accepted \

@@ -2,13 +2,15 @@
 
 import gc
 import os
+import shutil
 import time
+from contextlib import closing
 
 import pytest
 
 from support.requirements import needing
 
-#: Files that take minutes. They start first, so that neither process is left to finish alone.
+#: Files that take minutes. They start first, so that no process is left to finish alone.
 SLOWEST = (
     "catalogue",
     "bug_reports",
@@ -24,8 +26,18 @@ SLOWEST = (
     "interruptions",
     "adoption",
     "bisection",
-    "kinds",
+    "crossing",
+    "deleted_check",
+    "on_a_phone",
+    "report",
+    "wheel",
+    "walks",
+    "unlike_workers",
 )
+
+#: Plugins in this environment that the tested packages do not use. Each pytest that a test starts
+#: would spend seconds on importing them.
+UNUSED_PLUGINS = ("anyio", "huggingface_hub", "hydra_pytest", "kgb", "schemathesis", "time_machine")
 
 
 def pytest_configure():
@@ -40,6 +52,9 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # Or each collection of garbage would walk all of torch and all the tests.
+    gc.set_threshold(50_000)
+    # Set any sooner, it would reach the workers of xdist.
+    os.environ["PYTEST_ADDOPTS"] = " ".join(f"-p no:{name}" for name in UNUSED_PLUGINS)
 
 
 def _is_on_its_database(item):
@@ -62,12 +77,46 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "template.db"
+    _migrate(f"sqlite:///{path}")
+    return path
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres):
+    with postgres.database() as url:
+        _migrate(url)
+        yield url.rpartition("/")[2]
+
+
+def _migrate(url):
+    from ulpwatch_migrations.upgrade import upgrade
+    from ulpwatch_service.db.database import Database
+
+    with closing(Database(url)) as database:
+        upgrade(database.writer)
+
+
+@pytest.fixture(scope="session")
+def shared_statements():
+    from support.statements import share_compiled_statements
+
+    share_compiled_statements()
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
-def database_url(request, tmp_path):
+def database_url(request, tmp_path, shared_statements):
+    """A copy of a migrated database, unless the test is marked `empty_database`."""
+    is_empty, fixture = request.node.get_closest_marker("empty_database"), request.getfixturevalue
     if request.param == "sqlite":
+        if not is_empty:
+            shutil.copy(fixture("sqlite_template"), tmp_path / "test.db")
         yield f"sqlite:///{tmp_path / 'test.db'}"
     else:
-        with request.getfixturevalue("postgres").database() as url:
+        template = "template1" if is_empty else fixture("postgres_template")
+        with fixture("postgres").database(template) as url:
             yield url
 
 

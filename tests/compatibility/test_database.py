@@ -17,6 +17,7 @@ TOKENS = {
     "c9edabc": ("ulpw_JqL89CdIGGCJYBLSOmZM3epWX8udSIJghdOiVuzuIg4", 23),
 }
 
+pytestmark = pytest.mark.empty_database
 each_release = pytest.mark.parametrize("release", RELEASES)
 
 

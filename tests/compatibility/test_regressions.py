@@ -17,6 +17,8 @@ RELEASED = responses_of(RELEASE)["/projects/demo/regressions"]["items"]
 TIP = codec.loads(unzipped(RELEASE, "tip.json"))
 WAITING_RUN, BISECTED = 24, 16
 
+pytestmark = pytest.mark.empty_database
+
 
 @pytest.fixture
 def site(tmp_path, repo, database_url):

@@ -55,6 +55,7 @@ def test_a_loss_that_comes_with_the_upgrade_is_blamed(tmp_path):
     assert "error rose from 0.29 to 0.5" in ran["scale"].reason
 
 
+@pytest.mark.empty_database
 def test_the_server_passes_the_first_commit_after_the_upgrade(
     unchanged, tmp_path, repo, database_url
 ):

@@ -12,6 +12,8 @@ from ulpwatch_service.db.tables.core import Project
 from ulpwatch_service.db.tables.metadata import METADATA
 from ulpwatch_service.db.tables.results import Series
 
+pytestmark = pytest.mark.empty_database
+
 
 @pytest.fixture
 def database(database_url):

@@ -93,9 +93,9 @@ class Postgres(Service):
             return True
 
     @contextmanager
-    def database(self):
+    def database(self, template="template1"):
         name = f"test_{uuid.uuid4().hex}"
-        self._execute(f"CREATE DATABASE {name}")
+        self._execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         yield self.url(name)
         self._execute(f"DROP DATABASE {name} WITH (FORCE)")
 

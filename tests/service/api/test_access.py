@@ -24,7 +24,7 @@ def private(tmp_path, repo, database_url):
 
 def client(site, token=None):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    return httpx.Client(base_url=site.url, headers=headers, trust_env=False)
+    return httpx.Client(base_url=site.url, headers=headers, trust_env=False, verify=False)
 
 
 def test_a_token_does_only_what_its_scope_allows_until_it_is_revoked(site):

@@ -9,10 +9,7 @@ from support.reports import detailed, report, timed
 from support.repos import Repo
 from support.site import TOKEN
 
-
-@pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'test.db'}"  # The pages' own tests cover both databases.
+pytestmark = pytest.mark.only_on("sqlite")  # The pages' own tests cover both databases.
 
 
 @pytest.fixture
