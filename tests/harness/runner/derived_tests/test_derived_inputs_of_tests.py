@@ -49,6 +49,7 @@ def after(before, changed):
         ("test_upstream_that_is_not_written", "wrong when the upstream gradient is scaled by 0.25"),
         ("test_a_loss_that_is_not_reduced[sum]", "reduction is none and the upstream gradient has"),
         ("test_mixed_dtypes", "wrong when only x is float64"),
+        ("test_a_result_of_another_dtype", "The values for attribute 'dtype' do not match"),
         ("test_an_accidental_error", "wrong when the length of x is odd: RuntimeError"),
         ("test_a_size_is_refused", "the op now refuses size x[0]=9"),
         ("test_a_crash", "wrong when the length of x is 1: it crashed with SIGSEGV"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ Edit = Callable[[Tensor], Tensor]
 Place = tuple[int, int]
 Origin = Literal["drawn", "filled", "given"]
 
+#: How torch and NumPy say that two sides have another shape or dtype, whatever their values.
+_OF_FORM = re.compile(r"The values for attribute|\((shapes|dtypes) .* mismatch\)")
 #: A larger container is a data set, and further tensors are those of a loop.
 _MOST_LEAVES, _MOST_TENSORS = 16, 64
 
@@ -160,7 +163,8 @@ class Inputs:
         """A failed assertion ends the test, unless the recorded errors can judge it instead."""
         error, has_compared = sys.exc_info()[1], self._recorder.calls != self._comparisons
         is_varied = self._is_on and not self._is_surveying
-        if not is_varied or error is self._fatal or not (has_compared or is_ordering):
+        is_of_values = is_ordering or (has_compared and not _OF_FORM.search(str(error)))
+        if not is_varied or error is self._fatal or not is_of_values:
             self._fatal = error
             return True
         self.has_missed = True

@@ -65,6 +65,10 @@ def project(x, weight):
     return x @ (weight if CHANGED else weight.to(x.dtype))
 
 
+def halve(x):
+    return (x.float() if CHANGED else x) / 2
+
+
 def pairs(x):
     if CHANGED:
         return x.view(-1, 2).flip(-1).flip(-1).view(x.shape)

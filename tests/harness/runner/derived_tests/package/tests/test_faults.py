@@ -89,6 +89,11 @@ def test_mixed_dtypes():
     assert_close(ops.project(x, weight).float(), x.float() @ weight.float())
 
 
+def test_a_result_of_another_dtype():
+    x = torch.randn(4)
+    assert_close(ops.halve(x), x / 2)
+
+
 def test_an_accidental_error():
     x = torch.randn(16)
     assert_close(ops.pairs(x), x)
