@@ -112,6 +112,7 @@ class Output(Figures):
         calls: How often the test made an assertion.
         missed: How many of those comparisons did not hold, which a test may expect or let pass.
         differs: The test wants the sides to differ, or they are unrelated, so no error is judged.
+        truncated: One side's errors all point toward zero, each by a share of its own.
     """
 
     name: str
@@ -130,6 +131,7 @@ class Output(Figures):
     calls: int = 0
     missed: int = 0
     differs: bool = False
+    truncated: bool = False
 
     @property
     def precision(self) -> str:

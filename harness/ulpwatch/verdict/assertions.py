@@ -21,7 +21,6 @@ from ulpwatch.verdict.thresholds import (
     NARROW_ROUNDINGS,
     RESIDUAL_FACTOR,
     ROUNDINGS,
-    TRUNCATION_BIAS,
 )
 
 #: The gap between 1 and the next number.
@@ -70,12 +69,10 @@ def _sign_of_lost_bits(old: Output, new: Output) -> str:
         return ""
     for before, after in zip(old.sides, new.sides, strict=False):
         is_shorter = 0 < after.bits <= min(before.bits, _FLOAT32_BITS) - LOST_BITS
-        if is_shorter and error > LOST_BITS_FLOOR * rounding:
+        if is_shorter and new.count > FEW_ELEMENTS and error > LOST_BITS_FLOOR * rounding:
             return f" as one side has only {after.bits} significant bits"
     bias = abs(new.sides[0].rms - new.sides[1].rms)
-    if BIAS_FLOOR * rounding * _scatter(old, new) < bias and (
-        TRUNCATION_BIAS[0] < bias / (new.rms * new.unit) < TRUNCATION_BIAS[1]
-    ):
+    if new.truncated and bias > BIAS_FLOOR * rounding:
         return " with the bias of a truncation"
     return ""
 

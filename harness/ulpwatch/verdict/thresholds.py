@@ -192,8 +192,5 @@ ROUNDINGS = {"float64": 4096.0, "float32": 32.0}
 NARROW_ROUNDINGS = 1.25
 #: A side of fp32 whose values all end in this many more zero bits has a floor of fewer roundings.
 LOST_BITS, LOST_BITS_FLOOR = 5, 4.0
-#: A bias counts from this many roundings. Truncating 6 bits gives 16 to 32.
+#: The bias of a truncation counts from this many roundings. Truncating 6 bits gives 16 to 32.
 BIAS_FLOOR = 12.0
-#: The bias of a truncation is 0.87 of its rms error. That of another order of summation is near 0,
-#: or near 1 where all the elements are divided by one sum.
-TRUNCATION_BIAS = (0.75, 0.93)

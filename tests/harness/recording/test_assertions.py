@@ -79,9 +79,11 @@ def test_dropping_six_bits_of_fp32_is_found_under_the_floor(size, start):
     assert judged((before, x), (without_bits(before, 2), x)).change == "changed"
 
 
-def test_a_common_factor_is_no_truncation():
-    x = torch.rand(4096)
-    assert judged((x, x), (x * (1 - 24 * 2**-23), x)).change == "changed"
+@pytest.mark.parametrize("ulps", [[24], [9, 30], [4, 14, 24, 34]])
+def test_rows_that_are_each_divided_by_a_sum_are_not_truncated(ulps):
+    x = torch.rand(len(ulps), 1000)
+    factors = 1 - torch.tensor(ulps)[:, None] * 2**-23
+    assert judged((x, x), (x * factors, x)).change == "changed"
 
 
 def test_a_running_sum_in_bfloat16_is_found():

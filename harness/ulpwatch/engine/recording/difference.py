@@ -26,6 +26,9 @@ _FEW = 128
 _KEPT_VALUES = 4
 #: Unrelated values of one size differ by 1.4 times their rms, and 2-bit codes by less than this.
 _FAR = 0.5
+#: The bias of a truncation is 0.87 of its rms error. Neighbouring elements' losses differ by 0.6 of
+#: the usual loss, and only earlier roundings make a few of them gain.
+_BIASED, _TRUNCATION_STEP, _TRUNCATION_GAINS = 0.75, 0.4, 0.03
 _TRAILING_ZEROS = bytes([8, *((byte & -byte).bit_length() - 1 for byte in range(1, 256))])
 
 
@@ -41,6 +44,7 @@ class Difference:
         sizes: Each side's sum of squares.
         values: A few elements of each side.
         bits: How many significant bits each side's values use.
+        truncated: How many of the elements are from calls whose errors are those of a truncation.
         atol: It is None if the test's tolerance is not known.
     """
 
@@ -51,6 +55,7 @@ class Difference:
     sizes: list[float]
     values: list[list[float]]
     bits: list[int]
+    truncated: int = 0
     rtol: float = 0.0
     atol: float | None = None
 
@@ -68,6 +73,7 @@ class Difference:
             list(map(operator.add, self.sizes, other.sizes)),
             self.values,
             list(map(max, self.bits, other.bits)),
+            self.truncated + other.truncated,
             max(self.rtol, other.rtol),
             self.atol if other.atol is None else max(self.atol or 0.0, other.atol),
         )
@@ -102,6 +108,7 @@ class Difference:
             calls=calls,
             missed=missed,
             differs=differs,
+            truncated=2 * self.truncated > self.count,
         )
 
 
@@ -174,15 +181,32 @@ def _of_sample(a: Tensor, b: Tensor, dtype: torch.dtype) -> Difference:
         distance = float(torch.linalg.vector_norm(errors))
     raw = ctypes.string_at(both.data_ptr(), 16 * count)
     sides, step = (raw[: 8 * count], raw[8 * count :]), _step_of_kept(count)
+    one, other = torch.linalg.vector_norm(both, dim=1).tolist()
+    is_biased = abs(one - other) > _BIASED * distance > 0
     return Difference(
         dtype,
         count,
         distance * distance,
         largest,
-        [size * size for size in torch.linalg.vector_norm(both, dim=1).tolist()],
+        [one * one, other * other],
         [list(array("d", side)[::step]) for side in sides],
         list(map(_bits, sides)),
+        count if is_biased and _is_truncation(both if one < other else both.flip(0)) else 0,
     )
+
+
+def _is_truncation(both: Tensor) -> bool:
+    """Whether each element of the first side has lost a share of its own, and none has gained.
+
+    Another order of summation errs both ways, or by one factor in all the elements of a row.
+    """
+    short, whole = both[:, both[1] != 0]
+    losses = 1 - short / whole
+    if len(losses) <= _FEW:
+        return False
+    gains, usual = int((losses < 0).sum()), float(losses.mean())
+    step = float(losses.diff().abs().median())
+    return gains < _TRUNCATION_GAINS * len(losses) and step > _TRUNCATION_STEP * usual
 
 
 def _largest_error(a: Tensor, b: Tensor) -> float:
