@@ -9,7 +9,7 @@ from support.workers import work
 FILES = {
     "ulpwatch.toml": """
         suites = ["suite.py"]
-        pytest = ["tests/"]
+        pytest = ["tests/", "--disable-plugin-autoload"]
         build = ["echo one build"]
         modes = ["eager"]
         explore = "off"

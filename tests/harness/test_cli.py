@@ -85,7 +85,8 @@ TRUNCATE = "(x.contiguous().view(torch.int32) & -65536).view(torch.float32).bflo
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
-    (folder / "ulpwatch.toml").write_text('suites = ["n/*.py"]\nbuild = []\nmodes = ["eager"]\n')
+    config = 'suites = ["n/*.py"]\nbuild = []\nmodes = ["eager"]\nexplore = "off"\n'
+    (folder / "ulpwatch.toml").write_text(config)
     return folder
 
 
@@ -225,7 +226,8 @@ def test_broken_suites_are_named_and_the_rest_still_run(tmp_path):
         write_suite(tmp_path / name, body)
     for n, folder in enumerate("ab"):
         (tmp_path / folder / "helper.py").write_text(f"N = {n}")
-    ran = ulpwatch(tmp_path, "check", *suites, "--mode", "eager", to=tmp_path / "r.json")
+    flags = ("--mode", "eager", "--explore=off")
+    ran = ulpwatch(tmp_path, "check", *suites, *flags, to=tmp_path / "r.json")
     assert ran.code == 2
     assert ran["good[n=0]"].status == ran["also[n=1]"].status == "pass"
     for words in [

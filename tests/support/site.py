@@ -24,6 +24,8 @@ from ulpwatch_service.settings import DEFAULT_POOL, Settings
 from ulpwatch_web.dashboard import add_dashboard
 
 TOKEN = "test-token"
+#: The routes of this process's first site. They hold no state, and FastAPI is slow to prepare them.
+_ROUTES = []
 
 
 class Site(Api):
@@ -87,6 +89,9 @@ def serving(data, database_url, repo=None, **settings):
         )
         app = create_app(context)
         add_dashboard(app)
+        if not _ROUTES:
+            _ROUTES.extend(app.router.routes)
+        app.router.routes[:] = _ROUTES
         site = Site(url_of(listener), context, repo)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
         thread = threading.Thread(target=server.run, args=([listener],))

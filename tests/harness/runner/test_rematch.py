@@ -55,7 +55,8 @@ def checkout(root, new, build="[]"):
 
 def test_two_checkouts_are_retried_and_timed_in_alternation(tmp_path):
     new, old = checkout(tmp_path / "new", 1), checkout(tmp_path / "old", 0)
-    ran = ulpwatch(new, "check", "--with-benchmarks", "--against", old, to=tmp_path / "r.json")
+    flags = ("--with-benchmarks", "--explore=off", "--against", old)
+    ran = ulpwatch(new, "check", *flags, to=tmp_path / "r.json")
     assert ran.code == 1
     assert (ran["broken"].change, ran["broken"].flaky) == ("regressed", False)
     assert (ran["now_and_then"].status, ran["now_and_then"].flaky) == ("pass", True)
