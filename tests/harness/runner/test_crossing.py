@@ -196,7 +196,7 @@ def test_the_same_edits_pass_when_they_hide_nothing_and_are_counted(harmless):
     verdict = judge(harmless.report).reason
     assert verdict.endswith(
         "1 failed as on the baseline; 1 not compared, 6 removed, 4 loosened, 2 newly skipped, "
-        "3 not watched (no error recorded)"
+        "1 not watched (no error recorded)"
     )
     assert verdict in harmless.out
 
