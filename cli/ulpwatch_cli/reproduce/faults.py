@@ -55,6 +55,8 @@ class Fault:
     @property
     def explores(self) -> bool:
         """Derived inputs take most of a case's time, so they are tried only where they matter."""
+        if self.seen.is_call:  # The config's depth decides whether Inductor runs.
+            return True
         return bool(self.derived_inputs) or any(c.kind == "input" for c in self.seen.causes)
 
 

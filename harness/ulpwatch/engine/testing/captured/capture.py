@@ -35,6 +35,7 @@ def intercepting(op: str, package: Package, kernels: Kernels, on_call: OnCall) -
 
     def on_kernel(call: KernelCall) -> None:
         if call.name == op and call.function and package.is_a_test(call.caller):
+            sys.settrace(before)  # The op is no function, and tracing would slow its checks.
             on_call(call.function, call.args, call.kwargs)
 
     def on_frame(frame: FrameType, event: str, _: object) -> None:
