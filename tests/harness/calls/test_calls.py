@@ -27,6 +27,7 @@ EDITS = {
         "torch.zeros(len(x) + 1": "torch.empty(len(x) + 1",
         "    _SCRATCH.zero_()\n": "",
         "else x * 1": "else x * 2",
+        "else x + 0": "else x + 1",
         "x.stride(-1) == 2": "False",  # Each crash costs seconds.
         # A launcher gets another name and signature, and relies on its caller's dense input.
         "_launch_negate(x):\n    return _native.negative(x)": (
@@ -121,6 +122,7 @@ def test_what_stops_working_regresses_and_nothing_else_does(after):
         ("toy.padded", "eager"): {"memory with fresh memory full of NaN"},
         ("toy.total", "eager"): {"repeat on the same call again"},
         ("toy.inference", "eager"): {"gradients under no_grad"},
+        ("toy.evaluated", "eager"): {"gradients with x frozen"},
         ("toy.tuned.double", "eager"): {"autotune _double=BLOCK=16,num_warps=4,num_stages=3"},
         ("torch.ops.toy.triple", "eager"): opcheck,
         ("toy.traced.triple", "eager"): opcheck,

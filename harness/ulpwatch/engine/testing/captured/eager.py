@@ -106,7 +106,7 @@ def _freeze(trials: Trials, has_backward: bool) -> None:
     sample, agreement = trials.sample, trials.agreement
     wanting = {sample.names[i]: x for i, x in sample.tensors().items() if x.requires_grad}
     wanting = sample.pair.state.trainable() | wanting
-    if not wanting or not torch.is_grad_enabled():
+    if not wanting:
         return
 
     def judge(frozen: set[str], seen: Observation) -> Assessment:
@@ -117,16 +117,19 @@ def _freeze(trials: Trials, has_backward: bool) -> None:
 
         return agreement.judge(seen, wanted=wanted)
 
-    name = "gradients under no_grad"
-    variant = Variant(sample, 1, within=torch.no_grad, forward_only=True)
-    _, found = trials.attempt(name, variant, partial(judge, set(wanting)))
-    trials.record(name, "no_grad", "wrong under no_grad", found)
-    if not has_backward or len(wanting) == 1:
-        return
+    if torch.is_grad_enabled():
+        name = "gradients under no_grad"
+        variant = Variant(sample, 1, within=torch.no_grad, forward_only=True)
+        _, found = trials.attempt(name, variant, partial(judge, set(wanting)))
+        trials.record(name, "no_grad", "wrong under no_grad", found)
+    # Forward may read `requires_grad`, which stays set under `no_grad`.
+    forward_only = not has_backward or len(wanting) == 1
     arguments_first = sorted(wanting, key=lambda source: source not in sample.names)
     for source in arguments_first[: None if trials.is_deep else _QUICK_FROZEN]:
         name = f"gradients with {source} frozen"
-        variant = Variant(sample, 1, within=partial(_frozen, wanting[source]))
+        variant = Variant(
+            sample, 1, within=partial(_frozen, wanting[source]), forward_only=forward_only
+        )
         _, found = trials.attempt(name, variant, partial(judge, {source}))
         trials.record(name, f"frozen {source}", f"wrong when {source} needs no gradient", found)
 

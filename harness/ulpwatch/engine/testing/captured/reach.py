@@ -44,6 +44,8 @@ class Reached:
                 traits.add(f"{call.name or call.caller.f_lineno} {len(tensors)} {tensors[0].dtype}")
                 if any(tensor.requires_grad for tensor in tensors):
                     traits.add("gradient")
+                if tensors[0].dim() and tensors[0].shape[-1].bit_count() > 1:
+                    traits.add("a width that is no power of two")  # It takes a kernel's masks.
 
     def ops(self) -> dict[str, Reach]:
         return {

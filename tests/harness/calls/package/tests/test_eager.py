@@ -35,6 +35,8 @@ def test_others():
     _native.negative(x)
     toy.Square.apply(x.clone().requires_grad_())
     toy.inference(x.clone().requires_grad_())
+    with torch.no_grad():
+        toy.evaluated(x.clone().requires_grad_())
     toy.negate_into(x, out=torch.empty(4, 8))
     toy.Counter().step(x)
     tuned.double(x)

@@ -125,5 +125,9 @@ def inference(x):
     return _native.negative(x if torch.is_grad_enabled() else x * 1)
 
 
+def evaluated(x):
+    return _native.negative(x if x.requires_grad else x + 0)
+
+
 def untested(x):
     return _native.negative(_flat(x))
