@@ -17,6 +17,7 @@ from torch import Tensor
 
 from ulpwatch.engine.errors import NotDerivable
 from ulpwatch.engine.testing.variants.inputs import Axis, Changes, Edit, Input, Survey, is_shape
+from ulpwatch.engine.testing.variants.sizes import ladder_of
 from ulpwatch.engine.testing.variants.tensor_edits import INTEGERS, LAYOUTS, VALUES, varied
 from ulpwatch.engine.variants.alternatives import alternatives, other_names
 from ulpwatch.trial import Range, Variation, input_name
@@ -26,8 +27,6 @@ Apply = Callable[[Changes], object]
 _FLOATS = (torch.float64, torch.bfloat16, torch.float16, torch.float32)
 #: A smaller number is as often the number of a dimension, so it is varied only within shapes.
 _SURELY_A_SIZE = 5
-#: A size goes past a few hundred only while the tensors keep within so many elements.
-_MOST_ELEMENTS = 2**18
 #: Beyond the first few, a test's tensors are changed only all together.
 _SINGLED_OUT = 4
 _VARIED = Variation("value", "upstream", "varied")
@@ -97,11 +96,8 @@ class Derivations:
         """`pace` is how many turns lie between two of its sizes."""
         self._scales[key.family], self.ranges[key.family] = apply, sizes
         taken = self.taken.get(key.target, ())
-        ladder = [n for n in _ladder(sizes.ordinary, self.elements) if str(n) not in taken]
-        shapes = (one.tensor.shape for one in self._tensors)
-        dims = {dim for shape in shapes for dim, n in enumerate(shape) if n == sizes.ordinary}
-        if dims != {0}:  # A batch may be empty, but nobody passes rows of no elements.
-            ladder = [n for n in ladder if n]
+        shapes = [one.tensor.shape for one in self._tensors]
+        ladder = [n for n in ladder_of(sizes.ordinary, shapes) if str(n) not in taken]
         for rank, size in enumerate(ladder):
             self._turns[key.to(size)] = (rank + 1) * pace - 1 + len(self.ranges) / 5
         if pace == 1 and sizes.ordinary % 2 == 0 and ladder and ladder[0] % 2:
@@ -259,16 +255,6 @@ class Derivations:
                 apply = partial(_edit, partial(_is_named, name), edit)
                 key = Variation("integer", name, value)
                 self._add(key, f"{name} {words}", apply, 1 + rank + place)
-
-
-def _ladder(usual: int, elements: int) -> list[int]:
-    """Just over half of a power of two leaves the most of a tile unused, and costs less."""
-    if usual > 8:
-        sizes = [usual // 2 | 1, 1, 3, 2 * usual, 0, usual + 1, usual // 4 * 3, 2, 17, 8, 33]
-    else:
-        sizes = [3, 1, 7, 0, 2, 4, 17, 8, 33]
-    large = (n for n in (257, 1025) if elements and elements * n <= _MOST_ELEMENTS * usual)
-    return [n for n in dict.fromkeys([*sizes, *large]) if n != usual]
 
 
 def _other_floats(own: Sequence[torch.dtype]) -> list[torch.dtype]:
