@@ -52,6 +52,10 @@ def test_lacks_a_name(): pkg.gone(x)
 def test_passes_too_much(): pkg.op(x, 2)
 def test_lacks_a_fixture(gone): pass
 
+def test_passes_too_much_for_a_warning():
+    with pytest.warns(UserWarning):
+        pkg.op(x, 1)
+
 def test_gets_no_error():
     with pytest.raises(ValueError):
         pkg.op(x)
@@ -176,6 +180,7 @@ def test_tolerances_and_marks_change_the_definition_and_the_package_does_not(tes
         ("test_fails_after_its_error", ("call", "assertion")),
         ("test_lacks_a_name", ("call", "exception", UNFIT)),
         ("test_passes_too_much", ("call", "exception", UNFIT)),
+        ("test_passes_too_much_for_a_warning", ("call", "assertion", UNFIT)),
         ("test_lacks_a_fixture", ("setup", "exception", UNFIT)),
     ],
 )

@@ -63,6 +63,10 @@ def note_if_unfit(
 ) -> None:
     if not (faults := vars(report).get(_FAULTS)):
         return
+    # `pytest.warns` complains of the missing warning, whatever error ended its block.
+    earlier = error.__context__ if isinstance(error, pytest.fail.Exception) else None
+    if earlier and is_unfit(earlier, is_test_code):
+        error = earlier
     lacks_a_fixture = isinstance(error, pytest.FixtureLookupError)
     if lacks_a_fixture or is_unfit(error, is_test_code) or got_another_error(error, is_test_code):
         faults.append(UNFIT)
