@@ -6,7 +6,7 @@ from sqlalchemy.exc import IntegrityError
 
 from support.reports import failed, report, timed
 from ulpwatch_service.db.columns import now
-from ulpwatch_service.db.tables.core import ReportPart
+from ulpwatch_service.db.tables.core import JobShard, ReportPart
 from ulpwatch_service.db.tables.github import PullRequest
 from ulpwatch_service.db.tables.hooks import Hook, HookMessage, UnservedPool
 from ulpwatch_service.db.tables.metadata import METADATA
@@ -44,6 +44,7 @@ def fill(site, name):
             [HookMessage(hook=hook, event={}), UnservedPool(project_id=project.id, pool="a")]
         )
         session.add(ReportPart(job_id=lease.job_id, position=0, data=found))
+        session.add(JobShard(job_id=lease.job_id, position=0, base="base", names=[]))
         head_of(session, project.id, sha)
         announce(session, project.id, sha)
     mark_alive(site.database, name, "default", 60, remote=True, project_id=project.id)
