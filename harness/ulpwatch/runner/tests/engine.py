@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from ulpwatch.names import file_of_test
-from ulpwatch.protocol import AnswerT, Request, RunTests
+from ulpwatch.protocol import AnswerT, PytestExited, Request, RunTests
 from ulpwatch.runner.process import EngineLost, EngineProcess
 
 
@@ -40,7 +40,11 @@ class PytestEngine:
                 raise EngineLost("crash", "was not collected by a second process")
             self.process.ask(RunTests((), verbose=False), lambda event: None)
         self.process.take_output()
-        return self.process.ask(request)
+        answer = self.process.ask(request)
+        if isinstance(answer, PytestExited):  # As after `pytest.exit()`.
+            self.restart()
+            raise EngineLost("crash", f"made pytest exit with code {answer.code}")
+        return answer
 
     def restart(self) -> None:
         self.process.stop()

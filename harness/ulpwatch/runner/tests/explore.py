@@ -73,9 +73,8 @@ def explore_tests(
             spoke_at = time.monotonic()
             print(f"      derived inputs: {number} of {len(chosen)} tests done", file=sys.stderr)
         trials = _TestTrials(engine.turn_to(name), DeriveFromTest(name, depth, work))
-        trials.seconds = _LEAST_SECONDS + _TIMES_ITS_SHARE * (
-            work / 1e6 + own[function_of_test(name)]
-        )
+        share = work / 1e6 + own[function_of_test(name)]
+        trials.seconds = _LEAST_SECONDS + _TIMES_ITS_SHARE * share
         yield _with_outcomes(trials, passed[name], try_all(trials), dismissed)
 
 
@@ -124,6 +123,8 @@ def _with_outcomes(
         else:  # Some of them may regress while the others never suited the test.
             unconfirmed += (make_finding(trials, test, [one], may_shrink=False) for one in group)
     test = with_trials(test, tried)
+    if error := trials.plan.error:
+        test = replace(test, notes=(*test.notes, f"no inputs could be derived: {error}"))
     if may_shrink and (first := trials.plan.unaffordable):
         why = "it and those after it would take more than the test's share of the work"
         test = replace(test, too_costly=test.too_costly | {first: why})

@@ -63,7 +63,7 @@ def test_a_fault_that_the_test_misses_regresses_with_its_boundary(after, test, w
 
 def test_harmless_changes_raise_no_alarm(before, after):
     quiet = [result for result in after.report.results if "test_quiet" in result.check]
-    assert len(quiet) == 7
+    assert len(quiet) == 9
     assert [result.case for result in quiet if result.newly_wrong] == []
     tight = "test_a_tolerance_that_fits_only_its_own_input"
     then, now = (by_name(outcome)[tight].derived for outcome in (before, after))
@@ -86,7 +86,14 @@ def test_few_parametrisations_are_explored_and_none_that_waits_or_expects_an_err
         "test_parameter[512]",
         "test_an_error_is_expected",
         "test_it_sleeps",
+        "test_tensors_with_no_values",
     ]
+
+
+def test_what_goes_wrong_in_one_test_costs_no_other_its_inputs(before):
+    results = by_name(before)
+    assert "no inputs could be derived" in results["test_tensors_with_no_values"].notes[0]
+    assert results["test_it_ends_pytest_on_another_input"].derived["dtype all=float64"] == "wrong"
 
 
 def test_an_unchanged_test_gets_the_same_inputs_after_a_crash_in_another(before, after):

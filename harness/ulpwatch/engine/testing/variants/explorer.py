@@ -14,13 +14,15 @@ from typing import Any
 
 import torch
 
-from ulpwatch.engine.errors import NotDerivable
+from ulpwatch.engine.errors import NotDerivable, summary
 from ulpwatch.engine.recording.rerun import Rerun, Reruns
 from ulpwatch.engine.recording.work import Work
 from ulpwatch.engine.testing.variants.choice import Parametrisations
 from ulpwatch.engine.testing.variants.functions import Functions
 from ulpwatch.engine.testing.variants.inputs import Changes, Inputs
 from ulpwatch.engine.testing.variants.judge import follows, judge
+from ulpwatch.engine.testing.variants.of_arguments import vary_arguments
+from ulpwatch.engine.testing.variants.of_tensors import vary_tensors
 from ulpwatch.engine.testing.variants.plan import Derivations
 from ulpwatch.engine.variants.triton_launches import Launches
 from ulpwatch.protocol import Attempt, ChooseTests, Chosen, DeriveFromTest
@@ -74,6 +76,12 @@ class Explorer:
         )
 
     def _derive(self, request: DeriveFromTest) -> Plan:
+        try:
+            return self._plan(request)
+        except Exception as error:  # A test may state inputs that torch itself cannot inspect.
+            return Plan(error=summary(error))
+
+    def _plan(self, request: DeriveFromTest) -> Plan:
         name, depth, self._test = request.case, request.depth, None
         count, chosen = self._parametrisations.counts(name, depth)
         allowance = request.work / chosen if request.work else math.inf
@@ -93,8 +101,11 @@ class Explorer:
         if ordinary.outcome.status != "pass" or survey.expects_an_error:
             return Plan()
         derivations = Derivations(survey, self._parametrisations.taken(name))
+        vary_arguments(derivations)
+        vary_tensors(derivations)
+        elements = sum(one.tensor.numel() for one in survey.tensors)
         self._test = _Test(name, derivations, ordinary, seconds)
-        cost = _rounded(_PYTESTS_WORK + work.calls + derivations.elements // _ELEMENTS_IN_A_CALL)
+        cost = _rounded(_PYTESTS_WORK + work.calls + elements // _ELEMENTS_IN_A_CALL)
         names = derivations.names(depth)[: _MOST_INPUTS[depth]]
         afforded = int(min(len(names), allowance / cost + earned))
         return Plan(

@@ -1,9 +1,10 @@
-"""Other layouts, and other values, for one tensor of a test."""
+"""Other layouts, dtypes and values for one tensor of a test."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,6 +13,14 @@ from ulpwatch.engine.tensors import finite_rms
 from ulpwatch.engine.variants.special_values import ANY, SIGNED
 
 Edit = Callable[[Tensor], Tensor]
+
+FLOATS = (torch.float64, torch.bfloat16, torch.float16, torch.float32)
+
+
+def other_floats(own: Sequence[torch.dtype]) -> list[torch.dtype]:
+    # Triton's interpreter keeps bf16 as integers, and does arithmetic on their raw bits.
+    unusable = [torch.bfloat16] if os.environ.get("TRITON_INTERPRET") == "1" else []
+    return [dtype for dtype in FLOATS if dtype not in (*own, *unusable)]
 
 
 def _swapped(first: int, second: int) -> Edit:

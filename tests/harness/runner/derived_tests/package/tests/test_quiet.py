@@ -37,6 +37,16 @@ def test_it_sleeps():
     assert_close(ops.total(torch.randn(0, 8)), torch.zeros(0))
 
 
+def test_tensors_with_no_values():
+    assert torch.randn(4, 4, device="meta").shape == (4, 4)
+
+
+def test_it_ends_pytest_on_another_input():
+    x = torch.zeros(2)
+    if x.dtype == torch.float64:
+        pytest.exit("no float64")
+
+
 def test_a_fault_that_was_always_there():
     x = torch.randn(4, 16)
     assert_close(ops.always_assumes_contiguous(x), x + 1)
