@@ -21,6 +21,8 @@ _NOT_THE_SUITES = (
     "TORCHINDUCTOR_CACHE_DIR",
     "PYTEST_",
 )
+#: A fresh start collects the tests twice. Libraries that no zygote imports can do without it.
+_READ_LATER = ("HF_", "TRANSFORMERS_", "TOKENIZERS_", "WANDB_", "JAX_", "XLA_", "TF_", "MPL")
 
 
 class Variables:
@@ -49,9 +51,8 @@ class Variables:
         if self._early:
             return {}
         names = {name for name, _ in self._before_suites.items() ^ dict(os.environ).items()}
-        return {
-            name: os.environ.get(name) for name in names if not name.startswith(_NOT_THE_SUITES)
-        }
+        late = (name for name in names if not name.startswith(_NOT_THE_SUITES + _READ_LATER))
+        return {name: os.environ.get(name) for name in late}
 
 
 def _set(values: Mapping[str, str | None]) -> None:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.harness import ulpwatch, write_suite
+from ulpwatch.engine.variables import Variables
 
 HELPER = """
     import json
@@ -129,3 +130,11 @@ def test_a_variable_at_the_top_counts_as_set_before_torch_and_triton(tmp_path, c
     (tmp_path / "test_it.py").write_text(INTERPRETED + body)
     ran = ulpwatch(tmp_path, "check", "--explore=off", to=tmp_path / "report", env=TWO_THREADS)
     assert [result.status for result in ran.report.results] == ["pass"], ran.out
+
+
+def test_a_variable_of_a_library_that_torch_does_not_import_needs_no_fresh_start(monkeypatch):
+    variables = Variables()
+    variables.leave_to_suites()
+    monkeypatch.setenv("HF_HOME", "elsewhere")
+    monkeypatch.setenv("SOME_OTHER", "1")
+    assert variables.set_too_late() == {"SOME_OTHER": "1"}
