@@ -23,9 +23,7 @@ def growth_of(new: CaseRun, old: Level, now: Level) -> Cause | None:
         if now.size > max(STRESS_GROWTH * old.size, *floors, 0):
             rise = f"the peak error rose from {ulps(old.size)} to {ulps(now.size)} ULP"
             return Cause("stress", name, f"with {name}: {rise}", None, growth)
-    # An input on which a test failed before may not suit the test, so its error says nothing.
-    is_still_wrong = now.outcome == old.outcome == "wrong" and not new.node_id
-    if is_still_wrong and now.size > RATIO_GROWTH * old.size > 0:
+    if now.outcome == old.outcome == "wrong" and now.size > RATIO_GROWTH * old.size > 0:
         garbage = (garbage_level(one) / floors_for(one).rms for one in precisions)
         if old.size < min(garbage, default=0):
             rise = f"its error rose from {old.size:.2g} to {now.size:.2g} times its limit"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from ulpwatch.report import INFINITE_ERROR, CaseRun, Cause, Level, PartOutcome, Result
+from ulpwatch.report import INFINITE_ERROR, UNFIT, CaseRun, Cause, Level, PartOutcome, Result
 from ulpwatch.verdict import edits
 from ulpwatch.verdict.assertions import has_same_inputs
 from ulpwatch.verdict.growth import gain_of, growth_of
@@ -73,7 +73,8 @@ def difference(new: CaseRun, old: Result, *, same_check: bool = False) -> Differ
             judged = {part: x for part, x in own.items() if part in (CALL, EVERY_TRY)}
         elif new.is_call:  # The edited test may make a call that never could be traced.
             judged = {}
-    if edited and new.node_id and new.status == "known":  # Its mark may keep it from running.
+    # A new mark may keep a test from running, and an old one allows it not to fit the code.
+    if new.node_id and new.status == "known" and (edited or UNFIT in new.faults):
         judged = {part: x for part, x in judged.items() if part != CALL}
 
     for part, now in judged.items():
@@ -123,6 +124,8 @@ def _judge_part(found: Difference, new: CaseRun, now: Level, before: Level, leve
         return
     if edits.only_refuses_a_layout(now.part, now.outcome):
         return
+    if new.node_id and now.kind == "input" and level.outcome != "right":
+        return  # Only a pass shows that an input suits its test.
     if _RANKS[now.outcome] > _RANKS[level.outcome] and _is_clear(new, now, level):
         growth = now.size or INFINITE_ERROR
         found.losses[part] = Cause(*part, _fault(new, now), now.outcome, growth)

@@ -56,6 +56,11 @@ def test_passes_too_much_for_a_warning():
     with pytest.warns(UserWarning):
         pkg.op(x, 1)
 
+@pytest.mark.xfail
+def test_may_get_no_error():
+    with pytest.raises(ValueError):
+        pkg.op(x)
+
 def test_gets_no_error():
     with pytest.raises(ValueError):
         pkg.op(x)
@@ -181,6 +186,7 @@ def test_tolerances_and_marks_change_the_definition_and_the_package_does_not(tes
         ("test_lacks_a_name", ("call", "exception", UNFIT)),
         ("test_passes_too_much", ("call", "exception", UNFIT)),
         ("test_passes_too_much_for_a_warning", ("call", "assertion", UNFIT)),
+        ("test_may_get_no_error", ("call", "assertion", UNFIT)),
         ("test_lacks_a_fixture", ("setup", "exception", UNFIT)),
     ],
 )

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from support.reports import explored, measured, report
+from support.reports import explored, measured, recorded, report
+from ulpwatch.report import UNFIT
 from ulpwatch.verdict.compare import compare
 
 NAME = "size x[1]=33"
@@ -90,3 +91,23 @@ def test_every_worsened_part_is_named_and_the_worst_leads(ratio, kinds):
     assert [cause.kind for cause in result.causes] == kinds
     assert result.reason.endswith(f"; also worse: {result.causes[1].part}")
     assert ("--input" in result.command) == (kinds[0] == "input")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_red"),
+    [
+        (("right", 0.1), ("wrong", 2), True),
+        (("doubtful", 0.5), ("wrong", 2), False),
+        (("refused", 0), ("wrong", 100), False),
+        (("wrong", 2), ("wrong", 100), False),
+    ],
+)
+def test_a_tests_input_regresses_only_far_from_a_pass(old, new, is_red):
+    runs = (recorded(derived={NAME: outcome}, ratios={NAME: x}) for outcome, x in (old, new))
+    assert judged(*runs).newly_wrong == is_red
+
+
+@pytest.mark.parametrize(("faults", "is_red"), [((), True), ((UNFIT,), False)])
+def test_a_marked_test_may_come_not_to_fit_the_code(faults, is_red):
+    known = recorded(status="known", faults=("call", "assertion", *faults))
+    assert judged(recorded(), known).newly_wrong == is_red

@@ -68,7 +68,14 @@ def note_if_unfit(
     if earlier and is_unfit(earlier, is_test_code):
         error = earlier
     lacks_a_fixture = isinstance(error, pytest.FixtureLookupError)
-    if lacks_a_fixture or is_unfit(error, is_test_code) or got_another_error(error, is_test_code):
+    # With an `xfail` mark, the test allows for an op that takes the input after all.
+    lacks_its_error = hasattr(report, "wasxfail") and str(error).startswith("DID NOT ")
+    if (
+        lacks_a_fixture
+        or lacks_its_error
+        or is_unfit(error, is_test_code)
+        or got_another_error(error, is_test_code)
+    ):
         faults.append(UNFIT)
 
 

@@ -24,8 +24,8 @@ from ulpwatch.trial import Trial, Variation, parse_input
 
 #: The work that a run's functions share, and the least that each gets. A million is about a second.
 _WORK = {"quick": (32_000_000, 24_000), "deep": (1_000_000_000, 4_000_000)}
-#: A test's inputs get far more time than their work should take, even on a busy machine.
-_LEAST_SECONDS, _TIMES_ITS_SHARE = 5, 4
+#: A test's inputs get a few seconds, and twice the time that their work should take.
+_LEAST_SECONDS, _TIMES_ITS_SHARE = 5, 2
 #: The findings of one test whose boundary is looked for.
 _MAX_SHRUNK = 2
 

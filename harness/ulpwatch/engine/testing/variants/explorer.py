@@ -35,7 +35,7 @@ _SHARE_OF_ITS_OWN = {"quick": 0.5, "deep": 4}
 #: A test that could afford fewer runs than this is stopped in its first.
 _FEWEST_RUNS = 4
 #: In the calls that `Work` counts: what pytest spends on a test, and on so many elements.
-_PYTESTS_WORK, _ELEMENTS_IN_A_CALL = 2000, 16
+_PYTESTS_WORK, _ELEMENTS_IN_A_CALL = 2000, 4
 #: A trial is given up after so many seconds, or after so many times the test's own.
 _SECONDS, _TIMES_ITS_OWN = 10, 20
 #: Hypothesis's first example is its simplest, so a run has a few.
