@@ -111,3 +111,10 @@ def test_a_tests_input_regresses_only_far_from_a_pass(old, new, is_red):
 def test_a_marked_test_may_come_not_to_fit_the_code(faults, is_red):
     known = recorded(status="known", faults=("call", "assertion", *faults))
     assert judged(recorded(), known).newly_wrong == is_red
+
+
+def test_an_assertion_that_missed_is_no_loss_once_it_has_nothing_to_record():
+    [held] = recorded().outputs
+    missed = recorded(outputs=(replace(held, calls=1, missed=1),))
+    assert not judged(missed, recorded(outputs=())).newly_wrong
+    assert judged(recorded(), recorded(outputs=())).newly_wrong

@@ -63,7 +63,7 @@ def test_a_fault_that_the_test_misses_regresses_with_its_boundary(after, test, w
 
 def test_harmless_changes_raise_no_alarm(before, after):
     quiet = [result for result in after.report.results if "test_quiet" in result.check]
-    assert len(quiet) == 9
+    assert len(quiet) == 10
     assert [result.case for result in quiet if result.newly_wrong] == []
     tight = "test_a_tolerance_that_fits_only_its_own_input"
     then, now = (by_name(outcome)[tight].derived for outcome in (before, after))
@@ -80,7 +80,7 @@ def test_only_an_input_that_suits_its_test_is_a_finding(before):
     assert results["test_a_reference_that_rejects"].derived["size x[1]=33"] == "wrong"
 
 
-def test_few_parametrisations_are_explored_and_none_that_waits_or_expects_an_error(before):
+def test_few_parametrisations_are_explored_and_none_that_waits_or_only_expects_an_error(before):
     assert [name for name, result in by_name(before).items() if not result.derived] == [
         "test_parameter[256]",
         "test_parameter[512]",

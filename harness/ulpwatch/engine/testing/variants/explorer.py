@@ -97,8 +97,8 @@ class Explorer:
             if not self._functions.rewrite(work.codes.values()):
                 break
         survey, seconds = self._inputs.survey, time.process_time() - started
-        # If it expects an error, it fails once the package takes more inputs.
-        if ordinary.outcome.status != "pass" or survey.expects_an_error:
+        is_only_of_errors = survey.expects_an_error and not ordinary.recorded.outputs
+        if ordinary.outcome.status != "pass" or is_only_of_errors:
             return Plan()
         derivations = Derivations(survey, self._parametrisations.taken(name))
         vary_arguments(derivations)
@@ -118,7 +118,7 @@ class Explorer:
     def _attempt(self, request: Attempt) -> Trial:
         if (test := self._test) is None:
             return Trial(
-                "untried", "the test does not pass when it runs again, or expects an error"
+                "untried", "the test does not pass when it runs again, or only expects errors"
             )
         variations = parse_input(request.derived_input)
         try:
@@ -128,6 +128,8 @@ class Explorer:
         seconds = 0 if request.required else max(_SECONDS, _TIMES_ITS_OWN * test.seconds)
         started = time.monotonic()
         ran = self._run(test.name, changes, seconds=seconds)
+        if self._inputs.lacks_its_error and not ran.was_stopped:  # An op may come to take more.
+            return Trial("untried", "the test does not get the error that it expects")
         precision = _precision(test, variations)
         has_missed, is_test_code = self._inputs.has_missed, self._reruns.is_test_code
         trial = judge(ran, has_missed, test.ordinary, precision, is_test_code)

@@ -100,6 +100,7 @@ class Inputs:
     Attributes:
         survey: What the last run stated, if it was made with no changes.
         has_missed: Whether the last run went on past an assertion that failed.
+        lacks_its_error: Whether it failed where it expects an error or a warning.
     """
 
     def __init__(self, recorder: Recorder) -> None:
@@ -107,12 +108,12 @@ class Inputs:
         self._changes, self._is_on, self._is_surveying = Changes(), False, False
         self._made: dict[int, tuple[Tensor, Tensor]] = {}
         self._fatal: BaseException | None = None
-        self.survey, self.has_missed = Survey(), False
+        self.survey, self.has_missed, self.lacks_its_error = Survey(), False, False
 
     @contextmanager
     def changed(self, changes: Changes | None) -> Iterator[None]:
         self._changes, self._is_on, self._is_surveying = changes or Changes(), True, changes is None
-        self.survey, self.has_missed = Survey(), False
+        self.survey, self.has_missed, self.lacks_its_error = Survey(), False, False
         self.passed()
         try:
             with editing_upstream(self._upstream):
@@ -153,8 +154,14 @@ class Inputs:
     def filled(self, name: str, value: Any) -> Any:
         return self._tensor(Input(name, "filled", value)) if _is_plain(value) else value
 
-    def expects_an_error(self) -> None:
+    @contextmanager
+    def expecting_an_error(self) -> Iterator[None]:
         self.survey.expects_an_error = True
+        try:
+            yield
+        except BaseException:
+            self.lacks_its_error = True
+            raise
 
     def passed(self) -> None:
         self._comparisons = self._recorder.calls

@@ -133,7 +133,7 @@ class _Rewriter(ast.NodeTransformer):
         expects = any(_EXPECTS_AN_ERROR.search(_callee(call)) for call in calls)
         self.generic_visit(node)
         if expects:
-            node.body.insert(0, ast.copy_location(ast.Expr(_hook("expects_an_error")), node))
+            node.items.insert(0, ast.withitem(ast.copy_location(_hook("expecting_an_error"), node)))
         return node
 
     def visit_Assert(self, node: ast.Assert | ast.Expr) -> ast.AST:

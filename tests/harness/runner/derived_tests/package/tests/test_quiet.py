@@ -32,6 +32,13 @@ def test_an_error_is_expected():
         ops.only_vectors(torch.randn(2, 4))
 
 
+def test_an_error_is_expected_beside_a_comparison():
+    x = torch.randn(2, 4)
+    assert_close(ops.scale(x, 2), 2 * x)
+    with pytest.raises(ValueError, match="vector"):
+        ops.only_vectors(x)
+
+
 def test_it_sleeps():
     time.sleep(0.01)
     assert_close(ops.total(torch.randn(0, 8)), torch.zeros(0))
