@@ -183,9 +183,9 @@ def _absence(new: CaseRun, level: Level) -> str:
     """What is lost with a part that has gone. A probe goes when nothing calls for it."""
     if (level.kind, level.part) == CALL and not new.is_call:  # Its test shows that it still runs.
         return new.reason or "it no longer runs"
-    # A test that fails may have stopped sooner, but a case that does not end has lost its call.
     if new.node_id and level.outcome != "right":  # Two infinities that now agree are not recorded.
         return ""
+    # A test that fails may have stopped sooner, but a case that does not end has lost its call.
     if level.output and (ran_to_the_end(new) or (new.node_id and new.status == "fail")):
         return f"{level.part} is no longer recorded"
     return ""
