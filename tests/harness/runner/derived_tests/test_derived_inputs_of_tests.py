@@ -63,7 +63,7 @@ def test_a_fault_that_the_test_misses_regresses_with_its_boundary(after, test, w
 
 def test_harmless_changes_raise_no_alarm(before, after):
     quiet = [result for result in after.report.results if "test_quiet" in result.check]
-    assert len(quiet) == 10
+    assert len(quiet) == 12
     assert [result.case for result in quiet if result.newly_wrong] == []
     tight = "test_a_tolerance_that_fits_only_its_own_input"
     then, now = (by_name(outcome)[tight].derived for outcome in (before, after))
@@ -85,9 +85,15 @@ def test_few_parametrisations_are_explored_and_none_that_waits_or_only_expects_a
         "test_parameter[256]",
         "test_parameter[512]",
         "test_an_error_is_expected",
+        "test_no_tensors",
         "test_it_sleeps",
         "test_tensors_with_no_values",
     ]
+
+
+def test_a_flag_that_may_download_or_delete_is_left_alone(before):
+    tried = by_name(before)["test_a_flag_with_effects"].derived
+    assert [name for name in tried if name.startswith("parameter")] == ["parameter transposed=True"]
 
 
 def test_what_goes_wrong_in_one_test_costs_no_other_its_inputs(before):

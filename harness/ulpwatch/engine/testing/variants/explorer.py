@@ -97,8 +97,9 @@ class Explorer:
             if not self._functions.rewrite(work.codes.values()):
                 break
         survey, seconds = self._inputs.survey, time.process_time() - started
-        is_only_of_errors = survey.expects_an_error and not ordinary.recorded.outputs
-        if ordinary.outcome.status != "pass" or is_only_of_errors:
+        # A test of files or of settings has no numbers to get wrong, and its inputs may do harm.
+        is_numerical = ordinary.recorded.outputs or (survey.tensors and not survey.expects_an_error)
+        if ordinary.outcome.status != "pass" or not is_numerical:
             return Plan()
         derivations = Derivations(survey, self._parametrisations.taken(name))
         vary_arguments(derivations)
@@ -118,7 +119,7 @@ class Explorer:
     def _attempt(self, request: Attempt) -> Trial:
         if (test := self._test) is None:
             return Trial(
-                "untried", "the test does not pass when it runs again, or only expects errors"
+                "untried", "the test does not pass when it runs again, or is not numerical"
             )
         variations = parse_input(request.derived_input)
         try:

@@ -31,6 +31,12 @@ _NO_INPUT = re.compile(
     r"|(expect|ref|check|raise|err|thresh)\w*)",
     re.IGNORECASE,
 )
+#: Changing such a flag could reach the network, or a user's files.
+_HAS_EFFECTS = re.compile(
+    r"pretrained|download|offline|local_files|remote|push|upload|force|overwrite|dry_?run|delete"
+    r"|remove|clean|save|write|update|regenerate|shell",
+    re.IGNORECASE,
+)
 _EXPECTS_AN_ERROR = re.compile(r"raises|warns|deprecated_call", re.IGNORECASE)
 _COMPILED = re.compile(r"jit|script|autotune")
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
@@ -192,7 +198,7 @@ def _callee(call: ast.Call) -> str:
 
 
 def _is_an_input(name: str) -> bool:
-    return not (TOLERANCE.search(name) or _NO_INPUT.fullmatch(name))
+    return not (TOLERANCE.search(name) or _HAS_EFFECTS.search(name) or _NO_INPUT.fullmatch(name))
 
 
 def _is_a_count(node: ast.expr) -> bool:

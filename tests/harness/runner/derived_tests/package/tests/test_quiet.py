@@ -39,6 +39,17 @@ def test_an_error_is_expected_beside_a_comparison():
         ops.only_vectors(x)
 
 
+def test_no_tensors():
+    assert sorted("ab", reverse=False) == ["a", "b"]
+
+
+def test_a_flag_with_effects():
+    pretrained, transposed = False, False
+    x = torch.randn(2, 2)
+    assert not pretrained
+    assert_close((x.T if transposed else x).sum(), x.sum())
+
+
 def test_it_sleeps():
     time.sleep(0.01)
     assert_close(ops.total(torch.randn(0, 8)), torch.zeros(0))
