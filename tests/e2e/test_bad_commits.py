@@ -66,7 +66,8 @@ def test_the_run_fails_with_its_cause(server, repo, files, cause):
 
 
 def test_the_bases_copy_never_stands_in_for_the_commits(server, repo):
-    files = {"src/iniconfig/__init__.py": "", "numerics/suite.py": USES_INICONFIG}
+    files = {"python/iniconfig/__init__.py": "", "numerics/suite.py": USES_INICONFIG}
+    files["pyproject.toml"] = '[project]\nname = "iniconfig"'
     run = run_files(server, repo, files | {"ulpwatch.toml": NO_BUILD})
     assert run["verdict"] == "fail"
     assert run["reason"].startswith("iniconfig was loaded from")

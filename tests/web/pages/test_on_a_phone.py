@@ -93,11 +93,12 @@ def test_two_servers_keep_their_logins_and_one_that_ends_says_so(site, private, 
     private.http.delete(f"/api/v1/tokens/{token['id']}").raise_for_status()
     expect(phone.get_by_role("status")).to_contain_text("your login has ended")
     tap(phone, "Cancel the run")
+    assert "Your login has ended" in refusal(phone, 401)  # Once logged in, the page may reload.
     with phone.context.expect_page() as opened:
         phone.get_by_role("alert").get_by_role("link", name="Log in again").tap()
     expect(opened.value.get_by_role("status")).to_contain_text("Your login has ended")
     log_in(opened.value, private.url, TOKEN)
-    assert "Your login has ended" in refusal(phone, 401)
+    phone.faults[:] = [fault for fault in phone.faults if "401" not in fault]  # It polled on.
     tap_and_go(phone, "Cancel the run")
     assert private.run(1)["status"] == "cancelled"
 

@@ -19,6 +19,8 @@ _ARGUMENTS = (
     "--no-header",
     # Pytest warns of each plugin's package that was imported before it, as the harness is.
     "-Wignore:Module already imported so cannot be rewritten",
+    # Hypothesis warns that a derandomised test, as all are when `CI` is set, ignores its seed.
+    "-Wignore:The --hypothesis-seed=",
 )
 
 
