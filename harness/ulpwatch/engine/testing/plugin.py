@@ -7,7 +7,7 @@ import gc
 import os
 import signal
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from ulpwatch.engine.channel import Channel
 from ulpwatch.engine.recording import reports
 from ulpwatch.engine.recording.installing import start_recording
 from ulpwatch.engine.recording.items import Versions, file_name, name_items
-from ulpwatch.engine.recording.rerun import Reruns, remove_hooks
+from ulpwatch.engine.recording.rerun import Reruns, Wrapper, remove_hooks
 from ulpwatch.engine.recording.seeds import Seeds
 from ulpwatch.engine.testing.audit.auditor import Auditor
 from ulpwatch.engine.testing.captured.plugin import Calls
@@ -41,8 +41,6 @@ from ulpwatch.protocol import (
     Stage,
     Tested,
 )
-
-Wrapper = Generator[None, Any, Any]
 
 #: Options of pytest and its plugins that would stop early, reorder, reseed, or run elsewhere.
 _OVERRIDDEN = {

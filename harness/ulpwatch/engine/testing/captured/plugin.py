@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from ulpwatch.engine.channel import Channel
 from ulpwatch.engine.recording.items import Versions
-from ulpwatch.engine.recording.rerun import Reruns
+from ulpwatch.engine.recording.rerun import Reruns, Wrapper
 from ulpwatch.engine.testing.captured.kernels import Kernels
 from ulpwatch.engine.testing.captured.package import Package
 from ulpwatch.engine.testing.captured.reach import Reached
 from ulpwatch.protocol import CheckCall, CheckedCall, DeviceLost, Reach, Stage
-
-Wrapper = Generator[None, Any, Any]
 
 
 class Calls:

@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ulpwatch.engine.recording.recorder import Recorder
+from ulpwatch.engine.testing.variants.tensor_edits import Edit
 from ulpwatch.engine.testing.variants.upstream import editing_upstream
 
-Edit = Callable[[Tensor], Tensor]
 #: A dimension's index from the start, and from the end.
 Place = tuple[int, int]
 Origin = Literal["drawn", "filled", "given"]

@@ -7,7 +7,6 @@ So an input is wrong only if the test fails and a recorded error is large beside
 from __future__ import annotations
 
 import dis
-import traceback
 from collections.abc import Callable
 
 from ulpwatch.engine.errors import summary
@@ -98,13 +97,12 @@ def _is_deliberate(error: BaseException, is_test_code: Callable[[str], bool]) ->
     """Whether a `raise` or an `assert` of the package turned the input down."""
     while error.__cause__:
         error = error.__cause__
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    if last is None or is_test_code(frames[-1].f_code.co_filename):
+    if last is None or is_test_code(last.tb_frame.f_code.co_filename):
         return False
-    module, code = str(frames[-1].f_globals.get("__name__")), frames[-1].f_code
+    module, code = str(last.tb_frame.f_globals.get("__name__")), last.tb_frame.f_code
     if module.partition(".")[0] in ("torch", "numpy", "unittest", "_pytest"):
         return code.co_name == "_check_with"  # That is `torch._check`.
     return dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"

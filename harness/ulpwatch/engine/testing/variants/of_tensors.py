@@ -8,13 +8,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.testing.variants.inputs import Changes, Edit, Input
+from ulpwatch.engine.testing.variants.inputs import Changes, Input
 from ulpwatch.engine.testing.variants.plan import VARIED, Derivations
 from ulpwatch.engine.testing.variants.tensor_edits import (
     FLOATS,
     INTEGERS,
     LAYOUTS,
     VALUES,
+    Edit,
     other_floats,
     varied,
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.testing.variants.rewriting import HOOKS
-
-Edit = Callable[[Tensor], Tensor]
+from ulpwatch.engine.testing.variants.tensor_edits import Edit
 
 
 @contextmanager
