@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Generic, TypeVar
 
 from ulpwatch import codec
+from ulpwatch.reach import OpCalls
 from ulpwatch.report import CaseInfo, InputOutcome, Measurement, Output, Status, Timing
 from ulpwatch.trial import Plan, Trial
 from ulpwatch.weakness import Wrong
@@ -97,22 +98,6 @@ class Recorded:
 
 
 @dataclass(frozen=True)
-class Reach:
-    """A test's calls of one op.
-
-    Attributes:
-        elements: In the tensors that the op's kernels were given.
-        traits: The kernels with their dtypes, and "gradient" if one was wanted. A kernel that was
-            given hardly any elements adds none.
-        traces: Whether the test also compiles or exports a kernel, which takes seconds.
-    """
-
-    elements: int
-    traits: tuple[str, ...]
-    traces: bool = False
-
-
-@dataclass(frozen=True)
 class Tested(Event):
     """One test has ended. A whole `Measurement` would slow a run of many quick tests."""
 
@@ -121,7 +106,7 @@ class Tested(Event):
     recorded: Recorded = Recorded()
     inputs: str = ""
     seconds: float = 0.0
-    ops: dict[str, Reach] = field(default_factory=dict)
+    ops: dict[str, OpCalls] = field(default_factory=dict)
 
 
 # For either engine.

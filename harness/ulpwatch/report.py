@@ -21,6 +21,7 @@ from ulpwatch.figures import (
     Side,
 )
 from ulpwatch.names import AS_CALLED, is_op
+from ulpwatch.reach import Record
 from ulpwatch.timings import Kernel, Pace, Paired, Timing
 from ulpwatch.weakness import Weakness
 
@@ -206,6 +207,8 @@ class CaseRun(CaseInfo):
         declarations: What else the case declares of its op's contract, as in `approximate=0.02`.
         traceback: The end of the traceback or crash dump, if there was one.
         seconds: How long it took to run.
+        reach: The key of what it reached, in the report's `record`. It is empty if that is unknown.
+        carried: It did not run. It is an earlier report's, as nothing that it reached has changed.
     """
 
     mode: str
@@ -235,6 +238,8 @@ class CaseRun(CaseInfo):
     declarations: tuple[str, ...] = ()
     traceback: str = ""
     seconds: float = 0.0
+    reach: str = ""
+    carried: bool = False
 
     @property
     def key(self) -> Key:
@@ -419,6 +424,8 @@ class Report:
         modules: The file or folder of each top-level module that the suites brought in, apart
             from the standard library's.
         code_digest: A hash of all that the cases could run or read, if a worker could tell.
+        record: The code that the results reached.
+        not_carried: Why no result could be carried over from the earlier report, if there was one.
     """
 
     schema: int = SCHEMA
@@ -428,6 +435,8 @@ class Report:
     error_code: ErrorCode | None = None
     modules: dict[str, str] = field(default_factory=dict)
     code_digest: str = ""
+    record: Record | None = None
+    not_carried: str = ""
 
     @property
     def measurements(self) -> list[Measurement]:

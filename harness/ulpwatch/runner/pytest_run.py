@@ -23,10 +23,10 @@ from ulpwatch.protocol import (
     Failed,
     Outcome,
     PytestExited,
-    Reach,
     RunTests,
     Tested,
 )
+from ulpwatch.reach import OpCalls
 from ulpwatch.report import METHOD, Key, Measurement, Report, Result
 from ulpwatch.runner.audit.dropped import with_dropped_answers
 from ulpwatch.runner.audit.run import audit_depth, audit_tests
@@ -68,7 +68,7 @@ class _Run:
         self._checkout, self._options, self._on_test = checkout, options, on_test
         self._selection, self._functions = selection, 0
         self._has_calls = bool(modes_of_calls(selection, checkout.config, options))
-        self._reached: dict[str, dict[str, Reach]] = {}
+        self._reached: dict[str, dict[str, OpCalls]] = {}
         self._audit = audit_depth(checkout.config, selection, options)
         self._further: dict[Key, Measurement] = {}
         self._collected: dict[EngineProcess, tuple[str, ...]] = {}

@@ -10,7 +10,8 @@ from ulpwatch import codec
 from ulpwatch.names import CALL_MODES, call_of_case
 from ulpwatch.project.config import Config
 from ulpwatch.project.selection import Selection
-from ulpwatch.protocol import CheckCall, CheckedCall, InMode, Reach, Varied
+from ulpwatch.protocol import CheckCall, CheckedCall, InMode, Varied
+from ulpwatch.reach import OpCalls
 from ulpwatch.report import METHOD, Finding, Measurement
 from ulpwatch.runner.process import EngineLost
 from ulpwatch.runner.supervisor import Options
@@ -37,7 +38,7 @@ class Calls:
         self._is_deep = (options.explore or config.explore) == "deep"
 
     def check(
-        self, selection: Selection, reached: Mapping[str, Mapping[str, Reach]]
+        self, selection: Selection, reached: Mapping[str, Mapping[str, OpCalls]]
     ) -> Iterator[Measurement]:
         """`reached` has the ops of each test. A call that is named needs no such entry."""
         modes = modes_of_calls(selection, self._config, self._options)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ulpwatch.protocol import Reach
+from ulpwatch.reach import OpCalls
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,10 @@ class Choice:
     left_out: str = ""
 
 
-def choose(reached: Mapping[str, Mapping[str, Reach]], is_deep: bool) -> list[Choice]:
+def choose(reached: Mapping[str, Mapping[str, OpCalls]], is_deep: bool) -> list[Choice]:
     """`reached` has the ops of each test. The choices come in the order of their first tests."""
     bounds = _DEEP if is_deep else _QUICK
-    by_op: dict[str, dict[str, Reach]] = {}
+    by_op: dict[str, dict[str, OpCalls]] = {}
     for test, its_ops in reached.items():
         for op, reach in its_ops.items():
             by_op.setdefault(op, {})[test] = reach
@@ -67,7 +67,7 @@ def choose(reached: Mapping[str, Mapping[str, Reach]], is_deep: bool) -> list[Ch
     return sorted(chosen, key=lambda one: (one.tests[0], one.op))
 
 
-def _ranked(op: str, tests: Mapping[str, Reach], bounds: _Bounds) -> Choice:
+def _ranked(op: str, tests: Mapping[str, OpCalls], bounds: _Bounds) -> Choice:
     """The cheapest test, and then each one that shows a kernel or a dtype that none before did."""
 
     def order(test: str) -> tuple[object, ...]:
@@ -87,6 +87,6 @@ def _ranked(op: str, tests: Mapping[str, Reach], bounds: _Bounds) -> Choice:
     return Choice(op, (*distinct, *spare), len(distinct))
 
 
-def _cost(reach: Reach) -> int:
+def _cost(reach: OpCalls) -> int:
     """It is coarse, so that a small change to the package seldom changes the choice."""
     return reach.elements.bit_length()

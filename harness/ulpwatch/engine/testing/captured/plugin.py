@@ -14,7 +14,8 @@ from ulpwatch.engine.recording.rerun import Reruns, Wrapper
 from ulpwatch.engine.testing.captured.kernels import Kernels
 from ulpwatch.engine.testing.captured.package import Package
 from ulpwatch.engine.testing.captured.reach import Reached
-from ulpwatch.protocol import CheckCall, CheckedCall, DeviceLost, Reach, Stage
+from ulpwatch.protocol import CheckCall, CheckedCall, DeviceLost, Stage
+from ulpwatch.reach import OpCalls
 
 
 class Calls:
@@ -23,10 +24,10 @@ class Calls:
     def __init__(self, channel: Channel, root: Path, is_test_code: Callable[[str], bool]) -> None:
         self._channel, self._package = channel, Package(root, is_test_code)
         self._kernels = Kernels(self._package)
-        self._reached: dict[str, Reach] = {}
+        self._reached: dict[str, OpCalls] = {}
         self._around_the_test: Callable[[], AbstractContextManager[None]] = self._noting
 
-    def take_reached(self) -> dict[str, Reach]:
+    def take_reached(self) -> dict[str, OpCalls]:
         """The ops that the last test called."""
         reached, self._reached = self._reached, {}
         return reached

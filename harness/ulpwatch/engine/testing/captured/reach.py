@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ulpwatch.engine.testing.captured.kernels import KernelCall
 from ulpwatch.engine.testing.captured.package import Package
-from ulpwatch.protocol import Reach
+from ulpwatch.reach import OpCalls
 
 #: Later kernels of a test are not looked at, or a long loop of quick ones would be slowed.
 _MOST_KERNELS = 256
@@ -47,9 +47,9 @@ class Reached:
                 if tensors[0].dim() and tensors[0].shape[-1].bit_count() > 1:
                     traits.add("a width that is no power of two")  # It takes a kernel's masks.
 
-    def ops(self) -> dict[str, Reach]:
+    def ops(self) -> dict[str, OpCalls]:
         return {
-            op: Reach(n, tuple(sorted(self._traits[op])), self._traces)
+            op: OpCalls(n, tuple(sorted(self._traits[op])), self._traces)
             for op, n in self._elements.items()
         }
 
