@@ -127,7 +127,7 @@ def _commands():
             yield from (f"command {name}: {flag}" for flag in parameter.opts)
             if parameter.required:
                 yield f"command {name}: {parameter.opts[0]} is required"
-    [harness] = (a for a in cli._parser()._actions if isinstance(a, argparse._SubParsersAction))
+    [harness] = (a for a in cli.make_parser()._actions if isinstance(a, argparse._SubParsersAction))
     for name, parser in harness.choices.items():
         for action in parser._actions:
             yield from (f"command {name}: {flag}" for flag in action.option_strings)
