@@ -5,21 +5,9 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Literal, NamedTuple, cast, get_args
 
-from ulpwatch.report import FAILING, Gap, Key, Result, Status
+from ulpwatch.report import Gap, Key, Result, Status
 from ulpwatch.verdict.judgement import severity
-
-#: What a result means to a reviewer, from its status and its change. The order is worst first.
-Outcome = Literal[
-    "newly_wrong",
-    "flaky",
-    "already_failing",
-    "removed",
-    "improved",
-    "known",
-    "passed",
-    "unsupported",
-]
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+from ulpwatch.verdict.outcome import OUTCOMES, Outcome, outcome_of
 
 #: What a pass leaves unsaid. A result may have several, whatever its outcome. They are the
 #: verdict's gaps, a finding that nobody has dismissed, and a pytest test that recorded no error.
@@ -116,20 +104,6 @@ class EarlyFailure(NamedTuple):
     status: Status
     reason: str
     command: str
-
-
-def outcome_of(result: Result) -> Outcome:
-    if result.newly_wrong:
-        return "newly_wrong"
-    if result.flaky:
-        return "flaky"
-    if result.change == "removed":
-        return "removed"
-    if result.status in FAILING:
-        return "already_failing"
-    if result.status == "pass":
-        return "improved" if result.change in ("fixed", "improved") else "passed"
-    return "known" if result.status == "known" else "unsupported"
 
 
 def mark_of(result: Result) -> Mark:

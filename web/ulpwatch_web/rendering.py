@@ -16,11 +16,12 @@ from sqlalchemy.exc import OperationalError
 from ulpwatch.output import audit
 from ulpwatch.output.findings import dismissal
 from ulpwatch.output.text import duration, number
+from ulpwatch.verdict.outcome import OUTCOMES
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import identify
 from ulpwatch_service.api.dependencies import context_of
 from ulpwatch_service.facts import is_a_detail
-from ulpwatch_service.outcomes import CAVEATS, MARKS, OUTCOMES, WEAKENED
+from ulpwatch_service.outcomes import CAVEATS, MARKS, WEAKENED
 from ulpwatch_service.regressions.records import decisions_of, upgrade_of
 from ulpwatch_service.regressions.sentences import HARM
 from ulpwatch_service.runs.links import history_url, job_url, reproduce_command

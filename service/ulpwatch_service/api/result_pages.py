@@ -6,8 +6,8 @@ from fastapi import Request, Response
 from pydantic_core import to_json
 
 from ulpwatch.report import Result
+from ulpwatch.verdict.outcome import Outcome, outcome_of
 from ulpwatch_service.api.paging import Paging
-from ulpwatch_service.outcomes import Outcome, outcome_of
 
 
 class ResultQuery(Paging):

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ulpwatch.report import Change, Kind, Param, Status
+from ulpwatch.verdict.outcome import Outcome
 from ulpwatch_service.api.field_rules import inside_repository, pattern_means
 from ulpwatch_service.db.tables import core
-from ulpwatch_service.outcomes import Outcome
 from ulpwatch_service.posting.backfill import DEFAULT_COUNT, MAX_RUNS
 from ulpwatch_service.projects.registry import NAME_PATTERN
 from ulpwatch_service.settings import DEFAULT_POOL, MAX_POLL_SECONDS, POOL_PATTERN

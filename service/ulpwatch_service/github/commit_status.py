@@ -5,6 +5,7 @@ from typing import Literal
 
 from sqlalchemy.orm import Session
 
+from ulpwatch.output.summary import headline_of_failure
 from ulpwatch_service.db.tables.core import Run
 from ulpwatch_service.db.tables.github import Head
 from ulpwatch_service.regressions.acceptance import acceptance_of
@@ -64,5 +65,4 @@ def commit_status_of(
     if acceptance := acceptance_of(session, run):
         return CommitStatus(sha, "success", "What got worse was accepted", acceptance, run)
     wrong = sum(job.counts.get("newly_wrong", 0) for job in run.jobs)
-    headline = f"{wrong} newly wrong" if wrong else "The commit could not be checked"
-    return CommitStatus(sha, "failure", headline, run.reason, run)
+    return CommitStatus(sha, "failure", headline_of_failure(wrong), run.reason, run)

@@ -10,13 +10,13 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.names import PYTEST
 from ulpwatch.report import Detail, Key, Report, Result
+from ulpwatch.verdict.outcome import Outcome
 from ulpwatch_service.db.columns import MAX_NAMED, pack, unpack
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.results import StoredResult
 from ulpwatch_service.outcomes import (
     FindingState,
     Mark,
-    Outcome,
     ResultSummary,
     Tally,
     finding_state,

@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ulpwatch.output.text import duration, number
-from ulpwatch.report import INFINITE_ERROR, Level, Output, Result, Timing
-from ulpwatch.trial import is_of_a_probe
-from ulpwatch.verdict.costs import describe_pace
-from ulpwatch.verdict.paired_stats import THRESHOLD
-from ulpwatch_service.history.queries import Metric, Shown
-from ulpwatch_service.results.before_after import (
+from ulpwatch.output.before_after import (
     FigureChange,
     InputChange,
     figure_changes,
     input_changes,
     only_leans,
 )
+from ulpwatch.output.text import duration, number
+from ulpwatch.report import INFINITE_ERROR, Level, Output, Result, Timing
+from ulpwatch.trial import is_of_a_probe
+from ulpwatch.verdict.costs import describe_pace
+from ulpwatch.verdict.paired_stats import THRESHOLD
+from ulpwatch_service.history.queries import Metric, Shown
 from ulpwatch_web.formats import FIGURE_FORMATS, size
 
 MOST_OUTPUTS = 24

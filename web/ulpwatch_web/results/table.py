@@ -7,12 +7,12 @@ from typing import Annotated
 
 from fastapi import Depends, Query
 
+from ulpwatch.output.before_after import as_compared
 from ulpwatch.report import FAILING, Key, Result
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.history.queries import Metric
 from ulpwatch_service.outcomes import WEAKENED, Mark, ResultSummary, summary_of, tally
-from ulpwatch_service.results.before_after import as_compared
 from ulpwatch_service.results.cells import Cell, count_marks, gather, worst_checks_first
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.plots.links import Plot

@@ -11,9 +11,10 @@ from sqlalchemy.orm import (
 
 from ulpwatch.earlier_releases import upgraded
 from ulpwatch.report import Detail, Result, Status
+from ulpwatch.verdict.outcome import Outcome
 from ulpwatch_service.db.columns import PackedAs
 from ulpwatch_service.db.tables.core import Base
-from ulpwatch_service.outcomes import FindingState, Mark, Outcome
+from ulpwatch_service.outcomes import FindingState, Mark
 
 Figure = Literal["error", "time", "bandwidth", "memory", "compile", "failure", "flaky"]
 

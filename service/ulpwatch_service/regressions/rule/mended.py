@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session
 from ulpwatch.report import CauseKind, Key, Measurement, Result
 from ulpwatch.verdict.crossing import that_ran
 from ulpwatch.verdict.mending import before_and_after, is_mended
+from ulpwatch.verdict.outcome import outcome_of
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import MainlineComparison
-from ulpwatch_service.outcomes import outcome_of
 from ulpwatch_service.regressions.members import place_of
 from ulpwatch_service.regressions.rule.line import Line
 from ulpwatch_service.regressions.rule.order import Evidence

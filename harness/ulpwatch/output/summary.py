@@ -1,0 +1,228 @@
+"""A report as Markdown: what `--summary` writes, and the body of a server's comment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ulpwatch.figures import ulps
+from ulpwatch.output.before_after import as_compared, figure_changes
+from ulpwatch.output.findings import by_id
+from ulpwatch.output.like_failures import fold_errors
+from ulpwatch.output.markdown import code, fenced, folded, within_limit
+from ulpwatch.output.text import duration
+from ulpwatch.report import Key, Report, Result
+from ulpwatch.verdict.compare import results_by_key
+from ulpwatch.verdict.judgement import judge, severity
+from ulpwatch.verdict.outcome import OUTCOMES, Outcome, outcome_of
+
+#: How many results of one outcome a summary may name.
+MOST_LISTED = 25
+REST_ON_THE_SERVER = "The run's page has the rest."
+_SHOWN_WRONG, _SHOWN_FINDINGS, _SHOWN_CAUSES, _SHOWN_ERRORS = 15, 10, 5, 3
+_OTHERS: dict[Outcome, str] = {
+    "flaky": "flaky",
+    "already_failing": "already failing on the baseline",
+    "improved": "improved",
+    "removed": "removed",
+}
+
+
+class Links(NamedTuple):
+    """What only a server can offer.
+
+    Attributes:
+        plot: Gives the address of a result's history.
+        reproduce: Gives the command that fetches, builds and shows a result, or the whole job.
+    """
+
+    plot: Callable[[Result], str]
+    reproduce: Callable[[Key | None], str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Excerpt:
+    """As much of one report as a summary shows, so that a server need not unpack it all.
+
+    Attributes:
+        counts: How many results have each outcome.
+        listed: The first `MOST_LISTED` of each outcome: the worst, or else those with notes.
+        before: The baseline's results, for at least those that are listed as newly wrong.
+        with_findings: Results that have a new finding.
+        baseline: Its name in Markdown, or "" if there is none.
+        pool: Its name, if the summary covers several.
+        carried: How many results were carried over, if that is known.
+        not_carried: Why none could be.
+    """
+
+    counts: Mapping[str, int]
+    listed: Mapping[Outcome, Sequence[Result]]
+    before: Mapping[Key, Result] = field(default_factory=dict)
+    with_findings: Sequence[Result] = ()
+    errors: Sequence[str] = ()
+    baseline: str = ""
+    baseline_note: str = ""
+    pool: str = ""
+    carried: int | None = None
+    not_carried: str = ""
+    links: Links | None = None
+
+    @property
+    def on_pool(self) -> str:
+        return f" on {self.pool}" if self.pool else ""
+
+    @property
+    def rest(self) -> str:
+        return REST_ON_THE_SERVER if self.links else "`--html` and `--json` have the rest."
+
+
+def render(report: Report, baseline: Report | None = None, against: str = "") -> str:
+    """`against` is the baseline's name."""
+    judgement = judge(report)
+    excerpt = excerpt_of(report, baseline, against)
+    heading = title("✅", "Nothing is newly wrong")
+    if not judgement.passed:
+        heading = title("❌", headline_of_failure(excerpt.counts["newly_wrong"]))
+    blocks = [heading, code(judgement.reason), *sections([excerpt])]
+    return within_limit(blocks, excerpt.rest) + "\n"
+
+
+def title(sign: str, words: str) -> str:
+    return f"### {sign} ulpwatch: {words}"
+
+
+def headline_of_failure(newly_wrong: int) -> str:
+    return f"{newly_wrong} newly wrong" if newly_wrong else "The commit could not be checked"
+
+
+def excerpt_of(report: Report, baseline: Report | None, against: str) -> Excerpt:
+    groups: dict[Outcome, list[Result]] = {outcome: [] for outcome in OUTCOMES}
+    for result in sorted(report.results, key=lambda result: not result.notes):
+        groups[outcome_of(result)].append(result)
+    groups["newly_wrong"].sort(key=severity)
+    return Excerpt(
+        counts={outcome: len(results) for outcome, results in groups.items()},
+        listed={outcome: results[:MOST_LISTED] for outcome, results in groups.items()},
+        before=results_by_key(baseline) if baseline else {},
+        with_findings=[result for result in report.results if result.findings],
+        errors=fold_errors(report.errors),
+        baseline=code(against, 100) if baseline else "",
+        carried=sum(result.carried for result in report.results),
+        not_carried=report.not_carried,
+    )
+
+
+def sections(excerpts: Sequence[Excerpt]) -> Iterator[str]:
+    """The blocks below the headline, in the order in which a reviewer needs them."""
+    for section in (_what_ran, _errors, _newly_wrong, _new_findings, _others):
+        for excerpt in excerpts:
+            yield from section(excerpt)
+
+
+def name(case: str, mode: str) -> str:
+    return f"{code(case, 200)} in {code(mode, 20)}"
+
+
+def _what_ran(excerpt: Excerpt) -> Iterator[str]:
+    total = sum(excerpt.counts.values()) - excerpt.counts.get("removed", 0)
+    if excerpt.carried is None or not total:
+        return
+    ran = total - excerpt.carried
+    text = f"{ran:,} result{'s' * (ran != 1)} ran{excerpt.on_pool}, and "
+    if excerpt.carried:
+        verb = "was" if excerpt.carried == 1 else "were"
+        yield f"{text}{excerpt.carried:,} {verb} carried over, as the change cannot reach them."
+    elif excerpt.not_carried:
+        yield f"{text}none was carried over: {code(excerpt.not_carried)}"
+    else:
+        yield f"{text}none was carried over."
+
+
+def _errors(excerpt: Excerpt) -> Iterator[str]:
+    for error in excerpt.errors[:_SHOWN_ERRORS]:
+        yield f"#### Could not be checked{excerpt.on_pool}\n\n{fenced(error[:3000])}"
+    if excerpt.errors and excerpt.links:
+        yield fenced(excerpt.links.reproduce(None))
+
+
+def _newly_wrong(excerpt: Excerpt) -> Iterator[str]:
+    if not (results := excerpt.listed["newly_wrong"][:_SHOWN_WRONG]):
+        return
+    against = f"against {excerpt.baseline}" if excerpt.baseline else "with no baseline"
+    yield f"#### Newly wrong{excerpt.on_pool}, {against}"
+    if excerpt.baseline_note:
+        yield code(excerpt.baseline_note)
+    if excerpt.links:
+        yield "Each first command works in any folder, and each second one in your own build."
+    for result in results:
+        yield "\n\n".join(_explain(result, excerpt))
+    if more := excerpt.counts["newly_wrong"] - len(results):
+        yield f"And {more} more. {excerpt.rest}"
+
+
+def _explain(result: Result, excerpt: Excerpt) -> Iterator[str]:
+    links = excerpt.links
+    change = _before_and_after(*as_compared(excerpt.before.get(result.key), result))
+    plot = f" · [plot]({links.plot(result)})" if links else ""
+    yield f"{name(*result.key)}: **{change}**{plot}"
+    yield code(result.reason)
+    for cause in result.further_causes[:_SHOWN_CAUSES]:
+        yield f"Also: {code(cause.reason)}"
+    if links:
+        yield fenced(links.reproduce(result.key))
+    if not result.with_baseline_check:  # The commit's own check would show nothing.
+        yield fenced(result.command)
+
+
+def _before_and_after(old: Result | None, new: Result) -> str:
+    """The figure that the reason is about, before and after."""
+    if old is None:
+        return f"new → {new.status}"
+    if new.broken_input is not None:
+        then, now = (side.derived.get(new.broken_input) for side in (old, new))
+        return f"{then or 'right'} → {now or 'wrong'} on a derived input"
+    for change in figure_changes(old, new):
+        if change.blamed and change.before is not None:
+            before, after = change.before, change.after
+            if change.figure == "error":
+                return f"{ulps(before)} → {ulps(after)} ULP"
+            if change.figure == "time":
+                return f"{duration(before)} → {duration(after)}"
+            return f"{before / 2**20:,.1f} MiB → {after / 2**20:,.1f} MiB"
+    return f"{old.status} → {new.status if new.status != 'pass' else 'regressed'}"
+
+
+def _new_findings(excerpt: Excerpt) -> Iterator[str]:
+    if not (found := [one for one in by_id(excerpt.with_findings) if one[1].is_new]):
+        return
+    yield f"#### New findings{excerpt.on_pool}"
+    yield "These are wrong on inputs that ulpwatch derived from the cases. They fail nothing."
+    for result, finding, _ in found[:_SHOWN_FINDINGS]:
+        yield (
+            f"{name(*result.key)}: {code(finding.summary)}\n\n{code(finding.reason)}\n\n"
+            f"{fenced(result.command_with(finding.input))}"
+        )
+    if found[_SHOWN_FINDINGS:]:
+        yield excerpt.rest
+
+
+def _others(excerpt: Excerpt) -> Iterator[str]:
+    for outcome, words in _OTHERS.items():
+        if results := excerpt.listed[outcome]:
+            count = excerpt.counts[outcome]
+            yield _listing(f"{count} {words}{excerpt.on_pool}", results, count)
+    # A note may tell of a weakened check.
+    kinds: tuple[Outcome, ...] = ("known", "passed", "unsupported")
+    if found := [result for kind in kinds for result in excerpt.listed[kind] if result.notes]:
+        yield _listing(f"Notes for the reviewer{excerpt.on_pool}", found, len(found))
+
+
+def _listing(heading: str, results: Sequence[Result], count: int) -> str:
+    items = [
+        f"{name(*r.key)}: {code('; '.join(r.notes) or r.reason or r.change or '', 200)}"
+        for r in results
+    ]
+    if count > len(results):
+        items.append(f"and {count - len(results)} more")
+    return folded(heading, items)
