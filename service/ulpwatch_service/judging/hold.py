@@ -18,10 +18,10 @@ from sqlalchemy.orm import Session
 from ulpwatch.output.audit import by_line
 from ulpwatch.report import Report
 from ulpwatch_service.db.bulk import batches, insert_many
-from ulpwatch_service.db.columns import now
+from ulpwatch_service.db.columns import now, pack
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.db.tables.results import StoredResult
+from ulpwatch_service.db.tables.results import StoredRecord, StoredResult
 from ulpwatch_service.loops import background
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.settling import settle_after
@@ -67,8 +67,11 @@ class JudgingHold:
                 store_points(session, job, some)
         counts, tallies = counts_of(report)
         audit = by_line(report.results) or None
+        record = report.record and pack(StoredRecord.data, report.record)
         with self.write() as (session, job):
             job.counts, job.tallies, job.audit = counts, tallies, audit
+            if record and job.kind == "whole":
+                session.add(StoredRecord(job_id=job.id, data=record))
             yield session, job
             if job.run.commit.mainline or job.kind == "partial":
                 settle_after(session, job)

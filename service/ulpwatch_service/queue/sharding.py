@@ -101,7 +101,7 @@ def take_shard_report(
             start_anew(session, job, f"The shards' environments differ: {change}.")
             return
         job.environment = environment
-    summary = replace(report, results=())
+    summary = replace(report, results=(), record=None)
     if job.report_parts:
         summary = job.report_parts[0].data = _joined(job.report_parts[0].data, summary)
     else:
@@ -142,4 +142,8 @@ def _joined(one: Report, other: Report) -> Report:
     error, unless all were.
     """
     first, second = sorted((one, other), key=lambda r: (bool(r.error_code), not r.errors))
-    return replace(first, code_digest=first.code_digest or second.code_digest)
+    return replace(
+        first,
+        code_digest=first.code_digest or second.code_digest,
+        not_carried=first.not_carried or second.not_carried,
+    )

@@ -15,7 +15,14 @@ RESULTS_IN_A_PART = 1000
 def parts_of(report: Report) -> list[ReportPart]:
     """The rows for `Job.report_parts`. Packing them is slow, so do it before taking a lock."""
     starts = range(0, len(report.results) or 1, RESULTS_IN_A_PART)
-    parts = (replace(report, results=report.results[at : at + RESULTS_IN_A_PART]) for at in starts)
+    parts = (
+        replace(
+            report,
+            results=report.results[at : at + RESULTS_IN_A_PART],
+            record=None if at else report.record,
+        )
+        for at in starts
+    )
     return [
         ReportPart(position=position, data=pack(ReportPart.data, part))
         for position, part in enumerate(parts)
@@ -31,4 +38,6 @@ def waiting_report(session: Session, job: Job) -> Report:
         first = results.setdefault(result.key, result)
         if result.status in FAILING and first.status not in FAILING:
             results[result.key] = result
-    return replace(parts[0], results=tuple(results.values()))
+    records = [part.record for part in parts if part.record]
+    record = records[0] if len(records) == 1 else None
+    return replace(parts[0], results=tuple(results.values()), record=record)

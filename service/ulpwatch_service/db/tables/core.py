@@ -141,6 +141,7 @@ class Run(Base):
         ref: What was posted: a branch, a tag or a SHA.
         merge_base: Where the commit left the mainline, if it is not on it.
         fork: The commit is on no branch of the repository, so it runs with the least rights.
+        runs_all: Whoever posted it asked that no result be carried over.
         accepted_by: Who accepted all that it shows to be newly wrong, if anyone did.
     """
 
@@ -157,6 +158,7 @@ class Run(Base):
     verdict: Mapped[Verdict | None]
     reason: Mapped[str] = mapped_column(default="")
     fork: Mapped[bool] = mapped_column(default=False)
+    runs_all: Mapped[bool] = mapped_column(server_default=false(), default=False)
     accepted_by: Mapped[str | None]
     accepted_why: Mapped[str] = mapped_column(default="")
     created_at: Mapped[datetime] = mapped_column(default=now)
@@ -226,6 +228,13 @@ class Job(Leased, Base):
             something ran has an `environment` instead.
         code_digest: That of its report.
         reused: The job that measured its results, if it ran nothing itself.
+        earlier: The job whose results it may carry over.
+        carried: How many of its results it carried over.
+        not_carried: Why it ran everything, as a clause.
+        doubted: A later measurement casts doubt on a result that it carried over. It is then no
+            baseline, and nothing is carried over from it.
+        found_a_miss: It is worse than an earlier run of its commit, on results that that run
+            carried over, and the environment is not the cause.
         unsearched: Whether it added times that have yet to be searched for steps.
         pruned: Its results were dropped, some time after its pull request was closed.
         counts: How many results have each outcome.
@@ -261,6 +270,12 @@ class Job(Leased, Base):
     base_versions: Mapped[dict[str, str] | None] = mapped_column(JSON(none_as_null=True))
     code_digest: Mapped[str] = mapped_column(server_default="", default="")
     reused_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    # It has no foreign key, which SQLite could add only by copying the table.
+    earlier_id: Mapped[int | None]
+    carried: Mapped[int] = mapped_column(server_default="0", default=0)
+    not_carried: Mapped[str] = mapped_column(server_default="", default="")
+    doubted: Mapped[bool] = mapped_column(server_default=false(), default=False)
+    found_a_miss: Mapped[bool] = mapped_column(server_default=false(), default=False)
     unsearched: Mapped[bool] = mapped_column(default=False, index=True)
     baseline_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     baseline_note: Mapped[str] = mapped_column(default="")
@@ -278,6 +293,9 @@ class Job(Leased, Base):
     environment: Mapped[Environment | None] = relationship()
     baseline: Mapped["Job | None"] = relationship(remote_side=id, foreign_keys=baseline_id)
     reused: Mapped["Job | None"] = relationship(remote_side=id, foreign_keys=reused_id)
+    earlier: Mapped["Job | None"] = relationship(
+        primaryjoin="foreign(Job.earlier_id) == remote(Job.id)"
+    )
     rematches: Mapped[list["Rematch"]] = relationship(
         foreign_keys="Rematch.job_id", order_by="Rematch.id", cascade="all, delete-orphan"
     )

@@ -10,6 +10,7 @@ from sqlalchemy.orm import (
 )
 
 from ulpwatch.earlier_releases import upgraded
+from ulpwatch.reach import Record
 from ulpwatch.report import Detail, Result, Status
 from ulpwatch.verdict.outcome import Outcome
 from ulpwatch_service.db.columns import PackedAs
@@ -26,6 +27,7 @@ class StoredResult(Base):
         position: Puts a job's results in order, worst first.
         findings: Whether it has findings, and of what kind the most notable is.
         outline: A hash of a passing measurement, which lets a comparison skip equal results.
+        measured_by: If it was carried over, the id of the job that ran it.
         details: Those of its outputs. They are most of its size and seldom read, so lie apart.
     """
 
@@ -43,10 +45,20 @@ class StoredResult(Base):
     caveats: Mapped[str] = mapped_column(server_default="")
     findings: Mapped[FindingState | None] = mapped_column(Text)
     outline: Mapped[bytes | None]
+    measured_by: Mapped[int | None]
     data: Mapped[Result] = mapped_column(
         PackedAs(Annotated[Result, AfterValidator(upgraded)], {"outputs": {"__all__": {"detail"}}})
     )
     details: Mapped[list[Detail | None]] = mapped_column(PackedAs(list[Detail | None]))
+
+
+class StoredRecord(Base):
+    """The code that a whole job's results reached, from which a later job tells what to run."""
+
+    __tablename__ = "records"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    data: Mapped[Record] = mapped_column(PackedAs(Record))
 
 
 class Series(Base):
