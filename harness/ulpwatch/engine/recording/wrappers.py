@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import inspect
 import statistics
-import sys
 from collections.abc import Callable
 from functools import wraps
-from importlib.abc import MetaPathFinder
-from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -19,6 +15,7 @@ from torch.overrides import handle_torch_function, has_torch_function
 from torch.testing._comparison import NumberPair
 
 from ulpwatch.engine.dynamo import hidden_from_dynamo
+from ulpwatch.engine.on_import import wrap_on_import
 from ulpwatch.engine.recording.difference import Difference, of_numbers
 from ulpwatch.engine.recording.recorder import Recorder
 from ulpwatch.engine.recording.sides import between
@@ -41,8 +38,8 @@ def wrap_libraries(recorder: Recorder) -> None:
         setattr(torch, name, function)
         setattr(Tensor, name, _closeness(getattr(Tensor, name), recorder))
     NumberPair.compare = _numbers(NumberPair.compare, recorder)  # type: ignore[method-assign]
-    _on_import("numpy.testing", "assert_allclose", lambda f: _assertion(f, recorder))
-    _on_import("triton.testing", "do_bench", lambda f: _do_bench(f, recorder))
+    wrap_on_import("numpy.testing", "assert_allclose", lambda f: _assertion(f, recorder))
+    wrap_on_import("triton.testing", "do_bench", lambda f: _do_bench(f, recorder))
 
 
 def _closeness(original: Function, recorder: Recorder) -> Function:
@@ -146,28 +143,3 @@ def _do_bench(original: Function, recorder: Recorder) -> Function:
         return result
 
     return do_bench
-
-
-def _on_import(module: str, name: str, wrap: Callable[[Function], Function]) -> None:
-    """Importing Triton early would make it miss the `TRITON_INTERPRET` that a conftest sets."""
-
-    def patch(loaded: ModuleType) -> None:
-        setattr(loaded, name, wrap(getattr(loaded, name)))
-
-    class Finder(MetaPathFinder):
-        def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
-            spec = PathFinder.find_spec(fullname, path) if fullname == module else None
-            if spec is not None and spec.loader is not None:
-                execute = spec.loader.exec_module
-
-                def exec_module(module: ModuleType) -> None:
-                    execute(module)
-                    patch(module)
-
-                spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-            return spec
-
-    if module in sys.modules:
-        patch(sys.modules[module])
-    else:
-        sys.meta_path.insert(0, Finder())

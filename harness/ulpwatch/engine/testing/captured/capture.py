@@ -18,9 +18,9 @@ from torch.utils import _pytree as pytree
 from ulpwatch.engine.cases.arguments import argument_names
 from ulpwatch.engine.cases.pairing import OpPair
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.kernels.calls import KernelCall, Kernels
+from ulpwatch.engine.kernels.package import Owner, Package
 from ulpwatch.engine.tensors import copy_leaves, named_leaves
-from ulpwatch.engine.testing.captured.kernels import KernelCall, Kernels
-from ulpwatch.engine.testing.captured.package import Owner, Package
 from ulpwatch.suite import Case
 
 OnCall = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], None]

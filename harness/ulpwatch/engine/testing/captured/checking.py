@@ -15,12 +15,12 @@ from ulpwatch.engine.cases.sample import Sample, derive_seed
 from ulpwatch.engine.device_faults import DeviceFault
 from ulpwatch.engine.errors import summary
 from ulpwatch.engine.judge.assessment import Assessment
+from ulpwatch.engine.kernels.calls import Kernels
+from ulpwatch.engine.kernels.package import Package
 from ulpwatch.engine.tensors import dtype_name
 from ulpwatch.engine.testing.captured.agreement import Agreement
 from ulpwatch.engine.testing.captured.capture import sample_of
 from ulpwatch.engine.testing.captured.eager import try_variants
-from ulpwatch.engine.testing.captured.kernels import Kernels
-from ulpwatch.engine.testing.captured.package import Package
 from ulpwatch.engine.testing.captured.reach import Reached, are_real, is_trivial
 from ulpwatch.engine.testing.captured.trials import Trials
 from ulpwatch.engine.variants.triton_launches import Launches
@@ -93,7 +93,6 @@ class Checking:
     def _ordinary(self, sample: Sample) -> tuple[Observation | None, Assessment]:
         """The call, unless it reaches no kernel, and whether its backward raised."""
         backward, self._launches = Assessment(), Launches()
-        self._kernels.watch_triton()
         reached = self._kernels.listener = Reached(self._package)
         with self._launches.pinned({}):
             try:
@@ -102,8 +101,6 @@ class Checking:
                 backward.refusal = f"backward raised {summary(error)}"
                 usual = call(Variant(sample, 1, forward_only=True))
         self._kernels.listener = None
-        if self._kernels.watch_triton():  # The op has only now imported it.
-            return self._ordinary(sample)
         return usual if reached.ops() else None, backward
 
     def _check(self, agreement: Agreement, backward: Assessment) -> None:

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from ulpwatch.engine.channel import Channel
+from ulpwatch.engine.kernels.calls import Kernels
+from ulpwatch.engine.kernels.package import Package
 from ulpwatch.engine.recording.items import Versions
 from ulpwatch.engine.recording.rerun import Reruns, Wrapper
-from ulpwatch.engine.testing.captured.kernels import Kernels
-from ulpwatch.engine.testing.captured.package import Package
 from ulpwatch.engine.testing.captured.reach import Reached
 from ulpwatch.protocol import CheckCall, CheckedCall, DeviceLost, Stage
 from ulpwatch.reach import OpCalls
@@ -42,7 +42,6 @@ class Calls:
 
     @contextmanager
     def _noting(self) -> Iterator[None]:
-        self._kernels.watch_triton()
         reached = self._kernels.listener = Reached(self._package)
         try:
             yield

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpwatch.engine.testing.captured.kernels import KernelCall
-from ulpwatch.engine.testing.captured.package import Package
+from ulpwatch.engine.kernels.calls import KernelCall
+from ulpwatch.engine.kernels.package import Package
 from ulpwatch.reach import OpCalls
 
 #: Later kernels of a test are not looked at, or a long loop of quick ones would be slowed.

@@ -78,7 +78,7 @@ class Package:
     def _find_owner(self, module: str, file: str) -> Owner:
         top = module.partition(".")[0]
         if top == "ulpwatch":
-            return Owner.KERNEL if module.endswith(".kernels") else Owner.HARNESS
+            return Owner.KERNEL if module == "ulpwatch.engine.kernels.calls" else Owner.HARNESS
         if f"{module}.".startswith(_TRACERS) or file.startswith("<eval_with_key>"):
             return Owner.TRACER
         if top in ("torch", "triton") or top in sys.stdlib_module_names or file.startswith("<"):

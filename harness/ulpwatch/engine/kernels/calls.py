@@ -19,7 +19,8 @@ import torch
 from torch.autograd.function import _SingleLevelFunction
 
 from ulpwatch.engine.dynamo import hidden_from_dynamo, passed_over_by_dynamo
-from ulpwatch.engine.testing.captured.package import Package
+from ulpwatch.engine.kernels.package import Package
+from ulpwatch.engine.on_import import Function, wrap_on_import
 
 __tracebackhide__ = True
 
@@ -46,7 +47,8 @@ class Kernels:
 
     def __init__(self, package: Package) -> None:
         self.listener: Callable[[KernelCall], None] | None = None
-        self._package, self._watches_triton = package, False
+        self._package = package
+        wrap_on_import("triton.runtime.jit", "KernelInterface.__getitem__", self._with_launches)
         self._watch_ops()
         self._watch_autograd_functions()
         self._watch_extensions()
@@ -56,13 +58,7 @@ class Kernels:
         if self.listener and torch._C._current_graph_task_id() == -1:
             self.listener(KernelCall(name, function, args, kwargs, sys._getframe(2)))
 
-    def watch_triton(self) -> bool:
-        """Starts to, if Triton has been imported by now. It says whether it has just started."""
-        kind = getattr(sys.modules.get("triton.runtime.jit"), "KernelInterface", None)
-        if self._watches_triton or kind is None:
-            return False
-        with_grid = kind.__getitem__
-
+    def _with_launches(self, with_grid: Function) -> Function:
         @passed_over_by_dynamo
         def __getitem__(kernel: Any, grid: Any) -> Any:
             launch = with_grid(kernel, grid)
@@ -74,8 +70,7 @@ class Kernels:
 
             return told
 
-        kind.__getitem__, self._watches_triton = __getitem__, True
-        return True
+        return __getitem__
 
     def _watch_ops(self) -> None:
         names = torch._C._dispatch_get_all_op_names()
