@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from ulpwatch.builds.shadowing import find_shadowed
 from ulpwatch.codec import clean_text
 from ulpwatch.names import PYTEST
 from ulpwatch.project.config import ConfigError
@@ -20,7 +21,6 @@ from ulpwatch_service.queue.interface import (
 from ulpwatch_worker.builds.builder import Builder
 from ulpwatch_worker.builds.code_digest import watch_reads
 from ulpwatch_worker.builds.reuse import reason_to_run
-from ulpwatch_worker.builds.shadowing import find_shadowed
 from ulpwatch_worker.errors import CommitFault
 from ulpwatch_worker.harness import HarnessWatch, run_harness, run_rematch, selection_flags
 from ulpwatch_worker.job_log import JobLog

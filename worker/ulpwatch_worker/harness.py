@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from ulpwatch.builds.home import home_variables
 from ulpwatch.codec import ReportError, from_data, loads, parse, to_data
 from ulpwatch.output.progress import MAX_TOLD_FAILURES
 from ulpwatch.project.shards import Shard
@@ -18,7 +19,6 @@ from ulpwatch_service.queue.interface import MAX_RESULTS
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.blame import blame_machine, fault_named_by, try_the_base
 from ulpwatch_worker.builds.builder import Build, Builder
-from ulpwatch_worker.builds.home import home_variables
 from ulpwatch_worker.commands.machine_faults import machine_faults
 from ulpwatch_worker.commands.processes import ResourceLimits
 from ulpwatch_worker.errors import CommitFault

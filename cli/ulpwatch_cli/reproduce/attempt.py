@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from ulpwatch.builds.shadowing import find_shadowed
 from ulpwatch.names import PYTEST
 from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Key, Report, Result
@@ -16,7 +17,6 @@ from ulpwatch_cli.reproduce.showing import Showing
 from ulpwatch_service.queue.interface import RematchAssignment, Source
 from ulpwatch_service.regressions.members import only
 from ulpwatch_worker.builds.builder import Builder
-from ulpwatch_worker.builds.shadowing import find_shadowed
 from ulpwatch_worker.errors import CommitFault
 from ulpwatch_worker.evaluation import rematch
 from ulpwatch_worker.harness import run_harness, selection_flags

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ulpwatch.builds.venv import Venv
+from ulpwatch.builds.workspace import Workspace, remove_tree
 from ulpwatch.project.config import Config, ConfigError, load_config
 from ulpwatch_service.queue.interface import Source
 from ulpwatch_worker.builds.builder import Build, Builder
 from ulpwatch_worker.builds.checkout import check_out_submodules
 from ulpwatch_worker.builds.confinement import Confinement
-from ulpwatch_worker.builds.venv import Venv
-from ulpwatch_worker.builds.workspace import Workspace, remove_tree
 
 #: A hash of each file of the checkout: as it was checked out, and as it was last built.
 _CHECKED_OUT, _BUILT = "checked-out.json", "built.json"

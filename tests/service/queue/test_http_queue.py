@@ -10,6 +10,7 @@ from sqlalchemy import select, update
 from support.link import link_to
 from support.reports import failed, measured, report
 from support.repos import Repo
+from ulpwatch.builds.workspace import remove_tree
 from ulpwatch.codec import to_data
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.data_folder import DataFolder
@@ -32,7 +33,6 @@ from ulpwatch_service.queue.interface import (
 )
 from ulpwatch_service.queue.messages import LEASE_HEADER
 from ulpwatch_service.runs.pools import list_pools
-from ulpwatch_worker.builds.workspace import remove_tree
 
 only_on_sqlite = pytest.mark.only_on("sqlite")
 

@@ -10,7 +10,6 @@ from support.requirements import require
 from ulpwatch_service.queue.interface import Source
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.builds.caches import open_caches
-from ulpwatch_worker.builds.compiler_cache import with_compiler_cache
 from ulpwatch_worker.builds.confinement import open_confinement
 from ulpwatch_worker.machine.base_environment import digest_base, inspect_base
 from ulpwatch_worker.machine.devices import set_up_worker
@@ -59,7 +58,7 @@ def test_the_compiler_cache_serves_other_commits_and_hides_no_new_header(tmp_pat
                 (workspace.source / name).parent.mkdir(parents=True, exist_ok=True)
                 (workspace.source / name).write_text(text)
                 os.utime(workspace.source / name, (0, 0))
-            env = with_compiler_cache({"PATH": os.environ["PATH"]}, confinement, 10**8)
+            env = confinement.with_compiler_cache({"PATH": os.environ["PATH"]}, 10**8)
             script = (
                 'gcc -g -I"$PWD/a" -I"$PWD/b" -c "$PWD/main.c" && gcc main.o; ./a.out; echo $?; '
                 "ccache --print-stats | grep ^preprocessed_cache_hit | cut -f2"
@@ -93,7 +92,7 @@ def test_the_compiler_cache_hides_no_change_to_the_host_side_of_a_cuda_file(tmp_
         confinement = open_confinement(
             set_up_worker(Settings(sandbox="off")), caches, "a", Source("0" * 40)
         )
-        env = with_compiler_cache({"PATH": os.environ["PATH"]}, confinement, 10**8)
+        env = confinement.with_compiler_cache({"PATH": os.environ["PATH"]}, 10**8)
         subprocess.run([sys.executable, "-c", CUDA_BUILD], cwd=tmp_path, env=env, check=True)
     assert b"other value" in (tmp_path / "k.o").read_bytes()
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from ulpwatch.builds.workspace import Workspace
 from ulpwatch_worker.builds.code_digest import watch_reads
-from ulpwatch_worker.builds.workspace import Workspace
 
 FILES = {
     "ulpwatch.toml": "",

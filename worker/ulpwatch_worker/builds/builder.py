@@ -5,8 +5,13 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from ulpwatch.builds.home import make_home
+from ulpwatch.builds.shadowing import editable_copies, own_modules
+from ulpwatch.builds.venv import Venv
+from ulpwatch.builds.workspace import remove_tree
 from ulpwatch.project.config import (
     CONFIG_FILES,
     Config,
@@ -20,15 +25,10 @@ from ulpwatch_service.git.mirror import LINK_MODE, Mirror
 from ulpwatch_service.queue.interface import Source
 from ulpwatch_worker.builds.caches import SHARES, Caches
 from ulpwatch_worker.builds.checkout import check_out, check_out_submodules
-from ulpwatch_worker.builds.compiler_cache import with_compiler_cache
 from ulpwatch_worker.builds.confinement import Confinement, open_confinement
-from ulpwatch_worker.builds.home import make_home
 from ulpwatch_worker.builds.overlay import overlay_suites
-from ulpwatch_worker.builds.shadowing import editable_copies, own_modules
-from ulpwatch_worker.builds.venv import Venv
-from ulpwatch_worker.builds.workspace import remove_tree
-from ulpwatch_worker.commands.processes import ResourceLimits
-from ulpwatch_worker.errors import CommitFault
+from ulpwatch_worker.commands.processes import ResourceLimits, run_command
+from ulpwatch_worker.errors import CommitFault, WorkerFault
 from ulpwatch_worker.job_log import JobLog
 from ulpwatch_worker.machine.devices import WorkerSetup
 
@@ -121,12 +121,12 @@ class Builder:
         confined += " and, as it is a fork's, no network" if source.fork else ""
         log.step("Preparing", f"Making an environment on top of {base.python}, with {confined}")
         hidden = editable_copies({*build.own, "ulpwatch"}, base.sites)
-        build.venv.create(hidden, confinement.inherited(), self._limits(), log)
+        build.venv.create(hidden, partial(self._prepare, confinement))
         build.venv.inject_harness()
 
         size = int(self.caches.capacity * SHARES["compiler"])
         env = build.variables() | config.env
-        env = with_compiler_cache(env, confinement, size) | {
+        env = confinement.with_compiler_cache(env, size) | {
             k: v for k, v in config.env.items() if k != "PATH"
         }
         limits = self._limits(self.setup.settings.build_timeout)
@@ -139,6 +139,11 @@ class Builder:
                 raise CommitFault(f"the build failed: `{name}` {exit}\n{exit.ending}")
         confinement.workspace.built_mark.write_bytes(b"\0".join(map(os.fsencode, build.own)))
         return build
+
+    def _prepare(self, confinement: Confinement, command: list[str]) -> None:
+        root, env = confinement.workspace.root, confinement.inherited()
+        if not (exit := run_command(command, root, env, self._limits(), self.log)).succeeded:
+            raise WorkerFault(f"python -m {command[2]} {exit}: {exit.ending[-300:]}")
 
     def _where_else(self, source: Source, checkout: Path) -> str:
         """A sentence on where the commit has a config, if that is not where it was looked for."""

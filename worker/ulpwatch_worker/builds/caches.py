@@ -2,13 +2,13 @@
 
 import os
 import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ulpwatch.builds.workspace import Workspace, remove_tree, trim
 from ulpwatch_service.data_folder import is_disk_full
-from ulpwatch_worker.builds.workspace import Workspace, remove_tree
 from ulpwatch_worker.errors import DiskFull, WorkerFault
 
 #: Each cache's share of the capacity. A cache is a folder of entries, which are dropped whole.
@@ -87,15 +87,6 @@ def open_caches(root: Path, capacity: int, project_folder: str) -> Iterator[Cach
             trim(root / cache, int(capacity * share), spare=caches.builds_used[:1])
 
 
-def trim(cache: Path, capacity: int, spare: Collection[Path] = ()) -> None:
-    """Drops the entries that were used longest ago, until the rest fit."""
-    entries = sorted(cache.glob("*"), key=lambda e: (e not in spare, -e.lstat().st_mtime_ns))
-    for entry in entries:
-        capacity -= _size(entry)
-        if capacity < 0 and entry not in spare:
-            remove_tree(entry)
-
-
 def _clear_leftovers(caches: Caches) -> None:
     remove_tree(caches.scratch)
     for folder in caches.root.glob("builds/*"):
@@ -104,12 +95,3 @@ def _clear_leftovers(caches: Caches) -> None:
     for name in _GRAPH_CACHES:
         for folder in caches.root.glob(f"kernels/*/inductor/{name}"):
             remove_tree(folder)
-
-
-def _size(folder: Path) -> int:
-    total = 0
-    for parent, _, files in os.walk(folder):
-        for name in files:
-            with suppress(OSError):
-                total += os.lstat(f"{parent}/{name}").st_size
-    return total

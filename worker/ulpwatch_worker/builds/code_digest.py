@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ulpwatch.builds.workspace import Workspace
 from ulpwatch.project.config import CONFIG_FILES
-from ulpwatch_worker.builds.workspace import Workspace
 
 #: An installer's records. They differ between two builds of the same code.
 _RECORDS = ("*.dist-info/RECORD", "*.dist-info/direct_url.json")

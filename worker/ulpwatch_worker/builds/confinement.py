@@ -9,12 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ulpwatch.builds.compiler_cache import with_compiler_cache
+from ulpwatch.builds.home import home_variables
+from ulpwatch.builds.workspace import Workspace
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER
 from ulpwatch_service.data_folder import is_disk_full
 from ulpwatch_service.queue.interface import Source
 from ulpwatch_worker.builds.caches import Caches
-from ulpwatch_worker.builds.home import home_variables
-from ulpwatch_worker.builds.workspace import Workspace
 from ulpwatch_worker.commands.machine_faults import MachineFault
 from ulpwatch_worker.commands.processes import Exit, ResourceLimits, run_command
 from ulpwatch_worker.commands.variables import inherited_variables, without_index_settings
@@ -70,6 +71,12 @@ class Confinement:
             env |= {"CCACHE_DIR": f"{SCRATCH}/ccache"}
         elif len(bytes(self.temporary)) <= _LONGEST_TMPDIR:
             env["TMPDIR"] = str(self.temporary)
+        return env
+
+    def with_compiler_cache(self, env: Mapping[str, str], size: int) -> dict[str, str]:
+        env = with_compiler_cache(env, self.workspace.root, self.compiler, size)
+        if self.fork:
+            env |= {"CCACHE_READONLY": "1", "CCACHE_TEMPDIR": str(self.scratch)}
         return env
 
     def run(

@@ -4,9 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
+from ulpwatch.builds.workspace import remove_tree
 from ulpwatch.project.config import CONFIG_FILES, ConfigError, load_config
 from ulpwatch.project.discovery import find_checkout
-from ulpwatch_worker.builds.workspace import remove_tree
 from ulpwatch_worker.errors import CommitFault
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
+from ulpwatch.builds.venv import REDIRECTING
+
 # Reaching a package index. They may hold its password.
 _INDEX = ("PIP_*", "UV_*", "*_PROXY", "*_proxy", "SSL_CERT_*", "*_CA_BUNDLE", "GIT_SSL_CAINFO")
 _KEPT = (
@@ -20,12 +22,7 @@ _KEPT = (
     *("PYTORCH_ROCM_ARCH", "AMDGPU_TARGETS", "GPU_TARGETS", "GPU_ARCHS", "GPU_DEVICE_ORDINAL"),
     *("TORCH_CUDA_ARCH_LIST", "PYTORCH_*ALLOC_CONF", "OMP_*", "MKL_*"),
 )
-_DROPPED = (
-    *("*TOKEN*", "*SECRET*", "*PASSWORD*", "*API_KEY*"),
-    # These would send an install somewhere other than the job's own environment.
-    *("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_USER", "PIP_PYTHON"),
-    *("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT"),
-)
+_DROPPED = ("*TOKEN*", "*SECRET*", "*PASSWORD*", "*API_KEY*", *REDIRECTING)
 #: How the name of a variable or an option ends if it holds a secret, in either case.
 SECRET_NAME = (
     r"(?:token|secret|password|passwd|passphrase|credentials?|api_?key|netrc|client_cert"

@@ -9,9 +9,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ulpwatch.builds.base_environment import BaseEnvironment
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import DEFAULT_POOL, Settings
-from ulpwatch_worker.machine.base_environment import BaseEnvironment, inspect_base
+from ulpwatch_worker.machine.base_environment import inspect_base
 from ulpwatch_worker.machine.sandbox import Sandbox, Unusable, gpu_nodes, open_sandbox
 
 _LIST_GPUS = """

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ulpwatch.builds.base_environment import BaseEnvironment
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.commands.variables import inherited_variables
-from ulpwatch_worker.machine.base_environment import BaseEnvironment
 
 #: Where a command finds its own scratch folder. It is short enough for a Unix socket's path.
 SCRATCH = "/scratch"

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from ulpwatch.builds.base_environment import BaseEnvironment
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.settings import Settings
 from ulpwatch_worker.commands.variables import SECRET_NAME, inherited_variables, names_a_secret
-from ulpwatch_worker.machine.base_environment import BaseEnvironment
 from ulpwatch_worker.machine.devices import WorkerSetup
 from ulpwatch_worker.masking import Secret
 

@@ -3,17 +3,22 @@
 import os
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import ulpwatch
+from ulpwatch.builds.base_environment import BaseEnvironment
+from ulpwatch.builds.workspace import Workspace
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER
-from ulpwatch_worker.builds.workspace import Workspace
-from ulpwatch_worker.commands.processes import ResourceLimits, run_command
-from ulpwatch_worker.errors import WorkerFault
-from ulpwatch_worker.job_log import JobLog
-from ulpwatch_worker.machine.base_environment import BaseEnvironment
+
+#: The path file by which an environment sees its base.
+BASE_PATH_FILE = "zzz-ulpwatch-base.pth"
+#: These variables would send an install somewhere other than the environment that asks for it.
+REDIRECTING = (
+    *("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_USER", "PIP_PYTHON"),
+    *("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT"),
+)
 
 
 @dataclass(frozen=True)
@@ -31,22 +36,15 @@ class Venv:
     def site(self) -> Path:
         return self.workspace.venv / "lib" / f"python{self.base.version}" / "site-packages"
 
-    def create(
-        self, hidden: set[str], env: Mapping[str, str], limits: ResourceLimits, log: JobLog
-    ) -> None:
-        """`hidden` names the path files of the base that the job is not to load."""
+    def create(self, hidden: set[str], run: Callable[[list[str]], None]) -> None:
+        """`hidden` names the path files of the base that are not to load. `run` runs a command."""
         pip = ["--without-pip"] if self.base.has_pip else []
-        command = [self.base.python, "-m", "venv", *pip, str(self.workspace.venv)]
-        exit = run_command(command, self.workspace.root, env, limits, log)
-        if not exit.succeeded:
-            raise WorkerFault(f"python -m venv {exit}: {exit.ending[-300:]}")
+        run([self.base.python, "-m", "venv", *pip, str(self.workspace.venv)])
         if not self.base.has_pip:  # Until Python 3.12, an old setuptools comes with pip.
-            command = [str(self.python), "-m", "pip", "uninstall", "--quiet", "--yes", "setuptools"]
-            if not (exit := run_command(command, self.workspace.root, env, limits, log)).succeeded:
-                raise WorkerFault(f"pip uninstall setuptools {exit}: {exit.ending[-300:]}")
+            run([str(self.python), "-m", "pip", "uninstall", "--quiet", "--yes", "setuptools"])
         # Path files load in the order of their names, and an editable install of the commit must
         # come before the base.
-        (self.site / "zzz-ulpwatch-base.pth").write_text("\n".join(self._base_lines(hidden)) + "\n")
+        (self.site / BASE_PATH_FILE).write_text("\n".join(self._base_lines(hidden)) + "\n")
         # The base's own `pip` would install into the base. Run by our Python, the same pip installs
         # here, and refuses to uninstall anything that lies outside.
         for name in ("pip", "pip3", f"pip{self.base.version}"):

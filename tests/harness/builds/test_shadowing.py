@@ -1,4 +1,4 @@
-from ulpwatch_worker.builds.shadowing import find_shadowed, own_modules
+from ulpwatch.builds.shadowing import find_shadowed, own_modules
 
 
 def test_a_checkouts_own_modules_are_those_that_its_builds_offer(repo, tmp_path):

@@ -1,17 +1,11 @@
-import os
 import subprocess
 import sys
-import threading
 from dataclasses import replace
 
-import pytest
-
-from ulpwatch_worker.builds.shadowing import editable_copies
-from ulpwatch_worker.builds.venv import Venv
-from ulpwatch_worker.builds.workspace import Workspace
-from ulpwatch_worker.commands.processes import ResourceLimits
-from ulpwatch_worker.job_log import JobLog
-from ulpwatch_worker.machine.base_environment import inspect_base
+from ulpwatch.builds.base_environment import probe_base
+from ulpwatch.builds.shadowing import editable_copies
+from ulpwatch.builds.venv import Venv
+from ulpwatch.builds.workspace import Workspace
 
 
 def install_editable(site, name):
@@ -25,31 +19,26 @@ def install_editable(site, name):
     (info / "direct_url.json").write_text('{"dir_info": {"editable": true}, "url": "file:///x"}')
 
 
-def test_a_job_sees_the_base_but_not_an_editable_copy_of_its_own_package(site, tmp_path):
+def test_a_job_sees_the_base_but_not_an_editable_copy_of_its_own_package(tmp_path):
     extra = tmp_path / "base site é"
     install_editable(extra, "mine")
     install_editable(extra, "dependency")
-    base = inspect_base(sys.executable)
+    base = probe_base(sys.executable)
     base = replace(base, sites=(*base.sites, str(extra)))
-    site.post("main")
-    log = JobLog(site.queue, site.claim(), threading.Event())
     names = ["torch", "dependency", "ulpwatch", "mine"]
     code = f"from importlib.util import find_spec; print(*filter(find_spec, {names}))"
 
     venv = Venv(Workspace(tmp_path), base)
     hidden = editable_copies({"mine", "ulpwatch"}, base.sites)
-    venv.create(hidden, os.environ, ResourceLimits(60, 1), log)
+    venv.create(hidden, subprocess.check_call)
     venv.inject_harness()
     found = subprocess.check_output([venv.python, "-c", code], env=venv.variables({}), text=True)
     assert found.split() == ["torch", "dependency", "ulpwatch"]
 
 
-@pytest.mark.only_on("sqlite")
-def test_a_base_without_pip_keeps_its_own_setuptools(site, tmp_path):
-    site.post("main")
-    log = JobLog(site.queue, site.claim(), threading.Event())
-    venv = Venv(Workspace(tmp_path), replace(inspect_base(sys.executable), has_pip=False))
-    venv.create(set(), os.environ, ResourceLimits(120, 1), log)
+def test_a_base_without_pip_keeps_its_own_setuptools(tmp_path):
+    venv = Venv(Workspace(tmp_path), replace(probe_base(sys.executable), has_pip=False))
+    venv.create(set(), subprocess.check_call)
     code = "import setuptools, pip; print(pip.__file__); print(setuptools.__file__)"
     pip, tools = subprocess.check_output([venv.python, "-c", code], text=True).splitlines()
     assert (pip.startswith(str(venv.site)), tools.startswith(sys.prefix)) == (True, True)

@@ -1,7 +1,9 @@
-"""The folder in which one commit is checked out and built."""
+"""The folder in which one commit is checked out and built, and removing such folders."""
 
 import os
 import shutil
+import uuid
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,3 +61,22 @@ def remove_tree(root: Path) -> None:
                 with suppress(OSError):
                     child.chmod(0o700)
     shutil.rmtree(root, ignore_errors=True)
+
+
+def trim(cache: Path, capacity: int, spare: Collection[Path] = ()) -> None:
+    """Drops the entries that were used longest ago, until the rest fit."""
+    entries = sorted(cache.glob("*"), key=lambda e: (e not in spare, -e.lstat().st_mtime_ns))
+    for entry in entries:
+        capacity -= _size(entry)
+        if capacity < 0 and entry not in spare:
+            # Under its own name, a half-removed entry could pass for a whole one.
+            remove_tree(entry.rename(cache / f"dropped-{uuid.uuid4().hex}"))
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for parent, _, files in os.walk(folder):
+        for name in files:
+            with suppress(OSError):
+                total += os.lstat(f"{parent}/{name}").st_size
+    return total
