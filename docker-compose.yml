@@ -1,4 +1,4 @@
-# docs/deployment.md says what to put in .env.
+# docs/operations.md says what to put in .env.
 
 x-fleet: &fleet
   ULPWATCH_DATABASE_URL: postgresql://ulpwatch:${POSTGRES_PASSWORD:?set it in .env}@postgres/ulpwatch

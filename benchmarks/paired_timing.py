@@ -4,7 +4,7 @@
 
 The peer is what a tracker that only receives numbers can do: compare one run's median with the
 other's, taken at another moment. It exits 1 for over 1% of false alarms, or if it finds under 90%
-of the larger slowdowns. `docs/timing.md` has the method.
+of the larger slowdowns. `docs/internals.md` has the method.
 
 With `--idle` there is no neighbour and no slowdown of 5%, and it also exits 1 unless 90% of the
 pairings of equally fast code end as `same`.

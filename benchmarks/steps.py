@@ -4,7 +4,7 @@
     PYTHONPATH=service /tmp/peers/bin/python benchmarks/steps.py SERIES.jsonl [--seed N]
 
 Each line of the file is a JSON object whose `ms` is one kernel's times along the commits.
-It exits 1 if the F1 of `find_steps` is under `LEAST_F1`. `docs/timing.md` has the method.
+It exits 1 if the F1 of `find_steps` is under `LEAST_F1`. `docs/internals.md` has the method.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Common mistakes in kernels, written in Python so that they need no build. Each check here fails.
 
-`docs/failures.md` shows what ulpwatch prints for each, and how to read it.
+`docs/failures.md` says how to read what ulpwatch prints for them.
 """
 
 import torch

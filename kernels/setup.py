@@ -1,7 +1,7 @@
 """Builds csrc/ into one shared library against libtorch's stable ABI.
 
 The library uses neither Python's nor ATen's headers, so the compilers are called directly. That
-allows flags per file, and a CUDA build beside any build of torch. docs/kernels.md lists the
+allows flags per file, and a CUDA build beside any build of torch. README.md lists the
 settings.
 """
 

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "kernels/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted(
+    page for glob in ("*.md", "[!.]*/README.md", "docs/*.md") for page in ROOT.glob(glob)
+)
 
 
 def anchors(page):
@@ -23,6 +25,20 @@ def test_links_and_paths_lead_somewhere(page):
     folders = "benchmarks|cli|examples|harness|service|tests|web|worker"
     paths = re.findall(rf"`(?:python )?((?:{folders})/[\w/.]+)", text)
     assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(([^)#]+)", (ROOT / "README.md").read_text()))
+    assert {str(page.relative_to(ROOT)) for page in PAGES} - linked == {"README.md"}
+
+
+def test_the_pages_that_the_source_names_exist():
+    folders = ("benchmarks", "cli", "examples", "harness", "kernels", "service", "web", "worker")
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*")] + [*ROOT.iterdir()]
+    suffixes = (".py", ".html", ".toml", ".yml", ".sbatch")
+    texts = [file.read_text() for file in files if file.suffix in suffixes]
+    named = {name for text in texts for name in re.findall(r"\bdocs/[\w-]+\.md", text)}
+    assert named and [name for name in named if not (ROOT / name).is_file()] == []
 
 
 def test_the_picture_has_every_folder_and_no_other():

@@ -1,4 +1,4 @@
-# Does the jobs that wait for a pool, and then gives the runner back. See docs/runners.md.
+# Does the jobs that wait for a pool, and then gives the runner back. See docs/operations.md.
 # Copy it to .github/workflows/ulpwatch.yml on your default branch.
 name: ulpwatch worker
 

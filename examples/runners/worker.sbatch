@@ -1,5 +1,5 @@
 #!/bin/bash
-# Does the jobs that wait for a pool, and then gives the GPU back. See docs/runners.md.
+# Does the jobs that wait for a pool, and then gives the GPU back. See docs/operations.md.
 #
 #     sbatch worker.sbatch URL [POOL]
 #

@@ -1,4 +1,9 @@
-"""Finding the level changes of a timing series. `docs/timing.md` explains the method."""
+"""Finding the level changes of a timing series.
+
+Timing noise has spikes and often two humps, so no distribution is assumed. To test a split, each
+point counts as a coin toss: above a threshold, or below it. The evidence is the log of how much
+likelier the tosses are with a coin for each side than with one, averaged over many thresholds.
+"""
 
 import math
 from collections.abc import Iterable, Iterator

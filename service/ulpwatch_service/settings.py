@@ -50,7 +50,7 @@ def _most_of_memory() -> float:
 
 
 class Settings(BaseSettings):
-    """The server's and the worker's settings, which `docs/service.md` describes.
+    """The server's and the worker's settings, which `docs/reference.md` describes.
 
     Times are in seconds and sizes are in GiB.
     """

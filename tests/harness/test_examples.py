@@ -67,10 +67,9 @@ def test_the_failures_that_the_docs_quote_are_what_it_prints(ran):
         return re.sub(r"-?\d[\d.,e+]*", "N", " ".join(line.split()))
 
     printed = set(map(without_numbers, ran.out.splitlines()))
-    for page in ("README.md", "docs/failures.md", "docs/getting-started.md"):
-        quoted = re.findall(r"(?s)```text\n(.*?)```", (REPOSITORY / page).read_text())
-        lines = [line for block in quoted for line in block.splitlines() if "|" not in line]
-        assert lines and set(map(without_numbers, lines)) - printed == set()
+    quoted = re.findall(r"(?s)```text\n(FAIL.*?)```", (REPOSITORY / "docs/failures.md").read_text())
+    lines = [line for block in quoted for line in block.splitlines() if "|" not in line]
+    assert lines and set(map(without_numbers, lines)) - printed == set()
     output = ran["row_sum[dtype=bfloat16]"].outputs[0]
     assert (output.rms, output.plain.rms, output.budget) == pytest.approx((2.72, 0.29, 1.16), 0.05)
     assert "no fake impl registered" in ran["scale", "compile"].reason

@@ -1,4 +1,4 @@
-"""Agreement with FBGEMM and TorchRec, and two of the differences that docs/kernels.md lists."""
+"""Agreement with FBGEMM and TorchRec, and two of the differences in kernels/README.md."""
 
 import random
 

@@ -1,4 +1,13 @@
-"""From rounds of paired times to a verdict. `docs/timing.md` explains each number."""
+"""From rounds of paired times to a verdict.
+
+A round's result is the mean of the middle half of the log ratios of neighbouring turns. Student's t
+interval over the rounds says `same`, and a timing that has its verdict takes no further rounds.
+
+Rounds come in sets, whose processes are forked from the same two parents and so share much of their
+memory layout. `slower` and `faster` must therefore also stand out among the pairs of parents, with
+Bonferroni's correction for all of a run's comparisons. So a change of 10% is known after 2 sets,
+and one of 5% often takes 4 or 5. `same` may rest on one pair of parents.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Choosing the job that another is judged against. `docs/service.md` states the rules."""
+"""Choosing the job that another is judged against. `docs/dashboard.md` states the rule."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Bringing a project's regressions in line with its stored results and its commits.
 
 This is the only way in which results open, narrow or close a regression. It does not matter how or
-in what order they arrived. `docs/regressions.md` states the rule.
+in what order they arrived. `docs/internals.md` states the rule.
 """
 
 import time

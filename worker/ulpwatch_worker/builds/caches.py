@@ -1,4 +1,4 @@
-"""What a worker keeps between jobs. `docs/service.md` says why none of it can hide a change."""
+"""What a worker keeps between jobs. `docs/operations.md` says why it hides no change."""
 
 import os
 import tempfile

@@ -1,4 +1,7 @@
-"""A hash of all that a build's cases could run or read. `docs/timing.md` says what it covers.
+"""A hash of all that a build's cases could run or read.
+
+It covers every file of the build's environment, every file of its checkout or home that was read,
+and the names and permissions of the others. It leaves out the size and the date of an unread file.
 
 Which of the checkout's files were read is told by their access times. The kernel sets those for any
 process, whether it imports, reads, maps or executes the file.

@@ -1,4 +1,4 @@
-"""The decisions of a bisection, as pure functions. `docs/regressions.md` explains them."""
+"""The decisions of a bisection, as pure functions. `docs/internals.md` explains them."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
