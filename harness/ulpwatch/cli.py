@@ -6,7 +6,7 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,19 +14,23 @@ from ulpwatch import codec
 from ulpwatch.commands.arguments import UsageError, make_parser
 from ulpwatch.commands.audit import run_audit
 from ulpwatch.commands.check import read_baseline, run_checks
-from ulpwatch.output import audit, junit, terminal
+from ulpwatch.output import audit, junit, summary, terminal
 from ulpwatch.project.config import ConfigError
 from ulpwatch.project.scaffold import initialise
-from ulpwatch.report import FAILING, Report
+from ulpwatch.report import Report
 from ulpwatch.runner.pytest_run import INTERRUPTED
+from ulpwatch.verdict.compare import Comparison
 
 PASSED, FAILED, COULD_NOT_RUN = 0, 1, 2
 
+Writer = Callable[[Comparison], str]
 
-def main(argv: Sequence[str] | None = None) -> int:
+
+def main(argv: Sequence[str] | None = None, page: Writer | None = None) -> int:
+    """`page` writes what `--html` asks for. It is the dashboard's, so the caller has to give it."""
     arguments = make_parser().parse_args(argv)
     try:
-        return _init() if arguments.command == "init" else _run(arguments)
+        return _init() if arguments.command == "init" else _run(arguments, page)
     except (UsageError, ConfigError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return COULD_NOT_RUN
@@ -37,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def exit_code(report: Report) -> int:
     if report.errors:
         return COULD_NOT_RUN
-    if any(result.status in FAILING or result.newly_wrong for result in report.results):
+    if any(result.fails_the_command for result in report.results):
         return FAILED
     return PASSED if any(result.status == "pass" for result in report.results) else COULD_NOT_RUN
 
@@ -56,24 +60,19 @@ def _init() -> int:
     return PASSED
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def _run(arguments: argparse.Namespace, page: Writer | None) -> int:
     baseline = read_baseline(arguments.baseline) if arguments.baseline else None
     if arguments.against_python and not arguments.against:
         raise UsageError("--against-python needs --against")
     if not 0 <= arguments.seed < 2**63:
         raise UsageError("--seed must lie between 0 and 2^63")
-    outputs = [(arguments.json, codec.dumps), (arguments.junit, junit.render)]
-    outputs = [(path, write) for path, write in outputs if path is not None]
-    for path, _ in outputs:  # Find out now, and not after the work is done.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise UsageError(f"cannot write {path}")
-
+    outputs = _outputs(arguments, page)
     is_audit = arguments.command == "audit"
     with _sigterm_as_interrupt() as received:
-        report = run_audit(arguments) if is_audit else run_checks(arguments, baseline)
+        compared = Comparison(run_audit(arguments)) if is_audit else run_checks(arguments, baseline)
     for path, write in outputs:
-        path.write_text(write(report), encoding="utf-8")
+        path.write_text(write(compared), encoding="utf-8")
+    report = compared.report
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     text = audit.render(report) if is_audit else terminal.render(report, colour=colour)
     encoding = sys.stdout.encoding or "utf-8"
@@ -84,6 +83,25 @@ def _run(arguments: argparse.Namespace) -> int:
     if code == COULD_NOT_RUN and not report.errors:
         print("error: nothing passed, since nothing could run or all of it is known to fail")
     return code
+
+
+def _outputs(arguments: argparse.Namespace, page: Writer | None) -> list[tuple[Path, Writer]]:
+    """It finds out now whether they can be written, and not after the work is done."""
+    writers: list[tuple[Path | None, Writer]] = [
+        (arguments.json, lambda compared: codec.dumps(compared.report)),
+        (arguments.junit, lambda compared: junit.render(compared.report)),
+        (arguments.summary, summary.render),
+    ]
+    if page:
+        writers.append((arguments.html, page))
+    elif arguments.html:
+        raise UsageError("--html needs the `ulpwatch` command, and not `python -m ulpwatch`")
+    outputs = [(path, write) for path, write in writers if path is not None]
+    for path, _ in outputs:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise UsageError(f"cannot write {path}")
+    return outputs
 
 
 @contextmanager

@@ -345,6 +345,7 @@ class Result(CaseRun):
             passes has this only if it follows a failure and is worse than it was before that.
         on_baseline_code: What its check gave on the baseline's code, if it is worse than that.
         with_baseline_check: What the baseline's check gave on its code, if only that shows a loss.
+        accepted_why: The config's reason for accepting all of its causes, if it gives one.
     """
 
     change: Change | None = None
@@ -357,6 +358,7 @@ class Result(CaseRun):
     last_pass: Measurement | None = None
     on_baseline_code: Measurement | None = None
     with_baseline_check: Measurement | None = None
+    accepted_why: str = ""
 
     @classmethod
     def of(cls, measurement: Measurement, **judgement: Any) -> Result:
@@ -404,6 +406,11 @@ class Result(CaseRun):
         is_new_failure = self.status in FAILING and self.change in (None, "new")
         return self.change == "regressed" or bool(self.causes) or is_new_failure
 
+    @property
+    def fails_the_command(self) -> bool:
+        """Whether it fails, or got worse and is not accepted."""
+        return self.status in FAILING or (self.newly_wrong and not self.accepted_why)
+
     def blames(self, output: str) -> bool:
         """Whether this output failed, or is one that got worse."""
         causes = (Cause("accuracy", output), Cause("failure", output))
@@ -424,6 +431,7 @@ class Report:
         modules: The file or folder of each top-level module that the suites brought in, apart
             from the standard library's.
         code_digest: A hash of all that the cases could run or read, if a worker could tell.
+        acceptances: The lines of the config's table `accepted`.
         record: The code that the results reached.
         not_carried: Why no result could be carried over from the earlier report, if there was one.
     """
@@ -435,6 +443,7 @@ class Report:
     error_code: ErrorCode | None = None
     modules: dict[str, str] = field(default_factory=dict)
     code_digest: str = ""
+    acceptances: dict[str, str] = field(default_factory=dict)
     record: Record | None = None
     not_carried: str = ""
 

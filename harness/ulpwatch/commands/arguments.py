@@ -57,6 +57,8 @@ def make_parser() -> argparse.ArgumentParser:
         modes = (*MODES, PYTEST) if name == "check" else MODES
         add("--mode", action="append", default=[], choices=modes, help="only this mode; repeatable")
         add("--junit", type=Path, metavar="FILE", help="write JUnit XML here")
+        add("--summary", type=Path, metavar="FILE", help="write a pull request's comment here")
+        add("--html", type=Path, metavar="FILE", help="write a page that needs no network here")
         versus = command.add_mutually_exclusive_group().add_argument
         versus("--baseline", type=Path, metavar="FILE", help="compare with this earlier report")
         versus("--against", type=Path, metavar="DIR", help="compare with this checkout, times too")
@@ -83,7 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     _add_running_flags(command)
     command.add_argument("-j", "--jobs", type=_count, metavar="N", help="how many run at once")
-    command.set_defaults(baseline=None, against_python=None, junit=None)
+    command.set_defaults(baseline=None, against_python=None, junit=None, summary=None, html=None)
     commands.add_parser("init", help="write a config with your tests, and a first suite")
     return parser
 

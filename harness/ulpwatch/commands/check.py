@@ -7,6 +7,7 @@ import json
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ulpwatch import codec
@@ -21,17 +22,18 @@ from ulpwatch.runner.pytest_run import INTERRUPTED
 from ulpwatch.runner.rematch.run import run_rematch
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
-from ulpwatch.verdict.compare import results_by_key
+from ulpwatch.verdict.acceptance import accept
+from ulpwatch.verdict.compare import Comparison, results_by_key
 from ulpwatch.verdict.confirm import conclude, further_retries, request_for
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
 from ulpwatch.verdict.retries import inputs_to_retry, spares_an_input
 
 
-def run_checks(arguments: argparse.Namespace, baseline: Report | None) -> Report:
+def run_checks(arguments: argparse.Namespace, baseline: Report | None) -> Comparison:
     try:
         checkout = find_checkout(Path.cwd(), arguments.suites)
     except ConfigError as error:
-        return Report(errors=(str(error),))
+        return Comparison(Report(errors=(str(error),)))
     kinds: tuple[Kind, ...] = ("benchmark",)
     if arguments.command == "check":
         kinds = ("check", "benchmark") if arguments.with_benchmarks else ("check",)
@@ -54,8 +56,9 @@ def run_checks(arguments: argparse.Namespace, baseline: Report | None) -> Report
     rival = _find_rival(arguments) if arguments.against else None
     show_progress = Progress(arguments.progress_file, arguments.failures_file).show
     report = run_session(checkout, selection, options, show_progress)
+    report = replace(report, acceptances=checkout.config.accepted)
     if INTERRUPTED in report.errors:  # A comparison would call the other results removed.
-        return report
+        return Comparison(report)
     ran = {result.case for result in report.results}
     for name in (name for name in selection.cases if name not in ran and not report.errors):
         print(f"warning: nothing ran for --case {name!r}", file=sys.stderr)
@@ -63,11 +66,12 @@ def run_checks(arguments: argparse.Namespace, baseline: Report | None) -> Report
         baseline = run_session(rival, selection, options, show_progress)
         if INTERRUPTED in baseline.errors:
             return _interrupted(report)
+        baseline = replace(baseline, acceptances=rival.config.accepted)
         if baseline.errors:
             errors = (f"in {rival.root}, {error}" for error in baseline.errors)
-            return replace(report, errors=(*report.errors, *errors))
+            return Comparison(replace(report, errors=(*report.errors, *errors)))
     if baseline is None:
-        return report
+        return Comparison(report)
     keys = sorted(baseline.environment | report.environment)
     if differing := [k for k in keys if baseline.environment.get(k) != report.environment.get(k)]:
         print(
@@ -75,13 +79,17 @@ def run_checks(arguments: argparse.Namespace, baseline: Report | None) -> Report
             "so a change may not be the code's doing",
             file=sys.stderr,
         )
-    baseline = selection.narrow(baseline, report)
+    narrowed = selection.narrow(baseline, report)
     try:
         if rival is None:
-            return _beside_a_report(report, baseline, checkout, options)
-        return _confirmed(report, baseline, lambda ask: run_rematch(checkout, rival, ask, options))
+            report = _beside_a_report(report, narrowed, checkout, options)
+        else:
+            rematch = partial(run_rematch, checkout, rival, options=options)
+            report = _confirmed(report, narrowed, rematch)
     except KeyboardInterrupt:
         return _interrupted(report)
+    name = str(arguments.against or arguments.baseline)
+    return Comparison(accept(report, baseline.acceptances), narrowed, name)
 
 
 def _beside_a_report(
@@ -105,8 +113,8 @@ def _confirmed(report: Report, baseline: Report, rematch: Callable[[Request], An
     return conclude(replace(report, errors=(*report.errors, *answer.problems)), baseline, answer)
 
 
-def _interrupted(report: Report) -> Report:
-    return replace(report, errors=(*report.errors, INTERRUPTED))
+def _interrupted(report: Report) -> Comparison:
+    return Comparison(replace(report, errors=(*report.errors, INTERRUPTED)))
 
 
 def _first(file: Path | None, baseline: Report | None) -> tuple[str, ...]:

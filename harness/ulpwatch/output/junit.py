@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from ulpwatch.output.findings import describe
 from ulpwatch.output.terminal import explain
 from ulpwatch.output.text import printable
-from ulpwatch.report import FAILING, Report
+from ulpwatch.report import Report
 
 
 def render(report: Report) -> str:
@@ -30,7 +30,7 @@ def render(report: Report) -> str:
 
     for result in report.results:
         tag, text = None, ""
-        if result.status in FAILING or result.newly_wrong:
+        if result.fails_the_command:
             tag, text = "failure", explain(result)
         elif result.status != "pass":
             tag = "skipped"

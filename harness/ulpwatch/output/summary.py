@@ -7,20 +7,22 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ulpwatch.figures import ulps
+from ulpwatch.output import acceptance
 from ulpwatch.output.before_after import as_compared, figure_changes
 from ulpwatch.output.findings import by_id
 from ulpwatch.output.like_failures import fold_errors
 from ulpwatch.output.markdown import code, fenced, folded, within_limit
 from ulpwatch.output.text import duration
 from ulpwatch.report import Key, Report, Result
-from ulpwatch.verdict.compare import results_by_key
+from ulpwatch.verdict.compare import Comparison, results_by_key
 from ulpwatch.verdict.judgement import judge, severity
 from ulpwatch.verdict.outcome import OUTCOMES, Outcome, outcome_of
 
 #: How many results of one outcome a summary may name.
 MOST_LISTED = 25
+PASSED, ACCEPTED = "Nothing is newly wrong", "What got worse was accepted"
 REST_ON_THE_SERVER = "The run's page has the rest."
-_SHOWN_WRONG, _SHOWN_FINDINGS, _SHOWN_CAUSES, _SHOWN_ERRORS = 15, 10, 5, 3
+_SHOWN_WRONG, _SHOWN_FINDINGS, _SHOWN_CAUSES, _SHOWN_ACCEPTED, _SHOWN_ERRORS = 15, 10, 5, 5, 3
 _OTHERS: dict[Outcome, str] = {
     "flaky": "flaky",
     "already_failing": "already failing on the baseline",
@@ -47,8 +49,8 @@ class Excerpt:
 
     Attributes:
         counts: How many results have each outcome.
-        listed: The first `MOST_LISTED` of each outcome: the worst, or else those with notes.
-        before: The baseline's results, for at least those that are listed as newly wrong.
+        listed: At least the first `MOST_LISTED` of each outcome: the worst, or those with notes.
+        before: The baseline's results, for at least so many of the newly wrong.
         with_findings: Results that have a new finding.
         baseline: Its name in Markdown, or "" if there is none.
         pool: Its name, if the summary covers several.
@@ -77,14 +79,11 @@ class Excerpt:
         return REST_ON_THE_SERVER if self.links else "`--html` and `--json` have the rest."
 
 
-def render(report: Report, baseline: Report | None = None, against: str = "") -> str:
-    """`against` is the baseline's name."""
+def render(comparison: Comparison) -> str:
+    report, excerpt = comparison.report, _excerpt_of(*comparison)
     judgement = judge(report)
-    excerpt = excerpt_of(report, baseline, against)
-    heading = title("✅", "Nothing is newly wrong")
-    if not judgement.passed:
-        heading = title("❌", headline_of_failure(excerpt.counts["newly_wrong"]))
-    blocks = [heading, code(judgement.reason), *sections([excerpt])]
+    sign = "✅" if judgement.passed or judgement.accepted else "❌"
+    blocks = [title(sign, headline(report)), code(judgement.reason), *sections([excerpt])]
     return within_limit(blocks, excerpt.rest) + "\n"
 
 
@@ -92,18 +91,25 @@ def title(sign: str, words: str) -> str:
     return f"### {sign} ulpwatch: {words}"
 
 
+def headline(report: Report) -> str:
+    judgement = judge(report)
+    if judgement.passed or judgement.accepted:
+        return PASSED if judgement.passed else ACCEPTED
+    return headline_of_failure(sum(r.newly_wrong and not r.accepted_why for r in report.results))
+
+
 def headline_of_failure(newly_wrong: int) -> str:
     return f"{newly_wrong} newly wrong" if newly_wrong else "The commit could not be checked"
 
 
-def excerpt_of(report: Report, baseline: Report | None, against: str) -> Excerpt:
+def _excerpt_of(report: Report, baseline: Report | None, against: str) -> Excerpt:
     groups: dict[Outcome, list[Result]] = {outcome: [] for outcome in OUTCOMES}
     for result in sorted(report.results, key=lambda result: not result.notes):
         groups[outcome_of(result)].append(result)
     groups["newly_wrong"].sort(key=severity)
     return Excerpt(
         counts={outcome: len(results) for outcome, results in groups.items()},
-        listed={outcome: results[:MOST_LISTED] for outcome, results in groups.items()},
+        listed=groups,
         before=results_by_key(baseline) if baseline else {},
         with_findings=[result for result in report.results if result.findings],
         errors=fold_errors(report.errors),
@@ -115,7 +121,15 @@ def excerpt_of(report: Report, baseline: Report | None, against: str) -> Excerpt
 
 def sections(excerpts: Sequence[Excerpt]) -> Iterator[str]:
     """The blocks below the headline, in the order in which a reviewer needs them."""
-    for section in (_what_ran, _errors, _newly_wrong, _new_findings, _others):
+    for section in (
+        _what_ran,
+        _errors,
+        _newly_wrong,
+        _to_accept,
+        _accepted,
+        _new_findings,
+        _others,
+    ):
         for excerpt in excerpts:
             yield from section(excerpt)
 
@@ -147,7 +161,9 @@ def _errors(excerpt: Excerpt) -> Iterator[str]:
 
 
 def _newly_wrong(excerpt: Excerpt) -> Iterator[str]:
-    if not (results := excerpt.listed["newly_wrong"][:_SHOWN_WRONG]):
+    listed = excerpt.listed["newly_wrong"]
+    accepted = sum(bool(result.accepted_why) for result in listed)
+    if not (results := listed[: len(listed) - accepted][:_SHOWN_WRONG]):
         return
     against = f"against {excerpt.baseline}" if excerpt.baseline else "with no baseline"
     yield f"#### Newly wrong{excerpt.on_pool}, {against}"
@@ -157,8 +173,27 @@ def _newly_wrong(excerpt: Excerpt) -> Iterator[str]:
         yield "Each first command works in any folder, and each second one in your own build."
     for result in results:
         yield "\n\n".join(_explain(result, excerpt))
-    if more := excerpt.counts["newly_wrong"] - len(results):
+    if more := excerpt.counts["newly_wrong"] - accepted - len(results):
         yield f"And {more} more. {excerpt.rest}"
+
+
+def _to_accept(excerpt: Excerpt) -> Iterator[str]:
+    if lines := acceptance.lines_to_paste(excerpt.listed["newly_wrong"]):
+        yield f"{acceptance.HOW}\n\n{fenced(lines)}"
+
+
+def _accepted(excerpt: Excerpt) -> Iterator[str]:
+    by_reason: dict[str, list[Result]] = {}
+    for result in excerpt.listed["newly_wrong"]:
+        if result.accepted_why:
+            by_reason.setdefault(result.accepted_why, []).append(result)
+    if by_reason:
+        yield f"#### Accepted in the config{excerpt.on_pool}"
+    for why, results in by_reason.items():
+        items = [f"- {name(*r.key)}: {code(r.reason, 200)}" for r in results[:_SHOWN_ACCEPTED]]
+        if results[_SHOWN_ACCEPTED:]:
+            items.append(f"- and {len(results) - _SHOWN_ACCEPTED} more")
+        yield f"The reason is {code(why)}\n\n" + "\n".join(items)
 
 
 def _explain(result: Result, excerpt: Excerpt) -> Iterator[str]:
@@ -209,12 +244,12 @@ def _new_findings(excerpt: Excerpt) -> Iterator[str]:
 
 def _others(excerpt: Excerpt) -> Iterator[str]:
     for outcome, words in _OTHERS.items():
-        if results := excerpt.listed[outcome]:
+        if results := excerpt.listed[outcome][:MOST_LISTED]:
             count = excerpt.counts[outcome]
             yield _listing(f"{count} {words}{excerpt.on_pool}", results, count)
     # A note may tell of a weakened check.
     kinds: tuple[Outcome, ...] = ("known", "passed", "unsupported")
-    if found := [result for kind in kinds for result in excerpt.listed[kind] if result.notes]:
+    if found := [r for kind in kinds for r in excerpt.listed[kind][:MOST_LISTED] if r.notes]:
         yield _listing(f"Notes for the reviewer{excerpt.on_pool}", found, len(found))
 
 

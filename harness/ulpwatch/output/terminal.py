@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ulpwatch.figures import ulps
 from ulpwatch.names import call_of
-from ulpwatch.output import audit, calls, findings, tests
+from ulpwatch.output import acceptance, audit, calls, findings, tests
 from ulpwatch.output.like_failures import by_cause, fold_errors, likewise
 from ulpwatch.output.text import duration, printable
 from ulpwatch.report import (
@@ -63,6 +63,7 @@ def render(report: Report, *, colour: bool = False) -> str:
         f"{len(unexplained)} more tests are wrong; --json and --junit list them"
         if unexplained
         else "",
+        _how_to_accept(wrong),
         *(f"error: {printable(error)}" for error in fold_errors(report.errors)),
         _totals(report),
         _verdict(report),
@@ -75,6 +76,8 @@ def explain(result: Result) -> str:
     word = result.status if result.status in FAILING or not result.newly_wrong else "regressed"
     lines = [result.reason, *(f"also: {cause.reason}" for cause in result.further_causes)]
     lines += [f"note: {note}" for note in result.notes]
+    if result.accepted_why:
+        lines.append(f"accepted: {result.accepted_why}")
     for output in [o for o in result.outputs if result.blames(o.name)][:2]:
         if output.detail is not None:
             lines += _detail(output, output.detail)
@@ -190,7 +193,14 @@ def _verdict(report: Report) -> str:
     """The sentence that a server would give, if the report was compared with a baseline."""
     if report.errors or not any(result.change for result in report.results):
         return ""
-    return printable(f"Against the baseline: {judge(report).reason}")
+    judgement = judge(report)
+    accepted = ", all accepted" if judgement.accepted else ""
+    return printable(f"Against the baseline{accepted}: {judgement.reason}")
+
+
+def _how_to_accept(wrong: Sequence[Result]) -> str:
+    lines = acceptance.lines_to_paste(wrong)
+    return lines and f"{textwrap.fill(acceptance.HOW, 100)}\n\n{lines}"
 
 
 def _totals(report: Report) -> str:

@@ -6,12 +6,14 @@ import math
 import re
 import shlex
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ulpwatch.names import DEPTHS, MODES, unknown_name
 from ulpwatch.project.shards import MAX_SHARDS
+from ulpwatch.verdict.acceptance import names_a_loss
 
 CONFIG_FILES = ("ulpwatch.toml", "pyproject.toml")
 DEFAULT_MODES = ("eager", "compile", "export")
@@ -42,6 +44,7 @@ class Config:
         shards: Into how many parts a server splits a run, for several workers to run at once.
         explore: How many derived inputs each case is tried on: off, quick or deep.
         dismissed: The findings that are not worth showing, by id, each with the reason.
+        accepted: The losses that are meant, each with the reason. No measurement depends on them.
         pytest: Paths and arguments for pytest, whose tests are then run and recorded.
     """
 
@@ -57,6 +60,7 @@ class Config:
     explore: str = "quick"
     dismissed: dict[str, str] = field(default_factory=dict)
     pytest: tuple[str, ...] = ()
+    accepted: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
 
 def load_config(root: Path) -> Config:
@@ -207,13 +211,23 @@ def _depth(key: str, value: Any) -> str:
     return value
 
 
-def _reasons(key: str, value: Any) -> dict[str, str]:
+def _dismissals(key: str, value: Any) -> dict[str, str]:
+    return _reasons(key, value, "finding's id", "softmax: size x[1]", lambda id: ": " in id)
+
+
+def _acceptances(key: str, value: Any) -> dict[str, str]:
+    return _reasons(key, value, "loss", "softmax: error up to 3x", names_a_loss)
+
+
+def _reasons(
+    key: str, value: Any, noun: str, example: str, is_one: Callable[[str], bool]
+) -> dict[str, str]:
     if not isinstance(value, dict):
-        raise ValueError(f"{key} must be a table from each finding's id to a reason, not {value!r}")
+        raise ValueError(f"{key} must be a table from each {noun} to a reason, not {value!r}")
     for id, reason in value.items():
-        if ": " not in id:
+        if not is_one(id):
             raise ValueError(
-                f"{key}: {id!r} is not a finding's id, such as 'softmax: size x[1]'; "
+                f"{key}: {id!r} is not a {noun}, such as {example!r}; "
                 "other keys must stand above this table"
             )
         if not isinstance(reason, str) or not reason.strip():
@@ -232,6 +246,7 @@ _PARSERS: dict[str, Any] = {
     "jobs": _count,
     "shards": _shards,
     "explore": _depth,
-    "dismissed": _reasons,
+    "dismissed": _dismissals,
+    "accepted": _acceptances,
     "pytest": _arguments,
 }

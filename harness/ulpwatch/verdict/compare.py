@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ulpwatch.names import skipped_with
 from ulpwatch.report import (
@@ -23,6 +24,14 @@ from ulpwatch.verdict.costs import compare_times
 from ulpwatch.verdict.edits import loosenings
 from ulpwatch.verdict.parts import as_fields
 from ulpwatch.verdict.rule import difference
+
+
+class Comparison(NamedTuple):
+    """A judged report, with the baseline that it was judged against and that baseline's name."""
+
+    report: Report
+    baseline: Report | None = None
+    against: str = ""
 
 
 def compare(report: Report, baseline: Report | None) -> Report:

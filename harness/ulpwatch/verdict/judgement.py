@@ -10,10 +10,15 @@ from ulpwatch.report import FAILING, INFINITE_ERROR, Report, Result
 
 @dataclass(frozen=True)
 class Judgement:
-    """Whether a whole report passes, with one sentence on why."""
+    """Whether a whole report passes, with one sentence on why.
+
+    Attributes:
+        accepted: It does not pass, but the config accepts all that is newly wrong.
+    """
 
     passed: bool
     reason: str
+    accepted: bool = False
 
 
 def judge(report: Report, left_out: int = 0, unrecorded: int = 0) -> Judgement:
@@ -28,7 +33,8 @@ def judge(report: Report, left_out: int = 0, unrecorded: int = 0) -> Judgement:
     if wrong := [result for result in report.results if result.newly_wrong]:
         worst = min(wrong, key=severity)
         more = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
-        return Judgement(False, f"{worst.case} in {worst.mode}: {worst.reason}{more}{gaps}")
+        reason = f"{worst.case} in {worst.mode}: {worst.reason}{more}{gaps}"
+        return Judgement(False, reason, accepted=bool(worst.accepted_why))
     present = [result for result in report.results if result.change != "removed"]
     if not (total := len(present) + left_out):
         return Judgement(False, "the suites hold no checks")
@@ -53,10 +59,10 @@ def judge(report: Report, left_out: int = 0, unrecorded: int = 0) -> Judgement:
     return Judgement(True, f"{passed} of {total} results passed{more}{gaps}")
 
 
-def severity(result: Result) -> tuple[bool, float]:
-    """A key that sorts the worst of the newly wrong results first."""
+def severity(result: Result) -> tuple[bool, bool, float]:
+    """A key that sorts the worst of the newly wrong results first, and the accepted ones last."""
     growth = result.causes[0].growth if result.causes else INFINITE_ERROR
-    return result.status not in FAILING, -growth
+    return bool(result.accepted_why), result.status not in FAILING, -growth
 
 
 def gaps_of(results: Sequence[Result], unrecorded: int = 0) -> dict[str, int]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from sqlalchemy.orm import Session
 
-from ulpwatch.output.summary import headline_of_failure
+from ulpwatch.output.summary import ACCEPTED, PASSED, headline_of_failure
 from ulpwatch_service.db.tables.core import Run
 from ulpwatch_service.db.tables.github import Head
 from ulpwatch_service.regressions.acceptance import acceptance_of
@@ -59,10 +59,10 @@ def commit_status_of(
             sha, run.status, headline, unserved and f"no live worker in {unserved}", run
         )
     if run.verdict == "pass":
-        return CommitStatus(sha, "success", "Nothing is newly wrong", run.reason, run)
+        return CommitStatus(sha, "success", PASSED, run.reason, run)
     if run.verdict != "fail":
         return CommitStatus(sha, "error", "ulpwatch could not judge this commit", run.reason, run)
     if acceptance := acceptance_of(session, run):
-        return CommitStatus(sha, "success", "What got worse was accepted", acceptance, run)
+        return CommitStatus(sha, "success", ACCEPTED, acceptance, run)
     wrong = sum(job.counts.get("newly_wrong", 0) for job in run.jobs)
     return CommitStatus(sha, "failure", headline_of_failure(wrong), run.reason, run)
