@@ -2,7 +2,7 @@
 
 import sys
 
-from ulpwatch_cli.harness_commands import HARNESS_COMMANDS
+from ulpwatch_cli.harness_commands import HARNESS_COMMANDS, page
 
 
 def main() -> int:
@@ -10,7 +10,7 @@ def main() -> int:
     if arguments and arguments[0] in HARNESS_COMMANDS:
         from ulpwatch.cli import main as run_harness
 
-        return run_harness(arguments)
+        return run_harness(arguments, page)
     try:
         from ulpwatch_cli.commands import run
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ulpwatch.names import MODES, is_op, is_test
 from ulpwatch.output.text import duration, number
 from ulpwatch.report import INFINITE_ERROR
-from ulpwatch_service.history.queries import Shown
+from ulpwatch_service.results.metric import Shown
 
 
 def brief(value: float) -> str:

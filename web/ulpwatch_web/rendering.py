@@ -1,6 +1,5 @@
-"""Filling templates. Everything that goes into one is escaped."""
+"""Filling the templates of the server's pages."""
 
-import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,19 +8,15 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from jinja2 import Environment
 from sqlalchemy.exc import OperationalError
 
 from ulpwatch.output import audit
-from ulpwatch.output.findings import dismissal
-from ulpwatch.output.text import duration, number
 from ulpwatch.verdict.outcome import OUTCOMES
 from ulpwatch_service.access.tokens import Caller
 from ulpwatch_service.api.access import identify
 from ulpwatch_service.api.dependencies import context_of
-from ulpwatch_service.facts import is_a_detail
-from ulpwatch_service.outcomes import CAVEATS, MARKS, WEAKENED
+from ulpwatch_service.outcomes import CAVEATS
 from ulpwatch_service.regressions.records import decisions_of, upgrade_of
 from ulpwatch_service.regressions.sentences import HARM
 from ulpwatch_service.runs.links import history_url, job_url, reproduce_command
@@ -29,6 +24,7 @@ from ulpwatch_service.settings import LOOPBACK_HOSTS
 from ulpwatch_web import formats
 from ulpwatch_web.assets import asset_url
 from ulpwatch_web.results.table import PAGE_SIZE
+from ulpwatch_web.templating import make_environment
 
 
 @dataclass(frozen=True)
@@ -91,30 +87,15 @@ def _visitor(request: Request) -> Caller | None:
 
 @cache
 def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("ulpwatch_web"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = make_environment()
     environment.globals.update(
         asset=asset_url, history_url=history_url, job_url=job_url, OUTCOMES=OUTCOMES, HARM=HARM
     )
-    environment.globals.update(
-        MARKS=MARKS, FIGURE_FORMATS=formats.FIGURE_FORMATS, PAGE_SIZE=PAGE_SIZE, dismissal=dismissal
-    )
-    environment.tests.update(a_detail=is_a_detail)
-    environment.globals.update(CAVEATS=CAVEATS, WEAKENED=WEAKENED, audit_summary=audit.summary)
-    environment.filters.update(number=number, duration=duration, size=formats.size)
-    environment.filters.update(breakable=_breakable, pairs=_pairs, brief=formats.brief)
+    environment.globals.update(FIGURE_FORMATS=formats.FIGURE_FORMATS, PAGE_SIZE=PAGE_SIZE)
+    environment.globals.update(CAVEATS=CAVEATS, audit_summary=audit.summary)
+    environment.filters.update(pairs=_pairs)
     environment.filters.update(heading=formats.heading, decisions=decisions_of, upgrade=upgrade_of)
     return environment
-
-
-def _breakable(text: str) -> Markup:
-    """Lets a case's long name wrap before and between its parameters."""
-    return Markup("<wbr>").join(re.split(r"(?<=,)|(?<=::)|(?=\[)", text))
 
 
 def _pairs(values: Iterable[object], text: str = "{}") -> list[tuple[object, str]]:

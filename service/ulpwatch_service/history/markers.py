@@ -7,8 +7,8 @@ from sqlalchemy.orm import Session
 
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import Regression, RegressionKind, RegressionState
-from ulpwatch_service.history.queries import History, Shown
-from ulpwatch_service.results.series import WHOLE_CHECK
+from ulpwatch_service.history.queries import History
+from ulpwatch_service.results.metric import WHOLE_CHECK, Shown
 
 _KINDS: dict[Shown, tuple[RegressionKind, ...]] = {
     "error": ("failure", "accuracy"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from sqlalchemy import null, select
 from sqlalchemy.orm import Session
@@ -12,34 +12,16 @@ from ulpwatch_service.db.tables.core import Project, Run
 from ulpwatch_service.db.tables.results import Series, SeriesPoint, StoredResult
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.history.timeline import PlottedCommit, timeline
-from ulpwatch_service.results.series import WHOLE_CHECK
+from ulpwatch_service.results.metric import SHOWN, WHOLE_CHECK, Metric, Shown
 from ulpwatch_service.runs.queries import find_run
 
 DEFAULT_COMMITS = 60
 MAX_COMMITS = 5000
-#: What a history can show. A bias is kept beside its error, in that series. An `input` is a
-#: derived input or a probe's call, whose error over its limit is in no series.
-Shown = Literal["error", "bias", "time", "bandwidth", "memory", "compile", "input"]
-SHOWN: tuple[Shown, ...] = get_args(Shown)
 
 #: The history of an input unpacks a result for each point, so it goes back no further than this.
 MAX_INPUT_COMMITS = 40
 
 _MOST_LOOKED_UP = 300  # Beyond so many jobs, reading their whole range is quicker.
-
-
-class Metric(NamedTuple):
-    """What a history shows: one figure of one case, such as the error of its output.
-
-    Attributes:
-        part: The output of an error or a bias, the direction of a benchmark's figure, or the
-            name of an input.
-    """
-
-    check: str
-    case: str
-    figure: Shown
-    part: str
 
 
 class Point(NamedTuple):

@@ -13,9 +13,7 @@ from ulpwatch_service.db.bulk import insert_many
 from ulpwatch_service.db.columns import MAX_NAMED
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.results import Figure, Series, SeriesPoint
-
-#: The `case_name` of a series that holds the worst figure among a check's cases.
-WHOLE_CHECK = ""
+from ulpwatch_service.results.metric import WHOLE_CHECK
 
 
 class SeriesKey(NamedTuple):

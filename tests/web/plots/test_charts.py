@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from ulpwatch.output.text import duration, number
 from ulpwatch.report import INFINITE_ERROR, Detail
 from ulpwatch_service.history.markers import RegressionMarker
-from ulpwatch_service.history.queries import History, Line, Metric, Point
+from ulpwatch_service.history.queries import History, Line, Point
 from ulpwatch_service.history.timeline import PlottedCommit
+from ulpwatch_service.results.metric import Metric
 from ulpwatch_web.plots.charts import history_chart
 from ulpwatch_web.plots.scale import Scale
 from ulpwatch_web.plots.thinning import BUCKETS

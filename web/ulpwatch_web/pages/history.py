@@ -12,15 +12,13 @@ from ulpwatch_service.history.markers import markers_of
 from ulpwatch_service.history.queries import (
     DEFAULT_COMMITS,
     MAX_COMMITS,
-    Metric,
-    Shown,
     list_checks,
     list_metrics,
     list_modes,
     of_case,
     run_of,
 )
-from ulpwatch_service.results.series import WHOLE_CHECK
+from ulpwatch_service.results.metric import WHOLE_CHECK, Metric, Shown
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.plots.charts import history_chart
 from ulpwatch_web.plots.links import Plot

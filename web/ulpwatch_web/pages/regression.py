@@ -14,10 +14,11 @@ from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Commit
 from ulpwatch_service.db.tables.regressions import Regression, RegressionKind, RegressionState
 from ulpwatch_service.errors import NotFound
-from ulpwatch_service.history.queries import DEFAULT_COMMITS, MAX_INPUT_COMMITS, Metric
+from ulpwatch_service.history.queries import DEFAULT_COMMITS, MAX_INPUT_COMMITS
 from ulpwatch_service.regressions.bisection.trail import trail_of
 from ulpwatch_service.regressions.records import list_regressions
 from ulpwatch_service.regressions.triage import triage
+from ulpwatch_service.results.metric import Metric
 from ulpwatch_service.results.store import find_details, find_results
 from ulpwatch_service.runs.pull_requests import pull_links
 from ulpwatch_service.runs.queries import mainline_results
@@ -25,8 +26,9 @@ from ulpwatch_web.forms import FROM_TRIAGER, FormField, see, validated
 from ulpwatch_web.pages.diff import diff_url
 from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
-from ulpwatch_web.results.error_maps import histogram, shaded_maps
-from ulpwatch_web.results.table import Row, make_row
+from ulpwatch_web.results.error_maps import errors_of
+from ulpwatch_web.results.rows import Row
+from ulpwatch_web.results.table import make_row
 
 router = APIRouter()
 
@@ -165,12 +167,4 @@ def _errors(
     names = [shown.part for shown in row.figures if shown.figure == "error" and shown.part in new]
     if not names:
         return None
-    name = wanted if wanted in names else names[0]
-    sides = (old.get(name), new[name])
-    return {
-        "names": names,
-        "name": name,
-        "sides": sides,
-        "bins": histogram(sides),
-        "maps": shaded_maps(sides),
-    }
+    return errors_of(wanted if wanted in names else names[0], old, new) | {"names": names}

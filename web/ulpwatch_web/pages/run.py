@@ -23,7 +23,8 @@ from ulpwatch_service.runs.pull_requests import pull_links
 from ulpwatch_service.runs.queries import job_on, worst_job
 from ulpwatch_web.plots.links import OVERVIEW_PLOTS, Plot
 from ulpwatch_web.rendering import render
-from ulpwatch_web.results.table import Filtering, Row, make_row, make_table
+from ulpwatch_web.results.rows import Row
+from ulpwatch_web.results.table import Filtering, make_row, make_table
 
 router = APIRouter()
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from ulpwatch.names import PYTEST, is_test
 from ulpwatch_service.history.markers import RegressionMarker
-from ulpwatch_service.history.queries import History, Line, Metric
+from ulpwatch_service.history.queries import History, Line
 from ulpwatch_service.history.timeline import PlottedCommit
+from ulpwatch_service.results.metric import Metric
 from ulpwatch_web.formats import FIGURE_FORMATS, mode_rank
 from ulpwatch_web.plots.scale import Scale
 from ulpwatch_web.plots.thinning import Dot, thin

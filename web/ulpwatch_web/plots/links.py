@@ -6,8 +6,7 @@ from functools import lru_cache
 from urllib.parse import urlencode
 
 from ulpwatch.names import is_test
-from ulpwatch_service.history.queries import Metric
-from ulpwatch_service.results.series import WHOLE_CHECK
+from ulpwatch_service.results.metric import WHOLE_CHECK, Metric
 from ulpwatch_web.formats import FIGURE_FORMATS
 
 #: Of each kind, on a page that is not a history's own.

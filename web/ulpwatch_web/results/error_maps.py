@@ -1,7 +1,7 @@
 """An output's error histogram and map, before and after, on common scales. Pure."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ulpwatch.output.text import number
@@ -29,6 +29,12 @@ class Bar:
     count: int
     share: float
     length: float
+
+
+def errors_of(name: str, old: Mapping[str, Detail], new: Mapping[str, Detail]) -> dict[str, object]:
+    """What the template needs for one output, given each side's details by output."""
+    sides = (old.get(name), new[name])
+    return {"name": name, "sides": sides, "bins": histogram(sides), "maps": shaded_maps(sides)}
 
 
 def histogram(sides: Sequence[Detail | None]) -> list[tuple[str, list[Bar | None]]]:

@@ -15,7 +15,7 @@ from ulpwatch.report import INFINITE_ERROR, Level, Output, Result, Timing
 from ulpwatch.trial import is_of_a_probe
 from ulpwatch.verdict.costs import describe_pace
 from ulpwatch.verdict.paired_stats import THRESHOLD
-from ulpwatch_service.history.queries import Metric, Shown
+from ulpwatch_service.results.metric import Metric, Shown
 from ulpwatch_web.formats import FIGURE_FORMATS, size
 
 MOST_OUTPUTS = 24

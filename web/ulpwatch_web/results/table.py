@@ -2,21 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import Depends, Query
 
-from ulpwatch.output.before_after import as_compared
-from ulpwatch.report import FAILING, Key, Result
+from ulpwatch.report import Key, Result
 from ulpwatch_service.db.columns import MAX_ID
 from ulpwatch_service.db.tables.core import Job
-from ulpwatch_service.history.queries import Metric
-from ulpwatch_service.outcomes import WEAKENED, Mark, ResultSummary, summary_of, tally
+from ulpwatch_service.outcomes import WEAKENED, Mark, ResultSummary, tally
 from ulpwatch_service.results.cells import Cell, count_marks, gather, worst_checks_first
+from ulpwatch_service.results.metric import Metric
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.plots.links import Plot
-from ulpwatch_web.results.figure_rows import FigureRow, figures
+from ulpwatch_web.results.figure_rows import FigureRow
+from ulpwatch_web.results.rows import Row, row_of
 
 PAGE_SIZE = 50
 _SHOWN_CHECKS = 12
@@ -40,36 +40,6 @@ class Filter:
 
 
 Filtering = Annotated[Filter, Depends(Filter)]
-
-
-@dataclass(frozen=True)
-class Row:
-    """One result in the table, beside the baseline's."""
-
-    marks: tuple[Mark, ...]
-    old: Result | None
-    new: Result
-    figures: list[FigureRow]
-    plot: Plot | None
-
-    @property
-    def mark(self) -> Mark:
-        return self.marks[0]
-
-    @property
-    def has_fault(self) -> bool:
-        return self.new.newly_wrong or self.new.status in FAILING or "finding" in self.marks
-
-    @property
-    def is_about_its_own_input(self) -> bool:
-        return not self.figures or self.figures[0].figure != "input"
-
-    @property
-    def headline(self) -> FigureRow | None:
-        """None when it regressed or did not pass, and no figure tells why."""
-        first = next(iter(self.figures), None)
-        is_sound = self.new.status == "pass" and not self.new.newly_wrong
-        return first if first and (first.blamed or is_sound) else None
 
 
 @dataclass(frozen=True)
@@ -130,12 +100,11 @@ def make_table(
 
 
 def make_row(job: Job, old: Result | None, new: Result) -> Row:
-    old, compared = as_compared(old, new)
-    found = figures(old, compared)
+    row = row_of(old, new)
     # A partial run adds no points, so its rows lead to the default branch's history.
-    metric, run = _metric_of(new, found), job.run_id if job.kind == "whole" else None
+    metric, run = _metric_of(new, row.figures), job.run_id if job.kind == "whole" else None
     plot = Plot(job.run.project.name, metric, {"run": run, "pool": job.pool}) if metric else None
-    return Row(summary_of(new).marks, old, new, found, plot)
+    return replace(row, plot=plot)
 
 
 def _metric_of(result: Result, figures: Sequence[FigureRow]) -> Metric | None:

@@ -21,12 +21,11 @@ from ulpwatch_service.history.queries import (
     DEFAULT_COMMITS,
     MAX_COMMITS,
     History,
-    Metric,
-    Shown,
     list_metrics,
     load_history,
     of_case,
 )
+from ulpwatch_service.results.metric import Metric, Shown
 
 router = APIRouter(tags=["histories"])
 
