@@ -17,6 +17,8 @@ from ulpwatch.trial import Plan, Trial
 from ulpwatch.weakness import Wrong
 
 AnswerT = TypeVar("AnswerT")
+#: Some functions, as the first line of each, by the absolute path of their file.
+Lines = dict[str, tuple[int, ...]]
 
 
 class Request(Generic[AnswerT]):
@@ -66,6 +68,32 @@ class SetTooLate(Event):
     """Suites or tests set variables after torch had read its own. None stands for a deleted one."""
 
     variables: dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class Seen(Event):
+    """What the engine has seen of the project since it last said. Files have absolute paths.
+
+    Attributes:
+        code: The functions that ran or were traced.
+        reads: Each file that was read, with the functions that were running then.
+        loading: The functions that were running while a library was compiled or loaded.
+        files_for_all: The libraries, and the files that were read during an import.
+        executed: The project's modules that were imported, in order.
+        imported: The name of every module that was imported, by its file.
+        sites: The folders on the import path that distributions are installed in.
+        at_start: Whether this is all that came before the first result.
+    """
+
+    code: Lines = field(default_factory=dict)
+    reads: dict[str, Lines] = field(default_factory=dict)
+    kernels: tuple[str, ...] = ()
+    loading: Lines = field(default_factory=dict)
+    files_for_all: tuple[str, ...] = ()
+    executed: tuple[str, ...] = ()
+    imported: dict[str, str] = field(default_factory=dict)
+    sites: tuple[str, ...] = ()
+    at_start: bool = False
 
 
 @dataclass(frozen=True)
@@ -146,6 +174,7 @@ class Load(Request[Loaded]):
     own_files: tuple[str, ...]
     device: str
     seed: int
+    tells_reach: bool = False
 
 
 @dataclass(frozen=True)
@@ -280,6 +309,7 @@ class Collect(Request[Collected | PytestExited]):
     device: str
     seed: int
     watches_calls: bool = False
+    tells_reach: bool = False
 
 
 @dataclass(frozen=True)

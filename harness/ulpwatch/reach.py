@@ -13,10 +13,15 @@ from typing import Literal
 INSTALLED = "<installed>/"
 #: It stands among the files for whatever a child process or a connection may have read.
 UNSEEN = "<unseen>"
+#: It stands among the files for all the C, C++ and CUDA that a compiler may have read.
+NATIVE_SOURCES = "<native sources>"
 
 #: A `wrapped` function has a decorator that may compile it or keep its results, so that it can be
-#: used without being seen to run. A `table` is a literal container. A `statement` binds no name.
-DefinitionKind = Literal["function", "wrapped", "class", "value", "table", "import", "statement"]
+#: used without being seen to run. A `value` is made by a call, a `table` is a literal container,
+#: and an `alias` is any other assignment. A `statement` binds no name.
+DefinitionKind = Literal[
+    "function", "wrapped", "class", "value", "table", "alias", "import", "statement"
+]
 #: The two kinds of engine import different modules.
 EngineKind = Literal["suites", "tests"]
 
@@ -50,6 +55,7 @@ class Module:
         digest: A hash of its bytes.
         effects: A hash of what importing it does besides binding names, or "" if nothing.
         effects_use: The names that those effects read.
+        exports: Its `__all__`, if that is a plain list.
     """
 
     name: str
@@ -57,6 +63,7 @@ class Module:
     definitions: dict[str, Definition] = field(default_factory=dict)
     effects: str = ""
     effects_use: tuple[str, ...] = ()
+    exports: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -63,9 +63,11 @@ def make_parser() -> argparse.ArgumentParser:
         versus("--baseline", type=Path, metavar="FILE", help="compare with this earlier report")
         versus("--against", type=Path, metavar="DIR", help="compare with this checkout, times too")
         add("--against-python", metavar="PYTHON", help="of the environment that DIR is built in")
-        # Through these, a worker follows a job, and says what to start with and which shard to run.
-        for flag in ("--progress-file", "--failures-file", "--first-file", "--shard-file"):
-            add(flag, type=Path, help=argparse.SUPPRESS)
+        add("--all", action="store_true", help="run even what no change since the baseline affects")
+        # Through these, a worker follows a job, and says what to start with, which shard to run,
+        # and which report to carry results over from.
+        for flag in ("progress", "failures", "first", "shard", "earlier"):
+            add(f"--{flag}-file", type=Path, help=argparse.SUPPRESS)
         if name == "check":
             add("--with-benchmarks", action="store_true", help="run the benchmarks too")
             add("-j", "--jobs", type=_count, metavar="N", help="how many checks run at once")

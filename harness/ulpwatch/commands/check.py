@@ -55,7 +55,9 @@ def run_checks(arguments: argparse.Namespace, baseline: Report | None) -> Compar
         )
     rival = _find_rival(arguments) if arguments.against else None
     show_progress = Progress(arguments.progress_file, arguments.failures_file).show
-    report = run_session(checkout, selection, options, show_progress)
+    earlier = read_baseline(arguments.earlier_file) if arguments.earlier_file else baseline
+    earlier = None if arguments.all else earlier
+    report = run_session(checkout, selection, options, show_progress, earlier)
     report = replace(report, acceptances=checkout.config.accepted)
     if INTERRUPTED in report.errors:  # A comparison would call the other results removed.
         return Comparison(report)

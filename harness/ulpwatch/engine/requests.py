@@ -29,6 +29,7 @@ from ulpwatch.engine.device_faults import (
 )
 from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
 from ulpwatch.engine.modes.base import load_mode
+from ulpwatch.engine.reach.watcher import Watcher
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.settings import restore_settings
 from ulpwatch.engine.unfit import is_unfit
@@ -56,6 +57,7 @@ class RequestHandler:
         self.torch_threads: list[int] = []
         self.preloaded = set(sys.modules)
         self.has_dynamo = False
+        self.watcher: Watcher | None = None
 
     def serve(self) -> None:
         try:
@@ -117,6 +119,8 @@ class RequestHandler:
         self.torch_threads = cores.other_threads()
         environment.forget_compiled_graphs()
         self.variables.leave_to_suites()
+        if request.tells_reach:
+            self.watcher = Watcher(Path.cwd(), self.channel)
         self.collection = collect(request.suites, self.stage)
         if late := self.variables.set_too_late():
             self.channel.tell(protocol.SetTooLate(late))

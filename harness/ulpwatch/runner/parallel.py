@@ -48,9 +48,8 @@ def run_in_parallel(first: Supervisor, cases: Sequence[CaseInfo], run_case: RunC
 
     with ExitStack() as stack:
         # Made in this thread, as a zygote ends with the thread that started it.
-        others = [
-            stack.enter_context(Supervisor(first.checkout, first.options)) for _ in range(size - 1)
-        ]
+        trails = [first.trail and first.trail.another() for _ in range(size - 1)]
+        others = [stack.enter_context(Supervisor(first.checkout, first.options, x)) for x in trails]
         supervisors, pool = [first, *others], stack.enter_context(ThreadPoolExecutor(size))
         turns = Turns()
         for supervisor in supervisors:

@@ -82,6 +82,7 @@ class EngineProcess:
         will_opcheck: Whether it should at least import Inductor, as opcheck does.
         will_trace: Whether it should at least import Dynamo, as a custom op does too.
         runs_pytest: Whether its engines run the project's pytest tests, and not its suites.
+        on_seen: Is told what they see of the project's code, and given None when one is lost.
         shortages: How often its engines have lacked memory or time.
     """
 
@@ -99,6 +100,7 @@ class EngineProcess:
         self.timeout, self.memory_limit = timeout, memory_limit
         self.will_compile = self.will_opcheck = self.will_trace = self.runs_pytest = False
         self.shortages = 0
+        self.on_seen: Callable[[protocol.Seen | None], None] = lambda seen: None
         self._output = None if verbose else tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         self._connection: socket.socket | None = None
@@ -181,6 +183,8 @@ class EngineProcess:
                     stage = name
                 case protocol.SoFar(known):
                     so_far = known
+                case protocol.Seen() as seen:
+                    self.on_seen(seen)
                 case protocol.LackedMemory():
                     self.shortages += 1
                 case protocol.ImportedDynamo():
@@ -189,9 +193,11 @@ class EngineProcess:
                     self._start_with(variables)
                     return self.ask(request, on_event)
                 case protocol.DeviceLost(fault):
+                    self.on_seen(None)
                     self.stop()
                     raise EngineLost("crash", f"caused a device fault ({fault})", stage, so_far)
                 case EngineLost() as lost:
+                    self.on_seen(None)
                     self.shortages += lost.ending != "crash"
                     raise EngineLost(lost.ending, str(lost), stage, so_far)
                 case protocol.Event() as event:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from itertools import count
 
 from ulpwatch import codec
 from ulpwatch.names import PYTEST, file_of_test, function_of_test, its_test, skipped_with
@@ -30,6 +31,7 @@ from ulpwatch.reach import OpCalls
 from ulpwatch.report import METHOD, Key, Measurement, Report, Result
 from ulpwatch.runner.audit.dropped import with_dropped_answers
 from ulpwatch.runner.audit.run import audit_depth, audit_tests
+from ulpwatch.runner.carrying.carrying import Carrying
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.parallel import usable_cores
 from ulpwatch.runner.process import EngineLost, EngineProcess
@@ -38,6 +40,7 @@ from ulpwatch.runner.supervisor import Options
 from ulpwatch.runner.tests.calls import Calls, modes_of_calls
 from ulpwatch.runner.tests.engine import PytestEngine
 from ulpwatch.runner.tests.further import look_further
+from ulpwatch.runner.trail import Trail
 
 INTERRUPTED = "the run was interrupted, so it has only the results until then"
 
@@ -46,10 +49,14 @@ OnTest = Callable[[Measurement, int], None]
 
 
 def run_tests(
-    checkout: Checkout, selection: Selection, options: Options, on_test: OnTest | None = None
+    checkout: Checkout,
+    selection: Selection,
+    options: Options,
+    on_test: OnTest | None = None,
+    carrying: Carrying | None = None,
 ) -> Report:
     """If the selection names its tests, only their files are collected."""
-    run = _Run(checkout, selection, options, on_test)
+    run = _Run(checkout, selection, options, on_test, carrying)
     with closing(run.new_engine()) as engine:
         try:
             if run.describe(engine):
@@ -63,8 +70,15 @@ class _Run:
     """The results of one run so far. Several threads may add to them."""
 
     def __init__(
-        self, checkout: Checkout, selection: Selection, options: Options, on_test: OnTest | None
+        self,
+        checkout: Checkout,
+        selection: Selection,
+        options: Options,
+        on_test: OnTest | None,
+        carrying: Carrying | None,
     ) -> None:
+        self._carrying, self._trails = carrying, dict[EngineProcess, Trail]()
+        self._to_run = 0
         self._checkout, self._options, self._on_test = checkout, options, on_test
         self._selection, self._functions = selection, 0
         self._has_calls = bool(modes_of_calls(selection, checkout.config, options))
@@ -96,6 +110,9 @@ class _Run:
             options.verbose,
         )
         engine.runs_pytest = True
+        if self._carrying:
+            self._trails[engine] = self._carrying.trail("tests")
+            engine.on_seen = self._trails[engine].add
         return engine
 
     def report(self, *errors: str) -> Report:
@@ -139,6 +156,8 @@ class _Run:
         named = filter(selection.shard.takes, named)
         skipped = {name: why for name in named if (why := skipped_with(name, self._skipped))}
         self._results = dict.fromkeys([*skipped, *tests])
+        tests = self._without_carried(tests)
+        self._to_run = len(skipped) + len(tests)
         for name, why in skipped.items():
             self._add(Tested(name, Outcome("unsupported", why)))
         jobs = self._options.jobs or self._checkout.config.jobs or 1  # Tests may share files.
@@ -152,6 +171,21 @@ class _Run:
         if self._has_calls:
             self._check_calls(engine)
         _end(engine)
+
+    def _without_carried(self, tests: list[str]) -> list[str]:
+        if self._carrying:
+            self._carrying.decide("tests", self._environment)
+            for one in self._carrying.of_tests(tests):
+                self._results[one.case] = one
+                if one.status == "pass":
+                    self._reached[one.case] = self._carrying.ops_of(one)
+        return [name for name in tests if not self._results[name]]
+
+    def _lay_to(
+        self, engine: EngineProcess, key: Key, ops: dict[str, OpCalls] | None = None
+    ) -> None:
+        if trail := self._trails.get(engine):
+            trail.lay_to(key, ops)
 
     def _run_in_parallel(self, first: EngineProcess, shares: Sequence[list[str]]) -> None:
         with ExitStack() as stack:
@@ -199,12 +233,15 @@ class _Run:
             process, self._collected[process], lambda _: self._load(process, files)
         )
         config, device = self._checkout.config, self._environment["device"]
-        calls = Calls(engine, config, self._options, device).check(self._selection, self._reached)
-        before = len(self._results) if self._selection.takes_tests else 0
-        for done, one in enumerate(calls, before + 1):
+        carried = self._carrying.of_case if self._carrying else lambda *_: []
+        calls = Calls(engine, config, self._options, device, carried)
+        done = count(1 + (self._to_run if self._selection.takes_tests else 0))
+        for one in calls.check(self._selection, self._reached):
             self._further[one.key] = one
-            if self._on_test:
-                self._on_test(one, done)
+            if not one.carried:
+                self._lay_to(process, (one.case, ""))  # Its modes are checked at one go.
+                if self._on_test:
+                    self._on_test(one, next(done))
 
     def _look_further(self, process: EngineProcess, tests: list[str]) -> None:
         engine = PytestEngine(process, self._collected[process], partial(self._load, process))
@@ -214,6 +251,7 @@ class _Run:
         for one in further:
             if self._aborted:  # What it shows is no crash of the op's.
                 raise CancelledError
+            self._lay_to(process, one.key)
             with self._lock:
                 self._further[one.key] = one
         if self._audit != "off":  # It comes last, so that it can never affect a result.
@@ -221,6 +259,8 @@ class _Run:
             audited = {one.key: one for one in audit_tests(engine, latest, self._audit)}
             with self._lock:
                 self._further |= audited
+        if trail := self._trails.get(process):
+            trail.forget()
 
     def _load(self, engine: EngineProcess, files: tuple[str, ...] | None) -> list[str]:
         """Collects in a fresh engine. A file that takes it down is reported and left out."""
@@ -233,9 +273,9 @@ class _Run:
             try:
                 engine.start()
                 left_out = tuple(self._left_out)
-                seed = self._options.seed
+                seed, tells_reach = self._options.seed, bool(self._carrying)
                 answer = engine.ask(
-                    Collect(arguments, files, left_out, device, seed, self._has_calls)
+                    Collect(arguments, files, left_out, device, seed, self._has_calls, tells_reach)
                 )
                 break
             except EngineLost as lost:
@@ -273,7 +313,8 @@ class _Run:
     def _run_batch(self, engine: EngineProcess, tests: list[str]) -> list[str]:
         """Runs tests in a loaded engine for as long as it lasts, and gives those that are left."""
         try:
-            exited = engine.ask(RunTests(tuple(tests), self._options.verbose), self._on_event)
+            on_event = partial(self._on_event, engine)
+            exited = engine.ask(RunTests(tuple(tests), self._options.verbose), on_event)
             self._modules |= exited.modules
             if not isinstance(exited, PytestExited):
                 if all(map(self._results.get, tests)):
@@ -294,17 +335,19 @@ class _Run:
             left[0], Outcome(lost.status, reason, faults=(lost.status,), traceback=output)
         )
         tried = Try(self._measurement(test), was_fresh, lost.ending == "crash")
+        self._lay_to(engine, tried.measured.key)
         if tried.needs_a_fresh_process():
             self._first_tries[left[0]] = tried
             return left
         self._add(test)
         return left[1:]
 
-    def _on_event(self, event: Event) -> None:
+    def _on_event(self, engine: EngineProcess, event: Event) -> None:
         match event:
             case Defined(definitions):
                 self._definitions |= definitions
             case Tested():
+                self._lay_to(engine, (event.name, PYTEST), event.ops)
                 self._add(event)
 
     def _measurement(self, test: Tested) -> Measurement:
@@ -342,7 +385,7 @@ class _Run:
             if measured.status in ("pass", "fail"):  # Or a failure would change the choice.
                 self._reached[name] = test.ops
             if self._on_test and self._selection.takes_tests:
-                self._on_test(measured, len(self._results))
+                self._on_test(measured, self._to_run)
 
 
 def _end(engine: EngineProcess) -> None:
@@ -358,9 +401,9 @@ def _files(tests: Iterable[str]) -> tuple[str, ...]:
 def _share_out(tests: Collection[str], engines: int) -> list[list[str]]:
     """Keeps each file's tests together and in order, since they may depend on one another."""
     sizes, places = [0] * engines, {}
-    for file, count in Counter(map(file_of_test, tests)).most_common():
+    for file, size in Counter(map(file_of_test, tests)).most_common():
         places[file] = place = sizes.index(min(sizes))
-        sizes[place] += count
+        sizes[place] += size
     shares: list[list[str]] = [[] for _ in sizes]
     for name in tests:
         shares[places[file_of_test(name)]].append(name)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from itertools import count
 
@@ -11,6 +12,7 @@ from ulpwatch.names import PYTEST
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import CaseInfo, Measurement, Report, Result
+from ulpwatch.runner.carrying.carrying import Carrying
 from ulpwatch.runner.parallel import run_in_parallel
 from ulpwatch.runner.pytest_run import INTERRUPTED, run_tests
 from ulpwatch.runner.supervisor import Options, Supervisor
@@ -21,18 +23,40 @@ OnResult = Callable[[Measurement, int, int], None]
 
 
 def run_session(
-    checkout: Checkout, selection: Selection, options: Options, on_result: OnResult | None = None
+    checkout: Checkout,
+    selection: Selection,
+    options: Options,
+    on_result: OnResult | None = None,
+    earlier: Report | None = None,
 ) -> Report:
     """Runs the suites, and then the project's own pytest tests.
 
+    The results of `earlier` that no change since then can affect are carried over, and not run.
     After a `KeyboardInterrupt` the report has the results so far, and the error `INTERRUPTED`.
     """
+    with closing(Carrying(checkout, selection, options, earlier)) as carrying:
+        report = _run(checkout, selection, options, on_result, carrying)
+        if INTERRUPTED in report.errors:
+            return report
+        report = carrying.finish(report)
+    if doubt := carrying.late_doubt(report.record):
+        return replace(run_session(checkout, selection, options, on_result), not_carried=doubt)
+    return report
+
+
+def _run(
+    checkout: Checkout,
+    selection: Selection,
+    options: Options,
+    on_result: OnResult | None,
+    carrying: Carrying,
+) -> Report:
     report, has_tests, before = Report(), bool(checkout.config.pytest), 0
     cases: list[CaseInfo] = []
     if checkout.suites and selection.takes_suites:
         modes = tuple(mode for mode in selection.modes if mode != PYTEST)
         of_suites = replace(selection, modes=modes)
-        report, cases, before = _run_suites(checkout, of_suites, options, on_result)
+        report, cases, before = _run_suites(checkout, of_suites, options, on_result, carrying)
     runs_tests = selection.takes_tests or modes_of_calls(selection, checkout.config, options)
     if has_tests and runs_tests and INTERRUPTED not in report.errors:
         done = count(before + 1)
@@ -41,7 +65,7 @@ def run_session(
             if on_result is not None:
                 on_result(test, next(done), before + total)
 
-        tests = run_tests(checkout, selection, options, on_test)
+        tests = run_tests(checkout, selection, options, on_test, carrying)
         report = Report(
             environment=report.environment or tests.environment,
             results=report.results + tests.results,
@@ -55,19 +79,27 @@ def run_session(
 
 
 def _run_suites(
-    checkout: Checkout, selection: Selection, options: Options, on_result: OnResult | None
+    checkout: Checkout,
+    selection: Selection,
+    options: Options,
+    on_result: OnResult | None,
+    carrying: Carrying,
 ) -> tuple[Report, list[CaseInfo], int]:
     """It also gives all the cases that the suites declare, and the total that its progress told."""
     usual = len(selection.modes or checkout.config.modes)
-    collector = _ResultCollector((), selection.modes, usual, on_result)
-    with Supervisor(checkout, options) as supervisor:
+    collector = _ResultCollector({}, selection.modes, usual, on_result)
+    with Supervisor(checkout, options, carrying.trail("suites")) as supervisor:
         try:
             supervisor.collect(selection.modes or checkout.config.modes)
             cases = [case for case in supervisor.cases if selection.takes(case)]
             cases = [case for case in cases if selection.shard.takes(case.case, case.kind)]
-            checks = [case for case in cases if case.kind == "check"]
-            benchmarks = [case for case in cases if case.kind == "benchmark"]
-            collector = _ResultCollector([*checks, *benchmarks], selection.modes, usual, on_result)
+            cases.sort(key=lambda case: case.kind == "benchmark")
+            if cases:
+                carrying.decide("suites", supervisor.environment)
+            carried = {case.case: carrying.of_case(case.case) for case in cases}
+            checks = [case for case in cases if case.kind == "check" and not carried[case.case]]
+            benchmarks = [x for x in cases if x.kind == "benchmark" and not carried[x.case]]
+            collector = _ResultCollector(carried, selection.modes, usual, on_result)
             run_in_parallel(supervisor, selection.in_running_order(checks), collector.run_case)
             for case in selection.in_running_order(benchmarks):  # Nothing else may run meanwhile.
                 collector.run_case(supervisor, case)
@@ -87,15 +119,18 @@ class _ResultCollector:
 
     def __init__(
         self,
-        cases: Sequence[CaseInfo],
+        results: dict[str, list[Measurement]],
         wanted: tuple[str, ...],
         usual: int,
         on_result: OnResult | None,
     ) -> None:
-        """A case counts for at least the `usual` number of modes, so the total never shrinks."""
-        self._results: dict[str, list[Measurement]] = {case.case: [] for case in cases}
+        """`results` has none for a case that is to run.
+
+        Such a case counts for at least the `usual` number of modes, so the total never shrinks.
+        """
+        self._results = results
         self._wanted, self._usual, self._on_result = wanted, usual, on_result
-        self._done, self.total = 0, len(cases) * usual
+        self._done, self.total = 0, sum(not ones for ones in results.values()) * usual
         self._lock = threading.Lock()
 
     def run_case(self, supervisor: Supervisor, case: CaseInfo) -> None:
@@ -105,6 +140,8 @@ class _ResultCollector:
             self._done += max(0, self._usual - len(modes))  # Those that it does not run in.
         for mode in modes:
             result = supervisor.run(case, mode)
+            if supervisor.trail:
+                supervisor.trail.lay_to(result.key)
             with self._lock:
                 self._results[case.case].append(result)
                 self._done += 1

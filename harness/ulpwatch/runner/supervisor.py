@@ -30,6 +30,7 @@ from ulpwatch.runner import retrying
 from ulpwatch.runner.explore.run import explore, hold_to, try_only
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.process import EngineLost, EngineProcess
+from ulpwatch.runner.trail import Trail
 from ulpwatch.runner.turns import Turns
 from ulpwatch.verdict.rematch_records import Retry
 
@@ -67,8 +68,9 @@ class Supervisor:
         errors: Why some cases could not be collected.
     """
 
-    def __init__(self, checkout: Checkout, options: Options) -> None:
-        self.checkout, self.options = checkout, options
+    def __init__(self, checkout: Checkout, options: Options, trail: Trail | None = None) -> None:
+        """With a `trail`, it records what each result reaches."""
+        self.checkout, self.options, self.trail = checkout, options, trail
         self.cases: list[CaseInfo] = []
         self.errors: list[str] = []
         self.environment: dict[str, str] = {}
@@ -89,6 +91,8 @@ class Supervisor:
             self.memory_limit,
             options.verbose,
         )
+        if trail:
+            self._engine.on_seen = trail.add
 
     def __enter__(self) -> Self:
         return self
@@ -232,7 +236,8 @@ class Supervisor:
         self._engine.start()
         self._has_run = False
         own_files, options = tuple(map(str, self._code.files)), self.options
-        return self._engine.ask(Load(tuple(self._suites), own_files, options.device, options.seed))
+        suites, tells_reach = tuple(self._suites), bool(self.trail)
+        return self._engine.ask(Load(suites, own_files, options.device, options.seed, tells_reach))
 
     def _options_of(self, case: CaseInfo) -> CaseOptions:
         if case.case not in self._case_options:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ulpwatch.report import FAILING, Key, Measurement, Report, Result
+from ulpwatch.report import FAILING, CaseRun, Key, Measurement, Report, Result
 from ulpwatch.verdict import crossing
 from ulpwatch.verdict.compare import compare, compare_result, results_by_key, with_removed
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
@@ -30,7 +30,7 @@ def request_for(
         return request
     lost_a_check = _lost_a_check(report, before)
     pairs = [(result, before.get(result.key)) for result in results]
-    timed = [result.key for result in results if _is_comparable_benchmark(result)]
+    timed = [x.key for x, old in pairs if _is_comparable_benchmark(x) and not _is_its_copy(x, old)]
     return replace(
         request,
         timed=() if _ran_identical_code(report, baseline) else tuple(timed),
@@ -83,7 +83,7 @@ def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
             result = crossing.on_baseline_code(result, old, our_checks[key])
         if baseline is None:
             result = replace(result, change=None)
-        if identical and _is_comparable_benchmark(result):
+        if (identical or _is_its_copy(first, old)) and _is_comparable_benchmark(result):
             timings = {
                 k: replace(t, identical_code=not t.paired) for k, t in result.timings.items()
             }
@@ -153,6 +153,13 @@ def _lost_a_check(report: Report, before: Mapping[Key, Result]) -> bool:
 
 def _ran_identical_code(report: Report, baseline: Report | None) -> bool:
     return bool(baseline and report.code_digest and report.code_digest == baseline.code_digest)
+
+
+def _is_its_copy(new: CaseRun, old: Result | None) -> bool:
+    """Whether a benchmark was carried over from this very baseline, and not from another run."""
+    if not (new.carried and old and new.timings):
+        return False
+    return {k: replace(t, paired=None) for k, t in new.timings.items()} == old.measurement.timings
 
 
 def _is_comparable_benchmark(result: Result) -> bool:

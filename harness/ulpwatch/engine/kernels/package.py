@@ -5,9 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from enum import Enum, auto
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from types import FrameType
+
+from ulpwatch.project.package import package_names
 
 #: A call that comes through these is made by a traced graph, and not as a user would make it.
 _TRACERS = tuple(
@@ -87,12 +89,5 @@ class Package:
             return Owner.TEST
         path = Path(file)
         is_checked_out = path.is_relative_to(self._root) and _INSTALLED.isdisjoint(path.parts)
-        return Owner.PACKAGE if is_checked_out or top in self._names else Owner.LIBRARY
-
-    @cached_property
-    def _names(self) -> set[str]:
-        """Those of the packages and modules in the checkout, which a build may have installed."""
-        files = (self._root.glob(f"{'[!.]*/' * depth}__init__.py") for depth in (1, 2, 3))
-        folders = {file.parent for some in files for file in some}
-        modules = (*self._root.glob("*.py"), *self._root.glob("src/*.py"))
-        return {path.stem for path in (*folders, *modules) if path.parent not in folders}
+        is_own = is_checked_out or top in package_names(self._root)
+        return Owner.PACKAGE if is_own else Owner.LIBRARY

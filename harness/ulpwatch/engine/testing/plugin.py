@@ -17,6 +17,7 @@ import torch
 
 from ulpwatch.engine.cases.collect import loaded_modules
 from ulpwatch.engine.channel import Channel
+from ulpwatch.engine.reach.watcher import Watcher
 from ulpwatch.engine.recording import reports
 from ulpwatch.engine.recording.installing import start_recording
 from ulpwatch.engine.recording.items import Versions, file_name, name_items
@@ -24,6 +25,7 @@ from ulpwatch.engine.recording.rerun import Reruns, Wrapper, remove_hooks
 from ulpwatch.engine.recording.seeds import Seeds
 from ulpwatch.engine.testing.audit.auditor import Auditor
 from ulpwatch.engine.testing.captured.plugin import Calls
+from ulpwatch.engine.testing.reach import TestsReach
 from ulpwatch.engine.testing.variants.explorer import Explorer
 from ulpwatch.engine.variables import Variables
 from ulpwatch.project.sources import Sources
@@ -83,6 +85,8 @@ class Plugin:
         self._calls: Calls | None = None
         if request.watches_calls:
             self._calls = Calls(channel, self._root, lambda file: self._sources.is_test_code(file))
+        self._watcher = Watcher(self._root, channel) if request.tells_reach else None
+        self._reach = TestsReach(self._watcher, channel) if self._watcher else None
         self._seeds.start("conftest")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -154,6 +158,8 @@ class Plugin:
         reruns = Reruns(items, self._recorder, self._sources.is_test_code)
         if self._calls:
             session.config.pluginmanager.register(self._calls)
+        if self._reach:
+            session.config.pluginmanager.register(self._reach)
         gc.freeze()  # Or each collection of garbage would walk all the tests.
         result = yield
         self._channel.answer(request, RanTests(loaded_modules()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from ulpwatch import codec
@@ -12,7 +12,7 @@ from ulpwatch.project.config import Config
 from ulpwatch.project.selection import Selection
 from ulpwatch.protocol import CheckCall, CheckedCall, InMode, Varied
 from ulpwatch.reach import OpCalls
-from ulpwatch.report import METHOD, Finding, Measurement
+from ulpwatch.report import METHOD, Finding, Measurement, case_name
 from ulpwatch.runner.process import EngineLost
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.runner.tests.choice import Choice, choose
@@ -33,7 +33,16 @@ def modes_of_calls(selection: Selection, config: Config, options: Options) -> tu
 class Calls:
     """Checks calls in one engine."""
 
-    def __init__(self, engine: PytestEngine, config: Config, options: Options, device: str) -> None:
+    def __init__(
+        self,
+        engine: PytestEngine,
+        config: Config,
+        options: Options,
+        device: str,
+        carried: Callable[[str, tuple[str, ...]], list[Measurement]],
+    ) -> None:
+        """`carried` gives the results of a case in some modes, if it need not run."""
+        self._carried = carried
         self._engine, self._config, self._options, self._device = engine, config, options, device
         self._is_deep = (options.explore or config.explore) == "deep"
 
@@ -77,6 +86,8 @@ class Calls:
             yield from gaps
 
     def _check(self, op: str, test: str, modes: tuple[str, ...]) -> list[Measurement]:
+        if carried := self._carried(case_name(op, {"test": test}), modes):
+            return carried
         started = time.perf_counter()
         checked = _ask(self._engine, CheckCall(test, op, modes, self._is_deep))
         seconds = round((time.perf_counter() - started) / len(modes), 4)

@@ -1,0 +1,1 @@
+"""Which results a change can affect, from two records of the code. Pure."""
