@@ -59,6 +59,9 @@ def _report(client: Client, run: Any, wait: bool) -> int:
         for error in job["errors"]:
             say(f"\n{error}")
     say(f"\n{run['verdict'] or run['status']}: {run['reason']}")
+    if run.get("accepted_by"):
+        say(f"It is accepted by {run['accepted_by']}.")
+        return 0
     return {"pass": 0, "fail": 1}.get(run["verdict"], 2)
 
 

@@ -54,8 +54,9 @@ class Excerpt:
         with_findings: Results that have a new finding.
         baseline: Its name in Markdown, or "" if there is none.
         pool: Its name, if the summary covers several.
-        carried: How many results were carried over, if that is known.
+        carried: How many results were carried over.
         not_carried: Why none could be.
+        offers_lines: Whether to show the lines that would accept its losses.
     """
 
     counts: Mapping[str, int]
@@ -66,8 +67,9 @@ class Excerpt:
     baseline: str = ""
     baseline_note: str = ""
     pool: str = ""
-    carried: int | None = None
+    carried: int = 0
     not_carried: str = ""
+    offers_lines: bool = True
     links: Links | None = None
 
     @property
@@ -140,7 +142,7 @@ def name(case: str, mode: str) -> str:
 
 def _what_ran(excerpt: Excerpt) -> Iterator[str]:
     total = sum(excerpt.counts.values()) - excerpt.counts.get("removed", 0)
-    if excerpt.carried is None or not total:
+    if not total:
         return
     ran = total - excerpt.carried
     text = f"{ran:,} result{'s' * (ran != 1)} ran{excerpt.on_pool}, and "
@@ -178,7 +180,7 @@ def _newly_wrong(excerpt: Excerpt) -> Iterator[str]:
 
 
 def _to_accept(excerpt: Excerpt) -> Iterator[str]:
-    if lines := acceptance.lines_to_paste(excerpt.listed["newly_wrong"]):
+    if excerpt.offers_lines and (lines := acceptance.lines_to_paste(excerpt.listed["newly_wrong"])):
         yield f"{acceptance.HOW}\n\n{fenced(lines)}"
 
 

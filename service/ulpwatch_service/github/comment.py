@@ -10,12 +10,14 @@ from sqlalchemy.orm import Session
 from ulpwatch.output import summary
 from ulpwatch.output.markdown import code, fenced, within_limit
 from ulpwatch.report import Key, Result
-from ulpwatch.verdict.outcome import OUTCOMES
+from ulpwatch.verdict.outcome import OUTCOMES, Outcome
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.github.commit_status import CommitStatus
 from ulpwatch_service.results.store import find_results, list_results, results_with_findings
 from ulpwatch_service.runs.links import history_url, job_url, reproduce_command
 
+#: The lines that would accept a run's losses are made from at most so many results of each job.
+_MOST_WRONG = 1000
 _SIGNS = {"success": "✅", "failure": "❌", "error": "⚠️", "cancelled": "⏹️"}
 
 
@@ -37,9 +39,10 @@ def render(session: Session, status: CommitStatus, site: str, notice: str = "") 
         )
         blocks.append(fenced(f"/ulpwatch approve {status.sha}"))
     if run and run.status == "finished":
-        blocks += summary.sections([_excerpt(session, job, site) for job in run.jobs])
-        if status.state == "failure" and all(job.complete or job.is_cancelled for job in run.jobs):
-            blocks.append(f"If this is meant, comment `/ulpwatch accept {status.sha} reason`.")
+        failed = status.state == "failure"
+        blocks += summary.sections([_excerpt(session, job, site, failed) for job in run.jobs])
+        if failed and all(job.complete or job.is_cancelled for job in run.jobs):
+            blocks.append(f"To accept all of it, comment `/ulpwatch accept {status.sha} reason`.")
     return within_limit(blocks, summary.REST_ON_THE_SERVER)
 
 
@@ -53,7 +56,7 @@ def _early_failures(job: Job) -> Iterator[str]:
         yield f"{name}: {code(failure.reason)}\n\n{fenced(failure.command)}"
 
 
-def _excerpt(session: Session, job: Job, site: str) -> summary.Excerpt:
+def _excerpt(session: Session, job: Job, site: str, failed: bool) -> summary.Excerpt:
     def plot(result: Result) -> str:
         project = job.run.project.name
         return site + history_url(project, result.check, result.case, job.run_id, job.pool)
@@ -61,11 +64,12 @@ def _excerpt(session: Session, job: Job, site: str) -> summary.Excerpt:
     def reproduce(key: Key | None) -> str:
         return reproduce_command(site, job_url(job, key))
 
-    listed = {
-        outcome: [row.data for row in list_results(session, [job], 0, summary.MOST_LISTED, outcome)]
-        for outcome in OUTCOMES
-    }
-    wrong = [result.key for result in listed["newly_wrong"]]
+    def first(outcome: Outcome) -> list[Result]:
+        most = _MOST_WRONG if outcome == "newly_wrong" else summary.MOST_LISTED
+        return [row.data for row in list_results(session, [job], 0, most, outcome)]
+
+    listed = {outcome: first(outcome) for outcome in OUTCOMES}
+    wrong = [result.key for result in listed["newly_wrong"][: summary.MOST_LISTED]]
     return summary.Excerpt(
         counts=job.counts,
         listed=listed,
@@ -75,5 +79,8 @@ def _excerpt(session: Session, job: Job, site: str) -> summary.Excerpt:
         baseline=job.baseline.run.commit.sha if job.baseline else "",
         baseline_note=job.baseline_note,
         pool=job.pool if len(job.run.jobs) > 1 else "",
+        carried=job.carried,
+        not_carried=job.not_carried,
+        offers_lines=failed,
         links=summary.Links(plot, reproduce),
     )

@@ -50,6 +50,7 @@ def take_report(session: Session, job: Job, report: Report, parts: list[ReportPa
     job.errors, job.error_code = list(report.errors), report.error_code
     job.code_digest, job.report_parts = report.code_digest, parts
     job.not_carried = report.not_carried or job.not_carried
+    job.acceptances = report.acceptances or None
     whole = job.kind == "whole"
     if any(result.status != "unsupported" or not whole for result in report.results):
         job.environment = record_environment(session, job.run.project_id, report.environment)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Report
+from ulpwatch.verdict.acceptance import accept
 from ulpwatch.verdict.confirm import conclude, further_retries, is_out_of_date, request_for
 from ulpwatch.verdict.judgement import judge
 from ulpwatch.verdict.rematch_records import Answer, Request
@@ -12,6 +13,7 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.judging.baselines import Baseline, has_run_since
 from ulpwatch_service.judging.early_failures import take_failures
 from ulpwatch_service.judging.hold import JudgingHold
+from ulpwatch_service.regressions.acceptance import accept_by_config
 from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.regressions.rechecks import rechecks_for
 from ulpwatch_service.regressions.records import accepted_since_baseline
@@ -105,6 +107,8 @@ def _wait_for_a_new_baseline(hold: JudgingHold) -> None:
 
 
 def _finish(hold: JudgingHold, judged: Report, before: Report | None, answer: Answer) -> None:
+    with hold.read() as (_, job):
+        judged = accept(judged, (job.baseline and job.baseline.acceptances) or {})
     judgement = judge(judged)
     timed = [result for result in judged.results if result.timings and not result.node_id]
     restarted = {r.key for r in timed if r.change == "new" or "speed" in r.losses}
@@ -120,6 +124,7 @@ def _finish(hold: JudgingHold, judged: Report, before: Report | None, answer: An
             job.baseline_note = f"{job.baseline_note} {note}".strip()
         verdict = judgement.reason + _caveat(job, answer)
         finish_job(job, "pass" if judgement.passed else "fail", verdict)
+        accept_by_config(session, job.run)
         if job.run.commit.mainline:
             close_times(session, job, restarted)
             job.unsearched = bool(timed)

@@ -3,6 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from ulpwatch.output.text import printable
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.github import Head, PullRequest
@@ -16,7 +17,7 @@ from ulpwatch_service.regressions.records import (
     change_state,
     decisions_of,
 )
-from ulpwatch_service.results.store import load_newly_wrong
+from ulpwatch_service.results.store import list_results, load_newly_wrong
 from ulpwatch_service.runs.announcements import announce_run
 from ulpwatch_service.runs.queries import find_run, latest_run_of
 
@@ -36,6 +37,17 @@ def accept_run(database: Database, project_id: int, run_id: int, by: str, why: s
         run.accepted_by, run.accepted_why = by, why
         announce_run(run)
         carry_acceptances(session, project_id)
+
+
+def accept_by_config(session: Session, run: Run) -> None:
+    """Accepts a run that has just finished, if its config accepts all that is newly wrong in it."""
+    if not _can_be_accepted(run):
+        return
+    # Accepted results come last among the newly wrong, so the first one speaks for all.
+    firsts = (list_results(session, [job], 0, 1, "newly_wrong") for job in run.jobs)
+    reasons = dict.fromkeys(row.data.accepted_why for rows in firsts for row in rows)
+    if all(reasons):
+        run.accepted_by, run.accepted_why = "the config", printable("; ".join(reasons))[:500]
 
 
 def acceptance_of(session: Session, run: Run) -> str | None:

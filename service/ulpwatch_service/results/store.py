@@ -198,4 +198,5 @@ def load_report(session: Session, job: Job, checks: Collection[str] | None = Non
         environment=job.environment.facts if job.environment else {},
         results=tuple(session.scalars(query.order_by(StoredResult.position))),
         code_digest=job.code_digest,
+        acceptances=job.acceptances or {},
     )

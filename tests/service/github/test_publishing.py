@@ -1,5 +1,7 @@
 import html
 import re
+import tomllib
+from dataclasses import replace
 
 import pytest
 
@@ -139,6 +141,25 @@ def test_what_is_accepted_on_a_pull_request_stays_accepted_where_it_lands(linked
     [regression] = linked.site.regressions()
     assert (regression["state"], regression["changes"][0]["by"]) == ("accepted", "maintainer")
     assert hub.check_of(squashed)["conclusion"] == "success"
+
+
+def test_a_line_in_the_config_accepts_the_loss_that_it_came_with_and_no_later_one(linked):
+    hub, sha = linked.hub, open_pull(linked)
+    linked.answer(report(measured(rms=1.4)))
+    [key] = tomllib.loads(re.search(r"\[accepted\]\n.*", hub.comment_on(7))[0])["accepted"]
+
+    def conclusion(event, rms):
+        linked.deliver(event(sha := linked.repo.commit()))
+        linked.answer(replace(report(measured(rms=rms)), acceptances={key: "Twice as fast"}))
+        return hub.check_of(sha)["conclusion"]
+
+    assert hub.check_of(sha)["conclusion"] == "failure"
+    assert conclusion(lambda sha: pull(sha, "synchronize"), 1.4) == "success"
+    assert "The reason is `Twice as fast`" in hub.comment_on(7)
+    linked.repo.switch("main")
+    assert [conclusion(push, 1.4), conclusion(push, 5.0)] == ["success", "failure"]
+    states = {one["id"]: one["state"] for one in linked.site.regressions()}
+    assert states == {1: "accepted", 2: "open"}
 
 
 def test_a_broken_build_cannot_be_accepted(linked):

@@ -240,6 +240,7 @@ class Job(Leased, Base):
         counts: How many results have each outcome.
         tallies: The same by check and mode.
         audit: The weakness of each line that its results name, so that no page unpacks them.
+        acceptances: Those of its report. A commit that it is the baseline of cannot use them.
         early_failures: What has newly failed so far, only until the job is finished.
         errors: With `error_code`, those of its report.
         report_parts: Its report, from when that is handed in until the job is finished.
@@ -287,6 +288,9 @@ class Job(Leased, Base):
     error_code: Mapped[ErrorCode | None]
     tallies: Mapped[list[Tally]] = mapped_column(PackedAs(list[Tally]), default=list, deferred=True)
     audit: Mapped[list[Weakness] | None] = mapped_column(PackedAs(list[Weakness]), deferred=True)
+    acceptances: Mapped[dict[str, str] | None] = mapped_column(
+        PackedAs(dict[str, str]), deferred=True
+    )
     early_failures: Mapped[list[EarlyFailure] | None] = mapped_column(PackedAs(list[EarlyFailure]))
 
     run: Mapped[Run] = relationship(back_populates="jobs")
