@@ -40,9 +40,23 @@ SLOWEST = (
 UNUSED_PLUGINS = ("anyio", "huggingface_hub", "hydra_pytest", "kgb", "schemathesis", "time_machine")
 
 
+#: What every process that a test starts is given.
+SAVINGS = {
+    # Each one that compiles would otherwise spend seconds on trying each instruction set.
+    "TORCHINDUCTOR_VEC_ISA_OK": "1",
+    # The other cores are busy with other tests. A test of threads asks for its own.
+    "OMP_NUM_THREADS": "1",
+    "OMP_WAIT_POLICY": "passive",
+    # With these, malloc keeps freed memory and takes huge pages. An engine otherwise spends a fifth
+    # of its time on faulting in each new tensor's pages.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x1000000:"
+    "glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x10000000",
+}
+
+
 def pytest_configure():
-    # Every process that compiles would otherwise spend seconds on trying each instruction set.
-    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+    for name, value in SAVINGS.items():
+        os.environ.setdefault(name, value)
 
 
 def pytest_collection_modifyitems(items):

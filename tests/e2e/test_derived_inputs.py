@@ -36,7 +36,10 @@ WITH_A_SUITE = {
     "ulpwatch.toml": 'suites = ["suite.py"]\nbuild = []\nmodes = ["eager"]\n',
     "suite.py": SUITE,
 }
-WITH_TESTS = {"ulpwatch.toml": 'pytest = ["tests/"]\nbuild = []\n', "tests/test_double.py": TESTS}
+WITH_TESTS = {
+    "ulpwatch.toml": 'pytest = ["tests/", "--disable-plugin-autoload"]\nbuild = []\n',
+    "tests/test_double.py": TESTS,
+}
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def story(tmp_path_factory):
     repo = Repo(folder / "repo")
     good = repo.commit("Add cube", toy.project())
     bad = repo.commit("Tune the gradient", toy.package(slope="3.001"))
-    with running_server(folder / "data") as server:
+    with running_server(folder / "data", OMP_NUM_THREADS="2") as server:
         server.register(repo)
         first = server.post(good)
         submitted = ulpwatch("submit", "demo", bad, "--wait", "--data", server.data)

@@ -14,7 +14,7 @@ def run(command, **env):
     """The output of a command that must succeed."""
     done = subprocess.run(
         list(map(str, command)),
-        env={**os.environ, "OMP_WAIT_POLICY": "passive", **env},
+        env={**os.environ, "OMP_NUM_THREADS": "2", **env},
         cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

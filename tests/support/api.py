@@ -6,11 +6,15 @@ import httpx
 
 
 def wait_for(condition, seconds=120):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds
+    """Returns the condition's first true value.
+
+    It asks less and less often, as a server's answers take time from the job that is waited for.
+    """
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.05)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"still waiting after {seconds} s"
+        time.sleep(min(0.05 + waited / 10, 0.5))
     return value
 
 

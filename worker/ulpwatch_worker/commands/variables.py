@@ -16,7 +16,8 @@ _KEPT = (
     *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "*_INCLUDE_PATH"),
     *("LIBRARY_PATH", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_*", "CCACHE_*", "MAX_JOBS"),
     "CONDA_PREFIX",
-    # Devices and threads.
+    # Devices, threads and memory.
+    "GLIBC_TUNABLES",
     *("CUDA*", "CUBLAS_*", "CUDNN_*", "NVCC_*", "NVIDIA_*", "NCCL_*", "TRITON_*_PATH"),
     *("ROCM_*", "ROCR_*", "ROCBLAS_*", "HIP_*", "HIPCC_*", "HIPBLASLT_*", "HSA_*", "MIOPEN_*"),
     *("PYTORCH_ROCM_ARCH", "AMDGPU_TARGETS", "GPU_TARGETS", "GPU_ARCHS", "GPU_DEVICE_ORDINAL"),
