@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from ulpwatch import codec
 from ulpwatch.reach import OpCalls
-from ulpwatch.report import CaseInfo, InputOutcome, Measurement, Output, Status, Timing
+from ulpwatch.report import Bits, CaseInfo, InputOutcome, Measurement, Output, Status, Timing
 from ulpwatch.trial import Plan, Trial
 from ulpwatch.weakness import Wrong
 
@@ -203,9 +203,24 @@ class Ran:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """What a check gave in a run that had the same Python, and passed.
+
+    Attributes:
+        libraries: The file names of the project's native libraries, which may have changed since.
+    """
+
+    bits: Bits
+    outputs: tuple[Output, ...]
+    stress: dict[str, float]
+    libraries: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Run(Request[Ran]):
     case: str
     mode: str
+    earlier: Earlier | None = None
 
 
 @dataclass(frozen=True)
@@ -214,6 +229,7 @@ class Derive(Request[Plan]):
 
     measured: Measurement
     depth: str
+    earlier: Earlier | None = None
 
     @property
     def case(self) -> str:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
 from typing import Any, Literal
 
+from ulpwatch.bits import Bits
 from ulpwatch.figures import (
     HISTOGRAM_EDGES,
     INFINITE_ERROR,
@@ -35,6 +36,7 @@ __all__ = [
     "SCHEMA",
     "UNFIT",
     "Approximation",
+    "Bits",
     "CaseInfo",
     "CaseRun",
     "Cause",
@@ -209,6 +211,9 @@ class CaseRun(CaseInfo):
         seconds: How long it took to run.
         reach: The key of what it reached, in the report's `record`. It is empty if that is unknown.
         carried: It did not run. It is an earlier report's, as nothing that it reached has changed.
+        bits: Hashes of the calls that were right.
+        same_bits: Its op ran and gave an earlier report's bits, so its figures are that report's.
+            In a mode that traces, the op ran in eager mode, and was not traced again.
     """
 
     mode: str
@@ -240,6 +245,8 @@ class CaseRun(CaseInfo):
     seconds: float = 0.0
     reach: str = ""
     carried: bool = False
+    bits: Bits | None = None
+    same_bits: bool = False
 
     @property
     def key(self) -> Key:

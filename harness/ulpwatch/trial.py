@@ -127,6 +127,7 @@ class Trial:
         snippet: A check that holds the op to this input.
         output: The figures of the tensor that is wrong.
         seconds: How long the op took, but for the seconds that it spent `compiling`.
+        bits: What it adds to the `variants` of its result's `bits`.
     """
 
     outcome: InputOutcome | Literal["untried", "costly", "error"]
@@ -142,6 +143,7 @@ class Trial:
     output: Output | None = None
     seconds: float = 0.0
     compiling: float = 0.0
+    bits: dict[str, float] = field(default_factory=dict)
 
     @property
     def is_loud(self) -> bool:

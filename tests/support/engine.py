@@ -51,11 +51,11 @@ def _draws(make, seed=0):
 
 
 @_alone
-def measure(make, mode="eager", seed=0, run=run_check):
+def measure(make, mode="eager", seed=0, run=run_check, **options):
     """`make` gives the case. Every case has one name, and so draws the same numbers."""
     measured = Measurement(check="case", mode=mode, status="pass")
     try:
-        return run(_draws(make, seed), load_mode(mode), measured, _Silent())
+        return run(_draws(make, seed), load_mode(mode), measured, _Silent(), **options)
     except Fault as fault:
         return with_faults(measured, {fault.name: str(fault)})
 
@@ -76,7 +76,8 @@ class Engine:
 
     def ask(self, request):
         if isinstance(request, Derive):
-            self.inputs = DerivedInputs(_draws(self.make), request.measured, lambda stage: None)
+            draws, stage = _draws(self.make), _Silent().stage
+            self.inputs = DerivedInputs(draws, request.measured, stage, request.earlier)
             plan = self.inputs.plan(request.depth)
             return replace(plan, inputs=tuple(name for name in plan.inputs if self.only in name))
         self.attempts.append(request.derived_input)
@@ -87,9 +88,10 @@ class Engine:
 
 
 @_alone
-def explored(engine):
+def explored(engine, earlier=None):
     """The measurement of the engine's case, after a quick exploration."""
-    return exploring.explore(engine, measure(engine.make), "quick", {})
+    measured = measure(engine.make, earlier=earlier)
+    return exploring.explore(engine, measured, "quick", {}, earlier=earlier)
 
 
 def explore(make, only=""):

@@ -6,7 +6,8 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 from ulpwatch.engine.calls.observe import Observation
@@ -17,13 +18,17 @@ from ulpwatch.engine.errors import Fault, Unsupported
 from ulpwatch.engine.judge import distribution, suggestions
 from ulpwatch.engine.judge.assess import assess
 from ulpwatch.engine.judge.assessment import Assessment
-from ulpwatch.engine.modes.base import Mode
+from ulpwatch.engine.modes.base import Mode, Stage
 from ulpwatch.engine.probes.context import ProbeContext, Probed
 from ulpwatch.engine.reference.draws import Draws
+from ulpwatch.engine.same_bits import hashes, traces
+from ulpwatch.engine.same_bits.verdicts import reference_is_unchanged
 from ulpwatch.names import PROBES
-from ulpwatch.report import Measurement
+from ulpwatch.protocol import Earlier
+from ulpwatch.report import Bits, Measurement
 
 _NOTED_FAILURES = 2
+_IN_EAGER = "the same calls in eager mode"
 #: What torch's tracers say of a call into an extension, and of an op that has no fake kernel.
 _UNTRACEABLE = re.compile(
     r"created with pybind|no fake impl|data pointer|data is not allocated|with Meta tensors"
@@ -55,37 +60,36 @@ def explained(mode: Mode, samples: Sequence[Sample]) -> Iterator[None]:
         raise Fault("exception", sentence) from error
 
 
-def run_check(draws: Draws, mode: Mode, measured: Measurement, progress: Progress) -> Measurement:
+def run_check(
+    draws: Draws,
+    mode: Mode,
+    measured: Measurement,
+    progress: Progress,
+    earlier: Earlier | None = None,
+) -> Measurement:
+    """What gives the `earlier` bits is not judged again, nor traced if that can be spared."""
     if mode.instead_of_judging:
         return mode.instead_of_judging(draws, measured, progress.stage)
     progress.stage("the reference")
     groups = mode.groups(draws.pooled, draws.spec.period)
-    pair = groups[0][0].pair
     steps = draws.case.steps
-    if steps == 1 and pair.state.trainable():
+    if steps == 1 and groups[0][0].pair.state.trainable():
         steps = mode.trains
+    measured = replace(measured, inputs=draws.fingerprint)
+    if earlier and not reference_is_unchanged(draws, earlier):
+        earlier = None
+    if earlier and not mode.probes:
+        progress.stage(_IN_EAGER)
+        if traces.would_give_the_same(draws, groups, steps, earlier):
+            return _as_judged(measured, earlier)
 
-    runs: list[tuple[Sample, Observation]] = []
-    notes, compile_seconds = [], None
-    for samples in groups:
-        progress.stage("tracing")
-        with explained(mode, samples):
-            started = time.perf_counter()
-            program = mode.prepare(samples)
-            for sample in samples:
-                runs.append((sample, _call(program, sample, steps, progress.stage)))
-                if compile_seconds is None and not mode.probes:
-                    compile_seconds = round(time.perf_counter() - started, 3)
-            program.finish()
-        notes += program.notes
-    if not mode.probes and all(len(samples) == 1 for samples in groups):
-        notes.append("not replayed on fresh data: each draw has its own scalars or captured values")
-    if unpaired := sorted(set(pair.state.trainable()) - set(pair.shared)):
-        notes.append(f"not compared, as the reference has no match: {', '.join(unpaired[:8])}")
-
-    first = runs[0][1]
-    if program.differentiable(first.returned) and not first.differentiable:
-        notes.append("forward only: what compare gives carries no gradient")
+    calls = _call_each(mode, groups, steps, progress.stage)
+    runs = calls.runs
+    bits = hashes.of_case(draws, (seen for _, seen in runs)) if mode.probes else ""
+    if earlier and bits == earlier.bits.ordinary:
+        judge = partial(_assess, draws, runs)
+        context = ProbeContext(draws, runs, judge, progress.stage, bits, earlier)
+        return _probe(context, _as_judged(measured, earlier), progress)
 
     progress.stage("the reference")
     found = _assess(draws, runs)
@@ -97,19 +101,68 @@ def run_check(draws: Draws, mode: Mode, measured: Measurement, progress: Progres
     measured = replace(
         with_faults(measured, found.faults),
         outputs=found.reported(),
-        notes=tuple(dict.fromkeys([*notes, *found.notes])),
-        inputs=draws.fingerprint,
-        compile_seconds=compile_seconds,
+        notes=tuple(dict.fromkeys([*calls.notes, *found.notes])),
+        compile_seconds=calls.compile_seconds,
     )
     progress.so_far(measured)
+    if not (mode.probes or found.faults) and calls.are_like_eagers:
+        progress.stage(_IN_EAGER)
+        bits = traces.hash_in_eager(draws, groups, steps)
+    if bits and not found.faults:
+        measured = replace(measured, bits=Bits(bits, measured.notes))
     if mode.probes:
-        return _probe(ProbeContext(draws, runs, found, progress.stage), measured, progress)
+        context = ProbeContext(draws, runs, lambda: found, progress.stage, bits)
+        return _probe(context, measured, progress)
     if found.faults and mode.blame is not None:
         progress.stage("the search for the layer at fault")
         wrong = (x for x in groups if _assess(draws, [r for r in runs if r[0] in x]).faults)
         layer = _blame(draws, mode, next(wrong, groups[0]), steps)
         return replace(measured, reason=f"{measured.reason} ({layer})")
     return measured
+
+
+@dataclass
+class _Calls:
+    """The ordinary calls of a case in one mode.
+
+    Attributes:
+        are_like_eagers: Whether they gave no custom op what an eager call would not.
+    """
+
+    runs: list[tuple[Sample, Observation]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    compile_seconds: float | None = None
+    are_like_eagers: bool = True
+
+
+def _call_each(mode: Mode, groups: list[list[Sample]], steps: int, stage: Stage) -> _Calls:
+    calls, pair = _Calls(), groups[0][0].pair
+    for samples in groups:
+        stage("tracing")
+        with explained(mode, samples):
+            started = time.perf_counter()
+            program = mode.prepare(samples)
+            for sample in samples:
+                calls.runs.append((sample, _call(program, sample, steps, stage)))
+                if calls.compile_seconds is None and not mode.probes:
+                    calls.compile_seconds = round(time.perf_counter() - started, 3)
+            if not (mode.probes or traces.calls_kernels_as_eager_does(program, samples[0], steps)):
+                calls.are_like_eagers = False
+            program.finish()
+        calls.notes += program.notes
+    notes, first = calls.notes, calls.runs[0][1]
+    if not mode.probes and all(len(samples) == 1 for samples in groups):
+        notes.append("not replayed on fresh data: each draw has its own scalars or captured values")
+    if unpaired := sorted(set(pair.state.trainable()) - set(pair.shared)):
+        notes.append(f"not compared, as the reference has no match: {', '.join(unpaired[:8])}")
+    if program.differentiable(first.returned) and not first.differentiable:
+        notes.append("forward only: what compare gives carries no gradient")
+    return calls
+
+
+def _as_judged(measured: Measurement, earlier: Earlier) -> Measurement:
+    bits = replace(earlier.bits, variants={})
+    return replace(measured, outputs=earlier.outputs, notes=bits.notes, bits=bits, same_bits=True)
 
 
 def _call(
@@ -138,7 +191,8 @@ def _probe(context: ProbeContext, measured: Measurement, progress: Progress) -> 
     for name in PROBES:
         measured = _with_probe(measured, name, context.run(name))
         progress.so_far(measured)
-    return measured
+    bits = measured.bits and replace(measured.bits, variants=context.verdicts.right)
+    return replace(measured, bits=bits)
 
 
 def _with_probe(measured: Measurement, probe: str, probed: Probed) -> Measurement:

@@ -75,10 +75,10 @@ class RequestHandler:
                 self._answer(request, lambda: protocol.Described(environment.describe(self.device)))
             case protocol.ReadOptions(case):
                 self._answer(request, lambda: self.read_options(case))
-            case protocol.Run(case, mode):
-                self._answer(request, lambda: self.run(case, mode))
-            case protocol.Derive(measured, depth):
-                self._answer(request, lambda: self.derive(measured, depth))
+            case protocol.Run(case, mode, earlier):
+                self._answer(request, lambda: self.run(case, mode, earlier))
+            case protocol.Derive(measured, depth, earlier):
+                self._answer(request, lambda: self.derive(measured, depth, earlier))
             case protocol.Attempt(name, required):
                 self._answer(request, lambda: self.attempt(name, required))
             case protocol.Prepare(case, mode):
@@ -143,7 +143,7 @@ class RequestHandler:
             repeats_a_tensor=len(tensors) > len(set(tensors)),
         )
 
-    def run(self, case: str, mode: str) -> protocol.Ran:
+    def run(self, case: str, mode: str, earlier: protocol.Earlier | None) -> protocol.Ran:
         measured = Measurement(**vars(self._info(case)), mode=mode, status="pass")
         try:
             draws = self._draws(case)
@@ -155,8 +155,9 @@ class RequestHandler:
             )
             if measured.kind == "check":  # So that even a crash is known to be on these inputs.
                 self.so_far(measured := replace(measured, inputs=draws.fingerprint))
-            run = run_benchmark if measured.kind == "benchmark" else run_check
-            measured = run(draws, load_mode(mode), measured, self)
+                measured = run_check(draws, load_mode(mode), measured, self, earlier)
+            else:
+                measured = run_benchmark(draws, load_mode(mode), measured, self)
         except Unsupported as cause:
             measured = replace(measured, status="unsupported", reason=str(cause))
         except Fault as fault:
@@ -175,10 +176,10 @@ class RequestHandler:
         profiled = measured.kind == "benchmark" and kernel_timing.applies_to(self.device)
         return protocol.Ran(measured, modules, profiled)
 
-    def derive(self, ordinary: Measurement, depth: str) -> Plan:
+    def derive(self, ordinary: Measurement, depth: str, earlier: protocol.Earlier | None) -> Plan:
         self.inputs = None
         try:
-            self.inputs = DerivedInputs(self._draws(ordinary.case), ordinary, self.stage)
+            self.inputs = DerivedInputs(self._draws(ordinary.case), ordinary, self.stage, earlier)
             return self.inputs.plan(depth)
         except Exception as error:
             note_any_lack_of_memory(error)

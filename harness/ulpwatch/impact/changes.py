@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from ulpwatch.impact.graph import EFFECTS, Graph, Use
 from ulpwatch.reach import INSTALLED, NATIVE_SOURCES, Imports, Module, Reach, Record
 
 _ABSENT = Module("", "")
+_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 #: If a class's method of this name has run in an import, making a class may register it.
 _MAKING_A_CLASS = (".__init_subclass__", ".__new__")
 
@@ -45,6 +47,12 @@ class Changes:
     def only_native(self) -> bool:
         """Whether what counts for all is only libraries, and other files that are not Python."""
         return bool(self._of_other_files) and not self._of_python
+
+    @cached_property
+    def libraries(self) -> frozenset[str]:
+        """The native libraries that differ, if nothing else that counts for all does."""
+        files = self.files.union(file for file, _ in self._files_for_all())
+        return files if self.only_native and all(map(_LIBRARY.search, files)) else frozenset()
 
     def affects(self, reach: Reach) -> bool:
         """`reach` is one of the old record's. What counts for all is not looked at."""

@@ -31,7 +31,8 @@ _COLOURS = {"pass": 32, "fail": 31, "crash": 31, "timeout": 31, "regressed": 31,
 
 
 def progress_line(result: Measurement, done: int, total: int) -> str:
-    line = f"[{done}/{total}] {result.status}  {result.case} {result.mode} ({result.seconds:.1f} s)"
+    cost = f"{result.seconds:.1f} s{', the same bits as before' if result.same_bits else ''}"
+    line = f"[{done}/{total}] {result.status}  {result.case} {result.mode} ({cost})"
     if result.status in FAILING and result.reason:
         line += f"\n  {result.reason.splitlines()[0]}"
     return printable(line)

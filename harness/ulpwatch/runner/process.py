@@ -37,6 +37,7 @@ Ending = Literal["crash", "memory", "timeout"]
 _DEFAULTS = {
     # On a busy machine, threads that spin while they wait make small ops ten times slower.
     "OMP_WAIT_POLICY": "passive",
+    "KINETO_LOG_LEVEL": "6",  # Torch's profiler would print two lines each time that it is used.
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",

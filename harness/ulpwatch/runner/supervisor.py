@@ -19,6 +19,7 @@ from ulpwatch.protocol import (
     CaseOptions,
     Describe,
     Described,
+    Earlier,
     Load,
     Loaded,
     ReadOptions,
@@ -150,13 +151,15 @@ class Supervisor:
             return own or self.checkout.config.modes
         return tuple(mode for mode in wanted if not own or mode in own)
 
-    def run(self, case: CaseInfo, mode: str, retry: Retry | None = None) -> Measurement:
+    def run(
+        self, case: CaseInfo, mode: str, retry: Retry | None = None, earlier: Earlier | None = None
+    ) -> Measurement:
         """`retry` says which outcome to expect, and which derived inputs to try."""
         retry = retry or Retry(case.case, mode, tries=1)
         if not self._peers:
-            return self._run(case, mode, retry)
+            return self._run(case, mode, retry, earlier)
         return retrying.alone_if_crowded(
-            lambda: self._run(case, mode, retry),
+            lambda: self._run(case, mode, retry, earlier),
             lambda: self._engine.shortages,
             self._turns.shared(),
             self._alone(),
@@ -191,15 +194,15 @@ class Supervisor:
             self._engine.memory_limit = share
             self.restart()
 
-    def _run(self, case: CaseInfo, mode: str, retry: Retry) -> Measurement:
+    def _run(self, case: CaseInfo, mode: str, retry: Retry, earlier: Earlier | None) -> Measurement:
         self._expect([mode])
         started, own = time.monotonic(), self._options_of(case)
         tried = retrying.in_a_fresh_process_if_unexpected(
-            lambda: self._attempt(case, mode), self.restart, retry.failed
+            lambda: self._attempt(case, mode, earlier), self.restart, retry.failed
         )
         measured = tried.measured
         if case.kind == "check" and (measured.outputs or measured.status == "pass"):
-            measured = self._with_derived_inputs(measured, own, retry)
+            measured = self._with_derived_inputs(measured, own, retry, earlier)
         if tried.is_harmful:  # It may have damaged the process, and the next case is innocent.
             self.restart()
         return replace(
@@ -210,7 +213,7 @@ class Supervisor:
         )
 
     def _with_derived_inputs(
-        self, measured: Measurement, own: CaseOptions, retry: Retry
+        self, measured: Measurement, own: CaseOptions, retry: Retry, earlier: Earlier | None
     ) -> Measurement:
         config = self.checkout.config
         depth = self.options.explore or config.explore
@@ -221,7 +224,7 @@ class Supervisor:
         elif depth != "off" and has_inputs and not own.random:
             # An unexpected outcome may take the place of the first try, so it must be whole.
             if retry.in_doubt is None or (measured.status in FAILING) != retry.failed:
-                measured = explore(self, measured, depth, config.dismissed, retry.inputs)
+                measured = explore(self, measured, depth, config.dismissed, retry.inputs, earlier)
             elif retry.in_doubt:
                 measured = try_only(self, measured, depth, retry.in_doubt)
         if self._aborted:  # What followed was no crash of the op's.
@@ -250,10 +253,10 @@ class Supervisor:
             self._case_options[case.case] = own
         return self._case_options[case.case]
 
-    def _attempt(self, case: CaseInfo, mode: str) -> retrying.Try:
+    def _attempt(self, case: CaseInfo, mode: str, earlier: Earlier | None) -> retrying.Try:
         was_fresh, shortages = self._is_fresh, self._engine.shortages
         try:
-            ran = self.ask(Run(case.case, mode))
+            ran = self.ask(Run(case.case, mode, earlier))
         except EngineLost as lost:
             if self._aborted:  # It is no crash of the case's.
                 raise CancelledError from None

@@ -18,6 +18,8 @@ _NOT_HASHED: dict[str, Any] = {
     "seconds": True,
     "compile_seconds": True,
     "outputs": {"__all__": {"detail"}},
+    "bits": True,
+    "same_bits": True,
 }
 _HASH_BYTES = 16
 

@@ -26,7 +26,9 @@ from ulpwatch.engine.judge.variants import Ordinary
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.reference.expectation import expect
 from ulpwatch.engine.reference.subsample import large_values
+from ulpwatch.engine.same_bits.verdicts import Verdicts
 from ulpwatch.engine.trial import Judge, run_trial
+from ulpwatch.protocol import Earlier
 from ulpwatch.report import ProbeStatus
 from ulpwatch.suite import Case
 
@@ -64,21 +66,33 @@ class ProbeContext:
 
     Attributes:
         runs: Those calls.
-        assessment: What they were found to be.
+        assess: Gives what they were found to be. That is put off while they need no judging.
+        bits: Their hash.
+        earlier: The run whose ordinary calls had that hash too, if there is one.
         probe: The name of the probe that is running.
         probed: What it has found so far.
     """
 
     draws: Draws
     runs: Sequence[tuple[Sample, Observation]]
-    assessment: Assessment
+    assess: Callable[[], Assessment]
     stage: Callable[[str], None]
+    bits: str
+    earlier: Earlier | None = None
     probe: str = ""
     probed: Probed = field(default_factory=Probed)
 
     @property
     def case(self) -> Case:
         return self.draws.case
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        return self.assess()
+
+    @cached_property
+    def verdicts(self) -> Verdicts:
+        return Verdicts(self.bits, self.earlier)
 
     @cached_property
     def sample(self) -> Sample:
@@ -124,7 +138,7 @@ class ProbeContext:
         if found.refusal and not may_refuse:
             found.fail("exception", found.refusal, "exception")
         self.probed.trials[what] = found
-        if new := self.ordinary.new_faults(found):
+        if found.faults and (new := self.ordinary.new_faults(found)):
             self.probed.failures[what] = f"{what}, {next(iter(new.values()))}"
             if seen is not None and len(self.probed.failures) == 1:
                 self._suggest(variant.sample, seen, found)
@@ -135,8 +149,10 @@ class ProbeContext:
     ) -> tuple[Observation | None, Assessment | None]:
         """Tries a variant off the record. It has no assessment if the reference rejects it."""
         self.stage(f"the {self.probe} probe, {what}")
+        if judge is not unjudged:
+            judge = self.verdicts.sparing(judge or self.judge, f"{self.probe} {what}")
         try:
-            return run_trial(variant, judge or self.judge)
+            return run_trial(variant, judge)
         except Unsupported:
             return None, None
 

@@ -34,6 +34,8 @@ def probe(context: ProbeContext) -> None:
         _, found = context.attempt(what, context.variant(sample), partial(_judge, context, change))
         if found is not None:
             context.probed.trials[what] = found
+        if found is not None and found.outcome == "right" and context.earlier:  # If not judged.
+            context.probed.stress.setdefault(change, context.earlier.stress.get(change, 0.0))
 
 
 def _samples(sample: Sample) -> Iterator[tuple[str, Sample]]:

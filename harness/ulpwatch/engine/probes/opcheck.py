@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ulpwatch.engine.device_faults import watching
 from ulpwatch.engine.errors import summary
 from ulpwatch.engine.invariants.custom_ops import FirstCalls
 from ulpwatch.engine.probes.context import ProbeContext, unjudged
+from ulpwatch.engine.same_bits import traces
 from ulpwatch.report import BROKEN_PROMISE
 
 TESTS = (
@@ -37,15 +39,31 @@ def _check_calls(context: ProbeContext, sample: Sample, tests: Sequence[str]) ->
     recorded = context.variant(sample, invariants=[calls])
     context.attempt("while its ops are recorded", recorded, unjudged)
     is_unsteady = context.case.random or context.case.nondeterministic
+    registered = sorted(map(traces.registration, calls.ops))
+
+    @cache
+    def would_trace_alike() -> bool:
+        assert context.earlier is not None
+        steps, libraries = context.case.steps, context.earlier.libraries
+        return traces.ops_traced_in_python([sample], steps, libraries) is not None
+
     for op in calls.ops:
         context.stage(f"the opcheck probe, on {op}")
         is_tagged = torch.Tag.pt2_compliant_tag in op.tags
         subject = f"{op} is tagged pt2_compliant and" if is_tagged else str(op)
         for test in tests:
-            cause = failure(op, calls, test, sample.pair.device, is_unsteady, context.probed.notes)
+            what, notes = f"with {test} on {op}{sample.at}", list[str]()
+            fact = f"{what} passes, with {registered}"
+            if test == TESTS[-1] and context.verdicts.held_before(fact, would_trace_alike):
+                context.record(what)
+                continue
+            cause = failure(op, calls, test, sample.pair.device, is_unsteady, notes)
+            if test == TESTS[-1] and not (cause or notes):
+                context.verdicts.keep(fact)
+            context.probed.notes += notes
             problem = f"{subject} fails {test}: {summary(cause)}" if cause else ""
             faults = [BROKEN_PROMISE] if is_tagged else []
-            context.record(f"with {test} on {op}{sample.at}", problem, faults)
+            context.record(what, problem, faults)
 
 
 def failure(

@@ -44,11 +44,15 @@ def _filling_empty_tensors() -> Iterator[None]:
 
 
 class Draws:
-    """The samples of one case, and what is expected of them. Every mode shares them."""
+    """The samples of one case, and what is expected of them. Every mode shares them.
+
+    Attributes:
+        first_answer: A hash of the reference's answer for the first sample, once they are `pooled`.
+    """
 
     def __init__(self, spec: CaseSpec, device: torch.device, seed: int) -> None:
         self.spec, self.device, self.seed = spec, device, seed
-        self.case = self._build(0)
+        self.case, self.first_answer = self._build(0), ""
         self._samples: list[Sample] = []
         self._pairs: dict[str, OpPair] = {}
         self._expected: dict[tuple[object, ...], tuple[str, Expectation]] = {}
@@ -79,6 +83,7 @@ class Draws:
         """Enough samples for steady figures. How many does not depend on the op."""
         least = self.spec.period + 1  # Every `Dynamic` value, and the first again on fresh data.
         seen, work = evaluate.in_fp64(self.first(1)[0], self.case.steps)
+        self.first_answer = digest(seen.values.values())
         sizes = [x.numel() for x in seen.values.values() if isinstance(x, Tensor) and x.numel()]
         wanted = max(3, math.ceil(WANTED_ELEMENTS / min(sizes, default=WANTED_ELEMENTS)))
         if self.case.random:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.calls.variant import Invariant, Variant, call
-from ulpwatch.engine.errors import TooCostly, Unsupported
+from ulpwatch.engine.errors import NotDerivable, TooCostly, Unsupported
 from ulpwatch.engine.invariants.custom_ops import FakeKernels
 from ulpwatch.engine.invariants.guards import GuardedAllocations, Margins
 from ulpwatch.engine.judge.assessment import Assessment
@@ -21,6 +22,8 @@ from ulpwatch.engine.judge.variants import Ordinary
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.reference.evaluate import Through
+from ulpwatch.engine.same_bits import hashes, traces
+from ulpwatch.engine.same_bits.verdicts import Verdicts
 from ulpwatch.engine.trial import run_trial
 from ulpwatch.engine.variants.cost import LEAST_ROOM, Stopwatch, room_for, taking_at_most
 from ulpwatch.engine.variants.derivation import DerivedInput
@@ -28,8 +31,9 @@ from ulpwatch.engine.variants.plan import Derivations
 from ulpwatch.engine.variants.snippet import describe_arguments, write_check
 from ulpwatch.engine.variants.source import Source, first_filled
 from ulpwatch.engine.variants.triton_launches import Launches
+from ulpwatch.protocol import Earlier
 from ulpwatch.report import Measurement
-from ulpwatch.trial import Plan, Trial, Variation, parse_input
+from ulpwatch.trial import Plan, Trial, parse_input
 from ulpwatch.verdict.thresholds import CLEARED
 
 #: Memory is guarded for tensors up to this size. A tail shows on them as well as on larger ones.
@@ -42,8 +46,16 @@ _MOST_ROOM = 2**40
 class DerivedInputs:
     """One case in one mode, ready to be tried on derived inputs."""
 
-    def __init__(self, draws: Draws, measured: Measurement, stage: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        draws: Draws,
+        measured: Measurement,
+        stage: Callable[[str], None],
+        earlier: Earlier | None = None,
+    ) -> None:
         """`measured` is what the case's ordinary calls and probes gave."""
+        self.earlier = earlier if measured.same_bits else None
+        self.verdicts = Verdicts(measured.bits.ordinary if measured.bits else "", self.earlier)
         self.spec, self.measured, self.stage = draws.spec, measured, stage
         self.mode = load_mode(measured.mode)
         own = DerivedInput(first_filled(draws), draws.case.steps)
@@ -53,7 +65,7 @@ class DerivedInputs:
         passed = {one.name: one for one in measured.outputs if one.name not in measured.faults}
         self.ordinary = Ordinary(own.sample, self.source.ordinary, passed)
         if measured.faults:
-            _, found = run_trial(self._variant(own), self.ordinary.judge)
+            _, found = run_trial(self._variant(own, FakeKernels()), self.ordinary.judge)
             self.ordinary = self.ordinary.failing_as(found)
 
     def plan(self, depth: str) -> Plan:
@@ -66,14 +78,15 @@ class DerivedInputs:
 
         An input that is `required` gets more memory, so that one near the cap is not lost to it.
         """
-        self.launches, self._stopwatch = Launches(), Stopwatch()
+        self.launches, self._stopwatch, self.verdicts.right = Launches(), Stopwatch(), {}
         try:
-            trial = self._attempt(parse_input(name), on_built, _GROWTH if required else 1)
+            trial = self._attempt(name, on_built, _GROWTH if required else 1)
         finally:
             if self.source.sample.pair.device.type == "cuda":  # Other engines share the device.
                 torch.cuda.empty_cache()
         compiling = self.launches.compiling.seconds
-        return replace(trial, seconds=self._stopwatch.seconds - compiling, compiling=compiling)
+        seconds = self._stopwatch.seconds - compiling
+        return replace(trial, seconds=seconds, compiling=compiling, bits=self.verdicts.right)
 
     def _measure_cost(self, own: DerivedInput) -> Through:
         """Calls the op on its own input, to see how much time and room it needs."""
@@ -97,13 +110,27 @@ class DerivedInputs:
         with self.launches.pinned(derived.config), self._stopwatch.running(), capped:
             yield
 
-    def _attempt(
-        self, variations: Sequence[Variation], on_built: Callable[[Trial], None], more_room: int
-    ) -> Trial:
+    def _build(self, name: str) -> DerivedInput:
+        """It raises `NotDerivable`. The reference is asked only if its answer is not known."""
+        answers, rejects = f"the reference answers {name}", f"the reference rejects {name}"
+        if self.verdicts.held_before(rejects):
+            raise NotDerivable(rejects)
+        self.source.is_known_to_answer = self.verdicts.held_before(answers)
         try:
-            derived = self.derivations.build(variations)
-            sample, through = derived.sample, {} if derived.forward_only else self.source.through
-            self.source.answer(sample, derived.steps, through)
+            derived = self.derivations.build(parse_input(name))
+            if not self.source.is_known_to_answer:
+                through = {} if derived.forward_only else self.source.through
+                self.source.answer(derived.sample, derived.steps, through)
+        except NotDerivable:
+            self.verdicts.keep(rejects)
+            raise
+        self.verdicts.keep(answers)
+        return derived
+
+    def _attempt(self, name: str, on_built: Callable[[Trial], None], more_room: int) -> Trial:
+        try:
+            derived = self._build(name)
+            sample, variations = derived.sample, parse_input(name)
             described = Trial(
                 "untried",
                 sizes=self.derivations.sizes(sample),
@@ -112,7 +139,7 @@ class DerivedInputs:
                 snippet=write_check(self.spec, self.measured.mode, variations, derived),
             )
             on_built(described)
-            _, found = run_trial(self._variant(derived, more_room), self._judge, self.stage)
+            found = self._try(derived, name, more_room)
         except TooCostly as cause:
             return Trial("costly", str(cause))
         except Unsupported as cause:
@@ -131,7 +158,29 @@ class DerivedInputs:
             output=output and replace(output, name=f"{output.name} on the derived input"),
         )
 
-    def _variant(self, derived: DerivedInput, more_room: int = 1) -> Variant:
+    def _try(self, derived: DerivedInput, name: str, more_room: int) -> Assessment:
+        """Fake kernels take longer than most real ones, so they run only on forms that are new."""
+        if derived.parameters:  # The check's function made it, and may have run native code.
+            name += hashes.of_sample(derived.sample)
+        judge = self.verdicts.sparing(self._judge, name)
+        for fakes in (FakeKernels(self._ops_with_unchanged_fakes), FakeKernels()):
+            seen, found = run_trial(self._variant(derived, fakes, more_room), judge, self.stage)
+            if seen is None or found.faults:
+                break
+            fact = f"the fake kernels are right on {fakes.forms}"
+            if not fakes.trusted or self.verdicts.held_before(fact):
+                self.verdicts.keep(fact)
+                break
+        return found
+
+    @cached_property
+    def _ops_with_unchanged_fakes(self) -> set[Any]:
+        if self.earlier is None or self.measured.probes.get("opcheck") != "pass":
+            return set()
+        samples, steps = [self.source.sample], self.source.steps
+        return traces.ops_traced_in_python(samples, steps, self.earlier.libraries) or set()
+
+    def _variant(self, derived: DerivedInput, fakes: FakeKernels, more_room: int = 1) -> Variant:
         """The input, with the invariants that the probes held the case's own input to."""
         sample, probes = derived.sample, self.measured.probes
         room = more_room * max(room_for(sample), _GROWTH * self._room)
@@ -146,7 +195,7 @@ class DerivedInputs:
             invariants += [GuardedAllocations(), margins]
             variant = replace(variant, given=margins.given)
         if probes.get("opcheck") in ("pass", "fail"):
-            invariants.append(FakeKernels())
+            invariants.append(fakes)
         return replace(variant, invariants=invariants)
 
     def _judge(self, variant: Variant, seen: Observation) -> Assessment:

@@ -43,6 +43,7 @@ class Source:
         work: What that took.
         tensors: The arguments that can be edited, by position.
         structures: The structure of each of those.
+        is_known_to_answer: Whether an earlier run has tried the input that is being built.
     """
 
     def __init__(self, draws: Draws, mode: Mode, through: Through, launches: Launches) -> None:
@@ -50,6 +51,7 @@ class Source:
         self.sample, self.steps = first_filled(draws), draws.case.steps
         self.needs_fp64 = evaluate.at_working_precision(self.sample, self.steps, {}) is None
         self._last: tuple[object, Observation] | None = None
+        self.is_known_to_answer = False
         meter = Meter(math.inf)
         self.ordinary, self._random = self._evaluate(self.sample, self.steps, through, meter)
         self.work = meter.work
@@ -142,7 +144,7 @@ class Source:
 
     def heeded(self, sample: Sample) -> Sample:
         """The sample, unless the reference ignores its change and so cannot say what is right."""
-        if self.ignores(sample):
+        if not self.is_known_to_answer and self.ignores(sample):
             raise NotDerivable("the reference ignores it")
         return sample
 

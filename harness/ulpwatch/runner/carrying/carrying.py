@@ -12,6 +12,7 @@ from ulpwatch.impact.syntax import digest_of
 from ulpwatch.names import PYTEST, file_of_test, function_of_test, its_test
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
+from ulpwatch.protocol import Earlier
 from ulpwatch.reach import INSTALLED, EngineKind, OpCalls, Reach, Record
 from ulpwatch.report import FAILING, CaseRun, Key, Measurement, Report
 from ulpwatch.runner.carrying.circumstances import circumstances
@@ -90,6 +91,14 @@ class Carrying:
         if not (changes and changes.only_native and all(self._stands(x, changes) for x in earlier)):
             return None
         return next((one for one in earlier if one.key == key), None)
+
+    def earlier_bits(self, key: Key) -> Earlier | None:
+        """What spares a check from being judged and traced again, should its bits be the same."""
+        old = self.with_its_python_unchanged(key)
+        if not (old and old.bits and old.status == "pass" and self._changes["suites"].libraries):
+            return None
+        paths = map(self._keeper.files.path, self._changes["suites"].libraries)
+        return Earlier(old.bits, old.outputs, old.stress, tuple(x.resolve().name for x in paths))
 
     def of_tests(self, tests: Sequence[str]) -> list[Measurement]:
         """The results of those that need not run.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from ulpwatch.protocol import Derive, DeriveFromTest
+from ulpwatch.protocol import Derive, DeriveFromTest, Earlier
 from ulpwatch.report import INFINITE_ERROR, InputOutcome, Measurement
 from ulpwatch.runner.explore.causes import group_by_cause
 from ulpwatch.runner.explore.ranking import rank_of
@@ -23,9 +23,10 @@ def explore(
     depth: str,
     dismissed: Mapping[str, str],
     required: Collection[str] = (),
+    earlier: Earlier | None = None,
 ) -> Measurement:
     """Those of its inputs that are `required` are tried whatever they cost."""
-    trials = Trials(engine, Derive(measured, depth), required)
+    trials = Trials(engine, Derive(measured, depth, earlier), required)
     tried = try_all(trials)
     trials.pace.start_again()
     wrong = [name for name, trial in tried.items() if trial.own_outcome == "wrong"]
@@ -38,8 +39,10 @@ def explore(
         trials.replace_engine()
     findings = [replace(one, dismissed=dismissed.get(one.id, "")) for one in findings]
     measured = with_trials(measured, tried)
+    right = {key: x for trial in trials.done.values() for key, x in trial.bits.items()}
     return replace(
         measured,
+        bits=measured.bits and replace(measured.bits, variants=measured.bits.variants | right),
         findings=tuple(sorted(findings, key=lambda finding: finding.id)),
         notes=(*measured.notes, *_notes(trials.plan, measured)),
     )
