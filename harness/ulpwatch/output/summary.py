@@ -148,7 +148,7 @@ def _what_ran(excerpt: Excerpt) -> Iterator[str]:
     text = f"{ran:,} result{'s' * (ran != 1)} ran{excerpt.on_pool}, and "
     if excerpt.carried:
         verb = "was" if excerpt.carried == 1 else "were"
-        yield f"{text}{excerpt.carried:,} {verb} carried over, as the change cannot reach them."
+        yield f"{text}{excerpt.carried:,} {verb} carried over, being out of the change's reach."
     elif excerpt.not_carried:
         yield f"{text}none was carried over: {code(excerpt.not_carried)}"
     else:
