@@ -182,11 +182,14 @@ def submit(
     wait: WaitOption = False,
     url: UrlOption = None,
     data: DataOption = None,
+    run_all: Annotated[
+        bool, typer.Option("--all", help="Run everything, and carry over no earlier result.")
+    ] = False,
 ) -> None:
     """Post a commit to a server."""
     from ulpwatch_cli.submit import submit
 
-    raise typer.Exit(submit(_connect(data, url), project, commit, wait))
+    raise typer.Exit(submit(_connect(data, url), project, commit, wait, run_all))
 
 
 @app.command()

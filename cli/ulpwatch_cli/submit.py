@@ -14,9 +14,10 @@ _RESTART_SECONDS = 120  # Seconds for which a restarting server may stay away.
 _SHOWN_RESULTS = 20
 
 
-def submit(client: Client, project: str, commit: str, wait: bool) -> int:
+def submit(client: Client, project: str, commit: str, wait: bool, run_all: bool) -> int:
     """Posts the commit, and returns the exit status."""
-    run = client.call("POST", f"{project_path(project)}/runs", {"commit": clean_text(commit)})
+    body = {"commit": clean_text(commit), "all": run_all}
+    run = client.call("POST", f"{project_path(project)}/runs", body)
     return _report(client, run, wait)
 
 

@@ -437,7 +437,6 @@ class Report:
             gives "no_report" for a shard whose build or harness failed.
         modules: The file or folder of each top-level module that the suites brought in, apart
             from the standard library's.
-        code_digest: A hash of all that the cases could run or read, if a worker could tell.
         acceptances: The lines of the config's table `accepted`.
         record: The code that the results reached.
         not_carried: Why no result could be carried over from the earlier report, if there was one.
@@ -449,7 +448,6 @@ class Report:
     errors: tuple[str, ...] = ()
     error_code: ErrorCode | None = None
     modules: dict[str, str] = field(default_factory=dict)
-    code_digest: str = ""
     acceptances: dict[str, str] = field(default_factory=dict)
     record: Record | None = None
     not_carried: str = ""

@@ -2,12 +2,16 @@
 
 import sys
 import threading
+from dataclasses import replace
 
 import pytest
 
 from support.reports import measured, report
+from ulpwatch.codec import dumps, loads
+from ulpwatch.reach import Record
 from ulpwatch.verdict.rematch_records import Retry
 from ulpwatch_service.settings import Settings
+from ulpwatch_worker.earlier import unmasked
 from ulpwatch_worker.job_log import JobLog
 from ulpwatch_worker.machine.base_environment import inspect_base
 from ulpwatch_worker.machine.devices import WorkerSetup
@@ -120,3 +124,11 @@ def test_a_secret_is_masked_wherever_the_output_is_split(site, filler):
         log.write(printed[:split]), log.write(printed[split:])
     log.flush()
     assert site.log(id) == f"{'x' * filler}***HF_TOKEN***" * (len(printed) - filler)
+
+
+def test_an_earlier_report_is_unmasked_and_is_not_used_if_its_record_cannot_be():
+    own = replace(report(measured(TOKEN)), record=Record(files={f"data/{TOKEN}.csv": "absent"}))
+    stored = dumps(MASKER.mask_record(own)).encode()
+    assert TOKEN.encode() not in stored
+    assert loads(unmasked(stored, MASKER).report) == own
+    assert unmasked(stored, Masker()).report is None

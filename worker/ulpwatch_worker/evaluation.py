@@ -19,8 +19,8 @@ from ulpwatch_service.queue.interface import (
     Split,
 )
 from ulpwatch_worker.builds.builder import Builder
-from ulpwatch_worker.builds.code_digest import watch_reads
 from ulpwatch_worker.builds.reuse import reason_to_run
+from ulpwatch_worker.earlier import Earlier, FetchEarlier
 from ulpwatch_worker.errors import CommitFault
 from ulpwatch_worker.harness import HarnessWatch, run_harness, run_rematch, selection_flags
 from ulpwatch_worker.job_log import JobLog
@@ -28,7 +28,7 @@ from ulpwatch_worker.machine.facts import installed_by_build
 
 
 def measure(
-    source: Source, assignment: MeasureAssignment, builder: Builder
+    source: Source, assignment: MeasureAssignment, builder: Builder, fetch_earlier: FetchEarlier
 ) -> Report | ReusableJob | Split:
     """Builds a commit and runs its cases. If the commit is broken, the report's error says how."""
     log, shard = builder.log, assignment.shard
@@ -54,18 +54,18 @@ def measure(
         what = "affected cases" if assignment.selection else "checks and benchmarks"
         watch = HarnessWatch(build.confinement.scratch, log.tell_failure)
         log.step("Checking", f"Running the {what}", watch.look)
-        # With no sandbox, the build may have left code anywhere on the machine.
-        is_watched = builder.setup.sandbox and not assignment.selection
-        watched = watch_reads(build.venv.workspace) if is_watched else None
+        earlier = fetch_earlier() if assignment.earlier else Earlier()
+        if earlier.report:
+            log.write(
+                f"Results of {assignment.earlier} carry over where they cannot have changed\n"
+            )
         installed = installed_by_build(build.venv.site)
         first = _most_telling(source, assignment, builder)
-        report = run_harness(build, flags, builder, first, shard)
+        report = run_harness(build, flags, builder, first, shard, earlier.report)
         if shadowed := find_shadowed(report.modules, build.own, build.venv.workspace.root):
             raise CommitFault("\n".join(shadowed))  # The results are some other code's.
-        digest = ""
-        if watched and any(result.kind == "benchmark" for result in report.results):
-            digest = watched.digest(builder.base_digest, build.config.env, report.environment)
-        return replace(report, code_digest=digest, environment=installed | report.environment)
+        not_carried = earlier.not_carried or report.not_carried
+        return replace(report, environment=installed | report.environment, not_carried=not_carried)
     except (CommitFault, ConfigError) as fault:
         return Report(errors=(_log_fault(fault, log),), error_code="no_report" if shard else None)
 

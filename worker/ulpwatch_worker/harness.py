@@ -55,8 +55,9 @@ def run_harness(
     builder: Builder,
     first: Sequence[str] = (),
     shard: Shard | None = None,
+    earlier: bytes | None = None,
 ) -> Report:
-    """`first` names the cases and the suites to start with."""
+    """`first` names the cases and the suites to start with. `earlier` is a report, as JSON."""
     scratch = build.confinement.scratch
     watched = (
         *("--progress-file", str(scratch / PROGRESS_FILE)),
@@ -65,6 +66,8 @@ def run_harness(
     )
     if shard:
         flags = [*flags, "--shard-file", str(_write_input(scratch, to_data(shard)))]
+    if earlier:
+        flags = [*flags, "--earlier-file", str(_write_input(scratch, earlier))]
     report = _check(build, [*watched, *flags], builder, scratch / "report.json")
     if len(report.results) > MAX_RESULTS:
         raise CommitFault(
@@ -148,9 +151,10 @@ def run_rematch(build: Build, rival: Build | None, request: Request, builder: Bu
 
 
 def _write_input(scratch: Path, data: object) -> Path:
+    """As JSON, which bytes are already."""
     path = scratch / f"input-{secrets.token_hex(8)}.json"
-    with path.open("x") as file:  # The commit's build has run here, and may have left a link.
-        json.dump(data, file)
+    with path.open("xb") as file:  # The commit's build has run here, and may have left a link.
+        file.write(data if isinstance(data, bytes) else json.dumps(data).encode())
     return path
 
 

@@ -15,10 +15,22 @@ from urllib.parse import quote, quote_plus
 
 T = TypeVar("T")
 
+#: Every mask starts and ends with it.
+MARK = "***"
 #: The fields of a report, an answer or a cause that are for people to read. All other strings are
 #: names, by which results are paired.
 _PROSE = frozenset(
-    {"reason", "notes", "traceback", "unsteady", "summary", "errors", "problems", "cause"}
+    {
+        "reason",
+        "notes",
+        "traceback",
+        "unsteady",
+        "summary",
+        "errors",
+        "problems",
+        "cause",
+        "not_carried",
+    }
 )
 #: Of a secret that was cut short, the fewest characters that are masked. Fewer match by chance.
 _SHORTEST_PART = 8
@@ -58,7 +70,7 @@ class Masker:
                 if text not in masks:
                     counts[secret.origin] += 1
                     number = f".{counts[secret.origin]}" if counts[secret.origin] > 1 else ""
-                    masks[text] = f"***{secret.origin}{number}***"
+                    masks[text] = f"{MARK}{secret.origin}{number}{MARK}"
                 if secret.is_given:
                     self._given.add(text)
                 if secret.is_a_word:
@@ -108,7 +120,7 @@ class Masker:
             for start, end in _places_of(secret, text)
             if end - start == len(secret) or secret in self._given
         ]
-        spans += [(*found.span(1), "***") for found in _URL_PASSWORD.finditer(text)]
+        spans += [(*found.span(1), MARK) for found in _URL_PASSWORD.finditer(text)]
         return sorted(spans, key=lambda span: (span[0], -span[1]))
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import TypeVar
 
 from ulpwatch.report import Report
 from ulpwatch_service.errors import Refusal
@@ -30,6 +31,7 @@ from ulpwatch_service.queue.interface import (
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.builds.builder import Builder
 from ulpwatch_worker.builds.caches import open_caches
+from ulpwatch_worker.earlier import Earlier, unmasked
 from ulpwatch_worker.errors import Interrupted, WorkerFault
 from ulpwatch_worker.evaluation import measure, rematch
 from ulpwatch_worker.job_log import BEAT_INTERVAL, JobLog
@@ -39,6 +41,8 @@ from ulpwatch_worker.machine.secrets import find_secrets
 from ulpwatch_worker.masking import Masker
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _POLL_INTERVAL = 0.25
 #: Seconds for which finished work is held while the queue is away.
@@ -94,7 +98,7 @@ class Worker:
         try:
             with log.beating():  # Sending a large report may take longer than a lease.
                 try:
-                    ending: Ending = self._carry_out(lease, base, log, stop)
+                    ending: Ending = self._carry_out(lease, base, log, masker, stop)
                 except WorkerFault as fault:
                     ending = Abandoned(str(fault))
                 ending = masker.mask_record(ending)
@@ -109,7 +113,13 @@ class Worker:
             cause = f"The worker failed with {type(error).__name__}: {str(error)[:300]}"
             self.queue.finish(lease, Abandoned(masker.mask_text(cause)))
 
-    def _carry_out(self, lease: Lease, base: BaseFacts, log: JobLog, stop: threading.Event) -> Work:
+    def _carry_out(
+        self, lease: Lease, base: BaseFacts, log: JobLog, masker: Masker, stop: threading.Event
+    ) -> Work:
+        def earlier() -> Earlier:
+            stored = _through_outages(lambda: self.queue.earlier_report(lease), stop)
+            return unmasked(stored, masker)
+
         setup, project = self.setup, lease.project
         _refuse_unconfined(lease, setup)
         capacity = int(setup.settings.cache_size * GIB)
@@ -119,7 +129,7 @@ class Worker:
                 self._fetch(lease, builder, stop)
             if not isinstance(lease.assignment, MeasureAssignment):
                 return rematch(lease.source, lease.assignment, builder)
-            work = measure(lease.source, lease.assignment, builder)
+            work = measure(lease.source, lease.assignment, builder, earlier)
         if isinstance(work, Report):
             return replace(work, environment=base.facts | work.environment)
         return work
@@ -154,7 +164,7 @@ def _refuse_unconfined(lease: Lease, setup: WorkerSetup) -> None:
         )
 
 
-def _through_outages(call: Callable[[], None], stop: threading.Event) -> None:
+def _through_outages(call: Callable[[], T], stop: threading.Event) -> T:
     """Keeps trying while the queue is away, so that an outage does not cost the work."""
     deadline = time.monotonic() + _HAND_IN_SECONDS
     while not stop.is_set():  # What stopped the worker may well have stopped the build too.

@@ -15,7 +15,7 @@ from ulpwatch.names import file_of_test, its_test
 from ulpwatch.report import CaseRun, Kind
 
 MAX_SHARDS = 64
-#: It runs all the benchmarks, so that one machine times them and one code digest covers them.
+#: It runs all the benchmarks, so that one machine times them.
 BENCHMARK_SHARD = 0
 
 #: A file's tests may depend on one another, so it is split only if it takes over so many shares.

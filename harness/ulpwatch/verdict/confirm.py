@@ -33,7 +33,7 @@ def request_for(
     timed = [x.key for x, old in pairs if _is_comparable_benchmark(x) and not _is_its_copy(x, old)]
     return replace(
         request,
-        timed=() if _ran_identical_code(report, baseline) else tuple(timed),
+        timed=tuple(timed),
         our_checks=tuple(
             new.key for new, old in pairs if crossing.needs_baseline_code(new, old, lost_a_check)
         ),
@@ -66,7 +66,6 @@ def is_out_of_date(baseline: Report, answer: Answer) -> bool:
 
 def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
     """As `compare`, but with all that a rematch has measured."""
-    identical = _ran_identical_code(report, baseline)
     before = results_by_key(baseline) if baseline else {}
     lost_a_check = _lost_a_check(report, before)
     ours, theirs = _by_key(answer.ours), _by_key(answer.theirs)
@@ -83,7 +82,7 @@ def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
             result = crossing.on_baseline_code(result, old, our_checks[key])
         if baseline is None:
             result = replace(result, change=None)
-        if (identical or _is_its_copy(first, old)) and _is_comparable_benchmark(result):
+        if _is_its_copy(first, old) and _is_comparable_benchmark(result):
             timings = {
                 k: replace(t, identical_code=not t.paired) for k, t in result.timings.items()
             }
@@ -149,10 +148,6 @@ def _needs_measuring_anew(result: Result, old: Result) -> bool:
 def _lost_a_check(report: Report, before: Mapping[Key, Result]) -> bool:
     present = {result.key for result in report.results if result.change != "removed"}
     return not report.errors and not present.issuperset(before)
-
-
-def _ran_identical_code(report: Report, baseline: Report | None) -> bool:
-    return bool(baseline and report.code_digest and report.code_digest == baseline.code_digest)
 
 
 def _is_its_copy(new: CaseRun, old: Result | None) -> bool:

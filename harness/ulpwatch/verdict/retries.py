@@ -48,6 +48,8 @@ def choose_tries(
     worse = [one for one in theirs if old and compare_result(one, old).newly_wrong]
     for retry in ours:
         if _repeats(compared, retry) and not compare_result(retry, old).newly_wrong:
+            if first.carried:  # It was an earlier commit's, so the two need not agree.
+                return Tries(retry, old)
             why = f"a retry did not repeat this: {compared.reason}"
             if not (fault := _fault_in(compared)):
                 return Tries(retry, old, why)

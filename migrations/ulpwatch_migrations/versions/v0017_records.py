@@ -22,6 +22,10 @@ def upgrade() -> None:
     op.add_column("jobs", sa.Column("not_carried", sa.Text, nullable=False, server_default=""))
     op.add_column("jobs", _flag("doubted"))
     op.add_column("jobs", _flag("found_a_miss"))
+    op.add_column("jobs", sa.Column("meant_for", sa.Text, nullable=False, server_default=""))
+    op.drop_column("jobs", "code_digest")
+    baselines = "SELECT id FROM runs WHERE purpose = 'baseline'"
+    op.execute(f"UPDATE jobs SET meant_for = wanted_base WHERE run_id IN ({baselines})")
 
 
 def _flag(name: str) -> sa.Column[bool]:

@@ -108,6 +108,7 @@ class NewRun(Body):
     """A request to run a commit."""
 
     commit: Name = Field(description="A full or short SHA, a branch or a tag.", examples=["main"])
+    all: bool = Field(False, description="Run everything, and carry over no earlier result.")
 
 
 class Approval(Body):
@@ -182,6 +183,9 @@ class Job(BaseModel):
     baseline_run: int | None = Field(description="The run whose results it was judged against.")
     baseline_note: str = Field(description="Why there is no baseline, or what is odd about it.")
     reused_from: str | None = Field(description="The SHA whose results it has, if it ran nothing.")
+    carried: int = Field(description="How many of its results were carried over, and did not run.")
+    carried_from: str | None = Field(description="The SHA whose results those were.")
+    not_carried: str = Field(description="Why it ran everything, if there is a reason.")
     suite_from: str | None = Field(description="The SHA whose suites it ran, if not its own.")
     environment: dict[str, str]
     errors: list[str] = Field(description="Why it did not build, or why a suite did not load.")
@@ -201,6 +205,9 @@ class Job(BaseModel):
             baseline_run=job.baseline.run_id if job.baseline else None,
             baseline_note=job.baseline_note,
             reused_from=job.reused.run.commit.sha if job.reused else None,
+            carried=job.carried,
+            carried_from=job.earlier.run.commit.sha if job.carried and job.earlier else None,
+            not_carried=job.not_carried,
             suite_from=job.suite_sha,
             environment=job.environment.facts if job.environment else {},
             errors=job.errors,
@@ -266,6 +273,7 @@ class Result(BaseModel):
     outcome: Outcome
     reason: str
     command: str = Field(description="Reruns this result from the repository's root.")
+    carried: bool = Field(description="It did not run, as nothing that it reaches has changed.")
     device: str
     pool: str
     outputs: list[dict[str, Any]]

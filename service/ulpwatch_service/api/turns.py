@@ -23,9 +23,9 @@ _PER_ADDRESS = 4
 
 #: The kinds of workers' calls. Each has threads of its own, so that however many workers call, no
 #: page waits for them, and no heartbeat waits for a report to be judged.
-Lane = Literal["reading", "renewing", "claiming", "judging"]
+Lane = Literal["reading", "renewing", "claiming", "judging", "sending"]
 #: Claims go one by one, so that a claim which is repeated finds the job that the first one took.
-_THREADS: dict[Lane, int] = {"reading": 2, "renewing": 4, "claiming": 1, "judging": 2}
+_THREADS: dict[Lane, int] = {"reading": 2, "renewing": 4, "claiming": 1, "judging": 2, "sending": 2}
 
 T = TypeVar("T")
 

@@ -6,7 +6,16 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import BigInteger, DateTime, Dialect, Integer, LargeBinary, TypeDecorator
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    DateTime,
+    Dialect,
+    Integer,
+    LargeBinary,
+    TypeDecorator,
+    type_coerce,
+)
 from sqlalchemy.orm import QueryableAttribute
 
 #: The largest id that a row can have, and so the largest that a query may be given.
@@ -85,6 +94,15 @@ def pack(column: QueryableAttribute[Any], value: Any) -> Any:
     """Packs a value ahead of time, so that no lock is held meanwhile."""
     assert isinstance(column.type, PackedAs)
     return column.type.pack(value)
+
+
+def as_stored(column: QueryableAttribute[Any]) -> ColumnElement[bytes]:
+    """Selects a packed column without unpacking it."""
+    return type_coerce(column, LargeBinary)
+
+
+def json_in(packed: bytes) -> bytes:
+    return zlib.decompress(packed)
 
 
 def unpack(column: QueryableAttribute[Any], value: bytes) -> Any:

@@ -48,7 +48,7 @@ def grid_jobs(
 def _preference(job: Job) -> tuple[bool, bool, bool, int]:
     """Ranks a commit's jobs. One that ran it again may show what an upgrade did instead."""
     run = job.run
-    is_own = run.purpose not in ("baseline", "schedule")
+    is_own = run.purpose not in ("baseline", "bisection", "schedule")
     return run.status != "cancelled", job.kind == "whole", is_own, job.id
 
 

@@ -48,8 +48,7 @@ def take_report(session: Session, job: Job, report: Report, parts: list[ReportPa
     """
     set_status(job, "waiting")
     job.errors, job.error_code = list(report.errors), report.error_code
-    job.code_digest, job.report_parts = report.code_digest, parts
-    job.not_carried = report.not_carried or job.not_carried
+    job.report_parts, job.not_carried = parts, report.not_carried or job.not_carried
     job.acceptances = report.acceptances or None
     whole = job.kind == "whole"
     if any(result.status != "unsupported" or not whole for result in report.results):

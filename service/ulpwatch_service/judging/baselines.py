@@ -13,6 +13,7 @@ from ulpwatch_service.runs.lifecycle import queue_baseline
 #: How many commits just before a merge base without results are run in the hope that one builds.
 #: Each costs a build, and a branch that adds the config finds none however far back it looks.
 MAX_RUN_BEFORE_MERGE_BASE = 2
+_AFTER_A_MISS = "A full run of it showed a loss that the selection had missed."
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ Choice = Baseline | Pending | Unobtainable | OnAnotherBase
 def choose_baseline(session: Session, job: Job) -> Choice:
     """Finds the job to judge this one against. It queues a run of the baseline if there is none."""
     run = job.run
-    if run.purpose == "baseline":
+    if run.purpose in ("baseline", "bisection"):
+        if (earlier := _earlier_run(session, job)) and earlier.carried:
+            return Baseline(earlier, "It checks what the same commit's last run carried over.")
         return Baseline(None, "This run was made to be another's baseline.")
     if run.purpose == "schedule" and (earlier := _earlier_run(session, job)):
         change = describe_change(earlier.environment, job.environment) if job.environment else ""
@@ -132,8 +135,9 @@ def _commits_before(session: Session, job: Job, merge_base: Commit) -> Iterator[
 def _baseline_at(session: Session, job: Job, commit: Commit) -> Choice | None:
     """Queues a run of the commit if it needs one. None means that it does not build or run."""
     jobs = _jobs_of(session, commit, job)
+    suite_sha = next((o.suite_sha for o in jobs if o.complete and o.status == "finished"), None)
     cancelled = [other for other in jobs if other.run.status == "cancelled"]
-    jobs = [other for other in jobs if other not in cancelled]
+    jobs = [other for other in jobs if other not in cancelled and not other.doubted]
     complete = [other for other in jobs if other.complete and other.status == "finished"]
     # If the commit broke on another base than the baseline had, the upgrade may be the cause.
     in_doubt = bool(job.errors and complete) and not any(_same_base(o, job) for o in complete)
@@ -145,7 +149,7 @@ def _baseline_at(session: Session, job: Job, commit: Commit) -> Choice | None:
         )
     for other in () if in_doubt else complete:
         if other.environment_id == job.environment_id or job.environment is None:
-            return Baseline(other)
+            return Baseline(other, _AFTER_A_MISS if other.found_a_miss else "")
     if job.environment is None and not job.run.commit.mainline and not in_doubt:
         return Baseline(None, "There was nothing to compare.")
     if any(other.status != "finished" for other in jobs):
@@ -155,11 +159,10 @@ def _baseline_at(session: Session, job: Job, commit: Commit) -> Choice | None:
     since = [other for other in jobs if has_run_since(other, job)]
     if alike := next((other for other in since if _same_base(other, job)), None):
         return _use_latest(alike, job)
-    if unlike := next((other for other in since if other.wanted_base == job.base), None):
+    if unlike := next((other for other in since if other.meant_for == job.base), None):
         return OnAnotherBase(unlike)
     if _has_failed_to_run(jobs):
         return None
-    suite_sha = complete[0].suite_sha if complete else None
     queue_baseline(session, commit, job.pool, job.base, suite_sha)
     return Pending(commit)
 

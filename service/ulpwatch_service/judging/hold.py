@@ -26,7 +26,7 @@ from ulpwatch_service.loops import background
 from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.settling import settle_after
 from ulpwatch_service.results.series import Point, delete_points, store_points
-from ulpwatch_service.results.store import counts_of, rows_of
+from ulpwatch_service.results.store import counts_of, rows_of, sources_of
 
 #: How long a job waits if the process that was judging it dies.
 _LEASE = timedelta(seconds=15)
@@ -59,7 +59,9 @@ class JudgingHold:
     @contextmanager
     def storing(self, report: Report, points: list[Point]) -> Iterator[tuple[Session, Job]]:
         """Writes the job's results and points. They count once the block has finished the job."""
-        for rows in batches(rows_of(self.job_id, report)):
+        with self.read() as (session, job):
+            sources = sources_of(session, job, report)
+        for rows in batches(rows_of(self.job_id, report, sources)):
             with self.write() as (session, _):
                 insert_many(session, StoredResult, rows)
         for some in batches(points):
@@ -69,7 +71,7 @@ class JudgingHold:
         audit = by_line(report.results) or None
         record = report.record and pack(StoredRecord.data, report.record)
         with self.write() as (session, job):
-            job.counts, job.tallies, job.audit = counts, tallies, audit
+            job.counts, job.tallies, job.audit, job.carried = counts, tallies, audit, len(sources)
             if record and job.kind == "whole":
                 session.add(StoredRecord(job_id=job.id, data=record))
             yield session, job

@@ -22,7 +22,7 @@ def judge_partial_job(hold: JudgingHold, report: Report) -> None:
         assert job.baseline, "a partial job is queued with one"
         keys = job.selected | {result.key for result in report.results}
         stored = find_results(session, job.baseline, keys)
-        before = Report(results=tuple(stored.values()), code_digest=job.baseline.code_digest)
+        before = Report(results=tuple(stored.values()))
         request = Request()
         if not job.rematches:
             # One flaky result or one edited check would send a bisection the wrong way.

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Report
@@ -13,6 +14,15 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.judging.baselines import Baseline, has_run_since
 from ulpwatch_service.judging.early_failures import take_failures
 from ulpwatch_service.judging.hold import JudgingHold
+from ulpwatch_service.judging.misses import (
+    Causes,
+    casts_doubt,
+    causes_of,
+    note_miss,
+    retries_where_measured,
+    suspected_slowdowns,
+    time_suspects,
+)
 from ulpwatch_service.regressions.acceptance import accept_by_config
 from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.regressions.rechecks import rechecks_for
@@ -46,14 +56,17 @@ def judge_whole_job(hold: JudgingHold, report: Report) -> None:
         requests = [] if job.rematches else _first_requests(session, job, report, before)
         # A fork's code may have written any answer it liked.
         may_be_stale = bool(rival and not has_run_since(rival, job) and not job.run.fork)
+        rival_carried = bool(rival and rival.carried)
     if requests:
         _ask(hold, report, requests)
         return
-    if before and may_be_stale and is_out_of_date(before, answer):
+    if before and may_be_stale and is_out_of_date(_measured(before), answer):
         _wait_for_a_new_baseline(hold)
         return
     judged = conclude(report, before, answer)
-    if request := further_retries(judged, retried):
+    if before and rival_carried and casts_doubt(judged, before, answer):
+        _wait_for_a_full_baseline(hold)
+    elif request := further_retries(judged, retried):
         _ask(hold, report, [(rival_id, request)])
     else:
         _finish(hold, judged, before, answer)
@@ -65,6 +78,10 @@ def _levels_before(session: Session, job: Job) -> Report | None:
         return None
     accepted = accepted_since_baseline(session, job)
     return with_accepted_levels(session, load_levels(session, job.baseline), accepted)
+
+
+def _measured(report: Report) -> Report:
+    return replace(report, results=tuple(r for r in report.results if not r.carried))
 
 
 def _rival_of(job: Job) -> Job | None:
@@ -85,6 +102,8 @@ def _first_requests(session: Session, job: Job, report: Report, before: Report |
     timed = tuple(key for key in request.timed if key not in untimed)
     request = replace(request, timed=timed) if rival else Request(request.retries)
     own: _Requests = [(rival.id if rival else None, request)] if request else []
+    if _is_its_own_baseline(job):
+        own += retries_where_measured(session, job, request.retries)
     return [*own, *rechecks_for(session, job, report)]
 
 
@@ -103,7 +122,18 @@ def _wait_for_a_new_baseline(hold: JudgingHold) -> None:
     """The baseline's code fails here too, so the environment has changed in some unrecorded way."""
     with hold.write() as (session, job):
         job.environment = renew_environment(session, job)
-        job.rematches, job.early_failures, job.lease, job.lease_expires_at = [], None, None, None
+        _judge_anew(job)
+
+
+def _wait_for_a_full_baseline(hold: JudgingHold) -> None:
+    with hold.write() as (_, job):
+        assert job.baseline
+        job.baseline.doubted = True
+        _judge_anew(job)
+
+
+def _judge_anew(job: Job) -> None:
+    job.rematches, job.early_failures, job.lease, job.lease_expires_at = [], None, None, None
 
 
 def _finish(hold: JudgingHold, judged: Report, before: Report | None, answer: Answer) -> None:
@@ -112,13 +142,19 @@ def _finish(hold: JudgingHold, judged: Report, before: Report | None, answer: An
     judgement = judge(judged)
     timed = [result for result in judged.results if result.timings and not result.node_id]
     restarted = {r.key for r in timed if r.change == "new" or "speed" in r.losses}
-    has_losses = any(result.newly_wrong for result in judged.results)
-    with hold.read() as (_, job):
+    causes, suspects = Causes(False, []), {}
+    with hold.read() as (session, job):
         points = points_to_store(job, judged, before)
+        if before and _is_its_own_baseline(job):
+            causes = causes_of(session, job, judged, before)
+        if before and job.run.commit.mainline and _has_its_baselines_environment(job):
+            suspects = suspected_slowdowns(session, job, judged, before)
     with hold.storing(judged, points) as (session, job):
-        is_alike = job.baseline and job.baseline.environment is job.environment
-        if has_losses and is_alike and _is_its_own_baseline(job):
-            job.environment = renew_environment(session, job)
+        if causes.environment and _has_its_baselines_environment(job):
+            _renew_with_those_waiting(session, job)
+        if causes.missed_since:
+            note_miss(session, job, causes.missed_since)
+        time_suspects(session, job, suspects)
         for one in accepted_since_baseline(session, job):
             note = f"The level of regression {one.id} was accepted."
             job.baseline_note = f"{job.baseline_note} {note}".strip()
@@ -127,7 +163,21 @@ def _finish(hold: JudgingHold, judged: Report, before: Report | None, answer: An
         accept_by_config(session, job.run)
         if job.run.commit.mainline:
             close_times(session, job, restarted)
-            job.unsearched = bool(timed)
+            job.unsearched = any(not result.carried for result in timed)
+
+
+def _has_its_baselines_environment(job: Job) -> bool:
+    return bool(job.baseline and job.baseline.environment is job.environment)
+
+
+def _renew_with_those_waiting(session: Session, job: Job) -> None:
+    """The jobs that doubted the same baseline were the first to meet the new environment."""
+    waiting = select(Job).filter_by(status="waiting", baseline_id=job.baseline_id)
+    waiting = waiting.filter_by(environment_id=job.environment_id).where(~Job.rematches.any())
+    others = session.scalars(waiting).all()
+    environment = renew_environment(session, job)
+    for one in (job, *others):
+        one.environment = environment
 
 
 def _is_its_baseline_again(job: Job) -> bool:

@@ -42,15 +42,19 @@ def submit_commit(
     *,
     from_webhook: bool = False,
     by_admin: bool = False,
+    runs_all: bool = False,
 ) -> int:
     """Queues a run, or finds the one that serves, and returns its id.
 
     With `sha`, it runs that commit, wherever `ref` points by now. `from_webhook` says that a signed
-    delivery named it, so it is a fork's only if one said so.
+    delivery named it, so it is a fork's only if one said so. With `runs_all`, nothing is carried
+    over. That is too late for a run that has started, so it is then refused.
     """
     mirror = mirrors.mirror(project)
     try:
-        return _fetch_and_queue(database, mirror, project, ref, sha, again, from_webhook, by_admin)
+        return _fetch_and_queue(
+            database, mirror, project, ref, sha, again, from_webhook, by_admin, runs_all
+        )
     except Unreachable:
         held = mirror.held(sha or ref) if again == "always" else None
         if held and (run_id := run_again(database, project.id, held, ref, by_admin)):
@@ -88,6 +92,7 @@ def _fetch_and_queue(
     again: Again,
     from_webhook: bool,
     by_admin: bool,
+    runs_all: bool,
 ) -> int:
     with mirror.updated():
         if sha:
@@ -115,6 +120,8 @@ def _fetch_and_queue(
             if run is None or _gets_another_run(run, again):
                 run = queue_run(session, commit, ref, "commit")
                 run.fork = fork
+            if runs_all:
+                _run_all(run)
             for off_mainline_sha, base in bases.items():
                 if off_mainline_run := latest_run_of(session, project.id, off_mainline_sha):
                     off_mainline_run.merge_base = record_commit(session, project.id, base)
@@ -132,6 +139,15 @@ def approve_commit(
         head.fork, head.approved_by = True, head.approved_by or by
     ref = f"refs/pull/{head.pull_number}/head" if head.pull_number else sha
     return submit_commit(database, mirrors, project, ref, sha, "if_unjudged")
+
+
+def _run_all(run: Run) -> None:
+    if any(job.earlier_id for job in run.jobs):
+        raise Conflict(
+            f"run {run.id} of this commit has started, and may carry results over; "
+            "cancel it or wait for it, and post the commit again"
+        )
+    run.runs_all = True
 
 
 def _gets_another_run(run: Run, again: Again) -> bool:

@@ -1,11 +1,12 @@
 """Working out what a worker has to do for the job that it claims."""
 
-from sqlalchemy import exists, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.codec import from_data
 from ulpwatch.verdict.rematch_records import Request
 from ulpwatch_service.db.tables.core import Commit, Job, JobShard, Rematch, Run
+from ulpwatch_service.queue.carrying import may_serve
 from ulpwatch_service.queue.interface import (
     LastTime,
     MeasureAssignment,
@@ -16,6 +17,7 @@ from ulpwatch_service.queue.interface import (
 )
 from ulpwatch_service.queue.sharding import may_split, shard_to_run
 from ulpwatch_service.results.store import cases_marked
+from ulpwatch_service.runs.full_runs import reason_to_run_all
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_service.runs.rematches import next_rematch
 
@@ -44,10 +46,14 @@ def assignment_for(
         rival = source_of(rematch.rival) if rematch.rival else None
         return RematchAssignment(from_data(Request, rematch.request), rival)
     selection, last_time = frozenset(job.selected), _last_time(session, job)
+    earlier = job.earlier.run.commit.sha if job.earlier else None
     if shard is None:
-        return MeasureAssignment(selection, _reusable_job(session, job), last_time, may_split(job))
+        reusable = _reusable_job(session, job)
+        return MeasureAssignment(selection, reusable, last_time, may_split(job), earlier=earlier)
     part, build_key = shard_to_run(session, shard), f"{job.id} {job.started_at}"
-    return MeasureAssignment(selection, None, last_time, shard=part, build_key=build_key)
+    return MeasureAssignment(
+        selection, None, last_time, shard=part, build_key=build_key, earlier=earlier
+    )
 
 
 def last_job(session: Session, job: Job) -> Job | None:
@@ -71,8 +77,7 @@ def _last_time(session: Session, job: Job) -> LastTime | None:
 def _reusable_job(session: Session, job: Job) -> ReusableJob | None:
     """The parent's job, or else the nearest ancestor's on the default branch."""
     run, commit = job.run, job.run.commit
-    again = session.scalar(select(exists().where(Run.commit_id == commit.id, Run.id < run.id)))
-    if again or job.kind == "partial":  # Whoever runs a commit again wants it measured.
+    if job.kind == "partial" or reason_to_run_all(session, job):
         return None
     parents = select(Job).join(Job.run).join(Run.commit).where(Job.pool == job.pool)
     parents = parents.where(Commit.project_id == commit.project_id, Commit.sha == commit.parent)
@@ -80,15 +85,11 @@ def _reusable_job(session: Session, job: Job) -> ReusableJob | None:
     below = run.merge_base.depth + 1 if run.merge_base else commit.depth
     ancestors = mainline_results(commit.project_id, job.pool).where(Commit.depth < below)
     found = session.scalar(parents.limit(1)) or session.scalar(ancestors.limit(1))
-    if not (found and may_reuse(job, found)):
+    if not (found and may_reuse(session, job, found)):
         return None
     return ReusableJob(found.id, source_of(found).sha)
 
 
-def may_reuse(job: Job, other: Job) -> bool:
-    def kind(one: Job) -> tuple[object, ...]:
-        return one.run.project_id, one.pool, one.kind, one.base_digest, one.suite_sha
-
-    if other.run.fork and not job.run.fork:  # A fork's code may have written any report it liked.
-        return False
-    return other.complete and other.status == "finished" and kind(other) == kind(job)
+def may_reuse(session: Session, job: Job, other: Job) -> bool:
+    query = select(Job.id).join(Job.run).where(Job.id == other.id, may_serve(job), ~Job.doubted)
+    return job.kind == "whole" and session.scalar(query) is not None

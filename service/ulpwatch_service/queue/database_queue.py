@@ -4,7 +4,7 @@ import logging
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from sqlalchemy import ColumnElement, Select, exists, func, select, update
@@ -13,6 +13,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
 from ulpwatch.codec import clean_text
+from ulpwatch.project.shards import Shard
 from ulpwatch.report import Report
 from ulpwatch.verdict.compare import compare
 from ulpwatch.verdict.rematch_records import Answer
@@ -31,6 +32,7 @@ from ulpwatch_service.queue.assignments import (
     rematch_due,
     source_of,
 )
+from ulpwatch_service.queue.carrying import choose_earlier, report_of
 from ulpwatch_service.queue.interface import (
     Abandoned,
     Claimant,
@@ -51,6 +53,7 @@ from ulpwatch_service.queue.sharding import (
     may_split,
     plan_for,
     release_shard,
+    shard_to_run,
     split,
     start_anew,
     take_shard_report,
@@ -111,7 +114,17 @@ class DatabaseQueue:
                 job.started_at, job.early_failures = now(), None
                 # With the subfolder, so that the results of another one are never reused.
                 job.base_digest = f"{digest} {job.run.project.subfolder}".rstrip()
+                choose_earlier(session, job)
             return _lease(session, job, claimant)
+
+    def earlier_report(self, lease: Hold) -> bytes:
+        with _reaching(), self.database.read() as session:
+            job = self.held_job(session, lease, lock=False)
+            if job.earlier is None or job.has_report:
+                raise Refusal(f"job {job.id} has no results to carry over")
+            held = job.leased[lease.token]
+            shard = shard_to_run(session, held) if isinstance(held, JobShard) else Shard()
+            return report_of(session, job.earlier, shard)
 
     def heartbeat(self, lease: Hold, progress: Progress) -> None:
         with _reaching(), self.database.write() as session:
@@ -157,7 +170,7 @@ class DatabaseQueue:
                     split(session, job, plan)
                 case ReusableJob() as reusable, None if report and held is job:
                     other = _reused(session, job, reusable)
-                    job.reused = other.reused or other
+                    job.reused, job.earlier, job.not_carried = other.reused or other, other, ""
                     take_report(session, job, report, parts)
                 case Answer() as answer, Rematch():
                     take_answer(job, answer)
@@ -207,7 +220,8 @@ class DatabaseQueue:
             return ending if isinstance(ending, Report) else None
         with _reaching(), self.database.read() as session:
             other = _reused(session, self.held_job(session, lease, lock=False), ending)
-            return compare(load_report(session, other), None)
+            report = compare(load_report(session, other), None)
+        return replace(report, results=tuple(replace(r, carried=True) for r in report.results))
 
     def _plan(self, lease: Hold, ending: Split) -> list[list[str]]:
         with _reaching(), self.database.read() as session:
@@ -306,7 +320,7 @@ def _lease(session: Session, held: Job | JobShard, claimant: Claimant) -> Lease:
 
 def _reused(session: Session, job: Job, reusable: ReusableJob) -> Job:
     other = session.get(Job, reusable.job_id) if 0 < reusable.job_id <= MAX_ID else None
-    if not (other and may_reuse(job, other)):
+    if not (other and may_reuse(session, job, other)):
         raise Refusal(f"job {job.id} cannot reuse the results of job {reusable.job_id}")
     return other
 

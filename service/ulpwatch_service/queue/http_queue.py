@@ -98,6 +98,16 @@ class HttpQueue:
         self._unanswered_key, self._logged = None, 0
         return self._lease
 
+    def earlier_report(self, lease: Lease) -> bytes:
+        path, headers = f"{LEASES_PATH}/{lease.job_id}/earlier", {LEASE_HEADER: lease.token}
+        try:
+            response = self._post(path, b"", headers, _LONG_TIMEOUT)
+        except Denied as denied:
+            raise LeaseLost(str(denied)) from None
+        if not response.content.startswith(b'{"schema":'):
+            raise self._not_ulpwatch(response)
+        return response.content
+
     def heartbeat(self, lease: Lease, progress: Progress) -> None:
         self._call_on(lease, "heartbeat", progress)
 

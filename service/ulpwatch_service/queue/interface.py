@@ -1,4 +1,4 @@
-"""All that a worker knows of the queue: four calls, and the plain records that they carry.
+"""All that a worker knows of the queue: five calls, and the plain records that they carry.
 
 No record here holds a database row, so the same calls can be made over a network.
 """
@@ -105,6 +105,7 @@ class MeasureAssignment:
         reusable: An earlier job whose results may serve instead.
         may_split: If the commit's config has `shards`, the worker is to answer with a `Split`.
         shard: The part to run, if the job has been split.
+        earlier: The commit whose results may be carried over. `earlier_report` gives them.
         build_key: The same for the shards of one job, so that a worker builds only for its first.
     """
 
@@ -114,6 +115,7 @@ class MeasureAssignment:
     may_split: bool = False
     shard: Shard | None = None
     build_key: str = ""
+    earlier: str | None = None
 
 
 @dataclass(frozen=True)
@@ -203,6 +205,9 @@ class JobQueue(Protocol):
         `base_digest` hashes the worker's environment. That is slow, so it is called only if there
         is a job to take.
         """
+
+    def earlier_report(self, lease: Lease) -> bytes:
+        """As JSON, with only the results of the lease's shard if it is for one."""
 
     def heartbeat(self, lease: Lease, progress: Progress) -> None:
         """Renews the lease, and passes on what has failed so far."""

@@ -142,8 +142,4 @@ def _joined(one: Report, other: Report) -> Report:
     error, unless all were.
     """
     first, second = sorted((one, other), key=lambda r: (bool(r.error_code), not r.errors))
-    return replace(
-        first,
-        code_digest=first.code_digest or second.code_digest,
-        not_carried=first.not_carried or second.not_carried,
-    )
+    return replace(first, not_carried=first.not_carried or second.not_carried)

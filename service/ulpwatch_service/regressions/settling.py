@@ -28,6 +28,7 @@ from ulpwatch_service.regressions.rule.matching import by_range, match, move, op
 from ulpwatch_service.regressions.rule.ranges import Worsening, comes_after, find_worsenings
 from ulpwatch_service.regressions.slowdowns import open_slowdown, watch_slowdowns
 from ulpwatch_service.results.store import load_newly_wrong
+from ulpwatch_service.runs.full_runs import run_in_full_if_due
 from ulpwatch_service.runs.lifecycle import queue_baseline
 
 
@@ -85,6 +86,8 @@ def _settle(session: Session, project_id: int, pool: str | None, wait: bool, tur
         line = load_line(session, project_id, name)
         if not update_comparisons(session, line, turn.allowance):
             continue
+        if line.newest:
+            run_in_full_if_due(session, session.get_one(Job, line.newest.job_id))
         if (left := _follow(session, line, turn)) and wait and _is_being_run(session, line):
             project.unsettled = True
         else:
@@ -164,7 +167,7 @@ def _run_newest_on(session: Session, line: Line, base: str) -> None:
     newest = session.get_one(Job, line.newest.job_id)
     query = select(Job).join(Job.run).where(Run.commit_id == newest.run.commit_id)
     others = session.scalars(query.where(Job.pool == line.pool, Job.kind == "whole"))
-    if not any(base in (other.base, other.wanted_base) for other in others):
+    if not any(base in (other.base, other.meant_for) for other in others):
         queue_baseline(session, newest.run.commit, line.pool, base, newest.suite_sha)
 
 

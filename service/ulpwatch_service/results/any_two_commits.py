@@ -171,9 +171,7 @@ def _mainline_depth(job: Job) -> int:
 
 def _stored(session: Session, job: Job, keys: Collection[Key]) -> Report:
     """Loads results without their accepted levels, which belong to the job's own history."""
-    found = Report(
-        results=tuple(find_results(session, job, keys).values()), code_digest=job.code_digest
-    )
+    found = Report(results=tuple(find_results(session, job, keys).values()))
     return compare(found, None)
 
 

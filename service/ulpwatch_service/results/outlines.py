@@ -11,10 +11,12 @@ from pydantic_core import to_json
 
 from ulpwatch.report import Result
 
-#: The durations differ on every run, and a reused result is stored without its details.
+#: The durations differ on every run, and a carried result is stored without its details.
 #: The audit moves with the tests' line numbers, and no comparison reads it.
 _NOT_HASHED: dict[str, Any] = {
     "audit": True,
+    "carried": True,
+    "reach": True,
     "seconds": True,
     "compile_seconds": True,
     "outputs": {"__all__": {"detail"}},

@@ -90,11 +90,13 @@ def delete_points(session: Session, job: Job) -> None:
 
 def points_to_store(job: Job, report: Report, before: Report | None) -> list[Point]:
     found_by = _points_of_some_cases if job.kind == "partial" else points_of
+    carried = {result.key for result in report.results if result.carried}
     return [
         Point(_digest(job.pool, key), key, values)
         for key, values in found_by(report, before or Report()).items()
         # A time that was only copied would pass for one that was measured twice alike.
-        if not (job.reused and key.figure in ("time", "bandwidth", "compile"))
+        if key.figure not in ("time", "bandwidth", "compile")
+        or not (job.reused or (key.case_name, key.mode) in carried)
     ]
 
 
@@ -138,6 +140,12 @@ def _store_points(session: Session, job: Job, points: Sequence[Point]) -> None:
 def once_flaky(session: Session, job: Job) -> set[Key]:
     query = select(Series.case_name, Series.mode)
     query = query.filter_by(project_id=job.run.project_id, pool=job.pool, figure="flaky")
+    return {(case, mode) for case, mode in session.execute(query)}
+
+
+def flaky_in(session: Session, job: Job) -> set[Key]:
+    query = select(Series.case_name, Series.mode).filter_by(project_id=job.run.project_id)
+    query = query.where(Series.figure == "flaky").join(SeriesPoint).filter_by(job_id=job.id)
     return {(case, mode) for case, mode in session.execute(query)}
 
 

@@ -1,17 +1,17 @@
 """Storing a job's judged results, worst first, and reading them back."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import LargeBinary, and_, func, or_, select, type_coerce
+from sqlalchemy import and_, func, or_, select
 from sqlalchemy.orm import Session
 
 from ulpwatch.names import PYTEST
 from ulpwatch.report import Detail, Key, Report, Result
 from ulpwatch.verdict.outcome import Outcome
-from ulpwatch_service.db.columns import MAX_NAMED, pack, unpack
+from ulpwatch_service.db.columns import MAX_NAMED, as_stored, pack, unpack
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.results import StoredResult
 from ulpwatch_service.outcomes import (
@@ -42,8 +42,8 @@ _SUMMARY = select(
 )
 
 
-def rows_of(job_id: int, report: Report) -> Iterator[dict[str, Any]]:
-    """The rows of `StoredResult`, already packed."""
+def rows_of(job_id: int, report: Report, sources: Mapping[Key, int]) -> Iterator[dict[str, Any]]:
+    """The rows of `StoredResult`, already packed. `sources` are those of `sources_of`."""
     names = _SUMMARY.selected_columns.keys()
     for position, result in enumerate(worst_first(report.results)):
         yield dict(zip(names, summary_of(result), strict=True)) | {
@@ -51,9 +51,28 @@ def rows_of(job_id: int, report: Report) -> Iterator[dict[str, Any]]:
             "position": position,
             "outline": outline_of(result),
             "findings": finding_state(result),
+            "measured_by": sources.get(result.key),
             "data": pack(StoredResult.data, result),
             "details": pack(StoredResult.details, [output.detail for output in result.outputs]),
         }
+
+
+def sources_of(session: Session, job: Job, report: Report) -> dict[Key, int]:
+    """The id of the job that measured each result which this job's report carried over."""
+    if job.earlier is None:
+        return {}
+    further_back = carried_in(session, job.earlier)
+    carried = (r.key for r in report.results if r.carried and r.change != "removed")
+    return {key: further_back.get(key, job.earlier.id) for key in carried}
+
+
+def carried_in(session: Session, job: Job | None) -> dict[Key, int]:
+    """The same, for a job whose results are stored."""
+    if not (job and job.carried):
+        return {}
+    query = select(StoredResult.case_name, StoredResult.mode, StoredResult.measured_by)
+    rows = session.connection().execute(query.filter_by(job_id=job.id))
+    return {(case, mode): source for case, mode, source in rows if source}
 
 
 def counts_of(report: Report) -> tuple[dict[str, int], list[Tally]]:
@@ -98,9 +117,13 @@ def with_details(result: Result, details: Sequence[Detail | None]) -> Result:
 
 
 def find_details(session: Session, job: Job, key: Key) -> dict[str, Detail]:
-    """The error details of one result, by output. Reused results have the measuring job's."""
-    query = select(StoredResult.data, StoredResult.details)
-    query = query.filter_by(job_id=job.reused_id or job.id, case_name=key[0], mode=key[1])
+    """The error details of one result, by output. A carried result has the measuring job's."""
+    of_key = (StoredResult.case_name == key[0], StoredResult.mode == key[1])
+    source = session.scalar(
+        select(StoredResult.measured_by).filter_by(job_id=job.id).where(*of_key)
+    )
+    query = select(StoredResult.data, StoredResult.details).where(*of_key)
+    query = query.filter_by(job_id=source or job.reused_id or job.id)
     return {
         output.name: output.detail
         for result, details in session.execute(query)
@@ -170,7 +193,7 @@ def find_at(session: Session, places: Collection[Place]) -> dict[Place, Result]:
     for start in range(0, len(groups), _MAX_ALTERNATIVES):
         some = groups[start : start + _MAX_ALTERNATIVES]
         among = (and_(columns[0] == job_id, columns[1] == check) for (job_id, check), _ in some)
-        query = select(*columns, StoredResult.mode, type_coerce(StoredResult.data, LargeBinary))
+        query = select(*columns, StoredResult.mode, as_stored(StoredResult.data))
         query = query.where(or_(*among))
         if len(cases := {case for _, own in some for case in own}) <= MAX_NAMED:
             query = query.where(StoredResult.case_name.in_(cases))
@@ -197,6 +220,5 @@ def load_report(session: Session, job: Job, checks: Collection[str] | None = Non
     return Report(
         environment=job.environment.facts if job.environment else {},
         results=tuple(session.scalars(query.order_by(StoredResult.position))),
-        code_digest=job.code_digest,
         acceptances=job.acceptances or {},
     )

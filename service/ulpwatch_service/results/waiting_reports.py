@@ -5,6 +5,7 @@ from dataclasses import replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from ulpwatch.impact.records import merged
 from ulpwatch.report import FAILING, Key, Report, Result
 from ulpwatch_service.db.columns import pack
 from ulpwatch_service.db.tables.core import Job, ReportPart
@@ -38,6 +39,5 @@ def waiting_report(session: Session, job: Job) -> Report:
         first = results.setdefault(result.key, result)
         if result.status in FAILING and first.status not in FAILING:
             results[result.key] = result
-    records = [part.record for part in parts if part.record]
-    record = records[0] if len(records) == 1 else None
+    record = merged(part.record for part in parts if part.record)
     return replace(parts[0], results=tuple(results.values()), record=record)

@@ -36,6 +36,10 @@ def renew_environment(session: Session, job: Job) -> Environment:
     return record_environment(session, old.project_id, old.facts)
 
 
+def is_superseded(environment: Environment) -> bool:
+    return environment.digest != _digest(environment.facts)
+
+
 def describe_change(old: Environment | None, new: Environment | None) -> str:
     """Such as "torch 2.12.0 → 2.13.0"."""
     if old is new:

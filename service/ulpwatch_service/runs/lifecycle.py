@@ -68,11 +68,17 @@ def queue_partial_job(
 
 
 def queue_baseline(
-    session: Session, commit: Commit, pool: str, base: str, suite_sha: str | None
-) -> None:
+    session: Session,
+    commit: Commit,
+    pool: str,
+    base: str,
+    suite_sha: str | None,
+    purpose: Purpose = "baseline",
+) -> Job:
     """Adds a whole run for the sake of its results, which is meant for a worker with this base."""
-    [job] = queue_run(session, commit, commit.sha, "baseline", pool, suite_sha).jobs
-    job.wanted_base = base
+    [job] = queue_run(session, commit, commit.sha, purpose, pool, suite_sha).jobs
+    job.wanted_base = job.meant_for = base
+    return job
 
 
 def suite_between(earlier: Job | None, later: Job) -> str | None:

@@ -36,7 +36,7 @@ def list_runs(
     """Newest first. `where` may speak of a run and of its commit."""
     others = [
         selectinload(other).joinedload(Job.run).joinedload(Run.commit)
-        for other in (Job.baseline, Job.reused)
+        for other in (Job.baseline, Job.reused, Job.earlier)
     ]
     jobs = selectinload(Run.jobs).options(
         *others, joinedload(Job.environment), selectinload(Job.shards)

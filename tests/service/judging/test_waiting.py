@@ -80,12 +80,12 @@ def test_a_job_is_told_what_stood_out_last_time(site):
 
 
 @pytest.mark.only_on("sqlite")
-@pytest.mark.parametrize(("old", "new"), [("one", "one"), ("one", "other"), ("", "")])
-def test_only_identical_code_is_not_timed_in_pairs(site, old, new):
-    asked, identical = [], old == new != ""
+@pytest.mark.parametrize(("carried", "seconds"), [(True, 1e-3), (True, 9e-3), (False, 9e-3)])
+def test_only_the_baselines_own_times_are_not_paired(site, carried, seconds):
+    asked, identical = [], seconds == 1e-3
     site.rematcher = lambda lease: asked.extend(lease.assignment.request.timed) or Answer()
-    site.judge(replace(report(timed()), code_digest=old))
-    run = site.judge(replace(report(timed(seconds=9e-3)), code_digest=new))
+    site.judge(report(timed()))
+    run = site.judge(report(timed(seconds=seconds, carried=carried)))
     timing, page = site.results(run["id"])[0]["timings"]["forward"], site.http.get(run["url"]).text
     assert (bool(asked), timing["identical_code"], timing["paired"]) == (
         not identical,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from support.reports import BROKEN_BUILD, ENVIRONMENT, failed, measured, recorded, report, timed
+from support.reports import BROKEN_BUILD, ENVIRONMENT, failed, measured, recorded, report
 from ulpwatch.report import Report
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.errors import Refusal
@@ -203,17 +203,6 @@ def test_a_build_that_never_gives_one_environment_ends_up_on_one_worker(site):
     site.queue.finish(lease, report(*TESTS))
     assert site.log(id).count("The shards' environments differ: einops 1 → 2.") == 2
     assert len(site.results(id)) == len(TESTS)
-
-
-@only_on_sqlite
-def test_identical_code_spares_the_paired_timing_as_it_does_without_shards(site):
-    site.judge(replace(report(*TESTS, timed()), code_digest="same"))
-    id = site.post(site.repo.commit())
-    site.queue.finish(claim(site), Split(2))
-    first, second = claim(site), claim(site)
-    site.queue.finish(second, own(second))
-    site.queue.finish(first, replace(own(first, [*TESTS, timed()]), code_digest="same"))
-    assert "1 needed no paired timing" in site.run(id)["reason"]
 
 
 @only_on_sqlite

@@ -81,6 +81,18 @@ def test_a_job_whose_worker_has_gone_is_measured_anew(site, pool, has_its_baseli
 
 
 @on_sqlite
+def test_a_baseline_that_is_retried_on_another_worker_is_run_only_once(site, pool):
+    pool.commit(other=always)
+    site.repo.branch("topic")
+    id = site.post(pool.commit())
+    pool.step("two"), pool.stop("two")
+    for _ in range(6):
+        pool.step("one")
+    purposes = [run["purpose"] for run in site.get("/projects/demo/runs")["items"]]
+    assert (site.run(id)["verdict"], purposes.count("baseline")) == ("pass", 1)
+
+
+@on_sqlite
 def test_a_worker_whose_base_never_stays_the_same_gives_an_error(site, pool):
     pool.stop("two")
     id = site.post(pool.commit())

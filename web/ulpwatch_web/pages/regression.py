@@ -16,6 +16,7 @@ from ulpwatch_service.db.tables.regressions import Regression, RegressionKind, R
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.history.queries import DEFAULT_COMMITS, MAX_INPUT_COMMITS
 from ulpwatch_service.regressions.bisection.trail import trail_of
+from ulpwatch_service.regressions.missed import missed_by
 from ulpwatch_service.regressions.records import list_regressions
 from ulpwatch_service.regressions.triage import triage
 from ulpwatch_service.results.metric import Metric
@@ -103,6 +104,7 @@ def regression_page(
         diff=diff_url(regression, context.mirrors.github.url),
         pulls=pull_links(session, context.mirrors.github.url, project, [bad.run]),
         trail=trail_of(session, regression),
+        missed_by=missed_by(session, regression),
         member=member,
         members=list(enumerate(regression.members))[start : start + _SHOWN_MEMBERS],
         row=row,

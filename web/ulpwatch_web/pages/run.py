@@ -14,6 +14,7 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.history.queries import leading_metrics
 from ulpwatch_service.outcomes import ResultSummary
 from ulpwatch_service.regressions.acceptance import acceptance_of
+from ulpwatch_service.regressions.missed import missed_by
 from ulpwatch_service.regressions.records import since_baseline
 from ulpwatch_service.results.caveats import findings_of
 from ulpwatch_service.results.store import find_results, list_summaries
@@ -55,6 +56,7 @@ def run_page(
     summaries = list_summaries(session, job)
     results, before = load(_first_wrong_of_each_check(summaries)[:_SHOWN_WRONG])
     wrong = [make_row(job, before.get(new.key), new) for new in results]
+    regressions = since_baseline(session, job)
     return render(
         request,
         "run.html",
@@ -66,7 +68,8 @@ def run_page(
         ),
         project=run.project,
         pulls=pull_links(session, context.mirrors.github.url, run.project, [run]),
-        regressions=since_baseline(session, job),
+        regressions=regressions,
+        missed=job.carried and any(missed_by(session, one) is job for one in regressions),
         wrong=wrong,
         found=findings_of(session, job),
         table=make_table(job, summaries, wanted, load),

@@ -39,7 +39,12 @@ class RunResultQuery(ResultQuery):
 def submit_run(request: Request, project: NamedProject, body: NewRun, context: AppContext) -> Run:
     """Fetches the repository and queues a run, or returns the commit's unfinished one."""
     run_id = submit_commit(
-        context.database, context.mirrors, project, body.commit, by_admin=is_admin(request)
+        context.database,
+        context.mirrors,
+        project,
+        body.commit,
+        by_admin=is_admin(request),
+        runs_all=body.all,
     )
     return _as_it_stands(request, context, run_id)
 

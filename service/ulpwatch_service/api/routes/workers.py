@@ -3,6 +3,7 @@
 The token decides the project, and the lease the job. No body is read before the token is checked.
 """
 
+import gzip
 import re
 from collections.abc import Callable
 from functools import partial
@@ -88,6 +89,13 @@ async def claim(request: Request) -> Response:
 async def leave(request: Request) -> None:
     queue, body = await _queue(request), _decoded(Poll, await body_of(request))
     await _call(request, "renewing", partial(mark_gone, queue.database, _name(request, body)))
+
+
+@router.post(f"{LEASES_PATH}/{{id}}/earlier")
+async def earlier_report(request: Request, id: JobId) -> Response:
+    queue, hold = await _queue(request), hold_of(request, id)
+    body = await _call(request, "sending", lambda: gzip.compress(queue.earlier_report(hold), 1))
+    return Response(body, headers={"Content-Encoding": "gzip"}, media_type="application/json")
 
 
 @router.post(f"{LEASES_PATH}/{{id}}/heartbeat")

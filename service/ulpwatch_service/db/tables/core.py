@@ -223,10 +223,10 @@ class Job(Leased, Base):
         base_digest: A hash of its worker's base: the hardware, packages, compilers and variables.
             After a space comes the project's subfolder, if it had one.
         wanted_base: While a live worker has this base, no other worker may claim the job.
+        meant_for: The base that a baseline's run was queued for, whichever worker then took it.
         restarts: How often it was measured anew, as no worker had its base any longer.
         base_versions: If nothing ran, the versions with which that was tried. A job in which
             something ran has an `environment` instead.
-        code_digest: That of its report.
         reused: The job that measured its results, if it ran nothing itself.
         earlier: The job whose results it may carry over.
         carried: How many of its results it carried over.
@@ -267,9 +267,9 @@ class Job(Leased, Base):
     suite_sha: Mapped[str | None]
     base_digest: Mapped[str] = mapped_column(default="")
     wanted_base: Mapped[str] = mapped_column(server_default="", default="")
+    meant_for: Mapped[str] = mapped_column(server_default="", default="")
     restarts: Mapped[int] = mapped_column(server_default="0", default=0)
     base_versions: Mapped[dict[str, str] | None] = mapped_column(JSON(none_as_null=True))
-    code_digest: Mapped[str] = mapped_column(server_default="", default="")
     reused_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
     # It has no foreign key, which SQLite could add only by copying the table.
     earlier_id: Mapped[int | None]

@@ -47,8 +47,10 @@ def jobs_inside(session: Session, regression: Regression) -> list[Job]:
         if (job.kind == "whole" or (keys and keys <= job.selected))
         and not (job.errors and suite_sha and not job.suite_sha)  # It may only have lacked suites.
     ]
-    if regression.kind != "speed":
+    if regression.kind == "build":
         return jobs
+    if regression.kind != "speed":  # Had one of these measured them, it would be an end by now.
+        return [job for job in jobs if not job.carried]
     # A job's times count only if they were paired with both ends of the range. A commit that does
     # not build counts too, so that it is stepped over.
     ends = regression.good_job, regression.job

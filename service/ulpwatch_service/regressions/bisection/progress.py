@@ -9,7 +9,7 @@ from collections.abc import Collection
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ulpwatch_service.db.tables.core import Commit, Job
+from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.regressions.bisection.evidence import (
     affected_keys,
@@ -20,7 +20,7 @@ from ulpwatch_service.regressions.bisection.evidence import (
 )
 from ulpwatch_service.regressions.bisection.search import MAX_UNDIVIDING, Division, next_depth
 from ulpwatch_service.regressions.records import merge_duplicates, of_pool, place, split_off
-from ulpwatch_service.runs.lifecycle import queue_partial_job
+from ulpwatch_service.runs.lifecycle import queue_baseline, queue_partial_job
 from ulpwatch_service.runs.rematches import queue_timing
 
 
@@ -78,7 +78,7 @@ def _next_job(session: Session, regression: Regression, jobs: list[Job]) -> Job 
     """The job to wait for, given that none of `jobs` has narrowed the range."""
     if unfinished := next((job for job in jobs if job.status != "finished"), None):
         return unfinished
-    newest = next((job for job in jobs if job.kind == "partial"), None)
+    newest = next((job for job in jobs if job.run.purpose in ("bisection", "timing")), None)
     if newest and newest.run.status == "cancelled":
         return None
     stepped_over = [job.run.commit.depth for job in jobs if job.run.status == "finished"]
@@ -92,6 +92,10 @@ def _next_job(session: Session, regression: Regression, jobs: list[Job]) -> Job 
             return None
         directions = slower_directions(regression)
         return queue_timing(session, commit, "bisection", keys, (good, bad), bad, directions)
+    # The selection may have missed that one case affects another, so chosen cases will not do.
+    carrying = select(Job).join(Job.run).where(Run.commit_id == commit.id, Job.carried > 0)
+    if own := session.scalar(carrying.where(Job.pool == bad.pool).limit(1)):
+        return queue_baseline(session, commit, bad.pool, bad.base, own.suite_sha, "bisection")
     # One run serves every regression whose range holds the commit.
     others = of_pool(regression.project_id, bad.pool).where(Regression.culprit_id.is_(None))
     for other in session.scalars(others.where(Regression.kind != "speed")):

@@ -33,7 +33,11 @@ def trail_of(session: Session, regression: Regression) -> list[BisectionStep]:
     inside = inside.where(Commit.depth > good.run.commit.depth, Commit.depth < bad.run.commit.depth)
     inside = inside.where(Job.pool == bad.pool, Run.purpose == "bisection")
     keys = affected_keys(session, regression)
-    tried = {job for job in session.scalars(inside) if keys and keys <= job.selected}
+    tried = {
+        job
+        for job in session.scalars(inside)
+        if job.kind == "whole" or (keys and keys <= job.selected)
+    }
     tried.update(session.scalars(query.where(Job.id.in_(regression.trail[2:]))))
     steps = [BisectionStep(good, "good", None), BisectionStep(bad, "bad", None)]
     for step, job in enumerate(sorted(tried, key=lambda job: job.id), 1):

@@ -27,6 +27,7 @@ from ulpwatch_service.projects.registry import lock_project
 from ulpwatch_service.regressions.members import Member, members_by_kind, only
 from ulpwatch_service.regressions.records import since_baseline
 from ulpwatch_service.regressions.rule.allowance import Allowance
+from ulpwatch_service.regressions.rule.carried import checks_rerun_at, corrections
 from ulpwatch_service.regressions.rule.line import Compared, Line, load_line
 from ulpwatch_service.regressions.rule.order import Evidence, Link
 from ulpwatch_service.regressions.slowdowns import open_slowdown
@@ -50,11 +51,13 @@ class _Comparison(NamedTuple):
     Attributes:
         points: Those that replace the job's, if it was compared again.
         slower: The benchmarks that its own rematch found slower, the first time that it is seen.
+        is_corrected: Whether earlier results contradict some that it carried over.
     """
 
     row: MainlineComparison
     points: list[Point] | None
     slower: list[Member] | None
+    is_corrected: bool
 
 
 def load_levels(session: Session, job: Job, checks: Collection[str] | None = None) -> Report:
@@ -121,6 +124,8 @@ def _clear_points(session: Session, job: Job) -> None:
 def _save(session: Session, line: Line, made: _Comparison) -> None:
     row = session.merge(made.row)
     line.compared[row.job_id] = Compared._make(getattr(row, name) for name in Compared._fields)
+    if made.is_corrected:
+        session.get_one(Job, row.job_id).doubted = True
     if made.slower and (previous := line.links[row.job_id].previous):
         job = session.get_one(Job, row.job_id)
         on_line = job.baseline if job.baseline and job.baseline.run.commit.mainline else None
@@ -142,12 +147,12 @@ def _compare(session: Session, line: Line, link: Link) -> _Comparison:
     job = session.get_one(Job, link.job.job_id)
     row = MainlineComparison(job_id=job.id, builds=_builds(job), reach=link.job.depth)
     row.worse, row.levels, row.levels_digest, row.tallies = None, None, "", None
-    points, slower = None, None
+    points, slower, is_corrected = None, None, False
     if link.previous:
         previous = session.get_one(Job, link.previous.job_id)
         judged = own = load_newly_wrong(session, job)
         if not _was_judged_against(session, line, link, job):
-            judged, points = _compare_again(session, line, link, job, row)
+            judged, points, is_corrected = _compare_again(session, line, link, job, row)
         row.worse = list(_worse(session, line, link, judged)) or None
         if not is_same_device(previous.environment, job.environment):
             row.worse = [w for w in row.worse or () if w.kind == "failure"] or None
@@ -157,7 +162,7 @@ def _compare(session: Session, line: Line, link: Link) -> _Comparison:
         if job.id not in line.compared and job.kind == "whole":
             slower = members_by_kind(own).get("speed")
     row.basis = _basis(line, link, row.reach)
-    return _Comparison(row, points, slower)
+    return _Comparison(row, points, slower, is_corrected)
 
 
 def _builds(job: Job) -> bool | None:
@@ -177,6 +182,7 @@ def _was_judged_against(session: Session, line: Line, link: Link, job: Job) -> b
         job.kind == "whole"
         and job.id not in line.compared
         and (job.baseline_id, link.between) == (link.previous.job_id, ())
+        and (not job.carried or job.earlier_id == job.baseline_id)
         and not line.compared[link.previous.job_id].levels_digest
         and not since_baseline(session, job)  # An accepted one changed the job's levels.
     )
@@ -184,25 +190,40 @@ def _was_judged_against(session: Session, line: Line, link: Link, job: Job) -> b
 
 def _compare_again(
     session: Session, line: Line, link: Link, job: Job, row: MainlineComparison
-) -> tuple[Report, list[Point]]:
-    """Also fills in the row's levels and tallies."""
+) -> tuple[Report, list[Point], bool]:
+    """Also fills in the row's levels and tallies, and says whether it corrected any results."""
     stored = load_report(session, job)
     checks = None if job.complete else {result.check for result in stored.results}
     before = _results_before(session, link, checks)
     rivals = before if job.complete else only(before, {result.key for result in stored.results})
-    judged = conclude(stored, rivals, _own_answer(session, line, link, job))
     own = {result.key: result for result in stored.results}
-    # Only its retries could tell that a result is flaky, so that judgement stands.
-    results = [own[r.key] if r.key in own and own[r.key].flaky else r for r in judged.results]
+    corrected = corrections(stored, before)
+    stored = replace(stored, results=tuple((own | corrected).values()))
+    judged = conclude(stored, rivals, _own_answer(session, line, link, job))
+    results = [_with_retries(result, own.get(result.key)) for result in judged.results]
     judged = replace(judged, results=tuple(results))
     row.levels = [
-        r for r in results if r.key in own and inheritance(r) != inheritance(own[r.key])
+        r
+        for r in results
+        if r.key in corrected or (r.key in own and inheritance(r) != inheritance(own[r.key]))
     ] or None
     if row.levels:
         levels = to_json([(result.key, inheritance(result)) for result in row.levels])
+        levels += to_json(list(corrected.values())) if corrected else b""
         row.levels_digest = ":" + hashlib.blake2b(levels, digest_size=8).hexdigest()
     row.tallies = tally(map(summary_of, results))
-    return judged, points_to_store(job, judged, before)
+    return judged, points_to_store(job, judged, before), bool(corrected)
+
+
+def _with_retries(judged: Result, own: Result | None) -> Result:
+    """Only its retries could tell that a result is flaky, so that judgement stands.
+
+    But its fault is not new if the results that now come before it have the same.
+    """
+    if not (own and own.flaky):
+        return judged
+    is_older = own.newly_wrong and not judged.newly_wrong
+    return replace(judged, flaky=True) if is_older else own
 
 
 def _results_before(session: Session, link: Link, checks: Collection[str] | None) -> Report:
@@ -265,15 +286,31 @@ def _last_good(session: Session, line: Line, link: Link, wrong: list[Result]) ->
         job = session.get_one(Job, earlier.job_id)
         found = find_results(session, job, left)
         asked = job.selected if job.lacks_its_cases or not job.errors else set()
+        carried = _only_carried(session, link, job, found)
         for key, result in list(left.items()):
             goods[key] = job.id
-            if result.status == "pass" and result.last_pass:  # A failure hid its accuracy.
+            if key in carried:
+                is_found = False
+            elif result.status == "pass" and result.last_pass:  # A failure hid its accuracy.
                 is_found = key in found and found[key].status == "pass"
             else:
                 is_found = job.complete or key in found or key in asked
             if is_found:
                 del left[key]
     return goods
+
+
+def _only_carried(session: Session, link: Link, earlier: Job, found: dict[Key, Result]) -> set[Key]:
+    """Those of an earlier job's results that say nothing of its commit.
+
+    Only some of what is newly wrong is retried, so a retry speaks for all of its check.
+    """
+    job = session.get_one(Job, link.job.job_id)
+    is_upgrade = earlier.environment_id != job.environment_id and not job.found_a_miss
+    if is_upgrade or not earlier.carried:
+        return set()
+    rerun = checks_rerun_at(session, earlier, job)
+    return {key for key, old in found.items() if old.carried and old.check not in rerun}
 
 
 def _looking_back(line: Line, link: Link) -> Iterator[Evidence]:
