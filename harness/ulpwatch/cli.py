@@ -64,6 +64,8 @@ def _run(arguments: argparse.Namespace, page: Writer | None) -> int:
     baseline = read_baseline(arguments.baseline) if arguments.baseline else None
     if arguments.against_python and not arguments.against:
         raise UsageError("--against-python needs --against")
+    if arguments.upgrades and not arguments.against:
+        raise UsageError("--with needs --against, as in --against HEAD")
     if not 0 <= arguments.seed < 2**63:
         raise UsageError("--seed must lie between 0 and 2^63")
     outputs = _outputs(arguments, page)
@@ -74,7 +76,7 @@ def _run(arguments: argparse.Namespace, page: Writer | None) -> int:
         path.write_text(write(compared), encoding="utf-8")
     report = compared.report
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    text = audit.render(report) if is_audit else terminal.render(report, colour=colour)
+    text = audit.render(report) if is_audit else terminal.render(*compared, colour=colour)
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, errors="replace").decode(encoding))
     if INTERRUPTED in report.errors:

@@ -2,10 +2,13 @@
 
 import os
 import platform
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+#: An error, as GCC, Clang and nvcc write one. Pip buries it under pages of traceback.
+COMPILER_ERROR = re.compile(r"[:(]\d+\)?: (fatal )?error\b")
 # Not nvcc: ccache hashes one of its device passes, and would miss a change to the others.
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 

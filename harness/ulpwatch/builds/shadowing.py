@@ -30,7 +30,7 @@ def own_modules(source: Path, base_sites: Sequence[str]) -> set[str]:
             names.add(name.replace("-", "_"))
             # An installed copy also names the modules that the commit has deleted or renamed.
             for installed in Distribution.discover(name=name, path=list(base_sites)):
-                names.update(_modules_of(installed))
+                names.update(modules_of(installed))
     return names
 
 
@@ -43,7 +43,7 @@ def editable_copies(own: set[str], base_sites: Sequence[str]) -> set[str]:
     hidden: set[str] = set()
     for installed in Distribution.discover(path=list(base_sites)):
         if re.search(r'"editable":\s*true', installed.read_text("direct_url.json") or ""):
-            names = [installed.name.replace("-", "_"), *_modules_of(installed)]
+            names = [installed.name.replace("-", "_"), *modules_of(installed)]
             if own.intersection(names):
                 hidden.update(file.name for file in installed.files or () if file.suffix == ".pth")
     return hidden
@@ -83,7 +83,7 @@ def _declared_names(project: Path) -> list[str]:
     return [name for name in names if name]
 
 
-def _modules_of(installed: Distribution) -> list[str]:
+def modules_of(installed: Distribution) -> list[str]:
     listed = (installed.read_text("top_level.txt") or "").split()
     return listed or [file.parts[0].partition(".")[0] for file in installed.files or ()]
 

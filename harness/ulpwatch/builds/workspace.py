@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,12 +63,12 @@ def remove_tree(root: Path) -> None:
     shutil.rmtree(root, ignore_errors=True)
 
 
-def trim(cache: Path, capacity: int, spare: Collection[Path] = ()) -> None:
+def trim(cache: Path, capacity: int, is_spared: Callable[[Path], bool]) -> None:
     """Drops the entries that were used longest ago, until the rest fit."""
-    entries = sorted(cache.glob("*"), key=lambda e: (e not in spare, -e.lstat().st_mtime_ns))
+    entries = sorted(cache.glob("*"), key=lambda e: (not is_spared(e), -e.lstat().st_mtime_ns))
     for entry in entries:
         capacity -= _size(entry)
-        if capacity < 0 and entry not in spare:
+        if capacity < 0 and not is_spared(entry):
             # Under its own name, a half-removed entry could pass for a whole one.
             remove_tree(entry.rename(cache / f"dropped-{uuid.uuid4().hex}"))
 

@@ -30,6 +30,12 @@ def _count(text: str) -> int:
     raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
 
 
+def _name(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text.strip()
+
+
 def _input(text: str) -> str:
     try:
         return text if is_of_a_probe(text) else input_name(parse_input(text))
@@ -61,8 +67,23 @@ def make_parser() -> argparse.ArgumentParser:
         add("--html", type=Path, metavar="FILE", help="write a page that needs no network here")
         versus = command.add_mutually_exclusive_group().add_argument
         versus("--baseline", type=Path, metavar="FILE", help="compare with this earlier report")
-        versus("--against", type=Path, metavar="DIR", help="compare with this checkout, times too")
-        add("--against-python", metavar="PYTHON", help="of the environment that DIR is built in")
+        versus(
+            "--against",
+            type=_name,
+            metavar="REF",
+            help="compare with this branch, tag, commit or folder, times too",
+        )
+        add("--against-python", metavar="PYTHON", help="of the environment that REF runs in")
+        add(
+            "--with",
+            action="append",
+            default=[],
+            type=_name,
+            dest="upgrades",
+            metavar="REQUIREMENT",
+            help="give the working tree this package, in an environment of its own; repeatable",
+        )
+        add("--cache-dir", type=Path, metavar="DIR", help="for the builds of --against and --with")
         add("--all", action="store_true", help="run even what no change since the baseline affects")
         # Through these, a worker follows a job, and says what to start with, which shard to run,
         # and which report to carry results over from.
@@ -88,6 +109,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_running_flags(command)
     command.add_argument("-j", "--jobs", type=_count, metavar="N", help="how many run at once")
     command.set_defaults(baseline=None, against_python=None, junit=None, summary=None, html=None)
+    command.set_defaults(upgrades=[])
     commands.add_parser("init", help="write a config with your tests, and a first suite")
     return parser
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from ulpwatch import codec
 from ulpwatch.output import terminal
 from ulpwatch.output.like_failures import cause_of
+from ulpwatch.output.text import printable
 from ulpwatch.report import FAILING, Measurement
 
 #: The most failures that are written for a worker before the report.
@@ -23,7 +24,10 @@ class Progress:
     it shows one a second.
     """
 
-    def __init__(self, counts_file: Path | None, failures_file: Path | None) -> None:
+    def __init__(
+        self, counts_file: Path | None, failures_file: Path | None, side: str = ""
+    ) -> None:
+        self._side = printable(f"{side}: ") if side else ""
         self._counts_file, self._failures_file = counts_file, failures_file
         self._shown_at, self._failures = 0.0, 0
         self._causes: set[Hashable] = set()
@@ -40,7 +44,7 @@ class Progress:
         if self._counts_file:  # A worker looks at the files when a line is printed.
             self._counts_file.write_text(json.dumps({"done": done, "total": total}))
         shown = result if is_news else replace(result, reason="")
-        print(terminal.progress_line(shown, done, total), file=sys.stderr, flush=True)
+        print(self._side + terminal.progress_line(shown, done, total), file=sys.stderr, flush=True)
 
     def _write_failure(self, result: Measurement) -> None:
         self._failures += 1

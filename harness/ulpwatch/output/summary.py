@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ulpwatch.figures import ulps
 from ulpwatch.output import acceptance
 from ulpwatch.output.before_after import as_compared, figure_changes
+from ulpwatch.output.bits import other_bits
 from ulpwatch.output.findings import by_id
 from ulpwatch.output.like_failures import fold_errors
 from ulpwatch.output.markdown import code, fenced, folded, within_limit
@@ -86,6 +87,13 @@ def render(comparison: Comparison) -> str:
     judgement = judge(report)
     sign = "✅" if judgement.passed or judgement.accepted else "❌"
     blocks = [title(sign, headline(report)), code(judgement.reason), *sections([excerpt])]
+    if comparison.against:
+        blocks.insert(2, f"The baseline is {code(comparison.against, 500)}.")
+    sentence, names = other_bits(report, comparison.baseline)
+    if names:
+        blocks.append(f"{sentence}\n\n" + "\n".join(f"- {code(one, 200)}" for one in names))
+    elif sentence:
+        blocks.append(sentence)
     return within_limit(blocks, excerpt.rest) + "\n"
 
 

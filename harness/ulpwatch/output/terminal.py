@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from ulpwatch.figures import ulps
 from ulpwatch.names import call_of
 from ulpwatch.output import acceptance, audit, calls, findings, tests
+from ulpwatch.output.bits import other_bits
 from ulpwatch.output.like_failures import by_cause, fold_errors, likewise
 from ulpwatch.output.text import duration, printable
 from ulpwatch.report import (
@@ -38,7 +39,10 @@ def progress_line(result: Measurement, done: int, total: int) -> str:
     return printable(line)
 
 
-def render(report: Report, *, colour: bool = False) -> str:
+def render(
+    report: Report, baseline: Report | None = None, against: str = "", *, colour: bool = False
+) -> str:
+    """`against` is the baseline's name."""
     of_suites = (r for r in report.results if not (r.node_id or r.is_call))
     checks = [_check_row(r) for r in of_suites if r.kind == "check"]
     own = [result for result in report.results if result.node_id]
@@ -66,7 +70,9 @@ def render(report: Report, *, colour: bool = False) -> str:
         else "",
         _how_to_accept(wrong),
         *(f"error: {printable(error)}" for error in fold_errors(report.errors)),
+        _other_bits(report, baseline),
         _totals(report),
+        printable(f"The baseline is {against}.") if against else "",
         _verdict(report),
     ]
     return "\n\n".join(block for block in blocks if block)
@@ -197,6 +203,11 @@ def _verdict(report: Report) -> str:
     judgement = judge(report)
     accepted = ", all accepted" if judgement.accepted else ""
     return printable(f"Against the baseline{accepted}: {judgement.reason}")
+
+
+def _other_bits(report: Report, baseline: Report | None) -> str:
+    sentence, names = other_bits(report, baseline)
+    return printable("\n  ".join([sentence, *names]))
 
 
 def _how_to_accept(wrong: Sequence[Result]) -> str:

@@ -25,6 +25,7 @@ class Checkout:
         suites: Paths from `root`.
         configured: Whether it has a config. Suites named on the command line need none.
         python: The interpreter of the environment that it is installed in.
+        name: Its side in a comparison, as lines of progress call it.
     """
 
     root: Path
@@ -32,6 +33,7 @@ class Checkout:
     suites: tuple[str, ...]
     configured: bool = True
     python: str = sys.executable
+    name: str = ""
 
     @property
     def import_path(self) -> tuple[list[Path], list[Path]]:

@@ -17,7 +17,7 @@ from typing import Any
 from ulpwatch.project.config import DEFAULT_MODES
 from ulpwatch.project.discovery import source_folders
 
-_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
+TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _TEST_FOLDER = re.compile(r"(.*_)?tests?|testing")
 _NOT_ITS_OWN = re.compile(
     r"\..*|build|dist|docs?|examples?|node_modules|site-packages|(third|3rd)[-_]?party|_?vendor(ed)?"
@@ -38,7 +38,7 @@ def find_tests(root: Path) -> tuple[dict[str, int], list[str]]:
     Beside pytest's `testpaths` or a folder of tests at the root, files that look like tests are
     mostly scripts and side projects. One of them that cannot be imported would fail every run.
     """
-    files = [file.relative_to(root) for file in _own_files(root) if _TEST_FILE.fullmatch(file.name)]
+    files = [file.relative_to(root) for file in _own_files(root) if TEST_FILE.fullmatch(file.name)]
     found = Counter(filter(str.isprintable, map(_place_of, files)))
     outermost = [x for x in sorted(found) if not any(x != y and x.startswith(y) for y in found)]
     at_root = [place for place in outermost if _TEST_FOLDER.fullmatch(place.removesuffix("/"))]

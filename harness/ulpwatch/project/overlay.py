@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Collection
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from ulpwatch.project.config import CONFIG_FILES
 from ulpwatch.project.discovery import EXTENSIONS_FOLDER, Checkout
+from ulpwatch.project.layout import TEST_FILE
 from ulpwatch.project.sources import TEST_FOLDER
 from ulpwatch.project.suite_code import SuiteCode
 
@@ -19,6 +21,31 @@ _OF_THE_BUILD = ("HOME", "XDG_CACHE_HOME")
 
 def overlay(checks: Checkout, code: Checkout, test_files: Collection[str], root: Path) -> Checkout:
     """Builds it at `root`, mostly from links. `test_files` are the tests that are to run there."""
+    _link(checks.root, code.root, root, _paths_of_checks(checks, test_files))
+    # Torch would rebuild a just-in-time extension in its old folder, as its sources' paths differ.
+    env = code.config.env | {"TORCH_EXTENSIONS_DIR": str(root / EXTENSIONS_FOLDER)}
+    asked = {name: value for name, value in checks.config.env.items() if name not in _OF_THE_BUILD}
+    config = replace(checks.config, build=code.config.build, env=asked | env)
+    return replace(checks, root=root, config=config, python=code.python)
+
+
+def files_of_checks(checkout: Checkout, files: Collection[Path]) -> list[Path]:
+    """Those of its files that `overlay` would take from it, to run all of its tests."""
+    arguments = (word.partition("::")[0] for word in checkout.config.pytest)
+    named = {Path(word) for word in arguments if os.path.lexists(checkout.root / word)}
+    if checkout.config.pytest and not named:
+        named = {Path()}
+    tests = [
+        str(file)
+        for file in files
+        if (TEST_FILE.fullmatch(file.name) and not named.isdisjoint(file.parents))
+        or (file in named and file.suffix == ".py")
+    ]
+    paths = _paths_of_checks(checkout, tests)
+    return [file for file in files if not paths.isdisjoint((file, *file.parents))]
+
+
+def _paths_of_checks(checks: Checkout, test_files: Collection[str]) -> set[Path]:
     home = checks.root.resolve()
     paths = {file.relative_to(home) for file in SuiteCode(checks).files if home in file.parents}
     paths |= {Path(name) for name in (*checks.suites, *CONFIG_FILES)}
@@ -31,12 +58,7 @@ def overlay(checks: Checkout, code: Checkout, test_files: Collection[str], root:
         ]
         paths.add(folders[0] if folders else file)
         paths.update(folder / name for folder in file.parents for name in _PYTEST_FILES)
-    _link(checks.root, code.root, root, {path for path in paths if not path.is_absolute()})
-    # Torch would rebuild a just-in-time extension in its old folder, as its sources' paths differ.
-    env = code.config.env | {"TORCH_EXTENSIONS_DIR": str(root / EXTENSIONS_FOLDER)}
-    asked = {name: value for name, value in checks.config.env.items() if name not in _OF_THE_BUILD}
-    config = replace(checks.config, build=code.config.build, env=asked | env)
-    return replace(checks, root=root, config=config, python=code.python)
+    return {path for path in paths if not path.is_absolute()}
 
 
 def _link(checks: Path, code: Path, folder: Path, taken: set[Path]) -> None:

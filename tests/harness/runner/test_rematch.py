@@ -124,6 +124,7 @@ def test_retries_share_a_process_unless_that_would_clear_the_commit(batched):
         (["--against", "../built"], "--against-python"),
         (["--against", "../built", "--against-python", "/no/python"], "not an executable"),
         (["--against-python", "python"], "needs --against"),
+        (["--with", "triton"], "needs --against"),
     ],
 )
 def test_a_rival_that_would_not_be_itself_is_refused(tmp_path, flags, cause):

@@ -84,7 +84,7 @@ def open_caches(root: Path, capacity: int, project_folder: str) -> Iterator[Cach
         _clear_leftovers(caches)
         for cache, share in SHARES.items():
             # The job's own build is about to be wanted again, for its rematch.
-            trim(root / cache, int(capacity * share), spare=caches.builds_used[:1])
+            trim(root / cache, int(capacity * share), lambda x: x in caches.builds_used[:1])
 
 
 def _clear_leftovers(caches: Caches) -> None:

@@ -4,7 +4,6 @@ import codecs
 import json
 import math
 import os
-import re
 import select
 import signal
 import subprocess
@@ -17,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from ulpwatch.builds.compiler_cache import COMPILER_ERROR
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.commands.machine_faults import MachineFault, Part, machine_faults
 from ulpwatch_worker.errors import Interrupted
@@ -24,8 +24,6 @@ from ulpwatch_worker.job_log import JobLog
 
 _CHECK_INTERVAL = 0.25
 _ENDING_CHARACTERS = 4000
-# As GCC, Clang and nvcc write one. Pip buries it under pages of its own traceback.
-_COMPILER_ERROR = re.compile(r"[:(]\d+\)?: (fatal )?error\b")
 
 
 @dataclass(frozen=True)
@@ -118,10 +116,10 @@ def run_command(
 
 
 def _compiler_error(text: str) -> str:
-    if not _COMPILER_ERROR.search(text):
+    if not COMPILER_ERROR.search(text):
         return ""
     whole_lines = text.split("\n")[:-1]
-    return next((line.strip()[:500] for line in whole_lines if _COMPILER_ERROR.search(line)), "")
+    return next((line.strip()[:500] for line in whole_lines if COMPILER_ERROR.search(line)), "")
 
 
 def _breach(reaper: int, limits: ResourceLimits, heard: float) -> str:

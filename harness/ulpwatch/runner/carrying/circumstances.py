@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -13,17 +12,9 @@ import ulpwatch
 from ulpwatch.impact.syntax import digest_of
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
+from ulpwatch.project.variables import that_count
 from ulpwatch.runner.supervisor import Options
 
-#: Variables that say where things are, or which shell, job or secret this is. Native code reads
-#: variables unseen, so every other one counts.
-_INCIDENTAL = re.compile(
-    r"_|PATH|PYTHONPATH|(OLD)?PWD|HOME|TMPDIR|SHLVL|HOSTNAME|DISPLAY|LINES|COLUMNS|NO_COLOR|PS1"
-    r"|LS_COLORS|INVOCATION_ID|JOURNAL_STREAM|TORCH_EXTENSIONS_DIR|\w+_VISIBLE_DEVICES|ENABLE_RUNNER_TRACING"
-    r"|(TERM|TMUX|SSH|XDG|DBUS|VSCODE|VIRTUAL_ENV|PIP|UV|CCACHE|PYTEST_CURRENT|PYTEST_XDIST)(_\w*)?"
-    r"|(GITHUB|RUNNER|ACTIONS|INPUT|SLURM|CI|BUILDKITE)_\w*"
-    r"|\w*(_CACHE(_DIR)?|_PROXY|_proxy|TOKEN|SECRET|PASSWORD|_KEY)"
-)
 #: Keys of the config that say which cases there are, where they run, or how they are judged.
 _NOT_OF_MEASURING = {"suites", "paths", "jobs", "shards", "env", "accepted"}
 
@@ -39,8 +30,7 @@ def circumstances(
     config = checkout.config
     variables = {
         name: value.replace(str(checkout.root), "")
-        for name, value in (os.environ | config.env).items()
-        if not _INCIDENTAL.fullmatch(name)
+        for name, value in that_count(os.environ | config.env).items()
     }
     found = {
         "the config": {k: v for k, v in vars(config).items() if k not in _NOT_OF_MEASURING},
@@ -49,12 +39,12 @@ def circumstances(
         "an environment variable": sorted(variables.items()),
         "the device or its software": sorted(environment.items()),
         "an installed package": distributions,
-        "ulpwatch itself": _harness(),
+        "ulpwatch itself": harness_digest(),
     }
     return {name: digest_of(value) for name, value in found.items()}
 
 
 @cache
-def _harness() -> str:
+def harness_digest() -> str:
     files = sorted(Path(ulpwatch.__file__).parent.rglob("*.py"))
     return hashlib.blake2b(b"".join(file.read_bytes() for file in files)).hexdigest()

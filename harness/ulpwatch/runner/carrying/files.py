@@ -93,11 +93,16 @@ class Files:
         return self._of_bytes(path)
 
     def _of_bytes(self, path: Path) -> str:
-        """A build writes the place of its checkout into what it makes, so that is left out."""
+        """A build writes the place of its checkout into what it makes, so that is left out.
+
+        A library is taken as it is. The compiler cache makes it equal to an earlier checkout's,
+        with that one's place in it, and without the cache its build id differs anyway.
+        """
         state = hashlib.blake2b(digest_size=8)
         with path.open("rb") as file:
+            is_library, root = file.peek(4).startswith(b"\x7fELF"), bytes(self.root)
             while chunk := file.read(_CHUNK_BYTES):
-                state.update(chunk.replace(bytes(self.root), b"\0<root>\0"))
+                state.update(chunk if is_library else chunk.replace(root, b"\0<root>\0"))
         return state.hexdigest()
 
 

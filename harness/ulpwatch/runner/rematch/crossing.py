@@ -30,7 +30,9 @@ def run_crossed(
     files = {file_of_test(test) for test in map(its_test, cases) if test}
 
     def show(one: Measurement, done: int, total: int) -> None:
-        where = f"the checks of {checks.root} on the code of {code.root}"
+        where = (
+            f"the checks of {checks.name or checks.root} on the code of {code.name or code.root}"
+        )
         print(printable(f"{where}: {one.status}  {one.case} {one.mode}"), file=sys.stderr)
 
     with tempfile.TemporaryDirectory(prefix="ulpwatch-crossed-") as scratch:

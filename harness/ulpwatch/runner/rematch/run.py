@@ -86,7 +86,7 @@ def _retry_tests(
         report = run_tests(checkout, selection, replace(options, jobs=1))
         for result in (one for one in report.measurements if one.key in keys):
             results.append(result)
-            _say(f"again in {checkout.root}: {result.status}  {result.case}")
+            _say(f"again in {checkout.name or checkout.root}: {result.status}  {result.case}")
         if report.errors and not report.results:
             cause = report.errors[0].partition("\n")[0]
             problems.append(f"no test could be run again: on {side}, {cause}")
@@ -135,7 +135,8 @@ def _retry(side: Supervisor, retries: Sequence[Retry], is_rival: bool) -> tuple[
         for retry in due:
             own = replace(retry, failed=False) if is_rival else retry
             results.append(side.run(cases[retry.case], retry.mode, own))
-            _say(f"again in {side.checkout.root}: {results[-1].status}  {retry.case} {retry.mode}")
+            where = side.checkout.name or side.checkout.root
+            _say(f"again in {where}: {results[-1].status}  {retry.case} {retry.mode}")
     return tuple(results)
 
 
