@@ -254,10 +254,11 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Prepare(Request[Prepared | Failed]):
-    """Makes a benchmark the one that `Turn` times."""
+    """Makes a benchmark the one that `Turn` times. Its inputs may be kept in `folder`."""
 
     case: str
     mode: str
+    folder: str
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def _alone(function):
     return call
 
 
-def _draws(make, seed=0):
+def draws_of(make, seed=0):
     def case():
         return make()
 
@@ -55,7 +55,7 @@ def measure(make, mode="eager", seed=0, run=run_check, **options):
     """`make` gives the case. Every case has one name, and so draws the same numbers."""
     measured = Measurement(check="case", mode=mode, status="pass")
     try:
-        return run(_draws(make, seed), load_mode(mode), measured, _Silent(), **options)
+        return run(draws_of(make, seed), load_mode(mode), measured, _Silent(), **options)
     except Fault as fault:
         return with_faults(measured, {fault.name: str(fault)})
 
@@ -76,7 +76,7 @@ class Engine:
 
     def ask(self, request):
         if isinstance(request, Derive):
-            draws, stage = _draws(self.make), _Silent().stage
+            draws, stage = draws_of(self.make), _Silent().stage
             self.inputs = DerivedInputs(draws, request.measured, stage, request.earlier)
             plan = self.inputs.plan(request.depth)
             return replace(plan, inputs=tuple(name for name in plan.inputs if self.only in name))

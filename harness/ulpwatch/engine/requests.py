@@ -32,6 +32,7 @@ from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reach.watcher import Watcher
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.settings import restore_settings
+from ulpwatch.engine.tensors import digest
 from ulpwatch.engine.unfit import is_unfit
 from ulpwatch.engine.variables import Variables
 from ulpwatch.engine.variants.inputs import DerivedInputs
@@ -81,8 +82,8 @@ class RequestHandler:
                 self._answer(request, lambda: self.derive(measured, depth, earlier))
             case protocol.Attempt(name, required):
                 self._answer(request, lambda: self.attempt(name, required))
-            case protocol.Prepare(case, mode):
-                self._answer(request, lambda: self.prepare(case, mode))
+            case protocol.Prepare(case, mode, folder):
+                self._answer(request, lambda: self.prepare(case, mode, Path(folder)))
             case protocol.Place(core):
                 self._answer(request, lambda: self.place(core))
             case protocol.Turn(direction, batch):
@@ -193,7 +194,7 @@ class RequestHandler:
             note_any_lack_of_memory(error)
             return Trial("error", summary(error))
 
-    def prepare(self, case: str, mode: str) -> protocol.Prepared | protocol.Failed:
+    def prepare(self, case: str, mode: str, folder: Path) -> protocol.Prepared | protocol.Failed:
         self.stopwatch = None
         # Where tensors lie in the heap can move a time by several percent. Unless that varies
         # between rounds, it passes for a difference between the commits.
@@ -203,7 +204,8 @@ class RequestHandler:
         try:
             draws = self._draws(case)
             draws.require_device()
-            self.stopwatch = Stopwatch(workload := Workload(draws, load_mode(mode)))
+            workload = Workload(draws, load_mode(mode), folder / digest([case, mode]))
+            self.stopwatch = Stopwatch(workload)
         except Exception as error:
             return protocol.Failed(summary(error))
         return protocol.Prepared(workload.fingerprint(), self.stopwatch.batches)

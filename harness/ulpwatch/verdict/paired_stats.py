@@ -34,6 +34,8 @@ MIN_ROUNDS = 3
 PATIENCE = 16
 #: A round ends early once the standard error of its log ratio is this small.
 ROUND_PRECISION = 0.006
+#: Rounds differ by about this much anyway, so it will do for a timing that shows no change.
+ROUGH_PRECISION = 0.015
 USUAL_SETS, MAX_SETS = 5, 12
 #: Each further set is one more chance of a false alarm, so the late sets are judged more strictly.
 LATE_FALSE_ALARM = 0.002
@@ -77,7 +79,8 @@ def weigh_rounds(logs: Sequence[float], comparisons: int, kindred: int = ROUNDS_
     sure = abs(mean) - error * t_quantile(coverage, count - 1) > math.log(PLACEMENT)
     is_due = count % ROUNDS_PER_SET == 0 and count >= 2 * kindred
     pace: Pace = "inconclusive"
-    if abs(mean) + margin < math.log(THRESHOLD):
+    may_be_faster = mean - margin <= -math.log(THRESHOLD) and mean < 0 and shows_a_change(logs)
+    if mean + margin < math.log(THRESHOLD) and not may_be_faster:
         pace = "same"
     elif is_due and abs(mean) >= math.log(THRESHOLD) and sure:
         low, high = _interval_over_parents(logs, kindred, coverage)
@@ -85,6 +88,11 @@ def weigh_rounds(logs: Sequence[float], comparisons: int, kindred: int = ROUNDS_
             pace = "slower" if mean > 0 else "faster"
     ratio, low, high = (float(f"{math.exp(x):.5g}") for x in (mean, mean - margin, mean + margin))
     return Paired(pace, ratio, low, high, count)
+
+
+def shows_a_change(logs: Sequence[float]) -> bool:
+    """Whether the rounds so far differ enough from no change for timing to pursue it."""
+    return bool(logs) and abs(statistics.fmean(logs)) >= math.log(min(PROMISING.values()))
 
 
 def _interval_over_parents(

@@ -93,6 +93,12 @@ def test_timing_goes_on_while_same_is_within_reach_and_seldom_mistakes_a_slowdow
     assert sum(race(draw, 1.05, 0.025).pace == "same" for _ in range(100)) <= 3
 
 
+def test_timing_stops_once_a_slowdown_is_ruled_out_unless_it_may_be_faster():
+    spread = [0.015, 0, -0.015]
+    paces = [weigh_rounds([mean + x for x in spread], 1).pace for mean in (0.01, -0.01, -0.025)]
+    assert paces == ["inconclusive", "same", "inconclusive"]
+
+
 def test_a_round_is_moved_neither_by_a_spike_nor_by_who_goes_first():
     logs = [0.1 + 0.2, 0.1 - 0.2] * 4
     logs[2] = 3.0

@@ -7,12 +7,14 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ulpwatch.engine.bench import cores, kernel_timing, timing
+from ulpwatch.engine.bench.rotation import ROTATION, samples_of
 from ulpwatch.engine.calls.observe import observe
 from ulpwatch.engine.calls.program import Program
 from ulpwatch.engine.cases.sample import Sample
@@ -24,8 +26,6 @@ from ulpwatch.engine.tensors import copy_leaves, dense, digest
 from ulpwatch.names import call_of, kernels_of
 from ulpwatch.verdict.paired_stats import interquartile_mean
 
-#: Input sets that take turns, so that the cache is not what is measured.
-ROTATION = 3
 _HASHED_ELEMENTS = 4096
 
 
@@ -36,13 +36,12 @@ class Workload:
         seen: What the first call gave.
     """
 
-    def __init__(self, draws: Draws, mode: Mode) -> None:
+    def __init__(self, draws: Draws, mode: Mode, inputs_file: Path | None = None) -> None:
         if mode.instead_of_judging:
             raise Unsupported("this mode is for checks, so it is not timed")
         if not mode.timed:
             raise Unsupported("this mode runs forward and backward as one, so it is not timed")
-        period = draws.spec.period
-        self.samples = mode.groups(draws.first(max(ROTATION, period + 1)), period)[0]
+        self.samples = samples_of(draws, mode, inputs_file)
         with explained(mode, self.samples):
             started = time.perf_counter()
             self.program = mode.prepare(self.samples)

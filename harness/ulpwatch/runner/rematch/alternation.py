@@ -6,18 +6,21 @@ import math
 import os
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from ulpwatch.protocol import AnswerT, Failed, Place, Prepare, Request, Turn
+from ulpwatch.protocol import AnswerT, Failed, Place, Prepare, Prepared, Request, Turn
 from ulpwatch.report import Key
 from ulpwatch.runner.process import EngineLost
 from ulpwatch.runner.supervisor import Supervisor
-from ulpwatch.verdict.paired_stats import ROUND_PRECISION, weigh_pairs
+from ulpwatch.verdict.paired_stats import ROUGH_PRECISION, ROUND_PRECISION, weigh_pairs
 
 #: A direction is timed for this many seconds in a round, and at least this many pairs of turns.
 ROUND_SECONDS = 0.4
 MIN_PAIRS = 4
+#: One that has shown no change may end after this share of that time, if it is roughly known.
+SHORT_SHARE = 0.3
 #: From this many pairs on, it ends as soon as they are precise enough.
 TELLING_PAIRS = 8
 #: With a larger standard error, it is timed once more, on any cores.
@@ -29,9 +32,17 @@ class NotTimed(Exception):
 
 
 def time_round(
-    ours: Supervisor, theirs: Supervisor, key: Key, wanted: Callable[[str], bool]
+    ours: Supervisor,
+    theirs: Supervisor,
+    key: Key,
+    folder: Path,
+    wanted: Callable[[str], bool],
+    changed: Collection[str] = (),
 ) -> dict[str, float | None]:
-    """For each timing that both have, the log of our time over theirs, or None if not wanted."""
+    """For each timing that both have, the log of our time over theirs, or None if not wanted.
+
+    The engines keep inputs in `folder`. The timings that seem `changed` get a full round.
+    """
     sides = {"this commit": ours, "the other commit": theirs}
 
     def ask(side: str, request: Request[AnswerT]) -> AnswerT:
@@ -53,16 +64,20 @@ def time_round(
         for side in order:
             ask(side, Place(core))
         pairs: list[float] = []
-        deadline = time.monotonic() + ROUND_SECONDS
-        while not _are_enough(pairs, deadline):
+        started = time.monotonic()
+        while not _are_enough(pairs, time.monotonic() - started, direction in changed):
             order.reverse()  # So that drift cancels.
             took = {side: require(side, Turn(direction, batch)).seconds for side in order}
             first, second = (max(took[side], 1e-9) for side in sides)
             pairs.append(math.log(first / second))
         return weigh_pairs(pairs)
 
+    def prepare(side: str) -> Prepared:
+        (folder / side).mkdir(exist_ok=True)
+        return require(side, Prepare(*key, str(folder / side)))
+
     with ThreadPoolExecutor(2) as pool:
-        one, other = pool.map(lambda side: require(side, Prepare(*key)), order)
+        one, other = pool.map(prepare, order)
     if one.inputs != other.inputs:
         raise NotTimed("the two commits' inputs differ")
     logs: dict[str, float | None] = {name: None for name in one.batches if name in other.batches}
@@ -77,8 +92,10 @@ def time_round(
     return logs
 
 
-def _are_enough(pairs: list[float], deadline: float) -> bool:
+def _are_enough(pairs: list[float], seconds: float, seems_changed: bool) -> bool:
     if len(pairs) < MIN_PAIRS or len(pairs) % 2:
         return False
-    is_precise = len(pairs) >= TELLING_PAIRS and weigh_pairs(pairs)[1] <= ROUND_PRECISION
-    return is_precise or time.monotonic() >= deadline
+    may_be_rough = seconds >= SHORT_SHARE * ROUND_SECONDS and not seems_changed
+    precision = ROUGH_PRECISION if may_be_rough else ROUND_PRECISION
+    is_precise = len(pairs) >= TELLING_PAIRS and weigh_pairs(pairs)[1] <= precision
+    return is_precise or seconds >= ROUND_SECONDS

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from ulpwatch.names import PYTEST, call_of, call_of_case
 from ulpwatch.output.text import printable
@@ -28,6 +30,7 @@ from ulpwatch.verdict.paired_stats import (
     ROUNDS_PER_SET,
     needs_more,
     needs_new_parents,
+    shows_a_change,
     weigh_rounds,
 )
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry, Speed
@@ -64,7 +67,9 @@ def _retry_and_time(
     tests = [retry for retry in request.retries if retry.mode == PYTEST or call_of_case(retry.case)]
     cases = tuple(retry for retry in request.retries if retry not in tests)
     only_timing = Request(timed=request.timed, directions=request.directions)
-    answer = _rematch_cases(checkout, rival, replace(only_timing, retries=cases), options)
+    with tempfile.TemporaryDirectory(prefix="ulpwatch-timed-") as folder:
+        of_cases = replace(only_timing, retries=cases)
+        answer = _rematch_cases(checkout, rival, of_cases, options, Path(folder))
     problems = list(answer.problems)
     ours = _retry_tests(checkout, "this commit", tests, options, problems)
     theirs = _retry_tests(rival, "the other commit", tests, options, problems) if rival else ()
@@ -95,10 +100,10 @@ def _retry_tests(
 
 
 def _rematch_cases(
-    checkout: Checkout, rival: Checkout | None, request: Request, options: Options
+    checkout: Checkout, rival: Checkout | None, request: Request, options: Options, folder: Path
 ) -> Answer:
     checkouts = [checkout, rival] if rival else [checkout]
-    answer, timing = Answer(), _PairedTiming(request if rival else Request())
+    answer, timing = Answer(), _PairedTiming(request if rival else Request(), folder)
     try:
         if request:
             with _supervised(checkouts, options) as sides:
@@ -148,8 +153,8 @@ class _PairedTiming:
         sets: How many sets have been run.
     """
 
-    def __init__(self, request: Request) -> None:
-        self._request, keys = request, request.timed_keys
+    def __init__(self, request: Request, folder: Path) -> None:
+        self._request, self._folder, keys = request, folder, request.timed_keys
         self.open = list(keys)
         self.sets, self._kindred = 0, ROUNDS_PER_SET
         self.problems: list[str] = []
@@ -205,8 +210,9 @@ class _PairedTiming:
         def is_due(name: str) -> bool:
             return name in due if logs else name == call_of(name) and self._request.times(key, name)
 
+        changed = [name for name in due if shows_a_change(logs[name])]
         try:
-            timed = time_round(ours, theirs, key, is_due)
+            timed = time_round(ours, theirs, key, self._folder, is_due, changed)
         except NotTimed as cause:
             what = f"{'the kernels of ' if of_kernels else ''}{key[0]} in {key[1]}"
             self.problems.append(f"{what} could not be timed in pairs: {cause}")
