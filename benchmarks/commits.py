@@ -101,8 +101,8 @@ def main() -> int:
             ratios.append(seconds / bare)
             ran = sum(not one.carried for one in report.measurements)
             print(
-                f"| {commit[:9]} | {ran} of {len(report.measurements)} | {seconds:.1f} | {bare:.1f} "
-                f"| {len(verdict(report))}{'' if is_equal else ', which DIFFERS'} "
+                f"| {commit[:9]} | {ran} of {len(report.measurements)} | {seconds:.1f} "
+                f"| {bare:.1f} | {len(verdict(report))}{'' if is_equal else ', which DIFFERS'} "
                 f"| {len(outcomes(report) - outcomes(full))} | {report.not_carried} |",
                 flush=True,
             )

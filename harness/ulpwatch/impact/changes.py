@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from ulpwatch.impact.definitions import ANY_MODULE, ANY_TEXT
+from ulpwatch.impact.definitions import ANY_TEXT
 from ulpwatch.impact.graph import EFFECTS, Graph, Use
+from ulpwatch.impact.syntax import ANY_MODULE
 from ulpwatch.reach import INSTALLED, NATIVE_SOURCES, Imports, Module, Reach, Record
 
 _ABSENT = Module("", "")

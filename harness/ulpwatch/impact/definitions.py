@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 from ulpwatch.impact.syntax import Reading, digest_of, dotted, imported_by, is_docstring
 from ulpwatch.reach import Definition, DefinitionKind, Module
 
-#: They stand among a definition's uses for names that it computes as it runs: those of its own
-#: module, or of any. The last is for a test that reads the package's text.
-OWN_MODULE, ANY_MODULE, ANY_TEXT = "<own module>", "<any module>", "<any text>"
+#: It stands among the uses of a test that reads docstrings or source, which no digest covers.
+ANY_TEXT = "<any text>"
 
 #: A function with only these decorators is seen to run whenever it is used.
 _TRANSPARENT = re.compile(
     r"(.*\.)?(staticmethod|classmethod|property|setter|abstractmethod|overload|override|final|wraps"
-    r"|no_grad|inference_mode|custom_fwd|custom_bwd|once_differentiable|custom_op|triton_op)"
+    r"|no_grad|inference_mode|custom_fwd|custom_bwd|once_differentiable|custom_op|triton_op"
+    r"|register_(fake|kernel|vmap)|impl|check|benchmark|parametrize|given|settings|mark\.\w+)"
 )
 #: These decorators change nothing but what they decorate.
 _CONTAINED = re.compile(
@@ -35,8 +35,6 @@ _PURE = re.compile(
     r"|pytest\.param|torch\.(device|tensor|finfo|iinfo|arange|zeros|ones|rand|randn|randint)"
 )
 _COLLECTING = frozenset({"dict", "list", "tuple", "set", "sorted", "range"})
-_FINDS_OWN_NAMES = frozenset({"globals", "eval", "exec"})
-_FINDS_ANY_MODULE = frozenset({"import_module", "__import__", "importorskip", "__subclasses__"})
 _TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Container = ast.Dict | ast.List | ast.Tuple | ast.Set | ast.DictComp | ast.ListComp
@@ -65,7 +63,7 @@ def read_module(file: str, name: str, digest: str, source: bytes) -> Module:
         split.add(statement)
     definitions = {key: split.definition(key) for key in split.bindings}
     effects = Reading(*split.effects)
-    uses = tuple(sorted(split.known(effects.names, effects)))
+    uses = tuple(sorted(split.known(effects.names, effects) | effects.looked_up))
     acts = effects.digest if split.effects else ""
     return Module(name, digest, definitions, acts, uses, split.exports(body))
 
@@ -113,8 +111,11 @@ class _Split:
         uses, writes = set[str](), set[str]()
         for one in bindings:
             reading = one.reading
-            uses |= one.uses | self.known(reading.names, reading)
+            uses |= one.uses | reading.looked_up | self.known(reading.names, reading)
             writes |= self.known(reading.written - {""}, reading)
+            is_stored_on_self = any(x.startswith(("self.", "cls.")) for x in reading.written)
+            if is_stored_on_self and not (name.endswith("__init__") or is_a_test(name)):
+                writes.add("self")
             reads_text = any(x.endswith(("getdoc", "getsource")) for x in reading.names)
             if is_a_test(name) and (reading.reads_docs or reads_text):
                 uses.add(ANY_TEXT)
@@ -123,7 +124,7 @@ class _Split:
             digests[0] if len(digests) == 1 else digest_of(digests),
             tuple(line for one in bindings if one.span[0] for line in one.span),
             tuple(sorted(uses)),
-            tuple(sorted(writes - {OWN_MODULE, ANY_MODULE})),
+            tuple(sorted(writes)),
             tuple(dict.fromkeys(x for one in bindings for x in one.decorators)),
         )
 
@@ -136,10 +137,6 @@ class _Split:
                 found.add(name)
             for origin in reading.imports.get(first, ()):
                 found.add(origin + (rest if origin.endswith(":") else dot + rest))
-            if name.startswith("sys.modules") or name.rpartition(".")[2] in _FINDS_ANY_MODULE:
-                found.add(ANY_MODULE)
-            elif name in _FINDS_OWN_NAMES:
-                found.add(OWN_MODULE)
         return found
 
     def _bind(self, name: str, binding: _Binding) -> None:
@@ -150,8 +147,7 @@ class _Split:
         if node.name == "_" and decorators:  # Every fake kernel of a file may have this name.
             name += f" ({ast.unparse(node.decorator_list[0])})"
         reading = Reading(node)
-        # Whoever calls `op` also runs what `@op.register_fake` decorates.
-        reading.written |= {one.rpartition(".")[0] for one in decorators}
+        reading.written |= self._owners(decorators)
         kind: DefinitionKind = (
             "function" if all(map(_TRANSPARENT.fullmatch, decorators)) else "wrapped"
         )
@@ -167,13 +163,18 @@ class _Split:
         names = sorted({one.name for one in methods if not is_a_test(one.name)})
         decorators = _decorators(node)
         reading = Reading(*header, rest, names)
-        reading.written |= {one.rpartition(".")[0] for one in decorators}
+        reading.written |= self._owners(decorators)
         self._bind(node.name, _Binding("class", reading, _span(node), decorators))
         for method in methods:
             self._add_function(method, f"{node.name}.")
         if node.keywords or not self._are_contained(node.name, decorators):
             self.effects += [node.name, *header]
         self.effects += [one for one in rest if _acts(one)]
+
+    def _owners(self, decorators: Iterable[str]) -> set[str]:
+        """Whoever calls `op` also runs what `@op.register_fake` decorates."""
+        owners = {one.rpartition(".")[0] for one in decorators}
+        return {one for one in owners if one.partition(".")[0] not in ("pytest", "torch", "triton")}
 
     def _are_contained(self, name: str, decorators: Iterable[str]) -> bool:
         """In a file of tests, whatever decorates a test or a fixture matters to that file alone."""

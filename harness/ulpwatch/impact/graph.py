@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cache, cached_property
 
-from ulpwatch.impact.definitions import ANY_MODULE, ANY_TEXT, OWN_MODULE, is_a_test
+from ulpwatch.impact.definitions import ANY_TEXT, is_a_test
+from ulpwatch.impact.syntax import ANY_MODULE, OWN_MODULE
 from ulpwatch.reach import Definition, Record
 
 
@@ -23,6 +24,9 @@ class Use(Enum):
     #: As one entry of a table or a module, of which few may be used. A plain function is then left
     #: out, as it is seen if it runs.
     LISTED = auto()
+    #: Under a function that may keep its results, and so ran its callees for an earlier result.
+    #: Even the entries of a table count.
+    KEPT = auto()
     #: During an import, when every function that matters is seen to run.
     IMPORTING = auto()
 
@@ -70,14 +74,18 @@ class Graph:
 
     def _following(self, node: str, use: Use) -> Iterator[Step]:
         kind = own.kind if (own := self.definition(node)) else None
-        if use is not Use.IMPORTING:
+        if use in (Use.NAMED, Use.LISTED):
             if kind == "table" or node.endswith(_WHOLE):
                 use = Use.LISTED
-            elif kind in ("wrapped", "value", "statement"):
+            elif kind in ("wrapped", "value") or (kind == "function" and own and own.writes):
+                use = Use.KEPT
+            elif kind == "statement":
                 use = Use.NAMED
+        if node == ANY_MODULE and use is not Use.IMPORTING:
+            yield ANY_TEXT, use
         for target in (*self.targets(node), *self._writers.get(node, ())):
             kind = found.kind if (found := self.definition(target)) else None
-            if kind == "function" and use is not Use.NAMED:
+            if kind == "function" and use in (Use.LISTED, Use.IMPORTING):
                 continue
             if use is not Use.IMPORTING or (kind != "wrapped" and target != ANY_TEXT):
                 yield target, use
@@ -114,7 +122,8 @@ class Graph:
             return frozenset()
         found = set(self._record.reads.get(node, ()))
         if node.endswith(_WHOLE):
-            uses: Iterable[str] = [*module.definitions, *module.definitions.get("*", _NO).uses]
+            bound = [key for key in module.definitions if key.isidentifier()]
+            uses: Iterable[str] = [*bound, *module.definitions.get("*", _NO).uses]
         elif name == EFFECTS:
             uses = module.effects_use
         else:
@@ -132,7 +141,7 @@ class Graph:
             return frozenset([use])
         if use == OWN_MODULE:
             return frozenset([file + _WHOLE])
-        if ":" not in use or " " in use:
+        if ":" not in use:
             return self._member(file, use)
         module, _, name = use.partition(":")
         return self._in_module(self._absolute(file, module), name.removesuffix("*"))
@@ -174,7 +183,7 @@ class Graph:
     def _find_member(self, file: str, name: str) -> frozenset[str]:
         """A name that a module defines, imports, or gets with `import *`."""
         definitions = self._record.modules[file].definitions
-        first, dot, rest = (name, "", "") if " " in name else name.partition(".")
+        first, dot, rest = name.partition(".")
         if first == "*" or (file, first) in self._resolving:  # Imports may form a cycle.
             return frozenset()
         self._resolving.add((file, first))

@@ -6,6 +6,10 @@ import ast
 import hashlib
 from collections.abc import Iterator
 
+#: They stand among a definition's uses for names that it computes as it runs: those of its own
+#: module, or of any.
+OWN_MODULE, ANY_MODULE = "<own module>", "<any module>"
+_FINDS_A_MODULE = frozenset({"import_module", "__import__", "importorskip"})
 #: Methods that change the container that they are called on.
 _MUTATORS = frozenset(
     {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
@@ -22,6 +26,7 @@ class Reading:
         bound: The names that they assign to, and their parameters.
         written: The dotted names whose objects they change, and those that they declare global.
         imports: What each name that they import stands for, as `MODULE:NAME`.
+        looked_up: The modules that they get by a call or from `sys.modules`, each as `MODULE:`.
         reads_docs: Whether they read some object's docstring.
     """
 
@@ -31,6 +36,7 @@ class Reading:
         self.bound: set[str] = set()
         self.written: set[str] = set()
         self.imports: dict[str, set[str]] = {}
+        self.looked_up: set[str] = set()
         self.reads_docs = False
         self._read(nodes)
 
@@ -68,6 +74,20 @@ class Reading:
 
     def _note(self, node: ast.AST) -> None:
         match node:
+            case ast.Call(ast.Name("globals" | "eval" | "exec")):
+                self.looked_up.add(OWN_MODULE)
+            case ast.Call(ast.Attribute(_, "__subclasses__")):
+                self.looked_up.add(ANY_MODULE)
+            case ast.Call(ast.Name(name) | ast.Attribute(_, name), [module, *_]) if (
+                name in _FINDS_A_MODULE
+            ):
+                self.looked_up.add(_module_named(module))
+            case ast.Subscript(
+                ast.Attribute(ast.Name("sys"), "modules"), module, ast.Load()
+            ) | ast.Call(
+                ast.Attribute(ast.Attribute(ast.Name("sys"), "modules"), "get"), [module, *_]
+            ):
+                self.looked_up.add(_module_named(module))
             case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS:
                 self.written.add(_root(owner))
             case ast.Call(ast.Name("setattr"), [owner, *_]):
@@ -123,6 +143,15 @@ def imported_by(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
 
 def is_docstring(node: object) -> bool:
     return type(node) is ast.Expr and type(node.value) is ast.Constant
+
+
+def _module_named(node: ast.expr) -> str:
+    match node:
+        case ast.Constant(str(name)) if not name.startswith("."):
+            return f"{name}:"
+        case ast.Name("__name__"):
+            return OWN_MODULE
+    return ANY_MODULE
 
 
 def _root(node: ast.expr) -> str:

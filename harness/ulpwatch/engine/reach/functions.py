@@ -12,6 +12,8 @@ from collections.abc import Callable
 from types import CodeType
 
 if sys.version_info >= (3, 12):
+    #: Python sets 0 to 2 and 5 aside for debuggers, coverage, profilers and optimisers.
+    _TOOL = 4
 
     class Functions:
         """Python reports each function's first start, until it is told to report it again."""
@@ -19,7 +21,6 @@ if sys.version_info >= (3, 12):
         def __init__(self) -> None:
             self._ran: list[CodeType] = []
             monitoring, ran = sys.monitoring, self._ran
-            self._tool = next(n for n in (4, 3, 5) if monitoring.get_tool(n) is None)
             self._events = monitoring.events.PY_START | monitoring.events.PY_RESUME
 
             def started(code: CodeType, _offset: int) -> object:
@@ -27,12 +28,13 @@ if sys.version_info >= (3, 12):
                 return monitoring.DISABLE
 
             self.callbacks = (started,)
-            monitoring.use_tool_id(self._tool, "ulpwatch")
+            if monitoring.get_tool(_TOOL) != "ulpwatch":
+                monitoring.use_tool_id(_TOOL, "ulpwatch")
             for event in (monitoring.events.PY_START, monitoring.events.PY_RESUME):
-                monitoring.register_callback(self._tool, event, started)
+                monitoring.register_callback(_TOOL, event, started)
 
         def watch(self, code: CodeType) -> None:
-            sys.monitoring.set_local_events(self._tool, code, self._events)
+            sys.monitoring.set_local_events(_TOOL, code, self._events)
 
         def take(self) -> list[CodeType]:
             """Those that have run since this was last asked."""
