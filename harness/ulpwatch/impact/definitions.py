@@ -18,7 +18,7 @@ ANY_TEXT = "<any text>"
 _TRANSPARENT = re.compile(
     r"(.*\.)?(staticmethod|classmethod|property|setter|abstractmethod|overload|override|final|wraps"
     r"|no_grad|inference_mode|custom_fwd|custom_bwd|once_differentiable|custom_op|triton_op"
-    r"|register_(fake|kernel|vmap)|impl|check|benchmark|parametrize|given|settings|mark\.\w+)"
+    r"|register_(fake|kernel|vmap)|impl|check|benchmark|fixture|parametrize|given|settings|mark\.\w+)"
 )
 #: These decorators change nothing but what they decorate.
 _CONTAINED = re.compile(
@@ -81,6 +81,10 @@ class _Split:
         self.effects: list[object] = []
         self._is_of_tests = is_of_tests
 
+    @property
+    def postpones_annotations(self) -> bool:
+        return any("__future__:annotations" in x.uses for x in self.bindings.get("annotations", ()))
+
     def add(self, node: ast.stmt, is_conditional: bool = False) -> None:
         match node:
             case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()]), _, []):
@@ -94,7 +98,7 @@ class _Split:
             case ast.Import() | ast.ImportFrom():
                 for name, origin in imported_by(node):
                     self._bind(name, _Binding("import", Reading(origin), (0, 0), uses={origin}))
-                if is_conditional or getattr(node, "module", "") == "__future__":
+                if is_conditional:
                     self.effects.append(node)
             case _ if hasattr(node, "body") or isinstance(node, ast.Match):
                 self._add_compound(node)
@@ -121,7 +125,7 @@ class _Split:
                 uses.add(ANY_TEXT)
         return Definition(
             kind,
-            digests[0] if len(digests) == 1 else digest_of(digests),
+            digest_of((digests, self.postpones_annotations)),
             tuple(line for one in bindings if one.span[0] for line in one.span),
             tuple(sorted(uses)),
             tuple(sorted(writes)),
@@ -148,6 +152,8 @@ class _Split:
             name += f" ({ast.unparse(node.decorator_list[0])})"
         reading = Reading(node)
         reading.written |= self._owners(decorators)
+        if "doctest_namespace" in reading.written:  # Only doctests read it, and they always run.
+            reading.names -= set(_given_to_doctests(node))
         kind: DefinitionKind = (
             "function" if all(map(_TRANSPARENT.fullmatch, decorators)) else "wrapped"
         )
@@ -243,6 +249,13 @@ def _callee(node: ast.expr) -> str:
     while isinstance(node, ast.Call):
         node = node.func
     return dotted(node) or "?"
+
+
+def _given_to_doctests(function: _Function) -> Iterator[str]:
+    for node in ast.walk(function):
+        match node:
+            case ast.Assign([ast.Subscript(ast.Name("doctest_namespace"))], ast.Name(name)):
+                yield name
 
 
 def _assigned(node: ast.stmt) -> Iterator[str]:
