@@ -1,5 +1,6 @@
 """The `ulpwatch` command. It imports nothing at the top that `pip install --no-deps` leaves out."""
 
+import gc
 import sys
 
 from ulpwatch_cli.harness_commands import HARNESS_COMMANDS, page
@@ -11,6 +12,7 @@ def main() -> int:
         from ulpwatch.cli import main as run_harness
 
         return run_harness(arguments, page)
+    gc.set_threshold(100_000)  # Imports leave little garbage, and looking for it slows them.
     try:
         from ulpwatch_cli.commands import run
 

@@ -19,6 +19,7 @@ import socket
 import sys
 import traceback
 from contextlib import suppress
+from functools import cache
 from typing import NoReturn
 
 from ulpwatch.engine.variables import Variables
@@ -46,14 +47,8 @@ def main(descriptor: int) -> None:
         if purpose == b"{":  # A line of JSON, with the variables that a suite set too late.
             line = control.makefile("rb", buffering=0).readline().decode()
             _start_afresh(control, variables.with_early(line))
-        if purpose != b"t" and _BARE not in sys.argv:
-            _import("ulpwatch.engine.requests", "torch.fx.experimental.symbolic_shapes")
-            if purpose in b"doc":
-                _import("torch._dynamo", "torch.export", "torch.testing._internal.optests")
-                # Registering a fake kernel asks for this, which first resolves every module's path.
-                inspect.getmodule(inspect.currentframe())
-            if purpose in b"oc":
-                _start_inductor(compiles=purpose == b"c")
+        if _BARE not in sys.argv:
+            _prepare_for(purpose)
             if _has_started_cuda():  # No engine that is forked from here could use the GPU.
                 _start_afresh(control, variables.at_start, _BARE)
         message = socket.recv_fds(control, 1, 1)
@@ -80,6 +75,21 @@ def _preload() -> None:
     gc.disable()  # Imports leave little garbage, and looking for it slows them.
     importlib.import_module("torch")
     gc.freeze()  # Otherwise garbage collection in a forked engine copies all of torch's pages.
+
+
+@cache
+def _prepare_for(purpose: bytes) -> None:
+    if purpose == b"t":  # `assert_close` imports the last of these, which takes most of a second.
+        _import("ulpwatch.engine.testing.plugin", "torch.distributed.tensor")
+        return
+    _import("ulpwatch.engine.requests", "torch.fx.experimental.symbolic_shapes")
+    if purpose in b"doc":
+        _import("torch._dynamo", "torch.export", "torch.testing._internal.optests")
+        if purpose in b"oc":
+            _start_inductor(compiles=purpose == b"c")
+        # Registering a fake kernel looks for a frame's module, which resolves the path of each
+        # module that `inspect` has not met. A file that is no module's makes it meet them all.
+        inspect.getmodule(compile("", os.devnull, "exec"))
 
 
 def _import(*modules: str) -> None:
