@@ -47,11 +47,14 @@ lock:
 prerequisites:
 	@PYTHON='$(PYTHON)' sh scripts/prerequisites.sh
 
+# Pip would compile bytecode on one core, and for the libraries' own tests too. A few of their files
+# are for a later Python, and do not compile.
 .venv/.dependencies: pyproject.toml $(LOCK) | prerequisites
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(PIP) install --quiet --constraint $(LOCK) pip
-	$(PIP) install --constraint $(LOCK) --group dev --editable .
-	$(PIP) install --constraint $(LOCK) --no-deps torchrec
+	$(PIP) install --no-compile --constraint $(LOCK) --group dev --editable .
+	$(PIP) install --no-compile --constraint $(LOCK) --no-deps torchrec
+	$(BIN)/python -m compileall -qq -j 0 -x '/site-packages/.*/tests?/' .venv/lib || true
 	touch $@
 
 .venv/.lowest: .venv/.dependencies scripts/lowest_versions.py
