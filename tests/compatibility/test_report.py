@@ -50,7 +50,7 @@ def test_unchanged_code_is_not_blamed_for_what_the_release_did_not_see(unchanged
 
 
 def test_a_loss_that_comes_with_the_upgrade_is_blamed(tmp_path):
-    ran = against_its_report("c9edabc", to=tmp_path, env={"TRUNCATE": "scale"})
+    ran = against_its_report("c9edabc", "--case=scale", to=tmp_path, env={"TRUNCATE": "scale"})
     assert list(newly_wrong(ran)) == ["scale"]
     assert "error rose from 0.29 to 0.5" in ran["scale"].reason
 

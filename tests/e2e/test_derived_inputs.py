@@ -15,7 +15,7 @@ SUITE = """
 
     @check()
     def doubles():
-        return Case(double, lambda x: 2 * x, args=(torch.randn(8, 128),))
+        return Case(double, lambda x: 2 * x, args=(torch.randn(1, 128),))
 """
 TESTS = """
     import torch

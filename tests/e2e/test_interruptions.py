@@ -2,7 +2,6 @@ import shutil
 import signal
 
 import psutil
-import pytest
 
 from support import toy
 from support.api import wait_for
@@ -16,23 +15,27 @@ def has_ended(pid):
         return True
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_a_job_dies_with_its_server_and_runs_again_at_the_next_start(repo, tmp_path, how):
+def end_with_its_job(server, how, starts):
+    wait_for(lambda: server.log(1).count("hanging\n") == starts)
+    job = psutil.Process(server.process.pid).children(recursive=True)
+    assert "sleep" in [process.name() for process in job]
+    server.process.send_signal(how)
+    wait_for(lambda: all(has_ended(process.pid) for process in job), seconds=20)
+    server.process.wait(20)
+    assert "Traceback" not in server.output
+
+
+def test_a_job_dies_with_its_server_and_runs_again_at_the_next_start(repo, tmp_path):
     data = tmp_path / "data"
     hang = 'test -n "$AGAIN" && exit 7; echo hanging; exec sleep 100'
     repo.commit(files={"ulpwatch.toml": toy.CONFIG + f"build = ['{hang}']"})
-    with running_server(data, "--repo", repo.path, ULPWATCH_LEASE_TIMEOUT="6") as server:
-        wait_for(lambda: "hanging\n" in server.log(1))
-        job = psutil.Process(server.process.pid).children(recursive=True)
-        assert "sleep" in [process.name() for process in job]
-        server.process.send_signal(how)
-        wait_for(lambda: all(has_ended(process.pid) for process in job), seconds=20)
-        server.process.wait(20)
-        assert "Traceback" not in server.output
+    for starts, how in enumerate([signal.SIGTERM, signal.SIGINT, signal.SIGKILL], 1):
+        with running_server(data, "--repo", repo.path, ULPWATCH_LEASE_TIMEOUT="6") as server:
+            end_with_its_job(server, how, starts)
     with running_server(data, AGAIN="1", ULPWATCH_PASS_ENV="AGAIN") as server:
         wait_for(lambda: server.run(1)["status"] == "finished", seconds=60)
         assert "exited with status 7" in server.run(1)["reason"]
-        assert "The job will start again" in server.log(1)
+        assert server.log(1).count("The job will start again") == 3
         assert list((data / "caches/builds").iterdir()) == []
 
 

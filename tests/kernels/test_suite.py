@@ -8,7 +8,7 @@ from kernels.child import run
 
 def test_the_suite_passes_in_every_mode(tmp_path):
     report = tmp_path / "report.json"
-    flags = ["--device", "cpu", "--explore", "off", "--json", report]
+    flags = ["--device", "cpu", "--explore", "off", "--jobs", "1", "--json", report]
     run([sys.executable, "-m", "ulpwatch", "check", *flags])
     results = json.loads(report.read_text())["results"]
     assert [(r["check"], r["mode"], r["status"]) for r in results if r["status"] != "pass"] == []

@@ -57,7 +57,7 @@ def checkouts(output):
 
 
 def test_three_faults_show_from_an_empty_folder_and_one_is_mended(tmp_path, repo, database_url):
-    config = 'suites = ["suite.py"]\nmodes = ["eager"]\nbuild = []\n'
+    config = 'suites = ["suite.py"]\nmodes = ["eager"]\nbuild = []\njobs = 1\n'
     (empty := tmp_path / "an empty folder").mkdir()
     with running_site(tmp_path / "data", database_url, repo, {"subfolder": "lib"}) as site:
         repo.commit(files={"lib/ulpwatch.toml": config, "lib/suite.py": SUITE, "lib/ops.py": GOOD})
