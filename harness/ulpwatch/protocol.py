@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Generic, TypeVar
 
 from ulpwatch import codec
-from ulpwatch.reach import OpCalls
+from ulpwatch.reach import OpCalls, Registers
 from ulpwatch.report import Bits, CaseInfo, InputOutcome, Measurement, Output, Status, Timing
 from ulpwatch.trial import Plan, Trial
 from ulpwatch.weakness import Wrong
@@ -77,6 +77,7 @@ class Seen(Event):
     Attributes:
         code: The functions that ran or were traced.
         reads: Each file that was read, with the functions that were running then.
+        kernels: With `registers` and `ops`, as `engine.kernels.called` has them.
         loading: The functions that were running while a library was compiled or loaded.
         files_for_all: The libraries, and the files that were read during an import.
         executed: The project's modules that were imported, in order.
@@ -94,6 +95,8 @@ class Seen(Event):
     imported: dict[str, str] = field(default_factory=dict)
     sites: tuple[str, ...] = ()
     at_start: bool = False
+    registers: dict[str, Registers] = field(default_factory=dict)
+    ops: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

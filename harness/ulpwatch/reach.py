@@ -7,10 +7,13 @@ A file is named by its path from the project's root. One that a build installed 
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
 INSTALLED = "<installed>/"
+#: The name of a custom op starts with this.
+CUSTOM_OP = "torch.ops."
 #: It stands among the files for whatever a child process or a connection may have read.
 UNSEEN = "<unseen>"
 #: It stands among the files for all the C, C++ and CUDA that a compiler may have read.
@@ -82,20 +85,35 @@ class OpCalls:
     traces: bool = False
 
 
+@dataclass(frozen=True, order=True)
+class Registers:
+    """What one thread of a compiled kernel takes. The greater of two is the worse.
+
+    Attributes:
+        spilled: Its bytes of local memory, which holds what does not fit in registers.
+    """
+
+    spilled: int
+    used: int
+
+
 @dataclass(frozen=True)
 class Reach:
     """What was seen to run, or to be read, for one result.
 
     Attributes:
         code: The definitions that ran or were traced.
-        kernels: The custom ops, extension functions, Triton and CUDA kernels that it called.
+        kernels: The project's custom ops, extension functions and Triton kernels that it called.
+            A benchmark's timings have its CUDA kernels.
         ops: For a test, the ops that it called itself.
+        registers: Of each Triton kernel that was compiled, and each choice of its autotuner.
     """
 
     code: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
     ops: dict[str, OpCalls] = field(default_factory=dict)
+    registers: dict[str, Registers] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -127,6 +145,9 @@ class Record:
         files: A hash of each other file that was read. It is "" if that could not be told.
         reaches: Under the keys that results have as their `reach`. Many results share one.
         reads: The files that were read while each definition ran. It may keep what it read.
+        ops: The custom ops and extension functions that the project registered or loaded. Each has
+            the definition that a decorator made it from, or "".
+        registers: Of the CUDA kernels in each library.
     """
 
     circumstances: dict[str, str] = field(default_factory=dict)
@@ -135,3 +156,9 @@ class Record:
     imports: dict[str, Imports] = field(default_factory=dict)
     reaches: dict[str, Reach] = field(default_factory=dict)
     reads: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    ops: dict[str, str] = field(default_factory=dict)
+    registers: dict[str, dict[str, Registers]] = field(default_factory=dict)
+
+
+def is_library(file: str) -> bool:
+    return bool(re.search(r"\.so(\.[\d.]+)?$", file))

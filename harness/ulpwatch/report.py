@@ -49,6 +49,8 @@ __all__ = [
     "Gap",
     "InputOutcome",
     "Kernel",
+    "KernelNote",
+    "KernelNoteKind",
     "Key",
     "Kind",
     "Level",
@@ -88,6 +90,7 @@ PartOutcome = Literal["right", "untried", "refused", "wrong", "raises", "hangs",
 Gap = Literal["not compared", "loosened", "newly skipped"]
 #: What an op did with a derived input. Sampling may explain a `doubtful` error.
 InputOutcome = Literal["right", "doubtful", "wrong", "refused"]
+KernelNoteKind = Literal["not called", "spills", "unreached"]
 ErrorCode = Literal["empty_suite", "no_such_case", "no_report"]
 Param = str | int | float | bool | None
 #: A result's case and mode.
@@ -424,6 +427,24 @@ class Result(CaseRun):
         return output in self.faults or any(cause in self.causes for cause in causes)
 
 
+@dataclass(frozen=True)
+class KernelNote:
+    """What a reviewer should know of one kernel, beside the baseline. It fails nothing.
+
+    Attributes:
+        change: Its figures before and after, as text.
+        case: With `mode`, a result that shows it, if any does.
+        others: How many more results do.
+    """
+
+    kind: KernelNoteKind
+    kernel: str
+    change: str = ""
+    case: str = ""
+    mode: str = ""
+    others: int = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """What one invocation of the harness found.
@@ -451,6 +472,7 @@ class Report:
     acceptances: dict[str, str] = field(default_factory=dict)
     record: Record | None = None
     not_carried: str = ""
+    kernel_notes: tuple[KernelNote, ...] = ()
 
     @property
     def measurements(self) -> list[Measurement]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Pace = Literal["slower", "faster", "same", "inconclusive"]
+#: A timing lists no more kernels than this.
+MOST_KERNELS = 32
 
 
 @dataclass(frozen=True)

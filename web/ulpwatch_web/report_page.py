@@ -15,6 +15,7 @@ from ulpwatch.figures import Detail
 from ulpwatch.output import acceptance
 from ulpwatch.output.before_after import as_compared
 from ulpwatch.output.findings import by_id
+from ulpwatch.output.kernel_notes import grouped
 from ulpwatch.output.like_failures import fold_errors
 from ulpwatch.output.summary import headline
 from ulpwatch.output.text import printable
@@ -57,6 +58,7 @@ def render(comparison: Comparison) -> str:
         to_accept=acceptance.lines_to_paste(results[:wrong]),
         how_to_accept=acceptance.HOW,
         found=list(by_id(results))[:_SHOWN_FINDINGS],
+        kernel_notes=list(grouped(report.kernel_notes)),
         carried=sum(result.carried for result in results),
         marks=count_marks(tallies),
         checks=checks[:_SHOWN_CHECKS],

@@ -15,6 +15,7 @@ from ulpwatch.commands.arguments import UsageError
 from ulpwatch.commands.measuring import Measuring
 from ulpwatch.commands.rivals import Rival
 from ulpwatch.commands.sides import Sides
+from ulpwatch.impact.kernel_notes import with_kernel_notes
 from ulpwatch.project.config import ConfigError
 from ulpwatch.project.discovery import Checkout, find_checkout
 from ulpwatch.report import Report
@@ -74,6 +75,8 @@ def _compared(report: Report, checkout: Checkout, rival: Rival) -> Comparison:
         judged, baseline = rival.judge(report, checkout)
     except KeyboardInterrupt:
         return Comparison(replace(report, errors=(*report.errors, INTERRUPTED)))
+    is_whole = rival.takes_all_checks
+    judged = with_kernel_notes(judged, baseline, is_whole=is_whole)
     return Comparison(accept(judged, rival.report.acceptances), baseline, rival.name)
 
 

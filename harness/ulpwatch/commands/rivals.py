@@ -33,6 +33,7 @@ class Rival:
 
     def __init__(self, measuring: Measuring, name: str, report: Report) -> None:
         self._measuring, self.name, self.report = measuring, name, report
+        self.takes_all_checks = measuring.selection.takes_all_checks
         self.errors: list[str] = []
 
     def judge(self, report: Report, ours: Checkout) -> tuple[Report, Report]:

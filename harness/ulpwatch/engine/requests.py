@@ -28,6 +28,8 @@ from ulpwatch.engine.device_faults import (
     watching,
 )
 from ulpwatch.engine.errors import Fault, Unsupported, summary, trace
+from ulpwatch.engine.kernels.calls import Kernels
+from ulpwatch.engine.kernels.package import Package
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reach.watcher import Watcher
 from ulpwatch.engine.reference.draws import Draws
@@ -122,6 +124,7 @@ class RequestHandler:
         self.variables.leave_to_suites()
         if request.tells_reach:
             self.watcher = Watcher(Path.cwd(), self.channel)
+            Kernels(Package(Path.cwd(), self.sources.is_test_code), self.watcher.called)
         self.collection = collect(request.suites, self.stage)
         if late := self.variables.set_too_late():
             self.channel.tell(protocol.SetTooLate(late))

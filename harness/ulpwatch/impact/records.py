@@ -26,6 +26,8 @@ def merged(records: Iterable[Record]) -> Record | None:
         for name, files in one.reads.items():
             whole.reads[name] = _union(whole.reads.get(name, ()), files)
         whole.reaches.update(one.reaches)
+        whole.ops.update(one.ops)
+        whole.registers.update(one.registers)
     return whole
 
 

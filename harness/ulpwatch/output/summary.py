@@ -11,10 +11,11 @@ from ulpwatch.output import acceptance
 from ulpwatch.output.before_after import as_compared, figure_changes
 from ulpwatch.output.bits import other_bits
 from ulpwatch.output.findings import by_id
+from ulpwatch.output.kernel_notes import grouped
 from ulpwatch.output.like_failures import fold_errors
 from ulpwatch.output.markdown import code, fenced, folded, within_limit
 from ulpwatch.output.text import duration
-from ulpwatch.report import Key, Report, Result
+from ulpwatch.report import KernelNote, Key, Report, Result
 from ulpwatch.verdict.compare import Comparison, results_by_key
 from ulpwatch.verdict.judgement import judge, severity
 from ulpwatch.verdict.outcome import OUTCOMES, Outcome, outcome_of
@@ -64,6 +65,7 @@ class Excerpt:
     listed: Mapping[Outcome, Sequence[Result]]
     before: Mapping[Key, Result] = field(default_factory=dict)
     with_findings: Sequence[Result] = ()
+    kernel_notes: Sequence[KernelNote] = ()
     errors: Sequence[str] = ()
     baseline: str = ""
     baseline_note: str = ""
@@ -122,6 +124,7 @@ def _excerpt_of(report: Report, baseline: Report | None, against: str) -> Excerp
         listed=groups,
         before=results_by_key(baseline) if baseline else {},
         with_findings=[result for result in report.results if result.findings],
+        kernel_notes=report.kernel_notes,
         errors=fold_errors(report.errors),
         baseline=code(against, 100) if baseline else "",
         carried=sum(result.carried for result in report.results),
@@ -137,6 +140,7 @@ def sections(excerpts: Sequence[Excerpt]) -> Iterator[str]:
         _newly_wrong,
         _to_accept,
         _accepted,
+        _kernels,
         _new_findings,
         _others,
     ):
@@ -236,6 +240,12 @@ def _before_and_after(old: Result | None, new: Result) -> str:
                 return f"{duration(before)} → {duration(after)}"
             return f"{before / 2**20:,.1f} MiB → {after / 2**20:,.1f} MiB"
     return f"{old.status} → {new.status if new.status != 'pass' else 'regressed'}"
+
+
+def _kernels(excerpt: Excerpt) -> Iterator[str]:
+    for group in grouped(excerpt.kernel_notes):
+        items = "\n".join(f"- {line}" for line in group.lines(lambda text: code(text, 200)))
+        yield f"#### ⚠️ {group.heading}{excerpt.on_pool}\n\n{group.meaning}\n\n{items}"
 
 
 def _new_findings(excerpt: Excerpt) -> Iterator[str]:

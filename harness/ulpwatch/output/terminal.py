@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ulpwatch.figures import ulps
 from ulpwatch.names import call_of
-from ulpwatch.output import acceptance, audit, calls, findings, tests
+from ulpwatch.output import acceptance, audit, calls, findings, kernel_notes, tests
 from ulpwatch.output.bits import other_bits
 from ulpwatch.output.like_failures import by_cause, fold_errors, likewise
 from ulpwatch.output.text import duration, printable
@@ -64,6 +64,7 @@ def render(
         _grid(*calls.table([result for result in report.results if result.is_call]), colour),
         "\n".join(_remarks(report)),
         *findings.render(report.results),
+        *map(_notes_on_kernels, kernel_notes.grouped(report.kernel_notes)),
         *(_explain_all(alike) for alike in causes if alike[0].key not in unexplained),
         f"{len(unexplained)} more tests are wrong; --json and --junit list them"
         if unexplained
@@ -177,6 +178,11 @@ def _remarks(report: Report) -> Iterator[str]:
     for remark, (first, *others) in cases.items():
         more = f" and {len(others)} more" if others else ""
         yield printable(f"{first.case} {first.mode}{more}: {remark}")
+
+
+def _notes_on_kernels(group: kernel_notes.Group) -> str:
+    lines = "\n  ".join([group.meaning, *group.lines(str)])
+    return printable(f"NOTE  {group.heading}\n  {lines}")
 
 
 def _detail(output: Output, detail: Detail) -> list[str]:

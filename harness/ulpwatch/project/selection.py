@@ -35,6 +35,11 @@ class Selection:
     inputs: Mapping[str, tuple[str, ...]] | None = None
 
     @property
+    def takes_all_checks(self) -> bool:
+        is_narrowed = self.keyword or self.cases or self.modes or self.suites
+        return "check" in self.kinds and not is_narrowed
+
+    @property
     def takes_suites(self) -> bool:
         return self.modes != (PYTEST,) and not (self.cases and all(map(its_test, self.cases)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from ulpwatch.protocol import Seen
-from ulpwatch.reach import OpCalls, Reach
+from ulpwatch.reach import OpCalls, Reach, Registers
 from ulpwatch.report import Key
 
 
@@ -38,9 +38,13 @@ class Trail:
 
 def together(reaches: Iterable[Reach]) -> Reach:
     code, files, kernels, ops = set[str](), set[str](), set[str](), dict[str, OpCalls]()
+    registers: dict[str, Registers] = {}
     for one in reaches:
         code.update(one.code)
         files.update(one.files)
         kernels.update(one.kernels)
         ops |= one.ops
-    return Reach(tuple(sorted(code)), tuple(sorted(files)), tuple(sorted(kernels)), ops)
+        for name, used in one.registers.items():
+            registers[name] = max(registers.get(name, used), used)
+    registers = dict(sorted(registers.items()))
+    return Reach(tuple(sorted(code)), tuple(sorted(files)), tuple(sorted(kernels)), ops, registers)

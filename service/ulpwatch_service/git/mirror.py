@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.git.command import GitError, git
@@ -186,9 +187,13 @@ class Mirror:
         fields = filter(None, self._git(*command, old, new, "--", *globs).split("\n"))
         return {line.partition("\t")[2]: line.split()[1] for line in fields}
 
-    def diff(self, old: str, new: str) -> str:
-        """A summary by file, and then the patch."""
-        return self._git("diff-tree", "-r", "--stat", "--patch", "--find-renames", old, new, "--")
+    def diff(self, old: str, new: str, first: Sequence[str] = ()) -> str:
+        """A summary by file, and then the patch. Both start with the paths in `first`."""
+        with NamedTemporaryFile("w", encoding="utf-8") as order:
+            order.writelines(re.sub(r"[][*?#\\]", r"\\\g<0>", path) + "\n" for path in first)
+            order.flush()
+            options = ("-r", "--stat", "--patch", "--find-renames", f"-O{order.name}")
+            return self._git("diff-tree", *options, old, new, "--")
 
     def files(self, sha: str, patterns: Sequence[str]) -> dict[str, str]:
         """A commit's files that match a glob pattern, with their modes."""

@@ -13,6 +13,7 @@ from ulpwatch.report import Key, Result
 from ulpwatch.verdict.outcome import OUTCOMES, Outcome
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.github.commit_status import CommitStatus
+from ulpwatch_service.results.kernels import kernel_notes
 from ulpwatch_service.results.store import find_results, list_results, results_with_findings
 from ulpwatch_service.runs.links import history_url, job_url, reproduce_command
 
@@ -75,6 +76,7 @@ def _excerpt(session: Session, job: Job, site: str, failed: bool) -> summary.Exc
         listed=listed,
         before=find_results(session, job.baseline, wrong),
         with_findings=results_with_findings(session, job, "new"),
+        kernel_notes=kernel_notes(session, job),
         errors=job.errors,
         baseline=job.baseline.run.commit.sha if job.baseline else "",
         baseline_note=job.baseline_note,

@@ -15,6 +15,7 @@ from sqlalchemy import delete, exists, select, update
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from ulpwatch.impact.coverage import coverage
 from ulpwatch.output.audit import by_line
 from ulpwatch.report import Report
 from ulpwatch_service.db.bulk import batches, insert_many
@@ -70,10 +71,13 @@ class JudgingHold:
         counts, tallies = counts_of(report)
         audit = by_line(report.results) or None
         record = report.record and pack(StoredRecord.data, report.record)
+        kernels = report.record and coverage(report.record, report.results)
+        covered = pack(StoredRecord.coverage, kernels or [])
         with self.write() as (session, job):
             job.counts, job.tallies, job.audit, job.carried = counts, tallies, audit, len(sources)
-            if record and job.kind == "whole":
-                session.add(StoredRecord(job_id=job.id, data=record))
+            job.kernel_notes = list(report.kernel_notes) or None
+            if record:
+                session.add(StoredRecord(job_id=job.id, data=record, coverage=covered))
             yield session, job
             if job.run.commit.mainline or job.kind == "partial":
                 settle_after(session, job)

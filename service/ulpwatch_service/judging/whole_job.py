@@ -5,6 +5,7 @@ from dataclasses import replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from ulpwatch.impact.kernel_notes import with_kernel_notes
 from ulpwatch.report import Report
 from ulpwatch.verdict.acceptance import accept
 from ulpwatch.verdict.confirm import conclude, further_retries, is_out_of_date, request_for
@@ -29,6 +30,7 @@ from ulpwatch_service.regressions.rechecks import rechecks_for
 from ulpwatch_service.regressions.records import accepted_since_baseline
 from ulpwatch_service.regressions.rule.comparisons import load_levels
 from ulpwatch_service.regressions.triage import with_accepted_levels
+from ulpwatch_service.results.records import record_of
 from ulpwatch_service.results.series import close_times, once_flaky, points_to_store
 from ulpwatch_service.runs.environments import renew_environment
 from ulpwatch_service.runs.lifecycle import finish_job, queue_again
@@ -149,6 +151,8 @@ def _finish(hold: JudgingHold, judged: Report, before: Report | None, answer: An
             causes = causes_of(session, job, judged, before)
         if before and job.run.commit.mainline and _has_its_baselines_environment(job):
             suspects = suspected_slowdowns(session, job, judged, before)
+        record = record_of(session, job.baseline) if job.baseline and judged.record else None
+    judged = with_kernel_notes(judged, before and replace(before, record=record))
     with hold.storing(judged, points) as (session, job):
         if causes.environment and _has_its_baselines_environment(job):
             _renew_with_those_waiting(session, job)

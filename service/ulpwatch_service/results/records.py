@@ -9,7 +9,7 @@ from ulpwatch_service.db.tables.results import StoredRecord
 
 
 def record_of(session: Session, job: Job) -> Record | None:
-    """None for a job that is partial, unfinished or old. It may unpack some MB, so hold no lock."""
+    """None for a job that is unfinished or old. It may unpack some MB, so hold no lock."""
     return session.scalar(select(StoredRecord.data).filter_by(job_id=job.reused_id or job.id))
 
 

@@ -1,8 +1,9 @@
-"""Which check works in which mode, on which pool, at the default branch's newest results."""
+"""Which check works in which mode, and which reaches each kernel, on the default branch."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from ulpwatch.names import PYTEST, is_op, is_test
 from ulpwatch_service.api.access import NamedProject
@@ -11,9 +12,11 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.history.queries import list_checks
 from ulpwatch_service.regressions.standing import coverage_of, newest_judged
 from ulpwatch_service.results.cells import Cell
+from ulpwatch_service.results.kernels import kernel_coverage
 from ulpwatch_service.runs.queries import mainline_results
 from ulpwatch_web.formats import mode_rank
 from ulpwatch_web.rendering import render
+from ulpwatch_web.results.kernel_table import kernel_table
 
 router = APIRouter()
 
@@ -39,9 +42,14 @@ class _Table:
 
 @router.get("/projects/{name}/coverage")
 def coverage_page(
-    request: Request, project: NamedProject, session: Reading, q: str = "", gaps: bool = False
+    request: Request,
+    project: NamedProject,
+    session: Reading,
+    q: str = "",
+    gaps: bool = False,
+    offset: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
-    """`gaps` keeps only the checks that do not work everywhere."""
+    """`gaps` keeps only the checks that do not work everywhere, and the unreached kernels."""
     pools = []
     for name in project.pools:
         job = session.scalar(mainline_results(project.id, name).limit(1))
@@ -53,6 +61,7 @@ def coverage_page(
         _table(pools, {key for key in known if is_op(key[0]) == of_ops}, of_ops, q, gaps)
         for of_ops in (False, True)
     ]
+    covered = {pool.name: kernel_coverage(session, pool.job) for pool in pools if pool.job}
     return render(
         request,
         "coverage.html",
@@ -61,6 +70,7 @@ def coverage_page(
         has_results=bool(known),
         tables=[table for table in tables if table.checks],
         with_history=set(list_checks(session, project.id)),
+        kernel_table=kernel_table(covered, q, gaps, offset),
         q=q,
         gaps=gaps,
     )

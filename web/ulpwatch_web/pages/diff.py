@@ -8,6 +8,7 @@ from ulpwatch_service.api.turns import MAY_FETCH
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.errors import NotFound, Refusal
 from ulpwatch_service.regressions.records import find_regression
+from ulpwatch_service.regressions.suspects import suspects_of
 from ulpwatch_web.rendering import render
 
 router = APIRouter()
@@ -38,12 +39,14 @@ def diff_page(request: Request, id: RegressionWithSource, context: AppContext) -
         regression = find_regression(session, id)
         mirror = context.mirrors.mirror(regression.job.run.project)
         good, bad = regression.last_good.sha, regression.first_bad.sha
+        suspects, subfolder = suspects_of(session, regression), regression.job.run.project.subfolder
     try:
         for sha in (good, bad):
             mirror.obtain(sha)
     except Refusal as refusal:
         raise NotFound(f"the server's copy of the repository lacks {sha[:8]}: {refusal}") from None
-    lines = mirror.diff(good, bad).split("\n", _MOST_LINES)
+    first = suspects.among(mirror.changes(good, bad, ()), subfolder)
+    lines = mirror.diff(good, bad, first).split("\n", _MOST_LINES)
     with context.database.read() as session:
         regression = find_regression(session, id)
         return render(
@@ -52,5 +55,6 @@ def diff_page(request: Request, id: RegressionWithSource, context: AppContext) -
             project=regression.job.run.project,
             regression=regression,
             lines=[line[:500] for line in lines[:_MOST_LINES] if line],
+            first=first,
             cut=len(lines) > _MOST_LINES,
         )

@@ -18,6 +18,7 @@ from ulpwatch_service.history.queries import DEFAULT_COMMITS, MAX_INPUT_COMMITS
 from ulpwatch_service.regressions.bisection.trail import trail_of
 from ulpwatch_service.regressions.missed import missed_by
 from ulpwatch_service.regressions.records import list_regressions
+from ulpwatch_service.regressions.suspects import suspects_of
 from ulpwatch_service.regressions.triage import triage
 from ulpwatch_service.results.metric import Metric
 from ulpwatch_service.results.store import find_details, find_results
@@ -102,6 +103,7 @@ def regression_page(
         project=project,
         regression=regression,
         diff=diff_url(regression, context.mirrors.github.url),
+        suspects=suspects_of(session, regression).shown(),
         pulls=pull_links(session, context.mirrors.github.url, project, [bad.run]),
         trail=trail_of(session, regression),
         missed_by=missed_by(session, regression),

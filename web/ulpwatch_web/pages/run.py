@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy.orm import Session
 
+from ulpwatch.output.kernel_notes import grouped
 from ulpwatch.report import Key, Result
 from ulpwatch_service.api.access import NumberedRun
 from ulpwatch_service.api.dependencies import AppContext, Reading
@@ -17,6 +18,7 @@ from ulpwatch_service.regressions.acceptance import acceptance_of
 from ulpwatch_service.regressions.missed import missed_by
 from ulpwatch_service.regressions.records import since_baseline
 from ulpwatch_service.results.caveats import findings_of
+from ulpwatch_service.results.kernels import kernel_notes
 from ulpwatch_service.results.store import find_results, list_summaries
 from ulpwatch_service.runs.logs import read_log
 from ulpwatch_service.runs.pools import unserved_pools
@@ -30,6 +32,7 @@ from ulpwatch_web.results.table import Filtering, make_row, make_table
 router = APIRouter()
 
 _SHOWN_WRONG = 4
+_SHOWN_KERNELS = 50
 _SHOWN_LOG = 200_000
 
 
@@ -71,6 +74,7 @@ def run_page(
         regressions=regressions,
         missed=job.carried and any(missed_by(session, one) is job for one in regressions),
         wrong=wrong,
+        kernel_notes=list(grouped(kernel_notes(session, job), _SHOWN_KERNELS)),
         found=findings_of(session, job),
         table=make_table(job, summaries, wanted, load),
         plots=_plots(session, job, wrong),

@@ -15,11 +15,11 @@ import torch
 
 from ulpwatch.engine.bench.timing import Setup
 from ulpwatch.report import Kernel
+from ulpwatch.timings import MOST_KERNELS
 from ulpwatch.verdict.paired_stats import interquartile_mean
 
 #: The fewest calls in one recording.
 MIN_CALLS = 3
-MOST_LISTED = 32
 _LONGEST_NAME = 200
 #: Part of the name of the kernel that empties the cache.
 _FLUSH = "bitwise_not"
@@ -102,4 +102,4 @@ def list_kernels(calls: Sequence[Sequence[Span]]) -> tuple[Kernel, ...]:
         )
         for name, seconds in times.items()
     ]
-    return tuple(sorted(kernels, key=lambda kernel: -kernel.seconds)[:MOST_LISTED])
+    return tuple(sorted(kernels, key=lambda kernel: -kernel.seconds)[:MOST_KERNELS])

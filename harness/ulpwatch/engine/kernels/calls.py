@@ -1,8 +1,7 @@
-"""Tells a listener whenever a custom op, an autograd function or an extension function is called,
-or a Triton kernel is launched.
+"""Sees each call of a custom op or an extension function, and each launch of a Triton kernel.
 
-It stays in place while tests run as they are written. So it only passes each call on, and does so
-below the level that Dynamo looks at.
+It stays in place while cases and tests run as they are written. So it only passes each call on,
+and does so below the level that Dynamo looks at.
 """
 
 from __future__ import annotations
@@ -19,8 +18,12 @@ import torch
 from torch.autograd.function import _SingleLevelFunction
 
 from ulpwatch.engine.dynamo import hidden_from_dynamo, passed_over_by_dynamo
+from ulpwatch.engine.kernels.called import Called
 from ulpwatch.engine.kernels.package import Package
+from ulpwatch.engine.kernels.registrations import Registrations
+from ulpwatch.engine.kernels.triton import JIT, TritonKernels
 from ulpwatch.engine.on_import import Function, wrap_on_import
+from ulpwatch.reach import CUSTOM_OP
 
 __tracebackhide__ = True
 
@@ -39,22 +42,26 @@ class KernelCall(NamedTuple):
 
 
 class Kernels:
-    """Make it before the package is imported.
+    """Notes the project's own in `called`. Make it before the package is imported.
 
     Attributes:
         listener: Is told of each call before it is made, unless that is part of a backward pass.
     """
 
-    def __init__(self, package: Package) -> None:
+    def __init__(self, package: Package, called: Called) -> None:
         self.listener: Callable[[KernelCall], None] | None = None
-        self._package = package
-        wrap_on_import("triton.runtime.jit", "KernelInterface.__getitem__", self._with_launches)
+        self._package, self._called = package, called
+        self._registrations = Registrations(package, called)
+        self._triton = TritonKernels(package, called)
+        wrap_on_import(JIT, "KernelInterface.__getitem__", self._with_launches)
+        self._extensions: set[str] = set()
         self._watch_ops()
-        self._watch_autograd_functions()
         self._watch_extensions()
 
     @hidden_from_dynamo
     def tell(self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if name in self._extensions:
+            self._called.kernels.add(name)
         if self.listener and torch._C._current_graph_task_id() == -1:
             self.listener(KernelCall(name, function, args, kwargs, sys._getframe(2)))
 
@@ -66,7 +73,10 @@ class Kernels:
             @passed_over_by_dynamo
             def told(*args: Any, **kwargs: Any) -> Any:
                 self.tell("", None, args, kwargs)
-                return launch(*args, **kwargs)
+                place = self._triton.note(kernel, args, kwargs)
+                compiled = launch(*args, **kwargs)
+                self._triton.note_registers(place, kernel, compiled)
+                return compiled
 
             return told
 
@@ -75,16 +85,19 @@ class Kernels:
     def _watch_ops(self) -> None:
         names = torch._C._dispatch_get_all_op_names()
         of_torch = {name.partition("::")[0] for name in names} | _LATE_NAMESPACES | {"prim"}
+        own, called = self._registrations.own, self._called.kernels
 
         def watch(kind: Any, name_of: Callable[[Any], str]) -> None:
             call = kind.__call__
 
             @passed_over_by_dynamo
             def __call__(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+                if known_as := own.get(name_of(op)):
+                    called.add(known_as)
                 if self.listener:
                     namespace, _, name = name_of(op).partition("::")
                     if namespace not in of_torch:
-                        self.tell(f"torch.ops.{namespace}.{name}", op, args, kwargs)
+                        self.tell(f"{CUSTOM_OP}{namespace}.{name}", op, args, kwargs)
                 return call(op, *args, **kwargs)
 
             kind.__call__ = __call__
@@ -92,8 +105,11 @@ class Kernels:
         watch(torch._ops.OpOverload, attrgetter("_name"))
         watch(torch._ops.OpOverloadPacket, attrgetter("_qualified_op_name"))
 
-    def _watch_autograd_functions(self) -> None:
-        """`Function.apply` hands over to its base class, which has no `apply` of its own."""
+    def watch_autograd_functions(self) -> None:
+        """Only the listener is told of these.
+
+        `Function.apply` hands over to its base class, which has no `apply` of its own.
+        """
 
         @cache
         @hidden_from_dynamo
@@ -121,7 +137,11 @@ class Kernels:
                 if isinstance(function, BuiltinFunctionType) and (
                     is_own or ("." not in loader.name and _is_bound_by_pybind(function))
                 ):
-                    vars(module)[name] = _Extension(self, f"{loader.name}.{name}", function)
+                    known_as = f"{loader.name}.{name}"
+                    vars(module)[name] = _Extension(self, known_as, function)
+                    if is_own or self._registrations.asker():
+                        self._extensions.add(known_as)
+                        self._called.ops[known_as] = ""
 
         ExtensionFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
 

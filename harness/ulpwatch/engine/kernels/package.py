@@ -7,7 +7,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
-from types import FrameType
+from types import FrameType, FunctionType
 
 from ulpwatch.project.package import package_names
 
@@ -39,6 +39,11 @@ class Package:
 
     def holds(self, module: str, file: str | None) -> bool:
         return file is not None and self._owner_of_file(module, file) is Owner.PACKAGE
+
+    def is_own(self, function: FunctionType) -> bool:
+        """Whether it is the package's or the tests'."""
+        owner = self._owner_of_file(function.__module__ or "", function.__code__.co_filename)
+        return owner in (Owner.PACKAGE, Owner.TEST)
 
     def owner(self, frame: FrameType) -> Owner:
         code = frame.f_code

@@ -19,6 +19,7 @@ from typing import Any
 import ulpwatch
 from ulpwatch.engine.channel import Channel
 from ulpwatch.engine.dynamo import hidden_from_dynamo
+from ulpwatch.engine.kernels.called import Called
 from ulpwatch.engine.reach.functions import Functions
 from ulpwatch.project.package import installed_as, is_own, is_site
 from ulpwatch.protocol import Lines, Seen
@@ -43,11 +44,11 @@ class Watcher:
     """Make it before any of the project's code is imported.
 
     Attributes:
-        kernels: Whoever sees a kernel being called adds its name.
+        called: `Kernels` fills it.
     """
 
     def __init__(self, root: Path, channel: Channel) -> None:
-        self.kernels: set[str] = set()
+        self.called = Called()
         self._root, self._functions = root, Functions()
         self._is_own = cache(self._find_if_own)
         self._ran: list[CodeType] = []
@@ -78,7 +79,7 @@ class Watcher:
         return seen
 
     def _take(self) -> Seen:
-        ran, self._ran = [*self._ran, *self._functions.take()], []
+        ran, self._ran = [*self._ran, *self.called.ran, *self._functions.take()], []
         if self._has_started and not self._to_a_child.isdisjoint(map(id, ran)):
             self._reads.setdefault(UNSEEN, [])
         reads, self._reads = self._reads, defaultdict(list)
@@ -87,16 +88,18 @@ class Watcher:
         seen = Seen(
             code=self._lines(ran),
             reads={file: self._lines(stack) for file, stack in list(reads.items())},
-            kernels=tuple(sorted(self.kernels)),
+            kernels=tuple(sorted(self.called.kernels)),
             loading=self._lines(self._loading),
             files_for_all=tuple(self._for_all),
             executed=tuple(executed),
             imported=imported,
             sites=tuple(_sites()) if imported else (),
             at_start=not self._has_started,
+            registers=dict(self.called.registers),
+            ops=dict(self.called.ops),
         )
         self._has_started, self._loading, self._for_all = True, [], set()
-        self.kernels.clear()
+        self.called.clear()
         return seen
 
     def _find_if_own(self, file: str) -> bool:

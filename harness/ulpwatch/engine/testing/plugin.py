@@ -17,6 +17,9 @@ import torch
 
 from ulpwatch.engine.cases.collect import loaded_modules
 from ulpwatch.engine.channel import Channel
+from ulpwatch.engine.kernels.called import Called
+from ulpwatch.engine.kernels.calls import Kernels
+from ulpwatch.engine.kernels.package import Package
 from ulpwatch.engine.reach.watcher import Watcher
 from ulpwatch.engine.recording import reports
 from ulpwatch.engine.recording.installing import start_recording
@@ -82,11 +85,11 @@ class Plugin:
         self._is_rerun = False
         # Pytest points the standard streams at files of its own while a test runs.
         faulthandler.register(signal.SIGUSR1, os.dup(2), all_threads=False)
-        self._calls: Calls | None = None
-        if request.watches_calls:
-            self._calls = Calls(channel, self._root, lambda file: self._sources.is_test_code(file))
         self._watcher = Watcher(self._root, channel) if request.tells_reach else None
         self._reach = TestsReach(self._watcher, channel) if self._watcher else None
+        package = Package(self._root, lambda file: self._sources.is_test_code(file))
+        kernels = Kernels(package, self._watcher.called if self._watcher else Called())
+        self._calls = Calls(channel, package, kernels) if request.watches_calls else None
         self._seeds.start("conftest")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -30,7 +30,7 @@ class TestsReach:
         finally:
             seen = self._watcher.tell()
             if seen.code or seen.reads:
-                self._seen[fixturedef] = Seen(seen.code, seen.reads)
+                self._seen[fixturedef] = Seen(seen.code, seen.reads, seen.kernels)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Wrapper:

@@ -13,6 +13,7 @@ from typing import Any
 from unittest.mock import patch
 
 from ulpwatch.engine.errors import NotDerivable
+from ulpwatch.engine.kernels.triton import config_name
 from ulpwatch.engine.variants.cost import Stopwatch
 
 
@@ -69,11 +70,11 @@ class Launches:
         errors = sys.modules["triton.runtime.errors"]
         failed_assert = sys.modules["triton.compiler.errors"].CompileTimeAssertionFailure
         kernel = tuner.base_fn.__name__
-        self.configs.setdefault(kernel, [_name(config) for config in tuner.configs])
+        self.configs.setdefault(kernel, [config_name(config) for config in tuner.configs])
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         allowed = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
         if kernel in wanted:
-            allowed = [config for config in allowed if _name(config) == wanted[kernel]]
+            allowed = [config for config in allowed if config_name(config) == wanted[kernel]]
             if not allowed:
                 raise NotDerivable("the autotuner rules that configuration out for this input")
         for config in allowed:
@@ -89,12 +90,3 @@ class Launches:
 
 def _wrapping(method: Any, wrapper: Any) -> Any:
     return lambda *args, **kwargs: wrapper(method, *args, **kwargs)
-
-
-def _name(config: Any) -> str:
-    settings = config.kwargs | {"num_warps": config.num_warps, "num_stages": config.num_stages}
-    if config.num_ctas not in (None, 1):
-        settings["num_ctas"] = config.num_ctas
-    if config.maxnreg is not None:
-        settings["maxnreg"] = config.maxnreg
-    return ",".join(f"{key}={value}" for key, value in settings.items())

@@ -139,6 +139,8 @@ class Carrying:
         used = {file for one in reaches.values() for file in one.files}
         used = used.union(*record.reads.values(), *(x.files for x in record.imports.values()))
         record = replace(record, files={k: v for k, v in record.files.items() if k in used})
+        if not self._selection.cases:  # Unpacking a large library would slow each bisection step.
+            record = replace(record, registers=self._keeper.registers(record.files))
         not_carried = "" if self._has_carried else self.not_carried
         return replace(report, results=tuple(results), record=record, not_carried=not_carried)
 
@@ -188,9 +190,9 @@ class Carrying:
         reach = self._reached.get((result.case, "") if result.is_call else result.key)
         if reach and self._old and (earlier := self.with_its_python_unchanged(result.key)):
             # It may have been spared some of what the earlier one ran.
-            return replace(
-                together([reach, self._old.reaches[earlier.reach]]), kernels=reach.kernels
-            )
+            both = together([reach, self._old.reaches[earlier.reach]])
+            was_spared = result.same_bits and reach.kernels
+            return both if was_spared else replace(both, kernels=reach.kernels)
         if reach and result.mode == PYTEST:
             return self._with_its_roots(result.case, reach)
         return reach

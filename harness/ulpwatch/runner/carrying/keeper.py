@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import secrets
 import threading
 from collections import defaultdict
@@ -10,15 +12,29 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from ulpwatch.impact.coverage import makes_an_op
 from ulpwatch.impact.definitions import read_module
 from ulpwatch.impact.records import joined
 from ulpwatch.project.package import installed_as, top_level
 from ulpwatch.project.sources import TEST_FOLDER
 from ulpwatch.protocol import Lines, Seen
-from ulpwatch.reach import UNSEEN, Definition, EngineKind, Imports, Module, Reach, Record
+from ulpwatch.reach import (
+    UNSEEN,
+    Definition,
+    EngineKind,
+    Imports,
+    Module,
+    Reach,
+    Record,
+    Registers,
+    is_library,
+)
 from ulpwatch.runner.carrying.distributions import Distributions
 from ulpwatch.runner.carrying.files import CONTENTS, Files, python_files_in
 from ulpwatch.runner.carrying.reads import Reads
+from ulpwatch.runner.cuobjdump import registers_in
+
+_PLACE = re.compile(r"(.*)::(\d+)(.*)")
 
 
 @dataclass
@@ -49,6 +65,7 @@ class Keeper:
         self._names: dict[str, str] = {}
         self._imported: dict[str, _Imported] = {}
         self._kept: dict[str, set[str]] = defaultdict(set)
+        self._ops: dict[str, str] = {}
         self._packages: set[Path] = set()
         self._sorted: set[tuple[str, str]] = set()
         self._module, self._spans = cache(self._read_module), cache(self._find_spans)
@@ -78,13 +95,16 @@ class Keeper:
             imported.code.update(self._definitions(seen.loading))
             imported.files.update(map(self.files.name, seen.files_for_all))
             code = tuple(self._definitions(seen.code))
+            self._ops |= {name: self._maker_of_op(place) for name, place in seen.ops.items()}
             if seen.at_start:
                 imported.code.update(code)
                 return Reach()
             for file, stack in seen.reads.items():
                 for name in self._definitions(stack):
                     self._kept[name].add(self.files.name(file))
-            return Reach(code, tuple(map(self.files.name, seen.reads)), seen.kernels)
+            kernels = tuple(filter(None, map(self._named, seen.kernels)))
+            registers = {self._named(place): used for place, used in seen.registers.items()}
+            return Reach(code, tuple(map(self.files.name, seen.reads)), kernels, {}, registers)
 
     def record(
         self, circumstances: dict[str, str], reaches: dict[str, Reach], builds_on_earlier: bool
@@ -111,9 +131,32 @@ class Keeper:
                 imports,
                 reaches,
                 {name: tuple(sorted(files)) for name, files in sorted(reads.items())},
+                earlier.ops | self._ops if builds_on_earlier else dict(self._ops),
             )
             self._reads.take()  # No engine is at work, so these were read only to be hashed.
         return record
+
+    def registers(self, files: Mapping[str, str]) -> dict[str, dict[str, Registers]]:
+        """Those of the libraries among some files, which come with their hashes."""
+        found, earlier = {}, self._earlier
+        for file in filter(is_library, files):
+            if files[file] and earlier.files.get(file) == files[file] and file in earlier.registers:
+                found[file] = earlier.registers[file]
+            elif self.files.is_own(str(path := self.files.path(file))):
+                found[file] = registers_in(path)
+        return found
+
+    def _named(self, kernel: str) -> str:
+        """A kernel's name, with the definition at its place if it goes by one. It may be ""."""
+        if not (place := _PLACE.fullmatch(kernel)):
+            return kernel
+        defined = self._spans(os.path.abspath(place[1])).get(int(place[2]))  # noqa: PTH100
+        return defined[-1] + place[3] if defined else ""
+
+    def _maker_of_op(self, place: str) -> str:
+        file, _, name = (definition := self._named(place)).partition("::")
+        found = self.definitions_in(file).get(name)
+        return definition if found and makes_an_op(found) else ""
 
     def _digest(self, name: str) -> str:
         return "" if self.files.was_edited(name) else self.files.digest(name)

@@ -24,7 +24,7 @@ from sqlalchemy.orm import (
     relationship,
 )
 
-from ulpwatch.report import ErrorCode, Report, Weakness
+from ulpwatch.report import ErrorCode, KernelNote, Report, Weakness
 from ulpwatch_service.db.columns import BigId, Moment, Packed, PackedAs, now
 from ulpwatch_service.outcomes import EarlyFailure, Tally
 from ulpwatch_service.settings import DEFAULT_POOL
@@ -290,6 +290,9 @@ class Job(Leased, Base):
     audit: Mapped[list[Weakness] | None] = mapped_column(PackedAs(list[Weakness]), deferred=True)
     acceptances: Mapped[dict[str, str] | None] = mapped_column(
         PackedAs(dict[str, str]), deferred=True
+    )
+    kernel_notes: Mapped[list[KernelNote] | None] = mapped_column(
+        PackedAs(list[KernelNote]), deferred=True
     )
     early_failures: Mapped[list[EarlyFailure] | None] = mapped_column(PackedAs(list[EarlyFailure]))
 

@@ -10,6 +10,7 @@ from sqlalchemy.orm import (
 )
 
 from ulpwatch.earlier_releases import upgraded
+from ulpwatch.impact.coverage import Covered
 from ulpwatch.reach import Record
 from ulpwatch.report import Detail, Result, Status
 from ulpwatch.verdict.outcome import Outcome
@@ -53,12 +54,17 @@ class StoredResult(Base):
 
 
 class StoredRecord(Base):
-    """The code that a whole job's results reached, from which a later job tells what to run."""
+    """The code that a job's results reached, from which a later job tells what to run.
+
+    Attributes:
+        coverage: Its kernels and ops with their checks, so that no page unpacks its results.
+    """
 
     __tablename__ = "records"
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     data: Mapped[Record] = mapped_column(PackedAs(Record))
+    coverage: Mapped[list[Covered] | None] = mapped_column(PackedAs(list[Covered]))
 
 
 class Series(Base):

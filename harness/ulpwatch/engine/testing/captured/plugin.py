@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
 
 import pytest
 
@@ -19,11 +18,9 @@ from ulpwatch.reach import OpCalls
 
 
 class Calls:
-    """Make it before the package is imported."""
-
-    def __init__(self, channel: Channel, root: Path, is_test_code: Callable[[str], bool]) -> None:
-        self._channel, self._package = channel, Package(root, is_test_code)
-        self._kernels = Kernels(self._package)
+    def __init__(self, channel: Channel, package: Package, kernels: Kernels) -> None:
+        self._channel, self._package, self._kernels = channel, package, kernels
+        kernels.watch_autograd_functions()
         self._reached: dict[str, OpCalls] = {}
         self._around_the_test: Callable[[], AbstractContextManager[None]] = self._noting
 
