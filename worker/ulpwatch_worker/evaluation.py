@@ -47,7 +47,7 @@ def measure(
                     return reusable
                 log.write(f"The results of {reusable.sha[:8]} are not reused: {why}\n")
             if assignment.may_split and config.shards > 1:
-                return Split(config.shards)
+                return Split(config.shards, _changed_files(source, assignment, builder))
             build = builder.build(source, config)
         modes = (*build.config.modes, *([PYTEST] if build.config.pytest else []))
         flags = selection_flags(assignment.selection, modes)
@@ -93,11 +93,19 @@ def _most_telling(source: Source, assignment: MeasureAssignment, builder: Builde
     """What failed last time, then the files that have changed since, then what changed then."""
     if (last := assignment.last_time) is None:
         return []
-    files: list[str] = []
-    with suppress(GitError):  # This worker's mirror may lack that commit.
-        changed = builder.mirror.changes(last.sha, source.sha, [under(source.subfolder, "**/*.py")])
-        files = [file.removeprefix(f"{source.subfolder}/") for file in changed]
-    return [*last.failed, *files, *last.changed]
+    return [*last.failed, *_changed_files(source, assignment, builder), *last.changed]
+
+
+def _changed_files(
+    source: Source, assignment: MeasureAssignment, builder: Builder
+) -> tuple[str, ...]:
+    """The Python files that have changed since the last run."""
+    if last := assignment.last_time:
+        with suppress(GitError):  # This worker's mirror may lack that commit.
+            python = [under(source.subfolder, "**/*.py")]
+            changed = builder.mirror.changes(last.sha, source.sha, python)
+            return tuple(file.removeprefix(f"{source.subfolder}/") for file in changed)
+    return ()
 
 
 def _log_fault(fault: Exception, log: JobLog) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from ulpwatch.names import file_of_test, its_test
@@ -46,9 +46,16 @@ class Shard:
         return self.index == int.from_bytes(hashlib.sha256(file.encode()).digest()) % self.count
 
 
-def plan_shards(earlier: Iterable[CaseRun], count: int) -> list[list[str]]:
-    """The checks, files and test functions of each shard, going by how long each took before."""
-    loads = [0.0] * count
+def plan_shards(
+    earlier: Iterable[CaseRun], count: int, likely: Container[str] = ()
+) -> list[list[str]]:
+    """The checks, files and test functions of each shard, going by how long each took before.
+
+    Results whose `reach` is `likely` to be affected are dealt out first. So the shards are even
+    both if only those run and if all do.
+    """
+    loads, likely_loads = [0.0] * count, [0.0] * count
+    due: dict[str, float] = defaultdict(float)
     files: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for result in earlier:
         seconds = max(result.seconds, _SHORTEST_CASE)
@@ -58,14 +65,18 @@ def plan_shards(earlier: Iterable[CaseRun], count: int) -> list[list[str]]:
             # A call that a test makes is checked in that test's shard.
             function = _without_parameters(its_test(result.case) or result.case)
             files[file_of_test(function)][function] += seconds
+            if result.reach in likely:
+                for name in {function, file_of_test(function)}:
+                    due[name] += seconds
     totals = {file: sum(functions.values()) for file, functions in files.items()}
     share = (sum(loads) + sum(totals.values())) / count
     durations: dict[str, float] = {}
     for file, total in totals.items():
         durations |= files[file] if total > _LONGEST_WHOLE_FILE * share else {file: total}
     shards: list[list[str]] = [[] for _ in loads]
-    for name in sorted(durations, key=lambda name: (-durations[name], name)):
-        lightest = loads.index(min(loads))
+    for name in sorted(durations, key=lambda name: (-due[name], -durations[name], name)):
+        lightest = min(range(count), key=lambda n: (likely_loads[n] if due[name] else 0, loads[n]))
+        likely_loads[lightest] += due[name]
         shards[lightest].append(name)
         loads[lightest] += durations[name]
     return shards

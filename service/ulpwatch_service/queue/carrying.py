@@ -15,12 +15,16 @@ from ulpwatch_service.db.columns import as_stored, json_in
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.db.tables.results import StoredRecord, StoredResult
+from ulpwatch_service.outcomes import Outcome
 from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.regressions.records import of_pool
 from ulpwatch_service.results.records import has_a_record
 from ulpwatch_service.results.series import flaky_in
 from ulpwatch_service.runs.environments import is_superseded
 from ulpwatch_service.runs.full_runs import reason_to_run_all
+
+#: Only a comparison can give these outcomes, so the harness knows nothing of them.
+_IN_DOUBT: tuple[Outcome, ...] = ("flaky", "newly_wrong")
 
 
 def choose_earlier(session: Session, job: Job) -> None:
@@ -50,10 +54,10 @@ def may_serve(job: Job) -> ColumnElement[bool]:
 def report_of(session: Session, earlier: Job, shard: Shard) -> bytes:
     """As JSON. No result is parsed, which would take the server a minute for the largest runs.
 
-    Only a comparison found some cases to be flaky or newly wrong. They are left out, and so run.
+    The cases that are in doubt are left out, and so run.
     """
     in_doubt = select(StoredResult.case_name).filter_by(job_id=earlier.id)
-    in_doubt = in_doubt.where(StoredResult.outcome.in_(("flaky", "newly_wrong")))
+    in_doubt = in_doubt.where(StoredResult.outcome.in_(_IN_DOUBT))
     left_out = set(session.scalars(in_doubt))
     query = select(StoredResult.case_name, as_stored(StoredResult.data))
     query = query.where(StoredResult.job_id == earlier.id, StoredResult.outcome != "removed")
@@ -100,7 +104,8 @@ def _reason_against(session: Session, earlier: Job) -> str:
     if earlier.environment and is_superseded(earlier.environment):
         return "the environment changed"
     # A test that another one breaks would pass without that one, and its regression would close.
-    if not earlier.carried and (flaky := flaky_in(session, earlier)):
+    may_have_flaky = not earlier.counts.keys().isdisjoint(_IN_DOUBT)
+    if may_have_flaky and not earlier.carried and (flaky := flaky_in(session, earlier)):
         unfixed = of_pool(earlier.run.project_id, earlier.pool).where(Regression.state != "fixed")
         for regression in session.scalars(unfixed):
             if flaky & keys_of(regression.members):

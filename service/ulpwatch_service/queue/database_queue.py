@@ -226,7 +226,7 @@ class DatabaseQueue:
     def _plan(self, lease: Hold, ending: Split) -> list[list[str]]:
         with _reaching(), self.database.read() as session:
             last = last_job(session, self.held_job(session, lease, lock=False))
-            return plan_for(session, last, ending.shards)
+            return plan_for(session, last, ending)
 
     def _claimed_before(self, claimant: Claimant) -> Lease | None:
         if claimant.token is None:

@@ -182,9 +182,14 @@ class Abandoned:
 
 @dataclass(frozen=True)
 class Split:
-    """The commit's config asks for so many shards. The job goes back to the queue as those."""
+    """The commit's config asks for so many shards. The job goes back to the queue as those.
+
+    Attributes:
+        changed: The Python files that differ from the last run's, by which the shards are evened.
+    """
 
     shards: int
+    changed: tuple[str, ...] = ()
 
 
 #: A finished assignment: a report, what serves in place of one, or a rematch's answer.

@@ -4,17 +4,20 @@ A split job is `queued` while a shard is free, and `running` while none is. So i
 for and cancelled like any other. The lock on its row covers its shards.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.project.shards import MAX_SHARDS, Shard, plan_shards
+from ulpwatch.reach import INSTALLED
 from ulpwatch.report import Report
 from ulpwatch_service.db.tables.core import Job, JobShard, JobStatus, ReportPart
 from ulpwatch_service.errors import Refusal
 from ulpwatch_service.judging.advance import take_report
-from ulpwatch_service.queue.interface import MAX_RESULTS
+from ulpwatch_service.queue.interface import MAX_RESULTS, Split
+from ulpwatch_service.results.records import record_of
 from ulpwatch_service.results.store import each_result
 from ulpwatch_service.results.waiting_reports import RESULTS_IN_A_PART
 from ulpwatch_service.runs.environments import describe_change, record_environment
@@ -33,11 +36,26 @@ def may_split(job: Job) -> bool:
     return job.kind == "whole" and is_unmeasured and job.restarts < _MAX_RESTARTS
 
 
-def plan_for(session: Session, last: Job | None, count: int) -> list[list[str]]:
+def plan_for(session: Session, last: Job | None, asked: Split) -> list[list[str]]:
     """It unpacks all of the `last` job's results, so call it before taking a lock."""
+    count = asked.shards
     if not 2 <= count <= MAX_SHARDS:
         raise Refusal(f"a job can be split into 2 to {MAX_SHARDS} shards, and not into {count}")
-    return plan_shards(each_result(session, last) if last else (), count)
+    if last is None:
+        return plan_shards((), count)
+    return plan_shards(each_result(session, last), count, _reaching(session, last, asked.changed))
+
+
+def _reaching(session: Session, job: Job, files: Sequence[str]) -> set[str]:
+    """The keys of the reaches with code from these files. An installed file lacks its `src/`."""
+    if not (files and (record := record_of(session, job))):
+        return set()
+    changed = {*files, *(INSTALLED + file.removeprefix("src/") for file in files)}
+    return {
+        key
+        for key, reach in record.reaches.items()
+        if any(name.partition("::")[0] in changed for name in reach.code)
+    }
 
 
 def split(session: Session, job: Job, plan: list[list[str]]) -> None:

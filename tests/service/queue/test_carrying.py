@@ -109,6 +109,19 @@ def test_a_default_branch_that_only_takes_commits_that_have_run_gets_full_runs_t
     assert [run["jobs"][0]["carried"] for run in own] == [0, 1]
 
 
+def test_tests_that_reach_a_changed_file_are_shared_out_evenly(site):
+    reaches = {"norm": Reach(("<installed>/ops/norm.py::norm",)), "": Reach()}
+    tests = [
+        recorded(file=f"tests/{name}.py", seconds=1.0, reach="norm" if name in "ac" else "")
+        for name in "abcd"
+    ]
+    site.judge(replace(report(*tests), record=Record(reaches=reaches)))
+    site.post(site.repo.commit())
+    site.queue.finish(site.claim(), Split(2, ("src/ops/norm.py",)))
+    plan = site.claim().assignment.shard.plan
+    assert [plan[one.check] for one in tests] == [0, 0, 1, 1]
+
+
 def test_over_http_a_shard_gets_its_own_results_and_the_records_are_joined(site):
     tests = [recorded(file=f"tests/{name}.py", seconds=1.0) for name in "abcd"]
     results, record = [*tests, timed(seconds=0.1)], Record(files={"table.csv": "1"})
