@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -58,11 +58,24 @@ def run_tests(
     """If the selection names its tests, only their files are collected."""
     run = _Run(checkout, selection, options, on_test, carrying)
     with closing(run.new_engine()) as engine:
-        try:
-            if run.describe(engine):
-                run.run(engine)
-        except KeyboardInterrupt:
-            return run.report(INTERRUPTED)
+        return _carry_out(run, engine)
+
+
+def run_tests_in_turn(
+    checkout: Checkout, selections: Sequence[Selection], options: Options
+) -> Iterator[Report]:
+    """Each selection gets a fresh engine, and torch is imported once for all of them."""
+    if runs := [_Run(checkout, one, options, None, None) for one in selections]:
+        with closing(runs[0].new_engine()) as engine:
+            yield from (_carry_out(run, engine) for run in runs)
+
+
+def _carry_out(run: _Run, engine: EngineProcess) -> Report:
+    try:
+        if run.describe(engine):
+            run.run(engine)
+    except KeyboardInterrupt:
+        return run.report(INTERRUPTED)
     return run.report()
 
 

@@ -15,7 +15,7 @@ from ulpwatch.output.text import printable
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import FAILING, Key, Measurement, Paired
-from ulpwatch.runner.pytest_run import run_tests
+from ulpwatch.runner.pytest_run import run_tests_in_turn
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
 from ulpwatch.runner.rematch.crossing import run_crossed
 from ulpwatch.runner.retrying import rounds
@@ -83,12 +83,10 @@ def _retry_tests(
     results: list[Measurement] = []
     if not checkout.config.pytest:
         return ()
-    for due in rounds(retries):
+    tries = list(rounds(retries))
+    reports = run_tests_in_turn(checkout, list(map(_selection_of, tries)), replace(options, jobs=1))
+    for due, report in zip(tries, reports, strict=True):
         keys = [(retry.case, retry.mode) for retry in due]
-        modes = tuple(dict.fromkeys(mode for _, mode in keys))
-        inputs = {retry.case: retry.inputs for retry in due}
-        selection = Selection(cases=tuple(inputs), modes=modes, inputs=inputs)
-        report = run_tests(checkout, selection, replace(options, jobs=1))
         for result in (one for one in report.measurements if one.key in keys):
             results.append(result)
             _say(f"again in {checkout.name or checkout.root}: {result.status}  {result.case}")
@@ -97,6 +95,12 @@ def _retry_tests(
             problems.append(f"no test could be run again: on {side}, {cause}")
             break
     return tuple(results)
+
+
+def _selection_of(retries: Sequence[Retry]) -> Selection:
+    modes = tuple(dict.fromkeys(retry.mode for retry in retries))
+    inputs = {retry.case: retry.inputs for retry in retries}
+    return Selection(cases=tuple(inputs), modes=modes, inputs=inputs)
 
 
 def _rematch_cases(
