@@ -78,7 +78,7 @@ class Seen(Event):
         code: The functions that ran or were traced.
         reads: Each file that was read, with the functions that were running then.
         kernels: With `registers` and `ops`, as `engine.kernels.called` has them.
-        loading: The functions that were running while a library was compiled or loaded.
+        loading: The functions that ran in an import, or had a library compiled or loaded.
         files_for_all: The libraries, and the files that were read during an import.
         executed: The project's modules that were imported, in order.
         imported: The name of every module that was imported, by its file.

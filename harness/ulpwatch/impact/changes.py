@@ -80,9 +80,6 @@ class Changes:
             return False
         if node == ANY_TEXT:
             return True
-        if node == ANY_MODULE:
-            found = map(self._before.definition, self.definitions)
-            return any(one is None or one.kind != "function" for one in found)
         before, after = self._before, self._after
         reads = {*self._old.reads.get(node, ()), *self._new.reads.get(node, ())}
         names_differ = before.targets(node) - reads != after.targets(node) - reads
@@ -147,11 +144,22 @@ class Changes:
         if self.modules or self.files:
             yield from self._of_code_in_imports(was)
 
+    def _was_a_value(self, name: str) -> bool:
+        """An `__all__` that has only grown changes nothing that was there."""
+        file, _, own_name = name.partition("::")
+        if own_name == "__all__":
+            was, now = (x.modules.get(file, _ABSENT).exports for x in (self._old, self._new))
+            if was is not None and now is not None and {*was} <= {*now}:
+                return False
+        found = self._before.definition(name)
+        return bool(found and found.kind not in ("function", "wrapped", "class"))
+
     def _of_code_in_imports(self, was: Imports) -> Iterator[str]:
-        """What ran in a later import was not told apart, so all that its effects name counts."""
-        effects = [f"{file}::{EFFECTS}" for file in was.modules]
+        effects = [f"{file}::{EFFECTS}" for file in (*was.modules, *was.later)]
         nodes = self._before.closure([*was.code, *effects], Use.IMPORTING)
-        nodes |= self._before.closure(f"{file}::{EFFECTS}" for file in was.later)
+        if ANY_MODULE in nodes:
+            for name in filter(self._was_a_value, sorted(self.definitions)):
+                yield f"{shown(name)} changed, and may be used as the code is imported"
         for node in sorted(
             filter(self._differs, nodes), key=lambda x: (x not in self.definitions, x)
         ):

@@ -22,8 +22,8 @@ _TRANSPARENT = re.compile(
 )
 #: These decorators change nothing but what they decorate.
 _CONTAINED = re.compile(
-    r"(pytest\.)?mark\..*|(.*\.)?(check|benchmark|parametrize|given|settings|skip\w*|jit|autotune"
-    r"|heuristics|cache|lru_cache|cached_property|contextmanager|dataclass|staticmethod|classmethod"
+    r"(pytest\.)?mark\..*|(.*\.)?(check|benchmark|parametrize|given|settings|skip\w*|jit|\w*autotune"
+    r"|disable|compile|script|heuristics|cache|lru_cache|cached_property|contextmanager|dataclass|staticmethod|classmethod"
     r"|property|setter|abstractmethod|overload|override|final|wraps|no_grad|inference_mode"
     r"|custom_fwd|custom_bwd|once_differentiable)"
 )
@@ -159,7 +159,7 @@ class _Split:
         )
         self._bind(name, _Binding(kind, reading, _span(node), decorators))
         if name.startswith("pytest_") or not self._are_contained(name, decorators):
-            self.effects += [name, node.decorator_list, node.args, node.returns]
+            self.effects += [name, node.decorator_list]
 
     def _add_class(self, node: ast.ClassDef) -> None:
         methods = [one for one in node.body if isinstance(one, _Function)]

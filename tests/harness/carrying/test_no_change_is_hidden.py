@@ -30,6 +30,12 @@ double from_file(void) { double x; fscanf(fopen("native.txt", "r"), "%lf", &x); 
     "pkg/target.py": "def patched(): return 1.0\n",
     "pkg/patcher.py": "from . import target\ntarget.patched = lambda: 1.24\n",
     "pkg/late.py": "from . import target\ntarget.patched = lambda: 3.0\n",
+    "pkg/lazy.py": """
+from . import target
+def _at_import(): target.set_lazily = 1.27
+def only_called(): return 1.14
+_at_import()
+""",
     "pkg/ops.py": """
 import ctypes, functools, json, subprocess, sys, tempfile, threading
 import torch
@@ -80,6 +86,8 @@ def flag(): return _native.flag()
 def native_file(): return _native.from_file()
 def imports_late(): return 1.0  # late
 def patched(): return target.patched()
+def imports_lazily(): from . import lazy; return lazy.only_called()
+def set_lazily(): return vars(sys.modules['pkg.target'])['set_lazily']
 
 def memo():
     if not _memo:
@@ -113,7 +121,7 @@ def of_conftest(): return 1.26
 OPS = [
     *("untouched", "body", "constant", "computed_name", "default", "data_file", "by_registry"),
     *("fake", "scripted", "child", "flag", "native_file", "imports_late", "patched", "memo"),
-    *("thread", "decorated", "header", "moved"),
+    *("thread", "decorated", "header", "moved", "imports_lazily", "set_lazily"),
 ]
 FILES["tests/test_ops.py"] = """
 import pkg, torch
@@ -140,6 +148,7 @@ NARROW = {
     "fake": "1.11",
     "body": "1.12",
     "default": "1.13",
+    "imports_lazily": "1.14",
 }
 #: Each of these makes everything run, with the reason given, and changes the tests of one op.
 WIDE = {
@@ -148,6 +157,7 @@ WIDE = {
     "header": ("1.23", "9.23", "the C++ or CUDA source changed"),
     "patched": ("1.24", "9.24", "what pkg/patcher.py does as it is imported"),
     "decorated": ("1.25", "9.25", "what pkg/ops.py does as it is imported"),
+    "set_lazily": ("1.27", "9.27", "pkg/lazy.py::_at_import changed"),
     "conftest": ("1.26", "9.26", "tests/conftest.py changed"),
 }
 

@@ -11,15 +11,17 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from importlib.machinery import SourceFileLoader
 from multiprocessing import process, reduction
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import ulpwatch
 from ulpwatch.engine.channel import Channel
 from ulpwatch.engine.dynamo import hidden_from_dynamo
 from ulpwatch.engine.kernels.called import Called
+from ulpwatch.engine.on_import import wrap_on_import
 from ulpwatch.engine.reach.functions import Functions
 from ulpwatch.project.package import installed_as, is_own, is_site
 from ulpwatch.protocol import Lines, Seen
@@ -59,13 +61,15 @@ class Watcher:
         self._watched: dict[str, CodeType] = {}
         self._executed: list[str] = []
         self._known_modules: set[str] = set()
-        self._has_started = self._watches_dynamo = False
+        self._has_started = False
         self._to_a_child = {id(function.__code__) for function in _TO_A_CHILD}
         for function in _TO_A_CHILD:
             self._functions.watch(function.__code__)
         for callback in self._functions.callbacks:
             hidden_from_dynamo(callback)
         self._listen()
+        traces = ("torch._dynamo.symbolic_convert", "InstructionTranslatorBase.run")
+        wrap_on_import(*traces, self._noting_what_is_traced)
         self._channel, channel.before_answering = channel, self.tell
 
     def ran(self, code: CodeType) -> None:
@@ -98,6 +102,8 @@ class Watcher:
             registers=dict(self.called.registers),
             ops=dict(self.called.ops),
         )
+        if not self._has_started:
+            self._watch_later_imports()
         self._has_started, self._loading, self._for_all = True, [], set()
         self.called.clear()
         return seen
@@ -158,9 +164,26 @@ class Watcher:
 
         sys.addaudithook(hook)
 
+    def _watch_later_imports(self) -> None:
+        """What runs in an import counts for all results, even if a result begins that import."""
+        execute = SourceFileLoader.exec_module
+
+        @hidden_from_dynamo
+        def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
+            __tracebackhide__ = True
+            if not self._is_own(loader.path):
+                return execute(loader, module)
+            self._ran += self._functions.take()
+            before = len(self._ran)
+            try:
+                return execute(loader, module)
+            finally:
+                self._ran += self._functions.take()
+                self._loading += self._ran[before:]
+
+        SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
+
     def _on_exec(self, code: object) -> None:
-        if not self._watches_dynamo:
-            self._watch_dynamo()
         if isinstance(code, CodeType) and code.co_name == "<module>":
             file = code.co_filename
             if file.endswith(".py") and self._is_own(file) and self._watched.get(file) is not code:
@@ -169,17 +192,14 @@ class Watcher:
                 for function in _functions_in(code):
                     self._functions.watch(function)
 
-    def _watch_dynamo(self) -> None:
+    def _noting_what_is_traced(self, run: Callable[..., Any]) -> Callable[..., Any]:
         """Dynamo reads the functions that it traces, and does not run them."""
-        module = sys.modules.get("torch._dynamo.symbolic_convert")
-        if kind := getattr(module, "InstructionTranslatorBase", None):
-            run, self._watches_dynamo = kind.run, True
 
-            def noting(translator: Any) -> Any:
-                self.ran(translator.f_code)
-                return run(translator)
+        def noting(translator: Any) -> Any:
+            self.ran(translator.f_code)
+            return run(translator)
 
-            kind.run = noting
+        return noting
 
     def _on_open(self, path: object, _mode: object, flags: int) -> None:
         if flags & (os.O_TRUNC | os.O_EXCL) and isinstance(path, str | bytes | os.PathLike):
