@@ -17,7 +17,7 @@ from ulpwatch.trial import Plan, Trial
 from ulpwatch.weakness import Wrong
 
 AnswerT = TypeVar("AnswerT")
-#: Some functions, as the first line of each, by the absolute path of their file.
+#: Some functions, as the first line of each, by their file. A module's own code has line 0.
 Lines = dict[str, tuple[int, ...]]
 
 
@@ -78,6 +78,7 @@ class Seen(Event):
         code: The functions that ran or were traced.
         reads: Each file that was read, with the functions that were running then.
         kernels: With `registers` and `ops`, as `engine.kernels.called` has them.
+        looked_up: Each module that was asked for by its name, with the functions that asked.
         loading: The functions that ran in an import, or had a library compiled or loaded.
         files_for_all: The libraries, and the files that were read during an import.
         executed: The project's modules that were imported, in order.
@@ -89,6 +90,7 @@ class Seen(Event):
     code: Lines = field(default_factory=dict)
     reads: dict[str, Lines] = field(default_factory=dict)
     kernels: tuple[str, ...] = ()
+    looked_up: dict[str, Lines] = field(default_factory=dict)
     loading: Lines = field(default_factory=dict)
     files_for_all: tuple[str, ...] = ()
     executed: tuple[str, ...] = ()

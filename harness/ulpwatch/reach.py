@@ -144,7 +144,8 @@ class Record:
         modules: Every Python file of the package, imported or not, and the tests' and suites' own.
         files: A hash of each other file that was read. It is "" if that could not be told.
         reaches: Under the keys that results have as their `reach`. Many results share one.
-        reads: The files that were read while each definition ran. It may keep what it read.
+        reads: The files that were read while each definition ran, and the modules that it asked for
+            by name. It may keep what it got.
         ops: The custom ops and extension functions that the project registered or loaded. Each has
             the definition that a decorator made it from, or "".
         registers: Of the CUDA kernels in each library.

@@ -33,7 +33,7 @@ class Use(Enum):
 
 Step = tuple[str, Use]
 #: The suffix of a node that stands for a whole module, and the name of one for its effects.
-_WHOLE, EFFECTS = "::<module>", "<effects>"
+WHOLE_MODULE, EFFECTS = "::<module>", "<effects>"
 
 
 class Graph:
@@ -75,7 +75,7 @@ class Graph:
     def _following(self, node: str, use: Use) -> Iterator[Step]:
         kind = own.kind if (own := self.definition(node)) else None
         if use in (Use.NAMED, Use.LISTED):
-            if kind == "table" or node.endswith(_WHOLE):
+            if kind == "table" or node.endswith(WHOLE_MODULE):
                 use = Use.LISTED
             elif kind in ("wrapped", "value") or (kind == "function" and own and own.writes):
                 use = Use.KEPT
@@ -121,7 +121,7 @@ class Graph:
         if (module := self._record.modules.get(file)) is None or not name:
             return frozenset()
         found = set(self._record.reads.get(node, ()))
-        if node.endswith(_WHOLE):
+        if node.endswith(WHOLE_MODULE):
             bound = [key for key in module.definitions if key.isidentifier()]
             uses: Iterable[str] = [*bound, *module.definitions.get("*", _NO).uses]
         elif name == EFFECTS:
@@ -140,7 +140,7 @@ class Graph:
         if use in (ANY_MODULE, ANY_TEXT):
             return frozenset([use])
         if use == OWN_MODULE:
-            return frozenset([file + _WHOLE])
+            return frozenset([file + WHOLE_MODULE])
         if ":" not in use:
             return self._member(file, use)
         module, _, name = use.partition(":")
@@ -160,7 +160,7 @@ class Graph:
         if not name:
             inside = (x for x in self._files if x.rpartition(".")[0] == module)
             return frozenset(
-                x + _WHOLE for one in (module, *inside) for x in self._files.get(one, ())
+                x + WHOLE_MODULE for one in (module, *inside) for x in self._files.get(one, ())
             )
         first, _, rest = name.partition(".")
         found = frozenset[str]().union(*(self._member(file, name) for file in files))

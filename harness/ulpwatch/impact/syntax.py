@@ -9,7 +9,8 @@ from collections.abc import Iterator
 #: They stand among a definition's uses for names that it computes as it runs: those of its own
 #: module, or of any.
 OWN_MODULE, ANY_MODULE = "<own module>", "<any module>"
-_FINDS_A_MODULE = frozenset({"import_module", "__import__", "importorskip"})
+#: An engine sees what `import_module` finds, so that is not among these.
+_FINDS_A_MODULE = frozenset({"__import__", "importorskip"})
 #: Methods that change the container that they are called on.
 _MUTATORS = frozenset(
     {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}

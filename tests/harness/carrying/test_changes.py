@@ -86,7 +86,7 @@ CALLS = [
     ("import m{m} as o{n}", "o{n}.get_{m}()"),
     ("import m{m}", "getattr(m{m}, 'get_' + '{m}')()"),
     ("import sys", "sys.modules['m{m}'].get_{m}()"),
-    ("import importlib", "importlib.import_module('m' + '{m}').get_{m}()"),
+    ("", "__import__('m' + '{m}').get_{m}()"),
     ("", "0"),
 ]
 _MODULE = st.tuples(st.sampled_from(SHAPES), st.sampled_from(CALLS), st.integers(0, 9))

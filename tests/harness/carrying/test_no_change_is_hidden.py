@@ -27,6 +27,7 @@ double from_file(void) { double x; fscanf(fopen("native.txt", "r"), "%lf", &x); 
     "pkg/__init__.py": "from . import patcher\nfrom .ops import *\nfrom .new import old as moved\n",
     "pkg/new.py": "def old(): return 1.0\ndef new(): return 2.0\n",
     "pkg/constants.py": "SCALE = 1.03\nCOMPUTED_1 = 1.04\n",
+    "pkg/by_name.py": "VALUE = 1.15\n",
     "pkg/target.py": "def patched(): return 1.0\n",
     "pkg/patcher.py": "from . import target\ntarget.patched = lambda: 1.24\n",
     "pkg/late.py": "from . import target\ntarget.patched = lambda: 3.0\n",
@@ -37,9 +38,9 @@ def only_called(): return 1.14
 _at_import()
 """,
     "pkg/ops.py": """
-import ctypes, functools, json, subprocess, sys, tempfile, threading
+import ctypes, functools, importlib, json, subprocess, sys, tempfile, threading
 import torch
-from . import constants, target
+from . import by_name, constants, target
 
 _native, _registry, _memo = ctypes.CDLL("pkg/libnative.so"), {}, {}
 _native.flag.restype = _native.from_file.restype = ctypes.c_double
@@ -86,6 +87,7 @@ def flag(): return _native.flag()
 def native_file(): return _native.from_file()
 def imports_late(): return 1.0  # late
 def patched(): return target.patched()
+def looked_up(): return importlib.import_module('pkg.' + 'by_name').VALUE
 def imports_lazily(): from . import lazy; return lazy.only_called()
 def set_lazily(): return vars(sys.modules['pkg.target'])['set_lazily']
 
@@ -121,7 +123,7 @@ def of_conftest(): return 1.26
 OPS = [
     *("untouched", "body", "constant", "computed_name", "default", "data_file", "by_registry"),
     *("fake", "scripted", "child", "flag", "native_file", "imports_late", "patched", "memo"),
-    *("thread", "decorated", "header", "moved", "imports_lazily", "set_lazily"),
+    *("thread", "decorated", "header", "moved", "imports_lazily", "set_lazily", "looked_up"),
 ]
 FILES["tests/test_ops.py"] = """
 import pkg, torch
@@ -148,6 +150,7 @@ NARROW = {
     "fake": "1.11",
     "body": "1.12",
     "default": "1.13",
+    "looked_up": "1.15",
     "imports_lazily": "1.14",
 }
 #: Each of these makes everything run, with the reason given, and changes the tests of one op.

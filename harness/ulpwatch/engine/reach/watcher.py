@@ -56,6 +56,7 @@ class Watcher:
         self._ran: list[CodeType] = []
         self._loading: list[CodeType] = []
         self._reads: dict[str, list[CodeType]] = defaultdict(list)
+        self._looked_up: dict[str, list[CodeType]] = defaultdict(list)
         self._for_all: set[str] = set()
         self._written: set[str] = set()
         self._watched: dict[str, CodeType] = {}
@@ -68,6 +69,7 @@ class Watcher:
         for callback in self._functions.callbacks:
             hidden_from_dynamo(callback)
         self._listen()
+        self._watch_lookups()
         traces = ("torch._dynamo.symbolic_convert", "InstructionTranslatorBase.run")
         wrap_on_import(*traces, self._noting_what_is_traced)
         self._channel, channel.before_answering = channel, self.tell
@@ -87,12 +89,14 @@ class Watcher:
         if self._has_started and not self._to_a_child.isdisjoint(map(id, ran)):
             self._reads.setdefault(UNSEEN, [])
         reads, self._reads = self._reads, defaultdict(list)
+        looked_up, self._looked_up = self._looked_up, defaultdict(list)
         executed, self._executed = self._executed, []
         imported = self._newly_imported()
         seen = Seen(
             code=self._lines(ran),
             reads={file: self._lines(stack) for file, stack in list(reads.items())},
             kernels=tuple(sorted(self.called.kernels)),
+            looked_up={file: self._lines(by) for file, by in list(looked_up.items())},
             loading=self._lines(self._loading),
             files_for_all=tuple(self._for_all),
             executed=tuple(executed),
@@ -115,7 +119,7 @@ class Watcher:
         found: dict[str, set[int]] = defaultdict(set)
         for code in codes:
             if self._is_own(file := code.co_filename):
-                found[_absolute(file)].add(code.co_firstlineno)
+                found[_absolute(file)].add(0 if code.co_name == "<module>" else code.co_firstlineno)
         return {file: tuple(sorted(lines)) for file, lines in found.items()}
 
     def _newly_imported(self) -> dict[str, str]:
@@ -123,15 +127,8 @@ class Watcher:
             return {}
         found, modules = {}, dict(sys.modules)
         for name in modules.keys() - self._known_modules:
-            # A lazy module would import all that it holds if it were asked for an attribute.
-            held = (
-                object.__getattribute__(modules[name], "__dict__")
-                if _is_module(modules[name])
-                else {}
-            )
-            file = held.get("__file__")
-            if isinstance(file, str) and file.startswith("/") and not _is_pythons(file):
-                found[_absolute(file)] = str(held.get("__name__", name))
+            if (file := _file_of(modules[name])) and not _is_pythons(file):
+                found[file] = str(_held_by(modules[name]).get("__name__", name))
         self._known_modules = set(modules)
         return found
 
@@ -163,6 +160,21 @@ class Watcher:
                     at_work.discard(thread)
 
         sys.addaudithook(hook)
+
+    def _watch_lookups(self) -> None:
+        """`importlib.import_module` raises no audit event for a module that is imported already."""
+        bootstrap = sys.modules["_frozen_importlib"]
+        find = bootstrap._gcd_import
+
+        @hidden_from_dynamo
+        def noting(*arguments: Any, **options: Any) -> Any:
+            __tracebackhide__ = True
+            module, caller = find(*arguments, **options), sys._getframe(1).f_back
+            if caller and self._is_own(caller.f_code.co_filename) and (file := _file_of(module)):
+                self._looked_up[file].append(caller.f_code)
+            return module
+
+        vars(bootstrap)["_gcd_import"] = noting
 
     def _watch_later_imports(self) -> None:
         """What runs in an import counts for all results, even if a result begins that import."""
@@ -273,8 +285,15 @@ def _absolute(file: str) -> str:
     return file if file.startswith("<") else os.path.abspath(file)  # noqa: PTH100
 
 
-def _is_module(value: object) -> bool:
-    return issubclass(type(value), type(sys))
+def _held_by(module: object) -> dict[str, Any]:
+    """A lazy module would import all that it holds if it were asked for an attribute."""
+    is_a_module = issubclass(type(module), ModuleType)
+    return object.__getattribute__(module, "__dict__") if is_a_module else {}  # type: ignore[no-any-return]
+
+
+def _file_of(module: object) -> str:
+    file = _held_by(module).get("__file__")
+    return _absolute(file) if isinstance(file, str) and file.startswith("/") else ""
 
 
 def _is_pythons(file: str) -> bool:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ulpwatch.impact.coverage import makes_an_op
 from ulpwatch.impact.definitions import read_module
+from ulpwatch.impact.graph import EFFECTS, WHOLE_MODULE
 from ulpwatch.impact.records import joined
 from ulpwatch.project.package import installed_as, top_level
 from ulpwatch.project.sources import TEST_FOLDER
@@ -94,6 +95,9 @@ class Keeper:
             imported = self._imported[kind]
             imported.code.update(self._definitions(seen.loading))
             imported.files.update(map(self.files.name, seen.files_for_all))
+            for file, asking in seen.looked_up.items():
+                for name in self._definitions(asking):
+                    self._kept[name].add(self.files.name(file) + WHOLE_MODULE)
             code = tuple(self._definitions(seen.code))
             self._ops |= {name: self._maker_of_op(place) for name, place in seen.ops.items()}
             if seen.at_start:
@@ -122,7 +126,8 @@ class Keeper:
             imports = {kind: one.frozen(for_all) for kind, one in self._imported.items()}
             if builds_on_earlier:
                 imports = {k: joined(x, earlier.imports.get(k, x)) for k, x in imports.items()}
-            names = attributed.union(*(one.files for one in imports.values()))
+            names = {name for name in attributed if not name.endswith(WHOLE_MODULE)}
+            names = names.union(*(one.files for one in imports.values()))
             found = {name: self._module(name) for name in sorted({*self._names, *earlier.modules})}
             record = Record(
                 circumstances,
@@ -219,7 +224,7 @@ class Keeper:
     def _find_spans(self, file: str) -> dict[int, tuple[str, ...]]:
         """The definitions that each line of a file belongs to. A method hides its class."""
         module = self._module(name := self.files.name(file))
-        lines: dict[int, tuple[str, ...]] = {}
+        lines: dict[int, tuple[str, ...]] = {0: (f"{name}::{EFFECTS}",)}
         for key, one in module.definitions.items() if module else ():
             for first, last in zip(one.spans[::2], one.spans[1::2], strict=True):
                 for line in range(first, last + 1):
