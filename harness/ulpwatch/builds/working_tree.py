@@ -12,10 +12,11 @@ NAME = "working tree"
 _PROSE = (".md", ".rst")
 
 
-def build_working_tree(builder: LocalBuilder) -> LocalBuild:
-    """Any edit but to Python modules starts from nothing, and only the compiler cache is kept.
+def build_working_tree(builder: LocalBuilder) -> tuple[LocalBuild, bool]:
+    """It also says whether the build started from nothing but the compiler cache.
 
-    Setuptools would not compile again for a changed header or flag, nor drop a deleted module.
+    It does after any edit but to Python modules, since setuptools would not compile again for a
+    changed header or flag, nor drop a deleted module.
     """
     top = builder.repository.top
     build = builder.open(NAME, "working", builder.recipe, top)
@@ -33,11 +34,11 @@ def build_working_tree(builder: LocalBuilder) -> LocalBuild:
         build.make_environment()
     if not build.is_built:
         build.build()
-    return build
+    return build, is_clean
 
 
 def _may_affect_the_build(builder: LocalBuilder, file: Path) -> bool:
-    if file.suffix in _PROSE:
+    if file.suffix in _PROSE or file.name == "ulpwatch.toml":  # Its build is in the entry's key.
         return False
     if file.suffix != ".py" or not file.is_relative_to(builder.subfolder):
         return True

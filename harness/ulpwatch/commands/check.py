@@ -59,13 +59,12 @@ def _against(measuring: Measuring, today: Checkout, held: ExitStack) -> Comparis
         return Comparison(Report(errors=(f"git failed: {error}",)))
     except KeyboardInterrupt:
         return Comparison(Report(errors=(INTERRUPTED,)))
-    rival, has_upgrades = sides.rival, bool(measuring.arguments.upgrades)
-    report = measuring.ours(sides.ours, None if has_upgrades else rival.report)
-    if errors := (*sides.shadowed(report), *rival.errors):
+    report = sides.measure_ours()
+    if errors := sides.obstacles(report):
         return Comparison(replace(report, errors=(*report.errors, *errors)))
-    if not has_upgrades:
-        _warn_of_environments(report, rival.report)
-    return _compared(report, sides.ours, rival)
+    if not measuring.arguments.upgrades:
+        _warn_of_environments(report, sides.rival.report)
+    return _compared(report, sides.ours, sides.rival)
 
 
 def _compared(report: Report, checkout: Checkout, rival: Rival) -> Comparison:

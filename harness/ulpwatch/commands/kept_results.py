@@ -1,4 +1,4 @@
-"""The reports of a commit's earlier runs, which lie beside its build."""
+"""The reports of earlier runs, which lie beside a commit's build."""
 
 from __future__ import annotations
 
@@ -44,6 +44,25 @@ def kept_or_measured(commit: BuiltCommit, checkout: Checkout, measuring: Measuri
         old.with_suffix(".outside").unlink(missing_ok=True)
         old.unlink()
     return report
+
+
+class LastRun:
+    """The working tree's latest report beside a commit.
+
+    It usually differs from the next run in one edit, where the commit's differs in all of them.
+    """
+
+    def __init__(self, commit: BuiltCommit, measuring: Measuring) -> None:
+        key = digest_of(commit.build.top, measuring.selection, measuring.options)
+        self._file = commit.build.workspace.root / f"last-run-{key}.json"
+
+    def read(self) -> Report | None:
+        return _read(self._file)
+
+    def keep(self, report: Report) -> None:
+        for other in self._file.parent.glob("last-run-*"):
+            other.unlink()
+        write_whole(self._file, codec.dumps(report))
 
 
 def _key(commit: BuiltCommit, checkout: Checkout, measuring: Measuring) -> str:

@@ -1,4 +1,4 @@
-"""Getting both sides of `--against` ready to run."""
+"""Getting both sides of `--against` ready, and measuring them."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ulpwatch.builds.git import GitError, Repository
 from ulpwatch.builds.local import BuildError, LocalBuild, LocalBuilder
 from ulpwatch.builds.upgrade import Upgrade, install
 from ulpwatch.commands.arguments import UsageError
+from ulpwatch.commands.kept_results import LastRun
 from ulpwatch.commands.measuring import Measuring
 from ulpwatch.commands.rivals import CommitRival, FolderRival, Rival
 from ulpwatch.project.config import ConfigError, has_config
@@ -31,50 +32,65 @@ class Sides:
     """
 
     def __init__(self, measuring: Measuring, today: Checkout, held: ExitStack) -> None:
-        self._arguments, self._today, self._held = measuring.arguments, today, held
+        self._measuring, self._today, self._held = measuring, today, held
+        self._arguments = arguments = measuring.arguments
         self._build: LocalBuild | None = None
         self._upgrade: Upgrade | None = None
-        name, python = self._arguments.against, self._arguments.against_python
-        sha = self._commit_of(name)
-        folder = None if sha else self._folder(name)
-        theirs = self._base(python or sys.executable) if sha or self._arguments.upgrades else None
-        self.ours = self._ours(builds=bool(sha or self._arguments.upgrades))
-        if folder:
-            self.rival: Rival = FolderRival(measuring, folder)
-        else:
-            assert sha and theirs
-            is_plain = sha.startswith(name)
-            short, name = (sha[:8], sha[:8]) if is_plain else (name, f"{name} ({sha[:8]})")
-            commit = BuiltCommit(self._builder(theirs), sha, short, bool(self._arguments.suites))
-            self.rival = CommitRival(measuring, name, commit)
-            theirs = replace(theirs, sites=(str(commit.build.venv.site), *theirs.sites))
-        if self._upgrade and theirs:
-            self.rival.name += f", which has {self._upgrade.beside(theirs.sites)}"
-
-    def shadowed(self, report: Report) -> list[str]:
-        """A sentence for each module of our side that was not the one to be tested."""
-        return [x for one in (self._build, self._upgrade) if one for x in one.shadowed(report)]
-
-    def _ours(self, builds: bool) -> Checkout:
-        today, arguments = self._today, self._arguments
-        if not builds:
-            return replace(today, name=working_tree.NAME)
-        base = self._base(sys.executable)
-        checkout = replace(today, name=working_tree.NAME)
+        self._last_run: LastRun | None = None
+        self._is_built_anew = False
+        self.ours = replace(today, name=working_tree.NAME)
+        baseline = self._commit_of(arguments.against) or self._folder(arguments.against)
         if arguments.upgrades:
-            self._upgrade = install(
-                arguments.upgrades, self._cache, base, today.root, arguments.verbose
-            )
-            base = self._upgrade.base
-            checkout = replace(
-                self._upgrade.build.checkout(today, today.config.env), root=today.root
-            )
-        if not (today.configured and today.config.build):
-            return checkout
-        self._build = working_tree.build_working_tree(self._builder(base))
+            self._install_upgrades()
+        if today.configured and today.config.build and (self._upgrade or isinstance(baseline, str)):
+            self._build_ours()
+        self.rival = self._rival(baseline)
+
+    def measure_ours(self) -> Report:
+        earlier = None if self._upgrade else self.rival.report
+        if self._last_run and not self._is_built_anew:
+            earlier = self._last_run.read() or earlier
+        report = self._measuring.ours(self.ours, earlier)
+        if self._last_run and not report.errors:
+            self._last_run.keep(report)
+        return report
+
+    def obstacles(self, report: Report) -> list[str]:
+        """Why our report cannot be compared, as when a module was not the one to be tested."""
+        shadowed = (x for one in (self._build, self._upgrade) if one for x in one.shadowed(report))
+        return [*shadowed, *self.rival.errors]
+
+    def _install_upgrades(self) -> None:
+        today, arguments, base = self._today, self._arguments, _base(sys.executable)
+        upgrade = install(arguments.upgrades, self._cache, base, today.root, arguments.verbose)
+        self._upgrade = upgrade
+        self.ours = replace(upgrade.build.checkout(today, today.config.env), root=today.root)
+
+    def _build_ours(self) -> None:
+        builder = self._builder(self._upgrade.base if self._upgrade else _base(sys.executable))
+        self._build, self._is_built_anew = working_tree.build_working_tree(builder)
         if self._upgrade and (undone := self._upgrade.undone_by(self._build)):
             raise BuildError(undone[0])
-        return self._build.checkout(today, today.config.env)
+        self.ours = self._build.checkout(self._today, self._today.config.env)
+
+    def _rival(self, baseline: str | Checkout) -> Rival:
+        """`baseline` is a commit's hash, or a folder."""
+        arguments, measuring = self._arguments, self._measuring
+        base = _base(arguments.against_python or sys.executable)
+        if isinstance(baseline, Checkout):
+            rival: Rival = FolderRival(measuring, baseline)
+            sites = base.sites
+        else:
+            short, name = arguments.against, f"{arguments.against} ({baseline[:8]})"
+            if baseline.startswith(short):
+                short = name = baseline[:8]
+            commit = BuiltCommit(self._builder(base), baseline, short, bool(arguments.suites))
+            rival = CommitRival(measuring, name, commit)
+            sites = (str(commit.build.venv.site), *base.sites)
+            self._last_run = None if self._upgrade else LastRun(commit, measuring)
+        if self._upgrade:
+            rival.name += f", which has {self._upgrade.beside(sites)}"
+        return rival
 
     def _commit_of(self, name: str) -> str | None:
         """None for a folder. One that has a commit's name must have a config to count."""
@@ -84,13 +100,11 @@ class Sides:
         except (GitError, FileNotFoundError) as error:
             if is_folder:
                 return None
-            raise UsageError(
-                f"--against {name}: it is not a folder, and git says: {error}"
-            ) from None
+            why = f"it is not a folder, and git says: {error}"
+            raise UsageError(f"--against {name}: {why}") from None
         if is_folder and sha and has_config(Path(name)):
-            print(
-                f"warning: {name} is taken as the folder; the commit is {name}~0", file=sys.stderr
-            )
+            warning = f"warning: {name} is taken as the folder; the commit is {name}~0"
+            print(warning, file=sys.stderr)
             return None
         if sha or is_folder:
             return sha
@@ -102,10 +116,14 @@ class Sides:
         raise UsageError(f"--against {name}: it is not a folder, a branch, a tag or a commit{hint}")
 
     def _folder(self, name: str) -> Checkout:
+        arguments = self._arguments
         try:
-            rival = find_rival(Path(name), self._arguments.against_python, self._arguments.suites)
+            rival = find_rival(Path(name), arguments.against_python, arguments.suites)
         except ConfigError as error:
             raise UsageError(f"--against {name}: {error}") from None
+        is_inside = rival.root == self._today.root != Path(name).resolve()
+        if is_inside:  # As a mistyped branch, it would pass by being compared with itself.
+            raise UsageError(f"--against {name}: it is a folder of this project, and no commit")
         return replace(rival, name=name)
 
     def _builder(self, base: BaseEnvironment) -> LocalBuilder:
@@ -114,12 +132,6 @@ class Sides:
         verbose = self._arguments.verbose
         return LocalBuilder(self._today, self._repository, self._cache, base, written, verbose)
 
-    def _base(self, python: str) -> BaseEnvironment:
-        try:
-            return probe_base(python)
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-
     @cached_property
     def _repository(self) -> Repository:
         return Repository.around(self._today.root)
@@ -127,3 +139,10 @@ class Sides:
     @cached_property
     def _cache(self) -> Cache:
         return self._held.enter_context(open_cache(self._arguments.cache_dir))
+
+
+def _base(python: str) -> BaseEnvironment:
+    try:
+        return probe_base(python)
+    except ValueError as error:
+        raise UsageError(str(error)) from None

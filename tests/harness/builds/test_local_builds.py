@@ -99,7 +99,7 @@ def test_a_shallow_clone_gives_the_commit_with_its_submodule_and_its_tag(repo, b
     repo.git(*local, "clone", "-q", "--depth=1", "--recursive", repo.path.as_uri(), str(clone))
     (clone / "inner/inner.h").write_text("edited")
     run = builder(clone)
-    assert (build_working_tree(run).workspace.source / "built").read_text() == "v1\nedited"
+    assert (build_working_tree(run)[0].workspace.source / "built").read_text() == "v1\nedited"
     assert (commit_in(run, sha).with_todays_checks().root / "built").read_text() == "v1\nold"
 
 
@@ -131,7 +131,7 @@ def test_the_working_tree_is_built_again_as_far_as_an_edit_needs(repo, builder):
         for name, text in files.items():
             (repo.path / name).parent.mkdir(exist_ok=True)
             (repo.path / name).write_text(text)
-        return (build_working_tree(builder(repo.path)).workspace.source / "built").read_text()
+        return (build_working_tree(builder(repo.path))[0].workspace.source / "built").read_text()
 
     assert built_after({}) == "1"
     assert built_after({"tests/test_a.py": "#", "r.json": "{}", "build/stale.o": ""}) == "1"
@@ -182,6 +182,7 @@ def test_runs_take_turns_at_an_entry_and_drop_only_what_none_uses(tmp_path, monk
         (["--against", "theirs"], "did you mean origin/theirs?"),
         (["--against", "pkg"], "pkg could not be built"),  # The folder has no config.
         (["--against", "other"], "other is taken as the folder"),
+        (["--against", "tests"], "it is a folder of this project"),
         (["--against", "first"], "first has no folder sub"),
     ],
 )
