@@ -235,6 +235,10 @@ def _totals(report: Report) -> str:
     where = f"{environment.get('device')} ({environment.get('device_name')})"
     totals = ", ".join(f"{count} {word}" for word, count in counts.items())
     text = f"{totals} on {where}, torch {environment.get('torch')}"
+    if carried := sum(result.carried for result in report.results):
+        text += f"\n{carried:,} carried over, as no change reaches them; --all runs them"
+    elif report.not_carried:
+        text += printable(f"\nnone carried over: {report.not_carried}")
     if tried := sum(len(result.derived) for result in report.results):
         found = [finding for _, finding, _ in findings.by_id(report.results)]
         dismissed = sum(bool(finding.dismissed) for finding in found)
