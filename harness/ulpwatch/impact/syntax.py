@@ -39,6 +39,7 @@ class Reading:
         self.imports: dict[str, set[str]] = {}
         self.looked_up: set[str] = set()
         self.reads_docs = False
+        self._unused: ast.expr | None = None  # The last expression that was a whole statement.
         self._read(nodes)
 
     @property
@@ -75,12 +76,14 @@ class Reading:
 
     def _note(self, node: ast.AST) -> None:
         match node:
+            case ast.Expr(value):
+                self._unused = value
             case ast.Call(ast.Name("globals" | "eval" | "exec")):
                 self.looked_up.add(OWN_MODULE)
             case ast.Call(ast.Attribute(_, "__subclasses__")):
                 self.looked_up.add(ANY_MODULE)
             case ast.Call(ast.Name(name) | ast.Attribute(_, name), [module, *_]) if (
-                name in _FINDS_A_MODULE
+                name in _FINDS_A_MODULE and node is not self._unused
             ):
                 self.looked_up.add(_module_named(module))
             case ast.Subscript(
@@ -112,7 +115,7 @@ class Reading:
 
 _NOTED = frozenset(
     {
-        *(ast.Call, ast.Attribute, ast.Subscript, ast.AugAssign),
+        *(ast.Expr, ast.Call, ast.Attribute, ast.Subscript, ast.AugAssign),
         *(ast.Global, ast.arg, ast.Import, ast.ImportFrom),
     }
 )
