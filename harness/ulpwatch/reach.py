@@ -1,7 +1,8 @@
 """The record of which code each result reached, and of what that code was at the time.
 
 A file is named by its path from the project's root. One that a build installed is named by
-`INSTALLED` and its path from there, and any other by its absolute path. A definition is named
+`INSTALLED` and its path from there, and one in the environment or the home folder from
+there. Any other has its absolute path. A definition is named
 `FILE::NAME`, or `FILE::CLASS.NAME` for a method.
 """
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from ulpwatch.impact.definitions import ANY_TEXT
 from ulpwatch.impact.graph import EFFECTS, Graph, Use
 from ulpwatch.impact.syntax import ANY_MODULE
-from ulpwatch.reach import INSTALLED, NATIVE_SOURCES, Imports, Module, Reach, Record
+from ulpwatch.reach import INSTALLED, NATIVE_SOURCES, UNSEEN, Imports, Module, Reach, Record
 
 _ABSENT = Module("", "")
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
@@ -122,7 +122,8 @@ class Changes:
             was = self._old.imports.get(kind, Imports()).files
             for file in sorted(self.files.intersection(was) | {*now.files}.difference(was)):
                 what = "the C++ or CUDA source" if file == NATIVE_SOURCES else shown(file)
-                yield file, f"{what} changed, and any result may depend on it"
+                why = f"{what} changed, and any result may depend on it"
+                yield file, "it cannot be told which files were read" if file == UNSEEN else why
 
     def _of_imports(self, was: Imports, now: Imports) -> Iterator[str]:
         old, new = self._old.modules, self._new.modules

@@ -32,8 +32,10 @@ _PURE = re.compile(
     r"(math|operator|itertools|typing|os\.path|(pytest\.)?mark)\..*|re\.compile"
     r"|bool|dict|float|frozenset|int|len|list|max|min|range|set|sorted|str|tuple|zip"
     r"|(.*\.)?(TypeVar|ParamSpec|namedtuple|partial|field|auto|getLogger|Path|Config|constexpr)"
-    r"|pytest\.param|torch\.(device|tensor|finfo|iinfo|arange|zeros|ones|rand|randn|randint)"
+    r"|pytest\.param|torch\.(device|tensor|finfo|iinfo|arange|zeros|ones)"
 )
+#: A draw moves all later ones, unless it is in a file of tests, which each start from a seed.
+_DRAWS = re.compile(r"torch\.rand(n|int|perm)?")
 _COLLECTING = frozenset({"dict", "list", "tuple", "set", "sorted", "range"})
 _TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -175,7 +177,7 @@ class _Split:
             self._add_function(method, f"{node.name}.")
         if node.keywords or not self._are_contained(node.name, decorators):
             self.effects += [node.name, *header]
-        self.effects += [one for one in rest if _acts(one)]
+        self.effects += [one for one in rest if _acts(one, self._is_of_tests)]
 
     def _owners(self, decorators: Iterable[str]) -> set[str]:
         """Whoever calls `op` also runs what `@op.register_fake` decorates."""
@@ -210,7 +212,7 @@ class _Split:
     def _add_simple(self, node: ast.stmt, is_conditional: bool) -> None:
         reading, value = Reading(node), getattr(node, "value", None)
         names = list(_assigned(node))
-        if is_conditional or not names or _acts(node):
+        if is_conditional or not names or _acts(node, self._is_of_tests):
             self.effects.append(node)
         if isinstance(node, ast.Expr):  # Such as `op.register_autograd(backward)`.
             reading.written |= {_callee(call).rpartition(".")[0] for call in _calls(node)}
@@ -278,10 +280,11 @@ def _calls(node: ast.AST) -> Iterator[ast.Call]:
     return (one for one in _evaluated(node) if isinstance(one, ast.Call))
 
 
-def _acts(node: ast.stmt) -> bool:
+def _acts(node: ast.stmt, may_draw: bool) -> bool:
     """Whether it may do more than bind a name."""
     for one in _evaluated(node):
-        if isinstance(one, ast.Call) and not _PURE.fullmatch(_callee(one)):
+        callee = _callee(one) if isinstance(one, ast.Call) else ""
+        if callee and not (_PURE.fullmatch(callee) or (may_draw and _DRAWS.fullmatch(callee))):
             return True
         if isinstance(one, ast.Attribute | ast.Subscript) and not isinstance(one.ctx, ast.Load):
             return True

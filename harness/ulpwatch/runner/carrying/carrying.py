@@ -41,7 +41,7 @@ class Carrying:
         self._earlier: dict[str, list[Measurement]] = defaultdict(list)
         for one in earlier.measurements if earlier and self._old else ():
             self._earlier[one.case].append(one)
-        self._keeper = Keeper(checkout.root, self._old)
+        self._keeper = Keeper(checkout, self._old)
         self._circumstances: dict[str, str] = {}
         self._changes: dict[EngineKind, Changes] = {}
         self._reached: dict[Key, Reach | None] = {}

@@ -30,11 +30,15 @@ class Files:
     """The files of one run.
 
     Attributes:
+        repository: The folder that holds all of the checkout, of which `root` may be a part.
         sites: The folders that the engines' distributions are installed in.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, python: str) -> None:
         self.root, self.sites = root, list[str]()
+        self.repository = next((x for x in (root, *root.parents) if (x / ".git").exists()), root)
+        # A worker gives each commit its own of these.
+        self._places = {"<environment>/": Path(python).parent.parent, "~/": Path.home()}
         self._started = time.time_ns()
         self.name, self.digest = cache(self._find_name), cache(self._find_digest)
 
@@ -45,7 +49,10 @@ class Files:
         if name.startswith(INSTALLED):
             paths = [Path(site, name.removeprefix(INSTALLED)) for site in self.sites]
             return next((path for path in paths if os.path.lexists(path)), self.root / name)
-        return Path.home() / name[2:] if name.startswith("~/") else self.root / name
+        for prefix, place in self._places.items():
+            if name.startswith(prefix):
+                return place / name.removeprefix(prefix)
+        return self.root / name
 
     def was_edited(self, name: str) -> bool:
         """Whether it has changed since the run began, so that what was read of it is unknown."""
@@ -60,7 +67,9 @@ class Files:
             return file
         if installed := installed_as(file, self.sites):
             return clean_text(INSTALLED + installed)
-        for place, prefix in ((self.root, ""), (Path.home(), "~/")):
+        if Path(file).is_relative_to(self.repository):
+            return clean_text(os.path.relpath(file, self.root))
+        for prefix, place in self._places.items():
             if Path(file).is_relative_to(place):
                 return clean_text(prefix + str(Path(file).relative_to(place)))
         return clean_text(file)
@@ -71,8 +80,8 @@ class Files:
             return ""
         try:
             if name == NATIVE_SOURCES:
-                found = [x for x in _files_in(self.root) if x.endswith(_NATIVE)]
-                return digest_of([(file, self._of_bytes(self.root / file)) for file in found])
+                found = [x for x in _files_in(self.repository) if x.endswith(_NATIVE)]
+                return digest_of([(x, self._of_bytes(self.repository / x)) for x in found])
             if name.endswith(CONTENTS):
                 found = _files_in(self.path(name.removesuffix(CONTENTS)))
                 return digest_of([file for file in found if not file.endswith(".py")])
@@ -100,7 +109,7 @@ class Files:
         """
         state = hashlib.blake2b(digest_size=8)
         with path.open("rb") as file:
-            is_library, root = file.peek(4).startswith(b"\x7fELF"), bytes(self.root)
+            is_library, root = file.peek(4).startswith(b"\x7fELF"), bytes(self.repository)
             while chunk := file.read(_CHUNK_BYTES):
                 state.update(chunk if is_library else chunk.replace(root, b"\0<root>\0"))
         return state.hexdigest()

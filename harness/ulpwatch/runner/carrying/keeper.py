@@ -16,6 +16,7 @@ from ulpwatch.impact.coverage import makes_an_op
 from ulpwatch.impact.definitions import read_module
 from ulpwatch.impact.graph import EFFECTS, WHOLE_MODULE
 from ulpwatch.impact.records import joined
+from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.package import installed_as, top_level
 from ulpwatch.project.sources import TEST_FOLDER
 from ulpwatch.protocol import Lines, Seen
@@ -57,10 +58,10 @@ class _Imported:
 class Keeper:
     """Several threads may tell it what their engines saw. Close it at the end."""
 
-    def __init__(self, root: Path, earlier: Record | None) -> None:
+    def __init__(self, checkout: Checkout, earlier: Record | None) -> None:
         """`earlier` spares it from parsing the files that have not changed."""
-        self.files, self._earlier = Files(root), earlier or Record()
-        self._reads, self._lock = Reads(root), threading.RLock()
+        self.files, self._earlier = Files(checkout.root, checkout.python), earlier or Record()
+        self._reads, self._lock = Reads(self.files.repository), threading.RLock()
         self._read_by_any: set[str] = set()
         self._distributions: Distributions | None = None
         self._names: dict[str, str] = {}
