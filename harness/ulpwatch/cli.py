@@ -15,8 +15,8 @@ from ulpwatch.commands.arguments import UsageError, make_parser
 from ulpwatch.commands.audit import run_audit
 from ulpwatch.commands.check import read_baseline, run_checks
 from ulpwatch.output import audit, junit, summary, terminal
-from ulpwatch.project.config import ConfigError
-from ulpwatch.project.scaffold import initialise
+from ulpwatch.project.config import ConfigError, has_config
+from ulpwatch.project.scaffold import add_workflow, initialise
 from ulpwatch.report import Report
 from ulpwatch.runner.pytest_run import INTERRUPTED
 from ulpwatch.verdict.compare import Comparison
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None, page: Writer | None = None) -> int:
     """`page` writes what `--html` asks for. It is the dashboard's, so the caller has to give it."""
     arguments = make_parser().parse_args(argv)
     try:
-        return _init() if arguments.command == "init" else _run(arguments, page)
+        return _init(arguments.workflow) if arguments.command == "init" else run(arguments, page)[0]
     except (UsageError, ConfigError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return COULD_NOT_RUN
@@ -55,12 +55,17 @@ def _exit_code_of_audit(report: Report) -> int:
     return PASSED if any(result.status == "pass" for result in report.results) else COULD_NOT_RUN
 
 
-def _init() -> int:
-    print("\n".join(initialise(Path.cwd())))
+def _init(with_workflow: bool) -> int:
+    root = Path.cwd()
+    if not (with_workflow and has_config(root)):
+        print("\n".join(initialise(root, offers_workflow=not with_workflow)))
+    if with_workflow:
+        print("\n".join(add_workflow(root)))
     return PASSED
 
 
-def _run(arguments: argparse.Namespace, page: Writer | None) -> int:
+def run(arguments: argparse.Namespace, page: Writer | None) -> tuple[int, Comparison]:
+    """Carries out `check`, `bench` or `audit`. It gives the exit code, and what was found."""
     baseline = read_baseline(arguments.baseline) if arguments.baseline else None
     if arguments.against_python and not arguments.against:
         raise UsageError("--against-python needs --against")
@@ -80,11 +85,11 @@ def _run(arguments: argparse.Namespace, page: Writer | None) -> int:
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, errors="replace").decode(encoding))
     if INTERRUPTED in report.errors:
-        return 128 + (signal.SIGTERM if received else signal.SIGINT)
+        return 128 + (signal.SIGTERM if received else signal.SIGINT), compared
     code = _exit_code_of_audit(report) if is_audit else exit_code(report)
     if code == COULD_NOT_RUN and not report.errors:
         print("error: nothing passed, since nothing could run or all of it is known to fail")
-    return code
+    return code, compared
 
 
 def _outputs(arguments: argparse.Namespace, page: Writer | None) -> list[tuple[Path, Writer]]:

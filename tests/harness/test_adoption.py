@@ -1,15 +1,10 @@
 """The first minutes: `init`, the pytest plugin, and an environment that holds only torch."""
 
-import importlib.metadata
 import os
 import subprocess
 import sys
-import sysconfig
-import venv
-from pathlib import Path
 
-from packaging.requirements import Requirement
-
+from support.environments import bare_python, site_of
 from support.harness import REPOSITORY, ulpwatch, write_suite
 
 
@@ -18,30 +13,9 @@ def run(cwd, *command):
     return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
 
 
-def torch_and_its_needs():
-    found, pending = {}, ["torch"]
-    while pending:
-        distribution = importlib.metadata.distribution(pending.pop())
-        found[distribution.name] = distribution
-        needs = map(Requirement, distribution.requires or [])
-        pending += [r.name for r in needs if not r.marker or r.marker.evaluate({"extra": ""})]
-    return found.values()
-
-
-def bare_python(folder):
-    """A virtual environment of links to torch, to what torch requires, and to the harness."""
-    venv.create(folder, symlinks=True)
-    site = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
-    for distribution in torch_and_its_needs():
-        for name in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
-            if not (site / name).exists():
-                (site / name).symlink_to(distribution.locate_file(name))
-    (site / "ulpwatch").symlink_to(REPOSITORY / "harness/ulpwatch")
-    return folder / "bin/python"
-
-
 def test_init_writes_a_suite_that_runs_where_there_is_only_torch(tmp_path):
-    python, project = bare_python(tmp_path / "bare"), tmp_path / "project"
+    python, project = bare_python(tmp_path / "bare", "torch"), tmp_path / "project"
+    (site_of(tmp_path / "bare") / "ulpwatch").symlink_to(REPOSITORY / "harness/ulpwatch")
     project.mkdir()
     assert "No module named 'numpy'" in run(project, python, "-c", "import numpy").stderr
     assert run(project, python, "-m", "ulpwatch", "init").returncode == 0

@@ -134,6 +134,6 @@ def _built(builder: LocalBuilder, sha: str, name: str, recipe: Config) -> LocalB
     files = digests_of(original, files_in(original))
     for copy in (original, workspace.source):
         write_digests(copy, files)
-    build.make_environment()
+    build.make_environment(installs=bool(recipe.build))
     build.build()
     return build

@@ -45,6 +45,9 @@ class Repository:
     def is_shallow(self) -> bool:
         return self._place("shallow").exists()
 
+    def git(self, *arguments: str) -> str:
+        return _git(self.top, *arguments)
+
     def commit_of(self, name: str) -> str | None:
         try:
             # In two steps, as a suffix would become part of the search in `:/text`.

@@ -78,13 +78,15 @@ class LocalBuild:
             else:
                 path.unlink()
 
-    def make_environment(self) -> None:
+    def make_environment(self, installs: bool = True) -> None:
         """It hides any editable install of the package that the workspace holds."""
         own = own_modules(self.workspace.package, self.base.sites)
         self._own_file.write_bytes(b"\0".join(map(os.fsencode, own)))
         make_home(self.workspace.home, links_to_ours=True)
         hidden = {OF_AN_UPGRADE, *editable_copies(own, self.base.sites)}
-        self.venv.create(hidden, lambda command: self.run(command, os.environ, self.workspace.root))
+        self.venv.create(
+            hidden, lambda command: self.run(command, os.environ, self.workspace.root), installs
+        )
 
     def build(self) -> None:
         cache, config = self.cache, self.recipe

@@ -36,11 +36,17 @@ class Venv:
     def site(self) -> Path:
         return self.workspace.venv / "lib" / f"python{self.base.version}" / "site-packages"
 
-    def create(self, hidden: set[str], run: Callable[[list[str]], None]) -> None:
-        """`hidden` names the path files of the base that are not to load. `run` runs a command."""
-        pip = ["--without-pip"] if self.base.has_pip else []
+    def create(
+        self, hidden: set[str], run: Callable[[list[str]], None], installs: bool = True
+    ) -> None:
+        """`hidden` names the path files of the base that are not to load. `run` runs a command.
+
+        Unless something `installs` in it, it gets no pip, so its packages are just the base's.
+        """
+        lacks_pip = installs and not self.base.has_pip
+        pip = [] if lacks_pip else ["--without-pip"]
         run([self.base.python, "-m", "venv", *pip, str(self.workspace.venv)])
-        if not self.base.has_pip:  # Until Python 3.12, an old setuptools comes with pip.
+        if lacks_pip:  # Until Python 3.12, an old setuptools comes with pip.
             run([str(self.python), "-m", "pip", "uninstall", "--quiet", "--yes", "setuptools"])
         # Path files load in the order of their names, and an editable install of the commit must
         # come before the base.

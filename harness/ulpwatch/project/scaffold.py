@@ -1,9 +1,10 @@
-"""`ulpwatch init`: a config that fits the project, and a first suite that runs."""
+"""`ulpwatch init`: a config that fits the project, a first suite that runs, and a workflow."""
 
 from __future__ import annotations
 
 import importlib.util
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -39,7 +40,49 @@ def softmax_speed():
 '''
 
 
-def initialise(root: Path) -> list[str]:
+_WORKFLOW_FILE = ".github/workflows/ulpwatch.yml"
+_WORKFLOW = """\
+name: ulpwatch
+on:
+  pull_request:
+  merge_group:
+  push:
+    branches: [main, master]  # The default branch's runs cache the baseline for pull requests.
+permissions:
+  contents: read
+jobs:
+  ulpwatch:
+    runs-on: ubuntu-latest  # For CUDA or Triton kernels, the label of a runner with a GPU.
+    steps:
+      - uses: actions/checkout@v6
+{checkout}      - uses: actions/setup-python@v6
+        with: {{python-version: "3.12"}}
+      - run: pip install torch pytest  # And whatever else your build and your tests need.
+      - uses: OWNER/ulpwatch@main
+{inputs}"""
+
+
+def add_workflow(root: Path) -> list[str]:
+    """For a project that has a config. It gives the lines that tell of it."""
+    config = load_config(root)
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    if (path := top / _WORKFLOW_FILE).exists():
+        raise ConfigError(f"{path} exists already, so it was not written")
+    checkout = inputs = ""
+    if config.submodules:
+        checkout = "        with: {submodules: recursive}\n"
+    if top != root:
+        folder = json.dumps(root.relative_to(top).as_posix(), ensure_ascii=False)
+        inputs = f"        with: {{working-directory: {folder}}}\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(_WORKFLOW.format(checkout=checkout, inputs=inputs), encoding="utf-8")
+    return [
+        f"wrote {os.path.relpath(path, root)}",
+        "In it, replace OWNER with the account on GitHub that has your copy of ulpwatch.",
+    ]
+
+
+def initialise(root: Path, offers_workflow: bool) -> list[str]:
     """Writes the files, and gives the lines that tell of it. It never writes over anything."""
     try:
         load_config(root)
@@ -66,6 +109,10 @@ def initialise(root: Path) -> list[str]:
             )
     if others:
         said.append(f"Left out {', '.join(others)}. To run those too, add them to `pytest` there.")
+    if offers_workflow:
+        said.append(
+            "`ulpwatch init --workflow` adds a workflow that checks GitHub's pull requests."
+        )
     return [*said, f"Now run: {' && '.join([*build, 'ulpwatch check'])}"]
 
 

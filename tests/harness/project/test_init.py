@@ -31,7 +31,7 @@ def test_it_finds_the_projects_own_tests_and_no_others(init, capsys):
     assert init(dict.fromkeys(own + others, "")).pytest == ("test/", 'test_"d".py')
     said = capsys.readouterr().out
     assert "Found 3 files of tests in test/" in said
-    assert "Left out scripts/." in said
+    assert "Left out scripts/." in said and "init --workflow" in said
 
 
 @pytest.mark.parametrize(
