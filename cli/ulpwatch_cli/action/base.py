@@ -75,6 +75,6 @@ def _fetch(repository: Repository, name: str, if_shallow: str) -> None:
         repository.git("fetch", *options, "--", "origin", name)
     except GitError as error:
         raise ActionError(
-            f"{name} could not be fetched. If actions/checkout keeps no credentials, "
-            f"give it `fetch-depth: 2`. Git says: {error}"
+            f"{name} could not be fetched. In a private repository, actions/checkout has to keep "
+            f"its credentials. Git says: {error}"
         ) from None

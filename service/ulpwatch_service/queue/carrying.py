@@ -11,11 +11,11 @@ from sqlalchemy.orm import Session
 from ulpwatch.names import its_test
 from ulpwatch.project.shards import Shard
 from ulpwatch.report import SCHEMA
+from ulpwatch.verdict.outcome import Outcome
 from ulpwatch_service.db.columns import as_stored, json_in
 from ulpwatch_service.db.tables.core import Commit, Job, Run
 from ulpwatch_service.db.tables.regressions import Regression
 from ulpwatch_service.db.tables.results import StoredRecord, StoredResult
-from ulpwatch_service.outcomes import Outcome
 from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.regressions.records import of_pool
 from ulpwatch_service.results.records import has_a_record
