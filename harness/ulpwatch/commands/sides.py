@@ -20,7 +20,7 @@ from ulpwatch.commands.kept_results import LastRun
 from ulpwatch.commands.measuring import Measuring
 from ulpwatch.commands.rivals import CommitRival, FolderRival, Rival
 from ulpwatch.project.config import ConfigError, has_config
-from ulpwatch.project.discovery import Checkout, find_rival
+from ulpwatch.project.discovery import Checkout, find_checkout, find_rival
 from ulpwatch.report import Report
 
 
@@ -116,14 +116,14 @@ class Sides:
         raise UsageError(f"--against {name}: it is not a folder, a branch, a tag or a commit{hint}")
 
     def _folder(self, name: str) -> Checkout:
-        arguments = self._arguments
+        arguments, folder = self._arguments, Path(name).resolve()
         try:
-            rival = find_rival(Path(name), arguments.against_python, arguments.suites)
+            # Meant as a branch, such a name would pass by comparing the project with itself.
+            if folder != self._today.root == find_checkout(folder, arguments.suites).root:
+                raise ConfigError("it is a folder of this project, and no commit")
+            rival = find_rival(folder, arguments.against_python, arguments.suites)
         except ConfigError as error:
             raise UsageError(f"--against {name}: {error}") from None
-        is_inside = rival.root == self._today.root != Path(name).resolve()
-        if is_inside:  # As a mistyped branch, it would pass by being compared with itself.
-            raise UsageError(f"--against {name}: it is a folder of this project, and no commit")
         return replace(rival, name=name)
 
     def _builder(self, base: BaseEnvironment) -> LocalBuilder:
