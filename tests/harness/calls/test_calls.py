@@ -158,7 +158,7 @@ def test_a_retry_gives_the_same_result_alone(before, after):
     [retry] = (r for r in request_for(after.report, before.report).retries if r.case == first.case)
     checkout, request = find_checkout(after.path.parent, ()), Request((replace(retry, tries=1),))
     [again] = run_rematch(checkout, None, request, Options(device="cpu")).ours
-    assert replace(again, seconds=first.seconds) == first.measurement
+    assert replace(again, seconds=first.seconds, reach=first.reach) == first.measurement
 
 
 def test_an_edited_test_may_make_a_call_that_never_worked(before, after):

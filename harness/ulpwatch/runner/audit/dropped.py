@@ -24,18 +24,14 @@ _LONGEST_SOURCE = 120
 def with_dropped_answers(results: Sequence[Result], root: Path) -> tuple[Result, ...]:
     """The first result of each file of tests gets those of the whole file."""
     first = {result.check: result for result in reversed(results) if result.node_id}
-    found = {
-        result.key: tuple(x for x in result.audit if x.kind == "dropped")
-        if result.carried  # Its file has not changed.
-        else tuple(_in_file(root, file))
-        for file, result in first.items()
-    }
-    return tuple(_with(result, found.get(result.key, ())) for result in results)
-
-
-def _with(result: Result, dropped: tuple[Weakness, ...]) -> Result:
-    others = (one for one in result.audit if one.kind != "dropped")
-    return replace(result, audit=(*dropped, *others)) if dropped or result.audit else result
+    # A result that is carried over has them already, as its file has not changed.
+    found = {one.key: tuple(_in_file(root, file)) for file, one in first.items() if not one.carried}
+    return tuple(
+        replace(result, audit=(*found[result.key], *result.audit))
+        if found.get(result.key)
+        else result
+        for result in results
+    )
 
 
 def _in_file(root: Path, file: str) -> Iterator[Weakness]:
