@@ -288,7 +288,7 @@ def _absolute(file: str) -> str:
 def _held_by(module: object) -> dict[str, Any]:
     """A lazy module would import all that it holds if it were asked for an attribute."""
     is_a_module = issubclass(type(module), ModuleType)
-    return object.__getattribute__(module, "__dict__") if is_a_module else {}  # type: ignore[no-any-return]
+    return object.__getattribute__(module, "__dict__") if is_a_module else {}
 
 
 def _file_of(module: object) -> str:
