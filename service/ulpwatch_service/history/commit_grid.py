@@ -41,7 +41,12 @@ def grid_jobs(
     ids = session.scalars(commits.where(ran).order_by(Commit.depth.desc()).limit(limit)).all()
     query = select(Job).join(Job.run).join(Run.commit).where(Commit.id.in_(ids), Job.pool == pool)
     query = query.options(contains_eager(Job.run).contains_eager(Run.commit), undefer(Job.tallies))
-    best = {job.run.commit_id: job for job in sorted(session.scalars(query), key=_preference)}
+    jobs = sorted(session.scalars(query), key=_preference)
+    # A culprit's own run shows nothing of a loss that the selection missed.
+    if misses := [job.id for job in jobs if job.found_a_miss]:
+        worse = select(Job).join(MainlineComparison).where(MainlineComparison.worse.is_not(None))
+        jobs += session.scalars(worse.where(Job.id.in_(misses)))
+    best = {job.run.commit_id: job for job in jobs}
     return [best[id] for id in ids]
 
 

@@ -147,15 +147,20 @@ def leading_metrics(session: Session, job_id: int, project_id: int, most: int) -
     value = (
         select(SeriesPoint.value).filter_by(job_id=job_id, series_id=Series.id).scalar_subquery()
     )
+    carried = select(StoredResult.case_name).filter_by(job_id=job_id)
+    carried = carried.where(StoredResult.measured_by.is_not(None))
+    has_an_older_time = (Series.figure == "time") & Series.case_name.in_(carried)
     query = select(Series.check_name, Series.case_name, Series.figure, Series.part, value)
     query = query.filter_by(project_id=project_id).order_by(Series.id)
     query = query.where((Series.case_name == WHOLE_CHECK) | (Series.figure == "time"))
-    rows = [row for row in session.execute(query) if row[-1] is not None]
+    rows = session.execute(query.where(value.is_not(None) | has_an_older_time)).all()
     timed: dict[str, Metric] = {}
     for check, case, figure, part, _ in rows:
         if figure == "time":
             timed.setdefault(check, Metric(check, case, "time", part))
-    ranked = sorted((figure != "failure", -value, check) for check, _, figure, _, value in rows)
+    ranked = sorted(
+        (figure != "failure", -(worst or 0), check) for check, _, figure, _, worst in rows
+    )
     checks = list(dict.fromkeys(check for _, _, check in ranked if check not in timed))
     errors = [Metric(check, WHOLE_CHECK, "error", "") for check in checks or timed]
     return errors[:most] + list(timed.values())[:most]

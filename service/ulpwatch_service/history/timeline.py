@@ -16,7 +16,7 @@ from ulpwatch_service.runs.environments import describe_change
 _JUDGED = Job.verdict.in_(("pass", "fail"))
 _ROWS = (
     select(Commit.depth, Job.id, Job.complete, Job.kind, Job.pool, Job.environment_id, Job.run_id)
-    .add_columns(Commit.sha, Commit.subject, Commit.committed_at)
+    .add_columns(Commit.sha, Commit.subject, Commit.committed_at, Job.carried)
     .select_from(Commit)
     .join(Run, Run.commit_id == Commit.id)
     .join(Run.jobs)
@@ -31,6 +31,7 @@ class PlottedCommit(NamedTuple):
         measured: False when the commit did not build, or nothing of it ran.
         upgrade: How the environment changed since the pool's previous commit, if it did.
         partial: Only some of its cases ran, for a bisection.
+        carried: Some of its results were carried over, and those have no new times.
     """
 
     place: int
@@ -45,6 +46,7 @@ class PlottedCommit(NamedTuple):
     measured: bool
     upgrade: str
     partial: bool = False
+    carried: bool = False
 
 
 def timeline(
@@ -91,7 +93,7 @@ def timeline(
     previous: dict[str, tuple[str, int]] = {}
     environments: dict[str, int] = {}
     for row in (*rows, *last):
-        depth, job_id, _, kind, pool, environment, run_id, sha, subject, time = row
+        depth, job_id, _, kind, pool, environment, run_id, sha, subject, time, carried = row
         upgrade, measured = "", environment is not None
         if measured and (old := environments.setdefault(pool, environment)) != environment:
             upgrade = describe_change(*(session.get(Environment, id) for id in (old, environment)))
@@ -100,7 +102,7 @@ def timeline(
         previous[pool] = sha, turn + 1 if last_sha == sha else 0
         place = places.setdefault(previous[pool], len(places))
         commit = (place, depth, run_id != branch_run, pool, job_id, run_id, sha, subject, time)
-        plotted.append(PlottedCommit(*commit, measured, upgrade, kind == "partial"))
+        plotted.append(PlottedCommit(*commit, measured, upgrade, kind == "partial", carried > 0))
     return sorted(plotted)
 
 

@@ -15,6 +15,9 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.results import Figure, Series, SeriesPoint
 from ulpwatch_service.results.metric import WHOLE_CHECK
 
+#: A result that was carried over adds none of these, or one time would pass for several alike.
+TIMES: tuple[Figure, ...] = ("time", "bandwidth", "compile")
+
 
 class SeriesKey(NamedTuple):
     """What tells one series from the others of its project and pool."""
@@ -94,9 +97,7 @@ def points_to_store(job: Job, report: Report, before: Report | None) -> list[Poi
     return [
         Point(_digest(job.pool, key), key, values)
         for key, values in found_by(report, before or Report()).items()
-        # A time that was only copied would pass for one that was measured twice alike.
-        if key.figure not in ("time", "bandwidth", "compile")
-        or not (job.reused or (key.case_name, key.mode) in carried)
+        if key.figure not in TIMES or not (job.reused or (key.case_name, key.mode) in carried)
     ]
 
 

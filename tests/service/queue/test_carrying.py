@@ -51,6 +51,12 @@ def test_carried_results_are_marked_and_keep_their_figures(site, selector):
         assert find_details(session, session.get_one(Job, 3), ("a", "eager"))
 
 
+def test_a_benchmarks_line_goes_on_past_the_commits_that_carried_it_over(site, selector):
+    selector.push(timed()), selector.push(), selector.push(timed(seconds=9e-4)), selector.push()
+    *_, times = site.figures("/projects/demo")
+    assert (times["data"][0]["x"], "1 ms" in str(times)) == ([0, 2], True)
+
+
 def test_a_case_that_is_newly_wrong_in_one_mode_runs_in_all(site, selector):
     selector.push(measured("a"), measured("a", mode="compile"), measured("b"))
     selector.push(measured("a", 1.4))

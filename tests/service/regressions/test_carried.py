@@ -64,6 +64,8 @@ def test_a_scheduled_run_that_finds_a_miss_blames_its_commit(site, selector):
     assert site.regressions()[0]["state"] == "open"
     assert all(MISSED in page for page in pages(site, "/regressions/1", "/runs/3", run["url"]))
     assert MISSED not in pages(site, "/runs/2")[0]
+    grid = pages(site, "/projects/demo")[0].split('id="commits"')[1]
+    assert grid.count("fail</") == 1
 
     selector.push()
     assert site.regressions()[0]["state"] == "open"

@@ -14,6 +14,7 @@ from ulpwatch_service.history.markers import RegressionMarker
 from ulpwatch_service.history.queries import History, Line
 from ulpwatch_service.history.timeline import PlottedCommit
 from ulpwatch_service.results.metric import Metric
+from ulpwatch_service.results.series import TIMES
 from ulpwatch_web.formats import FIGURE_FORMATS, mode_rank
 from ulpwatch_web.plots.scale import Scale
 from ulpwatch_web.plots.thinning import Dot, thin
@@ -64,7 +65,7 @@ def history_chart(
     commits = list({commit.place: commit for commit in plotted}.values())
     at = {(commit.pool, commit.place): commit for commit in plotted}
     lines = sorted(history.lines, key=lambda line: (line.pool, mode_rank(line.mode)))
-    curves = [*_curves(plotted, lines, len(commits))]
+    curves = [*_curves(history.metric, plotted, lines, len(commits))]
     if guides:
         curves += _guides(history.metric, plotted, lines, len(commits))
     failing = _failing(plotted, lines)
@@ -128,9 +129,11 @@ def history_chart(
 
 
 def _curves(
-    plotted: Sequence[PlottedCommit], lines: Sequence[Line], length: int
+    metric: Metric, plotted: Sequence[PlottedCommit], lines: Sequence[Line], length: int
 ) -> Iterator[_Curve]:
     overlaid = len({line.pool for line in lines}) > 1
+    is_time = metric.figure in TIMES
+    sparse = {commit.job_id for commit in plotted if commit.partial or (is_time and commit.carried)}
     shrink = 1 if length <= 30 else 0.5 if length <= 120 else 0.25
     for index, line in enumerate(lines):
         slot = (index if overlaid or line.mode == PYTEST else mode_rank(line.mode)[0]) % len(
@@ -141,7 +144,7 @@ def _curves(
         dots: list[Dot] = [
             (commit.place, point.value if (point := found.get(commit.job_id)) else None)
             for commit in plotted
-            if commit.pool == line.pool and (not commit.partial or commit.job_id in found)
+            if commit.pool == line.pool and (commit.job_id not in sparse or commit.job_id in found)
         ]
         style = {
             "mode": "lines+markers",
