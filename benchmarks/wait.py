@@ -1,10 +1,15 @@
-"""Times post-to-verdict for a change to one C++ file of `kernels/`, beside the first release.
+"""Times the wait for a verdict, beside the last release.
 
-    python benchmarks/wait.py [--rehearse] [--only released|head]
+    python benchmarks/wait.py [python] [cpp] [demo] [--rehearse] [--only released|head]
 
-Each of the two commits is cloned, and serves its own clone with its own server, harness, kernels
-and suite. A first run warms the caches and is the baseline, and then the change is timed. HEAD is
-timed with `explore = "off"` and then by default. It exits 1 under either of `LEAST_RATIOS`.
+Each of the two commits is cloned, and runs its own server, harness and worker, with its defaults.
+
+- `python`: from a post to its verdict, after a change to one of the ops in `benchmarks/twenty_ops`.
+- `cpp`: the same after a change that keeps the bits, to one C++ file of that commit's `kernels/`.
+- `demo`: the whole of `ulpwatch demo`, from empty caches.
+
+In the first two, a run before the change warms the caches and is the baseline. It exits 1 under any
+of `LEAST_RATIOS`.
 """
 
 import argparse
@@ -18,20 +23,19 @@ import tempfile
 import time
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 
-RELEASE, OFF, DEFAULT = "cc477ec", '`explore = "off"`', "By default"
-LEAST_RATIOS = {OFF: 3.0, DEFAULT: 2.0}
+COMMITS = {"released": "c9edabc", "head": "HEAD"}
+LEAST_RATIOS = {"python": 5.0, "cpp": 2.5, "demo": 3.0}
 REPOSITORY = Path(__file__).parents[1]
-CHANGED, CONSTANT = "kernels/csrc/cpu/embedding.cpp", re.compile(r"(?<=PerTask = )\d+")
 STAGES = ("Checking out and preparing", "Building", "Checking", "Measuring again")
-WHOLE = "Post to verdict"
-_REHEARSED = 'suites = ["kernels/numerics/check_cumsum.py"]\nmodes = ["eager"]\n'
+WHOLE = "In all"
+_REHEARSED_CPP = 'suites = ["kernels/numerics/check_cumsum.py"]\nmodes = ["eager"]\n'
 
 # The environment has some commit's packages installed, and none of them may stand in for these.
 _LAUNCH = """
@@ -44,49 +48,49 @@ sys.exit(main())
 
 
 @dataclass(frozen=True)
-class Site:
-    """A server, and the clone that it both runs from and watches."""
+class Version:
+    """A clone of one commit of ulpwatch, in a folder that also holds what it writes."""
 
-    api: httpx.Client
-    clone: Path
-    data: Path
+    commit: str
+    folder: Path
 
-    def time_a_change(self, config: str) -> Counter[str]:
-        """`config` is the text of the clone's `ulpwatch.toml`."""
-        (self.clone / "ulpwatch.toml").write_text(config)
-        self._post_to_verdict("Warm the caches")
-        source = self.clone / CHANGED
-        text, count = CONSTANT.subn(lambda n: str(int(n[0]) - 32), source.read_text(), count=1)
-        if not count:
-            sys.exit(f"{CHANGED} has nothing like {CONSTANT.pattern} to change")
-        source.write_text(text)
-        spent = self._post_to_verdict("Resize a task")
-        self._require_its_own_harness()
-        return spent
+    @property
+    def clone(self) -> Path:
+        return self.folder / "clone"
 
-    def _post_to_verdict(self, message: str) -> Counter[str]:
-        """Seconds by stage."""
-        git(self.clone, "commit", "--quiet", "--all", "--allow-empty", "-m", message)
-        api, spent, last = self.api, Counter[str](), time.monotonic()
-        run = api.post("/projects/kernels/runs", json={"commit": "HEAD"}).raise_for_status().json()
-        while run["status"] != "finished":
-            time.sleep(0.25)
-            run = api.get(f"/runs/{run['id']}").json()
-            stage = re.sub(r" \d+/\d+$", "", run["jobs"][0]["progress"])
-            earlier, last = last, time.monotonic()
-            spent[stage if stage in STAGES else STAGES[0]] += last - earlier
-        spent[WHOLE] = spent.total()
-        stages = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in spent.items())
-        print(f"{self.clone.parent.name}, {message}: {run['reason']}\n  {stages}", file=sys.stderr)
-        if run["verdict"] != "pass" or run["jobs"][0]["reused_from"]:
-            sys.exit("the run did not pass on results of its own")
-        if "code is identical" in run["reason"]:
-            sys.exit("the change left the built code as it was")
-        return spent
+    @property
+    def data(self) -> Path:
+        return self.folder / "data"
 
-    def _require_its_own_harness(self) -> None:
-        copies = list(self.data.glob("caches/builds/*/harness"))
-        if not copies or any(_sources(copy) != _sources(self.clone / "harness") for copy in copies):
+    @contextmanager
+    def serving(self, *words: str) -> Iterator[tuple[httpx.Client, "subprocess.Popen[str]"]]:
+        """Runs a command of its own that starts a server."""
+        git(self.folder, "clone", "--quiet", "--no-checkout", REPOSITORY, self.clone)
+        git(self.clone, "checkout", "--quiet", "-B", "main", self.commit)
+        packages = self.clone.glob("*/ulpwatch*/__init__.py")
+        roots = {str(package.parents[1]) for package in packages} - {str(self.clone / "kernels")}
+        for root in roots:  # As pip would have.
+            compileall.compile_dir(root, quiet=1)
+        main = tomllib.loads((self.clone / "pyproject.toml").read_text())["project"]["scripts"]
+        command = [sys.executable, "-P", "-c", _LAUNCH, str(self.clone), main["ulpwatch"], *words]
+        command += ["--data", str(self.data), "--port", "0"]
+        env = {k: v for k, v in os.environ.items() if not k.startswith("ULPWATCH_")}
+        env["PYTHONPATH"] = os.pathsep.join(sorted(roots))
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                addresses = (re.search(r"http://[\d.:]+", line) for line in process.stdout)
+                if not (address := next(filter(None, addresses), None)):
+                    sys.exit(f"the server of {self.commit} did not start")
+                token = (self.data / "admin-token").read_text().strip()
+                headers, url = {"Authorization": f"Bearer {token}"}, f"{address[0]}/api/v1"
+                with httpx.Client(
+                    base_url=url, headers=headers, trust_env=False, timeout=60
+                ) as api:
+                    yield api, process
+            finally:
+                process.terminate()
+        copies, own = list(self.data.glob("caches/builds/*/harness")), self.clone / "harness"
+        if not copies or any(_sources(copy) != _sources(own) for copy in copies):
             sys.exit("the jobs did not run their server's harness")
 
 
@@ -99,70 +103,134 @@ def git(folder: Path, *arguments: str | Path) -> None:
     subprocess.run(["git", "-C", folder, *who, *arguments], check=True)
 
 
-@contextmanager
-def serving(commit: str) -> Iterator[Site]:
-    with tempfile.TemporaryDirectory() as name:
-        (folder := Path(name, commit)).mkdir()
-        clone, data = folder / "clone", folder / "data"
-        git(folder, "clone", "--quiet", "--no-checkout", REPOSITORY, clone)
-        git(clone, "checkout", "--quiet", "-B", "main", commit)
-        packages = clone.glob("*/ulpwatch*/__init__.py")
-        roots = {str(package.parents[1]) for package in packages} - {str(clone / "kernels")}
-        for root in roots:  # As pip would have.
-            compileall.compile_dir(root, quiet=1)
-        project = tomllib.loads((clone / "pyproject.toml").read_text())["project"]
-        command = [sys.executable, "-P", "-c", _LAUNCH, clone, project["scripts"]["ulpwatch"]]
-        command += ["serve", "--data", data, "--port", "0"]
-        env = {k: v for k, v in os.environ.items() if not k.startswith("ULPWATCH_")}
-        env["PYTHONPATH"] = os.pathsep.join(sorted(roots))
-        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                if not (greeting := process.stdout.readline().split()):
-                    sys.exit(f"the server of {commit} did not start")
-                headers = {"Authorization": f"Bearer {(data / 'admin-token').read_text().strip()}"}
-                url = f"{greeting[-1]}/api/v1"
-                with httpx.Client(
-                    base_url=url, headers=headers, trust_env=False, timeout=60
-                ) as api:
-                    body = {"name": "kernels", "url": str(clone)}
-                    api.post("/projects", json=body).raise_for_status()
-                    yield Site(api, clone, data)
-            finally:
-                process.terminate()
+def edit(file: Path, pattern: str, replacement: str | Callable[[re.Match[str]], str]) -> None:
+    text, count = re.subn(pattern, replacement, file.read_text())
+    if not count:
+        sys.exit(f"{file} has nothing like {pattern} to change")
+    file.write_text(text)
 
 
-def config_of(site: Site, rehearse: bool) -> str:
-    text = (site.clone / "ulpwatch.toml").read_text()
-    return _REHEARSED + re.sub(r"(?m)^(suites|modes) = .*\n", "", text) if rehearse else text
+class Stages:
+    """Lays the time that passes to the stage that a job is seen to be in."""
+
+    def __init__(self) -> None:
+        self.spent, self._last = Counter[str](), time.monotonic()
+
+    def note(self, progress: str) -> None:
+        stage, earlier, self._last = (
+            re.sub(r" \d+/\d+$", "", progress),
+            self._last,
+            time.monotonic(),
+        )
+        self.spent[stage if stage in STAGES else STAGES[0]] += self._last - earlier
+        self.spent[WHOLE] += self._last - earlier
+
+
+def post_to_verdict(api: httpx.Client, root: Path, message: str) -> Counter[str]:
+    git(root, "add", "--all")
+    git(root, "commit", "--quiet", "--allow-empty", "-m", message)
+    stages = Stages()
+    run = api.post("/projects/timed/runs", json={"commit": "HEAD"}).raise_for_status().json()
+    while run["status"] != "finished":
+        time.sleep(0.2)
+        run = api.get(f"/runs/{run['id']}").json()
+        stages.note(run["jobs"][0]["progress"])
+    spent = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in stages.spent.items())
+    print(f"{message}: {run['reason']}\n  {spent}", file=sys.stderr)
+    if run["verdict"] != "pass" or run["jobs"][0]["reused_from"]:
+        sys.exit("the run did not pass on results of its own")
+    return stages.spent
+
+
+def time_a_change(api: httpx.Client, root: Path, change: Callable[[], None]) -> Counter[str]:
+    api.post("/projects", json={"name": "timed", "url": str(root)}).raise_for_status()
+    post_to_verdict(api, root, "Warm the caches")
+    change()
+    return post_to_verdict(api, root, "The change")
+
+
+def python(version: Version, rehearse: bool) -> Counter[str]:
+    """The change reorders the arithmetic, so Inductor has new code to compile."""
+    root = version.folder / "twenty_ops"
+    shutil.copytree(REPOSITORY / "benchmarks/twenty_ops", root)
+    git(root, "init", "--quiet", "--initial-branch=main")
+    if rehearse:
+        edit(root / "suite.py", r"(?s)\n@check\(dtype=DTYPES\)\ndef mish.*", "")
+    with version.serving("serve") as (api, _):
+        before, after = r"wide \* torch.sigmoid\(wide\)", "wide / (1 + torch.exp(-wide))"
+        return time_a_change(api, root, lambda: edit(root / "ops/__init__.py", before, after))
+
+
+def cpp(version: Version, rehearse: bool) -> Counter[str]:
+    """The change gives a thread slightly fewer indices at a time."""
+    root = version.clone
+
+    def change() -> None:
+        source = root / "kernels/csrc/cpu/embedding.cpp"
+        edit(source, r"(?<=kIndicesPerTask = )\d+", lambda n: str(int(n[0]) - 32))
+
+    with version.serving("serve") as (api, _):
+        if rehearse:
+            edit(root / "ulpwatch.toml", r"(?m)^modes = .*\n", "")
+            edit(root / "ulpwatch.toml", r"(?m)^suites = .*\n", _REHEARSED_CPP)
+        return time_a_change(api, root, change)
+
+
+def demo(version: Version, rehearse: bool) -> Counter[str]:
+    """A rehearsal ends with the first run."""
+    with version.serving("demo") as (api, process):
+        stages = Stages()
+        while not (runs := _demo_runs(api)) or not (any if rehearse else all)(
+            run["status"] == "finished" for run in runs
+        ):
+            time.sleep(0.5)
+            jobs = (job for run in runs for job in run["jobs"] if job["status"] == "running")
+            stages.note(next((job["progress"] for job in jobs), ""))
+        for line in process.stdout:
+            print(line, end="", file=sys.stderr)
+            if "not what was planted" in line:
+                sys.exit("the demo did not find its faults")
+            if "exactly what was planted" in line or rehearse:
+                break
+        stages.note("")
+        return stages.spent
+
+
+def _demo_runs(api: httpx.Client) -> list[dict]:
+    return api.get("/projects/demo-kernels/runs").raise_for_status().json()["items"]
+
+
+SCENARIOS = {"python": python, "cpp": cpp, "demo": demo}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rehearse", action="store_true", help="with one small suite")
-    parser.add_argument("--only", choices=("released", "head"), help="and so with no ratios")
+    parser.add_argument("scenarios", nargs="*", metavar="|".join(SCENARIOS), help="default: all")
+    parser.add_argument("--rehearse", action="store_true", help="on a small part of each")
+    parser.add_argument("--only", choices=COMMITS, help="and so with no ratios")
     options = parser.parse_args()
+    if unknown := set(options.scenarios) - SCENARIOS.keys():
+        parser.error(f"there is no scenario {min(unknown)!r}")
     if not shutil.which("ccache"):
         sys.exit("ccache is missing: install it (Debian, Ubuntu: apt install ccache)")
-    found = {}
-    if options.only != "head":
-        with serving(RELEASE) as site:
-            found[RELEASE] = site.time_a_change(config_of(site, options.rehearse))
-    if options.only != "released":
-        with serving("HEAD") as site:
-            config = config_of(site, options.rehearse)
-            found[OFF] = site.time_a_change(f'explore = "off"\n{config}')
-            found[DEFAULT] = site.time_a_change(config)
-
-    print(f"| Seconds | {' | '.join(found)} |\n|---|{'--:|' * len(found)}")
-    for stage in (*STAGES, WHOLE):
-        print(f"| {stage} | {' | '.join(f'{spent[stage]:.0f}' for spent in found.values())} |")
-    if options.only:
-        return 0
-    ratios = {name: found[RELEASE][WHOLE] / found[name][WHOLE] for name in LEAST_RATIOS}
-    for name, least in LEAST_RATIOS.items():
-        print(f"\n{name}: {ratios[name]:.2f}× as soon as {RELEASE} (it fails under {least:g}×).")
-    met = all(ratios[name] >= least for name, least in LEAST_RATIOS.items())
-    return 0 if met or options.rehearse else 1
+    commits = [COMMITS[options.only]] if options.only else list(COMMITS.values())
+    all_met = True
+    for name in options.scenarios or SCENARIOS:
+        found = []
+        for commit in commits:
+            print(f"{name}, at {commit}", file=sys.stderr)
+            with tempfile.TemporaryDirectory() as folder:
+                found.append(SCENARIOS[name](Version(commit, Path(folder)), options.rehearse))
+        print(f"\n| `{name}`, in seconds | {' | '.join(commits)} |\n|---|{'--:|' * len(commits)}")
+        for stage in (*STAGES, WHOLE):
+            print(f"| {stage} | {' | '.join(f'{spent[stage]:.1f}' for spent in found)} |")
+        if not options.only:
+            ratio, least = found[0][WHOLE] / found[1][WHOLE], LEAST_RATIOS[name]
+            print(
+                f"\n{ratio:.2f}× as soon as {commits[0]} (it fails under {least:g}×).", flush=True
+            )
+            all_met &= ratio >= least
+    return 0 if all_met or options.rehearse else 1
 
 
 if __name__ == "__main__":
