@@ -15,6 +15,7 @@ from ulpwatch.output.text import printable
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.report import FAILING, Key, Measurement, Paired
+from ulpwatch.runner.parallel import side_by_side
 from ulpwatch.runner.pytest_run import run_tests_in_turn
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
 from ulpwatch.runner.rematch.crossing import run_crossed
@@ -111,7 +112,9 @@ def _rematch_cases(
     try:
         if request:
             with _supervised(checkouts, options) as sides:
-                ours, *theirs = (_retry(x, request.retries, x is not sides[0]) for x in sides)
+                ours, *theirs = side_by_side(
+                    sides, lambda side: _retry(side, request.retries, side is not sides[0])
+                )
                 answer = Answer(ours, theirs[0] if theirs else ())
                 if timing.open:
                     timing.run_first_sets(*sides)
@@ -140,7 +143,7 @@ def _retry(side: Supervisor, retries: Sequence[Retry], is_rival: bool) -> tuple[
     """An outcome that would clear the commit counts only from a process of its own."""
     cases, results = {case.case: case for case in side.cases}, []
     for due in rounds([retry for retry in retries if retry.case in cases]):
-        side.restart()
+        side.restart(retry.mode for retry in due)
         for retry in due:
             own = replace(retry, failed=False) if is_rival else retry
             results.append(side.run(cases[retry.case], retry.mode, own))
