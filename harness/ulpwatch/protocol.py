@@ -243,10 +243,14 @@ class Derive(Request[Plan]):
 
 @dataclass(frozen=True)
 class Attempt(Request[Trial]):
-    """An input is `required` if the baseline tried it, or a check names it."""
+    """An input is `required` if the baseline tried it, or a check names it.
+
+    One that is `only_timed` is called right if the op returns.
+    """
 
     derived_input: str
     required: bool = False
+    only_timed: bool = False
 
 
 @dataclass(frozen=True)

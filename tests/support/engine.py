@@ -81,7 +81,8 @@ class Engine:
             plan = self.inputs.plan(request.depth)
             return replace(plan, inputs=tuple(name for name in plan.inputs if self.only in name))
         self.attempts.append(request.derived_input)
-        return self.inputs.attempt(request.derived_input, lambda trial: None, request.required)
+        name, required = request.derived_input, request.required
+        return self.inputs.attempt(name, lambda trial: None, required, request.only_timed)
 
     def restart(self):
         pass

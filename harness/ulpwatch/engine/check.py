@@ -14,6 +14,7 @@ from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.calls.program import Program, eager_program
 from ulpwatch.engine.calls.variant import Variant, call
 from ulpwatch.engine.cases.sample import Sample
+from ulpwatch.engine.environment import reusing_freed_memory
 from ulpwatch.engine.errors import Fault, Unsupported
 from ulpwatch.engine.judge import distribution, suggestions
 from ulpwatch.engine.judge.assess import assess
@@ -60,6 +61,7 @@ def explained(mode: Mode, samples: Sequence[Sample]) -> Iterator[None]:
         raise Fault("exception", sentence) from error
 
 
+@reusing_freed_memory()
 def run_check(
     draws: Draws,
     mode: Mode,

@@ -9,6 +9,8 @@ import platform
 import shlex
 import subprocess
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +19,8 @@ import torch
 #: Engines that are forked from one process run one checkout's code, and so may share graphs.
 _GRAPH_CACHE_TAG = uuid.uuid4().hex
 _OMP_PAUSE_SOFT = 1
+#: From <malloc.h>, and the most that glibc raises the second to by itself.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _MOST_FROM_THE_HEAP = -1, -3, 2**25
 
 
 def choose_device(wanted: str) -> torch.device:
@@ -73,6 +77,20 @@ def start_vector_maths() -> None:
         os.register_at_fork(before=partial(end_threads, _OMP_PAUSE_SOFT))
     for dtype in (torch.float32, torch.float64):
         torch.ones(1 << 17, dtype=dtype).sqrt()
+
+
+@contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """Judging frees and takes large tensors all the time, and would spend a quarter of its time on
+    page faults. Afterwards glibc's thresholds are as high as it would have raised them itself.
+    """
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_THRESHOLD, _MOST_FROM_THE_HEAP)
+    mallopt(_M_TRIM_THRESHOLD, 8 * _MOST_FROM_THE_HEAP)
+    try:
+        yield
+    finally:
+        mallopt(_M_TRIM_THRESHOLD, 2 * _MOST_FROM_THE_HEAP)
 
 
 def forget_compiled_graphs() -> None:

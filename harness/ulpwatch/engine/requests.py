@@ -82,8 +82,8 @@ class RequestHandler:
                 self._answer(request, lambda: self.run(case, mode, earlier))
             case protocol.Derive(measured, depth, earlier):
                 self._answer(request, lambda: self.derive(measured, depth, earlier))
-            case protocol.Attempt(name, required):
-                self._answer(request, lambda: self.attempt(name, required))
+            case protocol.Attempt(name, required, only_timed):
+                self._answer(request, lambda: self.attempt(name, required, only_timed))
             case protocol.Prepare(case, mode, folder):
                 self._answer(request, lambda: self.prepare(case, mode, Path(folder)))
             case protocol.Place(core):
@@ -189,10 +189,10 @@ class RequestHandler:
             note_any_lack_of_memory(error)
             return Plan(error=summary(error))
 
-    def attempt(self, name: str, required: bool) -> Trial:
+    def attempt(self, name: str, required: bool, only_timed: bool) -> Trial:
         assert self.inputs is not None
         try:
-            return self.inputs.attempt(name, self.so_far, required)
+            return self.inputs.attempt(name, self.so_far, required, only_timed)
         except Exception as error:
             note_any_lack_of_memory(error)
             return Trial("error", summary(error))

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ulpwatch.engine.calls.observe import Observation
 from ulpwatch.engine.calls.variant import Invariant, Variant, call
+from ulpwatch.engine.environment import reusing_freed_memory
 from ulpwatch.engine.errors import NotDerivable, TooCostly, Unsupported
 from ulpwatch.engine.invariants.custom_ops import FakeKernels
 from ulpwatch.engine.invariants.guards import GuardedAllocations, Margins
@@ -20,6 +21,7 @@ from ulpwatch.engine.judge.assessment import Assessment
 from ulpwatch.engine.judge.closeness import bounds
 from ulpwatch.engine.judge.variants import Ordinary
 from ulpwatch.engine.modes.base import load_mode
+from ulpwatch.engine.probes.context import unjudged
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.reference.evaluate import Through
 from ulpwatch.engine.same_bits import hashes, traces
@@ -71,8 +73,13 @@ class DerivedInputs:
     def plan(self, depth: str) -> Plan:
         return replace(self.derivations.plan(depth), seconds=self.own_seconds)
 
+    @reusing_freed_memory()
     def attempt(
-        self, name: str, on_built: Callable[[Trial], None], required: bool = False
+        self,
+        name: str,
+        on_built: Callable[[Trial], None],
+        required: bool = False,
+        only_timed: bool = False,
     ) -> Trial:
         """`on_built` is given the input's description, in case the op takes the process down.
 
@@ -80,7 +87,7 @@ class DerivedInputs:
         """
         self.launches, self._stopwatch, self.verdicts.right = Launches(), Stopwatch(), {}
         try:
-            trial = self._attempt(name, on_built, _GROWTH if required else 1)
+            trial = self._attempt(name, on_built, _GROWTH if required else 1, only_timed)
         finally:
             if self.source.sample.pair.device.type == "cuda":  # Other engines share the device.
                 torch.cuda.empty_cache()
@@ -127,7 +134,9 @@ class DerivedInputs:
         self.verdicts.keep(answers)
         return derived
 
-    def _attempt(self, name: str, on_built: Callable[[Trial], None], more_room: int) -> Trial:
+    def _attempt(
+        self, name: str, on_built: Callable[[Trial], None], more_room: int, only_timed: bool
+    ) -> Trial:
         try:
             derived = self._build(name)
             sample, variations = derived.sample, parse_input(name)
@@ -139,7 +148,7 @@ class DerivedInputs:
                 snippet=write_check(self.spec, self.measured.mode, variations, derived),
             )
             on_built(described)
-            found = self._try(derived, name, more_room)
+            found = self._try(derived, name, more_room, only_timed)
         except TooCostly as cause:
             return Trial("costly", str(cause))
         except Unsupported as cause:
@@ -158,11 +167,13 @@ class DerivedInputs:
             output=output and replace(output, name=f"{output.name} on the derived input"),
         )
 
-    def _try(self, derived: DerivedInput, name: str, more_room: int) -> Assessment:
+    def _try(
+        self, derived: DerivedInput, name: str, more_room: int, only_timed: bool
+    ) -> Assessment:
         """Fake kernels take longer than most real ones, so they run only on forms that are new."""
         if derived.parameters:  # The check's function made it, and may have run native code.
             name += hashes.of_sample(derived.sample)
-        judge = self.verdicts.sparing(self._judge, name)
+        judge = unjudged if only_timed else self.verdicts.sparing(self._judge, name)
         for fakes in (FakeKernels(self._ops_with_unchanged_fakes), FakeKernels()):
             seen, found = run_trial(self._variant(derived, fakes, more_room), judge, self.stage)
             if seen is None or found.faults:

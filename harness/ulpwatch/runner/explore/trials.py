@@ -59,10 +59,8 @@ class Trials:
         if (name := input_name(variations)) not in self.done:
             is_free = name in self._required and not self._hung
             why = "" if is_free else self._objection(variations)
-            self.done[name] = trial = Trial("costly", why) if why else self._run(name)
-            self.pace.record(variations, trial)
-            if trial.symptom == "crash":
-                self._crashes.update(["", *(v.family for v in variations)])
+            self.done[name] = Trial("costly", why) if why else self._run(name)
+            self._record(variations, self.done[name])
         return self.done[name]
 
     def alone(self, variations: Sequence[Variation]) -> Trial:
@@ -76,6 +74,18 @@ class Trials:
         self._engine.restart()
         self._ready = False
 
+    def _record(self, variations: Sequence[Variation], trial: Trial) -> None:
+        self.pace.record(variations, trial)
+        if trial.symptom == "crash":
+            self._crashes.update(["", *(v.family for v in variations)])
+
+    def _take_step(self, step: Variation) -> None:
+        """No result tells of a step that is not planned, and judging it can take many seconds."""
+        if str(step) in (*self.plan.inputs, *self.done) or not isinstance(self._request, Derive):
+            self([step])
+        elif not self._objection([step]):
+            self._record([step], self._run(str(step), only_timed=True))
+
     def _objection(self, variations: Sequence[Variation]) -> str:
         spent = any(self._crashes[v.family] >= _CRASHES_IN_A_FAMILY for v in variations)
         if spent or self._hung or self._crashes[""] >= _CRASHES_IN_ALL:
@@ -85,7 +95,7 @@ class Trials:
     def _objection_to_its_time(self, variations: Sequence[Variation]) -> str:
         for variation in variations:
             while step := self.pace.step_towards(variation):
-                self([step])
+                self._take_step(step)
         return self.pace.objection(variations)
 
     def _show_progress(self, name: str) -> None:
@@ -103,12 +113,12 @@ class Trials:
         self._ready = not plan.error
         return plan
 
-    def _run(self, name: str) -> Trial:
+    def _run(self, name: str, only_timed: bool = False) -> Trial:
         if not self._ready and (error := self._prepare().error):
             return Trial("error", error)
         self._show_progress(name)
         try:
-            trial = self._engine.ask(Attempt(name, name in self._required))
+            trial = self._engine.ask(Attempt(name, name in self._required, only_timed))
         except EngineLost as lost:
             self._ready, self._hung = False, lost.status == "timeout"
             if isinstance(self._request, DeriveFromTest):  # Its op and its reference are one stage.

@@ -22,12 +22,13 @@ class TimedEngine:
     """Its op takes `seconds(size)`, which it only reports."""
 
     def __init__(self, seconds, inputs=NAMES):
-        self.seconds, self.inputs, self.spent = seconds, inputs, []
+        self.seconds, self.inputs, self.spent, self.judged = seconds, inputs, [], {}
 
     def ask(self, request):
         if isinstance(request, Derive):
             return Plan(self.inputs, {"size x[1]": Range("it", 4)}, seconds=self.seconds(4))
         self.spent.append(self.seconds(int(request.derived_input.rpartition("=")[2])))
+        self.judged[request.derived_input] = not request.only_timed
         return Trial("right", seconds=self.spent[-1])
 
 
@@ -52,6 +53,13 @@ def test_sizes_stop_where_the_op_grows_too_slow(seconds, largest):
     engine = TimedEngine(seconds)
     assert sizes_tried(engine) == sorted(size for size in SIZES if size <= largest)
     assert max(engine.spent) < 3
+
+
+def test_a_step_towards_a_size_is_judged_only_if_it_is_planned_too():
+    engine = TimedEngine(lambda size: 1e-4 + 1e-5 * size)
+    assert 65540 in sizes_tried(engine)
+    assert {name for name, judged in engine.judged.items() if judged} == {*NAMES}
+    assert len(engine.judged) > len(NAMES)
 
 
 def test_a_slow_op_gets_fewer_inputs_and_says_how_far_it_is(monkeypatch, capsys):
