@@ -4,15 +4,11 @@ import os
 import shutil
 import subprocess
 import sysconfig
-from types import SimpleNamespace
 
 import pytest
 
 from support.harness import REPOSITORY, ulpwatch, write_suite
-from ulpwatch.engine.kernels.called import Called
-from ulpwatch.engine.kernels.triton import TritonKernels
 from ulpwatch.impact.coverage import coverage
-from ulpwatch.reach import Registers
 
 OPS = """
 import torch, triton, triton.language as tl
@@ -51,6 +47,15 @@ def negate(x: torch.Tensor) -> torch.Tensor:
 
 negate.register_fake(lambda x: x.new_empty(x.shape))
 torch.library.define("toy::idle", "(Tensor x) -> Tensor")
+
+# The compiler's own class, in place of the interpreter's. Neither function's Python ever runs.
+@triton.JITFunction
+def compiled(x, BLOCK: tl.constexpr): ...
+
+@triton.JITFunction
+def traced(x): ...
+
+SPILLS = 0
 """
 SUITE = """
     from toy import ops
@@ -68,7 +73,23 @@ def test_double():
     x = torch.randn(8, requires_grad=True)
     Double.apply(x).sum().backward()
     torch.testing.assert_close(x.grad, torch.full([8], 2.0))
+
+def test_without_the_interpreter():
+    import triton
+    from types import SimpleNamespace
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from toy import ops
+
+    # It stands in for the launch on a GPU, and for the tuning.
+    ops.compiled.run = lambda *args, **kwargs: SimpleNamespace(n_regs=255, n_spills=ops.SPILLS)
+    configs = [triton.Config({"BLOCK": size}, num_stages=2) for size in (32, 64)]
+    tuner = triton.autotune(configs, key=[])(ops.compiled)
+    tuner.cache[("torch.float32",)] = configs[1]
+    tuner[(1,)](torch.ones(8))
+    launch = torch.library.wrap_triton(ops.traced)[(1,)]
+    make_fx(lambda x: launch(x), tracing_mode="fake")(torch.ones(8))
 """
+UNINTERPRETED = "test_toy.py::test_without_the_interpreter"
 CONFIG = 'suites = "s.py"\npytest = ["test_toy.py"]\nmodes = ["eager", "export"]\nexplore = "off"\n'
 
 
@@ -106,37 +127,26 @@ def test_every_kind_of_call_is_seen_by_either_engine(before):
         "toy/ops.py::forward": test,
         "toy/ops.py::backward": test,
         "toy/ops.py::twice": test,
+        "toy/ops.py::compiled": test,
+        "toy/ops.py::traced": test,
     }
+    reach = report.record.reaches[before[UNINTERPRETED, "pytest"].reach]
+    assert {"toy/ops.py::compiled", "toy/ops.py::traced"} <= set(reach.code)
 
 
-def test_a_fallback_with_the_same_bits_and_an_unreached_change_are_named(before):
+def test_a_fallback_with_the_same_bits_a_spill_and_an_unreached_change_are_named(before):
     root = before.path.parent / "project"
     shutil.rmtree(root / "toy/__pycache__", ignore_errors=True)
     launch = "backward[(1,)](x.contiguous(), out := x.new_empty(x.shape), x.numel(), 64)"
-    (root / "toy/ops.py").write_text(OPS.replace(launch, "out = 2 * x"))
+    (root / "toy/ops.py").write_text(OPS.replace(launch, "out = 2 * x").replace("S = 0", "S = 6"))
     (root / "toy/never_imported.py").write_text("import triton\n@triton.jit\ndef spare(y): ...\n")
     after = check(root, f"--baseline={before.path}")
     assert after.code == 0
     assert [(note.kind, note.kernel, note.case) for note in after.report.kernel_notes] == [
         ("not called", "toy/ops.py::backward", "test_toy.py::test_double"),
+        ("spills", "toy/ops.py::compiled with BLOCK=64,num_warps=4,num_stages=2", UNINTERPRETED),
         ("unreached", "toy/never_imported.py::spare", ""),
     ]
     assert "toy/ops.py::backward, for test_toy.py::test_double in pytest" in after.out
+    assert "0 → 24 bytes" in after.out
     assert "toy/never_imported.py::spare" in after.out
-
-
-def test_the_registers_of_each_choice_of_the_autotuner_are_kept_apart():
-    """Only a GPU loads a kernel, so the compiled ones are stand-ins."""
-    import triton
-
-    configs = [triton.Config({"BLOCK": size}, num_stages=2) for size in (32, 64)]
-    tuner = triton.autotune(configs, key=[])(triton.jit(check))
-    watching = SimpleNamespace(_called=Called())
-    for config, spills in [(0, 0), (1, 6), (1, 2)]:
-        tuner.best_config = configs[config]
-        compiled = SimpleNamespace(n_regs=255, n_spills=spills)
-        TritonKernels.note_registers(watching, "k", tuner, compiled)
-    assert watching._called.registers == {
-        "k with BLOCK=32,num_warps=4,num_stages=2": Registers(0, 255),
-        "k with BLOCK=64,num_warps=4,num_stages=2": Registers(24, 255),
-    }
