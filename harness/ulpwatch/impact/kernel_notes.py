@@ -44,19 +44,16 @@ def with_kernel_notes(report: Report, baseline: Report | None, *, is_whole: bool
     ]
     notes = [*_not_called(pairs, old, new), *_spills_of_triton(pairs), *_spills_of_cuda(old, new)]
     if is_whole and not report.errors:
-        unknown = (before.get(r.key) for r in report.results if r.reach not in new.reaches)
-        crashed = [was for was in unknown if was]
-        notes += _unreached(report, crashed, old, new)
+        # A crash leaves no record, so such a result is taken to reach what it did on the baseline.
+        lost = (one.key for one in report.results if one.status in ("crash", "timeout"))
+        results = [*report.results, *(before[key] for key in lost if key in before)]
+        notes += _unreached(results, old, new)
     return replace(report, kernel_notes=tuple(notes))
 
 
-def _unreached(
-    report: Report, crashed: Sequence[Result], old: Record, new: Record
-) -> Iterator[KernelNote]:
-    """A crash leaves no record, so such a result is taken to reach what it did on the baseline."""
+def _unreached(results: Sequence[Result], old: Record, new: Record) -> Iterator[KernelNote]:
+    """A definition that has only moved to another file keeps its digest."""
     known = {x.digest for module in old.modules.values() for x in module.definitions.values()}
-    removed = {result.key for result in report.results if result.change == "removed"}
-    results = [result for result in (*report.results, *crashed) if result.key not in removed]
     for kernel in coverage(replace(new, reaches=old.reaches | new.reaches), results):
         file, _, name = (new.ops.get(kernel.name) or kernel.name).partition("::")
         definition = new.modules[file].definitions.get(name) if file in new.modules else None

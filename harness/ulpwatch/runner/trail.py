@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from ulpwatch.protocol import Seen
-from ulpwatch.reach import OpCalls, Reach, Registers
+from ulpwatch.reach import UNSEEN, OpCalls, Reach, Registers
 from ulpwatch.report import Key
 
 
 class Trail:
-    def __init__(self, keep: Callable[[Seen], Reach], reached: dict[Key, Reach | None]) -> None:
+    def __init__(self, keep: Callable[[Seen], Reach], reached: dict[Key, Reach]) -> None:
         self._keep, self._reached = keep, reached
         self._pending: list[Reach] = []
-        self._is_broken = False
 
     def another(self) -> Trail:
         """For a further engine of the same run."""
@@ -21,19 +20,16 @@ class Trail:
 
     def add(self, seen: Seen | None) -> None:
         """None says that the engine was lost, with whatever it had seen since it last told."""
-        if seen is None:
-            self._is_broken = True
-        else:
-            self._pending.append(self._keep(seen))
+        self._pending.append(self._keep(seen) if seen else Reach(files=(UNSEEN,)))
 
     def lay_to(self, key: Key, ops: dict[str, OpCalls] | None = None) -> None:
         """Adds all since this was last called to a result's reach."""
         pending, so_far = self._pending, self._reached.get(key, Reach(ops=ops or {}))
-        self._reached[key] = None if self._is_broken or not so_far else together([so_far, *pending])
+        self._reached[key] = together([so_far, *pending])
         self.forget()
 
     def forget(self) -> None:
-        self._pending, self._is_broken = [], False
+        self._pending = []
 
 
 def together(reaches: Iterable[Reach]) -> Reach:

@@ -75,7 +75,6 @@ class JudgingHold:
         covered = pack(StoredRecord.coverage, kernels or [])
         with self.write() as (session, job):
             job.counts, job.tallies, job.audit, job.carried = counts, tallies, audit, len(sources)
-            job.kernel_notes = list(report.kernel_notes) or None
             if record:
                 session.add(StoredRecord(job_id=job.id, data=record, coverage=covered))
             yield session, job

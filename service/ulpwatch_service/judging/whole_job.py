@@ -154,6 +154,7 @@ def _finish(hold: JudgingHold, judged: Report, before: Report | None, answer: An
         record = record_of(session, job.baseline) if job.baseline and judged.record else None
     judged = with_kernel_notes(judged, before and replace(before, record=record))
     with hold.storing(judged, points) as (session, job):
+        job.kernel_notes = list(judged.kernel_notes) or None
         if causes.environment and _has_its_baselines_environment(job):
             _renew_with_those_waiting(session, job)
         if causes.missed_since:

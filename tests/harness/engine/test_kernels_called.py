@@ -48,12 +48,15 @@ def negate(x: torch.Tensor) -> torch.Tensor:
 negate.register_fake(lambda x: x.new_empty(x.shape))
 torch.library.define("toy::idle", "(Tensor x) -> Tensor")
 
-# The compiler's own class, in place of the interpreter's. Neither function's Python ever runs.
+# The compiler's own class, in place of the interpreter's. These functions' Python never runs.
 @triton.JITFunction
 def compiled(x, BLOCK: tl.constexpr): ...
 
 @triton.JITFunction
 def traced(x): ...
+
+@triton.JITFunction
+def warmed(x): ...
 
 SPILLS = 0
 """
@@ -65,7 +68,7 @@ SUITE = """
         return Case(ops.negate, torch.neg, args=(torch.randn(8),))
 """
 TEST = """
-import torch
+import pytest, torch
 
 def test_double():
     from toy.ops import Double
@@ -86,6 +89,8 @@ def test_without_the_interpreter():
     tuner = triton.autotune(configs, key=[])(ops.compiled)
     tuner.cache[("torch.float32",)] = configs[1]
     tuner[(1,)](torch.ones(8))
+    with pytest.raises(RuntimeError, match="active driver"):
+        ops.warmed.warmup(torch.float32, grid=(1,))
     launch = torch.library.wrap_triton(ops.traced)[(1,)]
     make_fx(lambda x: launch(x), tracing_mode="fake")(torch.ones(8))
 """
@@ -129,6 +134,7 @@ def test_every_kind_of_call_is_seen_by_either_engine(before):
         "toy/ops.py::twice": test,
         "toy/ops.py::compiled": test,
         "toy/ops.py::traced": test,
+        "toy/ops.py::warmed": test,
     }
     reach = report.record.reaches[before[UNINTERPRETED, "pytest"].reach]
     assert {"toy/ops.py::compiled", "toy/ops.py::traced"} <= set(reach.code)

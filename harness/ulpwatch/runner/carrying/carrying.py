@@ -44,7 +44,7 @@ class Carrying:
         self._keeper = Keeper(checkout, self._old)
         self._circumstances: dict[str, str] = {}
         self._changes: dict[EngineKind, Changes] = {}
-        self._reached: dict[Key, Reach | None] = {}
+        self._reached: dict[Key, Reach] = {}
         self._affects: dict[str, bool] = {}
         self._has_carried = False
 
