@@ -1,0 +1,33 @@
+"""Whose a file is, as an engine sees it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+import ulpwatch
+from ulpwatch.project.package import is_own, is_site
+
+_NOT_FILES = ("/proc/", "/sys/", "/dev/", f"{Path(ulpwatch.__file__).parent}/")
+_STANDARD_LIBRARY = f"{sysconfig.get_path('stdlib')}/"
+
+
+def is_the_projects(file: str, root: Path) -> bool:
+    return not is_the_machines(file) and is_own(absolute(file), root, sites())
+
+
+def is_the_machines(file: str) -> bool:
+    """Whether it is the kernel's, Python's or the harness's."""
+    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages/" not in file
+    return is_standard or file.startswith(_NOT_FILES)
+
+
+def sites() -> list[str]:
+    return [one for one in map(str, sys.path) if one.startswith("/") and is_site(one)]
+
+
+def absolute(file: str) -> str:
+    """A name such as `<string>` stays as it is."""
+    return file if file.startswith("<") else os.path.abspath(file)  # noqa: PTH100
