@@ -66,7 +66,11 @@ def test_an_upgrade_or_an_edit_of_another_package_shows_and_ones_own_build_does_
 
 
 @pytest.mark.parametrize(
-    ("variable", "counts"), [("MY_FAST_MATH", True), ("OLDPWD", False), ("GITHUB_SHA", False)]
+    ("variable", "counts"),
+    [
+        *((x, True) for x in ("MY_FAST_MATH=1", "TWO_PASS=1", "NO_TENSOR_CACHE=1", "INPUT_SIZE=8")),
+        *((x, False) for x in ("OLDPWD=/a", "GITHUB_SHA=1", "MY_CACHE=/a", "DB_PASS=s3cr3t-word")),
+    ],
 )
 def test_a_variable_counts_unless_it_only_says_where_or_which_job(
     tmp_path, monkeypatch, variable, counts
@@ -75,5 +79,5 @@ def test_a_variable_counts_unless_it_only_says_where_or_which_job(
         return circumstances(Checkout(tmp_path, Config(), ()), Selection(), Options(), {}, "")
 
     before = now()
-    monkeypatch.setenv(variable, "another")
+    monkeypatch.setenv(*variable.split("="))
     assert (now() != before) == counts

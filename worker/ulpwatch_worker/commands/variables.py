@@ -1,10 +1,10 @@
 """Which of the worker's environment variables a job gets. Whatever is not listed may be secret."""
 
-import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from ulpwatch.builds.venv import REDIRECTING
+from ulpwatch.project.variables import names_a_secret
 
 # Reaching a package index. They may hold its password.
 _INDEX = ("PIP_*", "UV_*", "*_PROXY", "*_proxy", "SSL_CERT_*", "*_CA_BUNDLE", "GIT_SSL_CAINFO")
@@ -24,11 +24,6 @@ _KEPT = (
     *("TORCH_CUDA_ARCH_LIST", "PYTORCH_*ALLOC_CONF", "OMP_*", "MKL_*"),
 )
 _DROPPED = ("*TOKEN*", "*SECRET*", "*PASSWORD*", "*API_KEY*", *REDIRECTING)
-#: How the name of a variable or an option ends if it holds a secret, in either case.
-SECRET_NAME = (
-    r"(?:token|secret|password|passwd|passphrase|credentials?|api_?key|netrc|client_cert"
-    r"|(?<![a-z])(?:key|pass|pat|auth|sig|signature))"
-)
 # The others say where things are, or how to reach them, and differ between like machines.
 _OF_RESULTS = (
     *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "NVCC_*", "TORCH_CUDA_ARCH_LIST", "PYTORCH_*"),
@@ -37,10 +32,6 @@ _OF_RESULTS = (
 )
 #: A passed variable whose value is longer than this may be a secret, and so may change every day.
 _LONGEST_SETTING = 16
-
-
-def names_a_secret(name: str) -> bool:
-    return bool(re.search(rf"{SECRET_NAME}(_file|_path)?$", name, re.IGNORECASE))
 
 
 def inherited_variables(environ: Mapping[str, str], pass_env: str) -> dict[str, str]:

@@ -9,9 +9,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ulpwatch.builds.base_environment import BaseEnvironment
+from ulpwatch.project.variables import SECRET_NAME, names_a_secret
 from ulpwatch_service.data_folder import DataFolder
 from ulpwatch_service.settings import Settings
-from ulpwatch_worker.commands.variables import SECRET_NAME, inherited_variables, names_a_secret
+from ulpwatch_worker.commands.variables import inherited_variables
 from ulpwatch_worker.machine.devices import WorkerSetup
 from ulpwatch_worker.masking import Secret
 
