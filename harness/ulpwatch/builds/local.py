@@ -95,6 +95,8 @@ class LocalBuild:
         env |= {name: value for name, value in config.env.items() if name != "PATH"}
         for command in config.build:
             self.say(f"building: {command}")
+            if not self.verbose:
+                self.say(f"its output goes to {self._log}")
             self.run(["/bin/sh", "-e", "-c", command], env, self.workspace.package)
         self.workspace.built_mark.touch()
 
@@ -126,7 +128,7 @@ class LocalBuild:
         ]
 
     def run(self, command: Sequence[str], env: Mapping[str, str], folder: Path) -> None:
-        log = self.workspace.root / "build.log"
+        log = self._log
         with log.open("ab") as output:
             start = output.tell()
             process = subprocess.Popen(
@@ -150,6 +152,10 @@ class LocalBuild:
             if lines:
                 lines = [*_telling(lines), f"All of its output is in {log}"]
             raise BuildError("\n".join([sentence, f"$ {' '.join(command)}", *lines]))
+
+    @property
+    def _log(self) -> Path:
+        return self.workspace.root / "build.log"
 
     @property
     def _own_file(self) -> Path:
