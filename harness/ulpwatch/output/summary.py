@@ -88,9 +88,12 @@ def render(comparison: Comparison) -> str:
     report, excerpt = comparison.report, _excerpt_of(*comparison)
     judgement = judge(report)
     sign = "✅" if judgement.passed or judgement.accepted else "❌"
-    blocks = [title(sign, headline(report)), code(judgement.reason), *sections([excerpt])]
+    blocks = [title(sign, headline(report))]
+    if not report.errors:  # The reason would be the first error, which has a section.
+        blocks.append(code(judgement.reason))
     if comparison.against:
-        blocks.insert(2, f"The baseline is {code(comparison.against, 500)}.")
+        blocks.append(f"The baseline is {code(comparison.against, 500)}.")
+    blocks.extend(sections([excerpt]))
     sentence, names = other_bits(report, comparison.baseline)
     if names:
         blocks.append(f"{sentence}\n\n" + "\n".join(f"- {code(one, 200)}" for one in names))

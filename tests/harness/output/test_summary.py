@@ -52,6 +52,6 @@ def test_a_command_that_cannot_run_still_writes_it(tmp_path, monkeypatch, capsys
     monkeypatch.chdir(tmp_path)
     assert main(["check", "--summary", "out/summary.md"]) == 2
     text = (tmp_path / "out/summary.md").read_text()
-    assert "could not be checked" in text and "there is no ulpwatch.toml" in text
+    assert "could not be checked" in text and text.count("there is no ulpwatch.toml") == 1
     assert main(["check", "--html", "page.html"]) == 2
     assert "--html needs the `ulpwatch` command" in capsys.readouterr().err
