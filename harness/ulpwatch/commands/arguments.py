@@ -110,7 +110,7 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("-j", "--jobs", type=_count, metavar="N", help="how many run at once")
     command.set_defaults(baseline=None, against_python=None, junit=None, summary=None, html=None)
     command.set_defaults(upgrades=[])
-    command = commands.add_parser("init", help="write a config with your tests, and a first suite")
+    command = commands.add_parser("init", help="write a config with your tests, or a first suite")
     command.add_argument(
         "--workflow", action="store_true", help="add a workflow that checks pull requests on GitHub"
     )

@@ -1,4 +1,4 @@
-"""`ulpwatch init`: a config that fits the project, a first suite that runs, and a workflow."""
+"""`ulpwatch init`: a config that fits the project, a suite if it has no tests, and a workflow."""
 
 from __future__ import annotations
 
@@ -91,7 +91,11 @@ def initialise(root: Path, offers_workflow: bool) -> list[str]:
     else:
         raise ConfigError("this project already has a config, so nothing was written")
     (tests, others), build = find_tests(root), build_commands(root)
-    files = {"numerics/first_suite.py": _SUITE, "ulpwatch.toml": _config(root, tests, build)}
+    # The example always passes, so beside tests it would turn a run green that skips them all.
+    needs_suite = not (tests and _has_pytest())
+    files = {"ulpwatch.toml": _config(root, tests, build, needs_suite)}
+    if needs_suite:
+        files["numerics/first_suite.py"] = _SUITE
     said = []
     for name, text in files.items():
         if not (path := root / name).exists():
@@ -113,17 +117,18 @@ def initialise(root: Path, offers_workflow: bool) -> list[str]:
         said.append(
             "`ulpwatch init --workflow` adds a workflow that checks GitHub's pull requests."
         )
-    return [*said, f"Now run: {' && '.join([*build, 'ulpwatch check'])}"]
+    return [*said, "Now edit a kernel, and run: ulpwatch check --against HEAD"]
 
 
-def _config(root: Path, tests: Iterable[str], build: list[str]) -> str:
+def _config(root: Path, tests: Iterable[str], build: list[str], has_suite: bool) -> str:
     lines = []
     if paths := [f"./{place}" if place.startswith(("-", "@")) else place for place in tests]:
         line = f"pytest = {_array(paths)}  # Paths, and pytest's arguments."
         lines.append(line if _has_pytest() else f"# {line}")
-    lines.append('suites = ["numerics/*.py"]')
+    if has_suite:
+        lines.append('suites = ["numerics/*.py"]')
     if build:
-        lines.append(f"build = {_array(build)}  # How the server builds a commit.")
+        lines.append(f"build = {_array(build)}  # For `--against`, the Action and the server.")
         if (root / ".gitmodules").exists():
             lines.append("submodules = true")
     else:

@@ -71,7 +71,14 @@ def test_tests_inside_the_package_and_pytests_own_paths(init, files, tests):
 def test_the_build_and_the_modes_fit_the_package(init, capsys, files, build, modes):
     config = init(files)
     assert (config.build, config.modes) == (build, modes)
-    assert capsys.readouterr().out.endswith(" && ".join([*build, "ulpwatch check\n"]))
+    assert capsys.readouterr().out.endswith("ulpwatch check --against HEAD\n")
+
+
+@pytest.mark.parametrize("has_tests", [True, False])
+def test_the_example_suite_cannot_pass_in_the_place_of_the_tests(init, tmp_path, has_tests):
+    config = init({"tests/test_a.py" if has_tests else "ops.py": ""})
+    assert config.suites == (() if has_tests else ("numerics/*.py",))
+    assert (tmp_path / "numerics/first_suite.py").exists() != has_tests
 
 
 def test_a_package_in_src_is_imported_from_there(init, tmp_path):
