@@ -458,6 +458,7 @@ class Report:
             gives "no_report" for a shard whose build or harness failed.
         modules: The file or folder of each top-level module that the suites brought in, apart
             from the standard library's.
+        code_digest: A hash of the code that ran, in a report from before there were records.
         acceptances: The lines of the config's table `accepted`.
         record: The code that the results reached.
         not_carried: Why no result could be carried over from the earlier report, if there was one.
@@ -469,6 +470,7 @@ class Report:
     errors: tuple[str, ...] = ()
     error_code: ErrorCode | None = None
     modules: dict[str, str] = field(default_factory=dict)
+    code_digest: str = ""
     acceptances: dict[str, str] = field(default_factory=dict)
     record: Record | None = None
     not_carried: str = ""
