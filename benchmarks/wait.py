@@ -136,7 +136,9 @@ def post_to_verdict(api: httpx.Client, root: Path, message: str) -> Counter[str]
         run = api.get(f"/runs/{run['id']}").json()
         stages.note(run["jobs"][0]["progress"])
     spent = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in stages.spent.items())
-    print(f"{message}: {run['reason']}\n  {spent}", file=sys.stderr)
+    results = api.get(f"/runs/{run['id']}/results", params={"limit": 1000}).json()["items"]
+    spared = {mark: sum(bool(x.get(mark)) for x in results) for mark in ("carried", "same_bits")}
+    print(f"{message}: {run['reason']}, {spared}\n  {spent}", file=sys.stderr)
     if run["verdict"] != "pass" or run["jobs"][0]["reused_from"]:
         sys.exit("the run did not pass on results of its own")
     return stages.spent

@@ -25,12 +25,16 @@ class Libraries:
     def forget(self) -> None:
         for start, end in self._code():
             # A page that a debugger or a relocation has changed would lose that change.
-            if all(flags & _OF_A_FILE for flags in _mapped_pages(start, end)):
+            if (pages := _mapped_pages(start, end)) and all(x & _OF_A_FILE for x in pages):
                 size = ctypes.c_size_t(end - start)
                 ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)
 
     def have_run(self) -> bool:
         """Since `forget` was last called."""
+        # Reading the page table runs `pread`, so a table that lacks its page tells nothing.
+        running = ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value or 0
+        if not _mapped_pages(running, running + mmap.PAGESIZE):
+            return True
         return any(_mapped_pages(start, end) for start, end in self._code())
 
     def _code(self) -> Iterator[tuple[int, int]]:
@@ -50,6 +54,6 @@ def _mapped_pages(start: int, end: int) -> list[int]:
         with Path("/proc/self/pagemap").open("rb", buffering=0) as file:
             entries = os.pread(file.fileno(), size, offset)
     except OSError:  # Some sandboxes have no such file.
-        return [_PRESENT]
+        return []
     last_bytes = set(entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES])
     return [flags for flags in last_bytes if flags & (_PRESENT | _SWAPPED)]
