@@ -46,10 +46,10 @@ class _TestTrials(Trials):
     def alone(self, variations: Sequence[Variation]) -> Trial:
         return self(variations)
 
-    def _run(self, name: str) -> Trial:
-        trial = super()._run(name)
+    def _run(self, name: str, only_timed: bool = False) -> Trial:
+        trial = super()._run(name, only_timed)
         # An earlier input may have corrupted the heap, and the process is now a fresh one.
-        return super()._run(name) if trial.symptom == "crash" else trial
+        return super()._run(name, only_timed) if trial.symptom == "crash" else trial
 
 
 def explore_tests(
