@@ -11,7 +11,7 @@ from ulpwatch.engine.errors import Fault
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.variants.inputs import DerivedInputs
-from ulpwatch.protocol import Derive
+from ulpwatch.protocol.suites import Derive
 from ulpwatch.report import Measurement, Result
 from ulpwatch.runner.explore import run as exploring
 from ulpwatch.suite import Declaration

@@ -6,7 +6,8 @@ import socket
 import sys
 from collections.abc import Callable
 
-from ulpwatch.protocol import AnswerT, Event, Request, decode, encode
+from ulpwatch.protocol.common import AnswerT, Event, Request
+from ulpwatch.protocol.wire import decode, encode
 
 
 class Channel:

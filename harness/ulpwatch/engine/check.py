@@ -25,7 +25,7 @@ from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.same_bits import hashes, traces
 from ulpwatch.engine.same_bits.verdicts import reference_is_unchanged
 from ulpwatch.names import PROBES
-from ulpwatch.protocol import Earlier
+from ulpwatch.protocol.suites import Earlier
 from ulpwatch.report import Bits, Measurement
 
 _NOTED_FAILURES = 2

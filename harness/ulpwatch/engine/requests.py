@@ -11,7 +11,6 @@ from pathlib import Path
 import torch
 from torch.utils import _pytree as pytree
 
-from ulpwatch import protocol
 from ulpwatch.engine import environment
 from ulpwatch.engine.bench import cores, kernel_timing
 from ulpwatch.engine.bench.run import run_benchmark
@@ -39,7 +38,8 @@ from ulpwatch.engine.unfit import is_unfit
 from ulpwatch.engine.variables import Variables
 from ulpwatch.engine.variants.inputs import DerivedInputs
 from ulpwatch.project.sources import Sources
-from ulpwatch.protocol import AnswerT
+from ulpwatch.protocol import common, suites
+from ulpwatch.protocol.common import AnswerT
 from ulpwatch.report import UNFIT, CaseInfo, Measurement
 from ulpwatch.trial import Plan, Trial
 
@@ -68,56 +68,56 @@ class RequestHandler:
                 self._dispatch(request)
         except DeviceFault as fault:
             print(trace(fault.__cause__ or fault), file=sys.stderr, flush=True)
-            self.channel.tell(protocol.DeviceLost(str(fault)))
+            self.channel.tell(common.DeviceLost(str(fault)))
 
     def _dispatch(self, request: object) -> None:
         match request:
-            case protocol.Load():
+            case suites.Load():
                 self._answer(request, lambda: self.load(request))
-            case protocol.Describe():
-                self._answer(request, lambda: protocol.Described(environment.describe(self.device)))
-            case protocol.ReadOptions(case):
+            case common.Describe():
+                self._answer(request, lambda: common.Described(environment.describe(self.device)))
+            case suites.ReadOptions(case):
                 self._answer(request, lambda: self.read_options(case))
-            case protocol.Run(case, mode, earlier):
+            case suites.Run(case, mode, earlier):
                 self._answer(request, lambda: self.run(case, mode, earlier))
-            case protocol.Derive(measured, depth, earlier):
+            case suites.Derive(measured, depth, earlier):
                 self._answer(request, lambda: self.derive(measured, depth, earlier))
-            case protocol.Attempt(name, required, only_timed):
+            case suites.Attempt(name, required, only_timed):
                 self._answer(request, lambda: self.attempt(name, required, only_timed))
-            case protocol.Prepare(case, mode, folder):
+            case suites.Prepare(case, mode, folder):
                 self._answer(request, lambda: self.prepare(case, mode, Path(folder)))
-            case protocol.Place(core):
+            case suites.Place(core):
                 self._answer(request, lambda: self.place(core))
-            case protocol.Turn(direction, batch):
+            case suites.Turn(direction, batch):
                 self._answer(request, lambda: self.turn(direction, batch))
             case _:
                 raise TypeError(f"an engine that runs suites cannot answer {request}")
 
-    def _answer(self, request: protocol.Request[AnswerT], work: Callable[[], AnswerT]) -> None:
+    def _answer(self, request: common.Request[AnswerT], work: Callable[[], AnswerT]) -> None:
         lacked_memory.clear()
         with watching(self.device):
             answer = work()
         if lacked_memory.is_set():
-            self.channel.tell(protocol.LackedMemory())
+            self.channel.tell(common.LackedMemory())
         if not self.has_dynamo and "torch._dynamo" in sys.modules:
             self.has_dynamo = True
-            self.channel.tell(protocol.ImportedDynamo())
+            self.channel.tell(common.ImportedDynamo())
         self.channel.answer(request, answer)
 
     def stage(self, name: str) -> None:
         check_device(self.device)  # So that a fault is laid to the stage that caused it.
-        self.channel.tell(protocol.Stage(name))
+        self.channel.tell(common.Stage(name))
 
     def so_far(self, measured: Measurement | Trial) -> None:
         check_device(self.device)
-        self.channel.tell(protocol.SoFar(measured))
+        self.channel.tell(common.SoFar(measured))
 
-    def load(self, request: protocol.Load) -> protocol.Loaded:
+    def load(self, request: suites.Load) -> suites.Loaded:
         self.sources = Sources(Path.cwd(), (), set(map(Path, request.own_files)))
         try:
             self.device, self.seed = environment.choose_device(request.device), request.seed
         except ValueError as error:
-            return protocol.Loaded((), (str(error),))
+            return suites.Loaded((), (str(error),))
         environment.start_vector_maths()
         self.torch_threads = cores.other_threads()
         environment.forget_compiled_graphs()
@@ -127,19 +127,19 @@ class RequestHandler:
             Kernels(Package(Path.cwd(), self.sources.is_test_code), self.watcher.called)
         self.collection = collect(request.suites, self.stage)
         if late := self.variables.set_too_late():
-            self.channel.tell(protocol.SetTooLate(late))
+            self.channel.tell(common.SetTooLate(late))
         cases = tuple(map(self._info, self.collection.specs))
-        return protocol.Loaded(cases, tuple(self.collection.errors))
+        return suites.Loaded(cases, tuple(self.collection.errors))
 
-    def read_options(self, case: str) -> protocol.CaseOptions:
+    def read_options(self, case: str) -> suites.CaseOptions:
         try:
             built = self._draws(case).case
         except Fault:  # Running it will say so.
-            return protocol.CaseOptions()
+            return suites.CaseOptions()
         known = built.known_failure
         leaves = pytree.tree_leaves((tuple(built.args), dict(built.kwargs)))
         tensors = [id(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        return protocol.CaseOptions(
+        return suites.CaseOptions(
             modes=tuple(dict.fromkeys(built.modes or ())),
             known_failure=known if isinstance(known, str | None) else dict(known),
             random=bool(built.random),
@@ -147,7 +147,7 @@ class RequestHandler:
             repeats_a_tensor=len(tensors) > len(set(tensors)),
         )
 
-    def run(self, case: str, mode: str, earlier: protocol.Earlier | None) -> protocol.Ran:
+    def run(self, case: str, mode: str, earlier: suites.Earlier | None) -> suites.Ran:
         measured = Measurement(**vars(self._info(case)), mode=mode, status="pass")
         try:
             draws = self._draws(case)
@@ -178,9 +178,9 @@ class RequestHandler:
             measured = replace(with_faults(measured, {"harness": reason}), traceback=trace(error))
         modules = {k: path for k, path in loaded_modules().items() if k not in self.preloaded}
         profiled = measured.kind == "benchmark" and kernel_timing.applies_to(self.device)
-        return protocol.Ran(measured, modules, profiled)
+        return suites.Ran(measured, modules, profiled)
 
-    def derive(self, ordinary: Measurement, depth: str, earlier: protocol.Earlier | None) -> Plan:
+    def derive(self, ordinary: Measurement, depth: str, earlier: suites.Earlier | None) -> Plan:
         self.inputs = None
         try:
             self.inputs = DerivedInputs(self._draws(ordinary.case), ordinary, self.stage, earlier)
@@ -197,35 +197,35 @@ class RequestHandler:
             note_any_lack_of_memory(error)
             return Trial("error", summary(error))
 
-    def prepare(self, case: str, mode: str, folder: Path) -> protocol.Prepared | protocol.Failed:
+    def prepare(self, case: str, mode: str, folder: Path) -> suites.Prepared | common.Failed:
         self.stopwatch = None
         # Where tensors lie in the heap can move a time by several percent. Unless that varies
         # between rounds, it passes for a difference between the commits.
         self.padding = [bytearray(secrets.randbelow(1 << bits)) for bits in (10, 13, 16)]
         if case not in self.collection.specs:
-            return protocol.Failed("there is no such benchmark")
+            return common.Failed("there is no such benchmark")
         try:
             draws = self._draws(case)
             draws.require_device()
             workload = Workload(draws, load_mode(mode), folder / digest([case, mode]))
             self.stopwatch = Stopwatch(workload)
         except Exception as error:
-            return protocol.Failed(summary(error))
-        return protocol.Prepared(workload.fingerprint(), self.stopwatch.batches)
+            return common.Failed(summary(error))
+        return suites.Prepared(workload.fingerprint(), self.stopwatch.batches)
 
-    def place(self, core: int | None) -> protocol.Placed:
+    def place(self, core: int | None) -> suites.Placed:
         assert self.stopwatch is not None
         if self.device.type == "cpu":
             cores.keep_off(core, self.torch_threads)
             self.stopwatch.core = core
-        return protocol.Placed()
+        return suites.Placed()
 
-    def turn(self, direction: str, batch: int) -> protocol.Timed | protocol.Failed:
+    def turn(self, direction: str, batch: int) -> suites.Timed | common.Failed:
         assert self.stopwatch is not None
         try:
-            return protocol.Timed(self.stopwatch.turn(direction, batch))
+            return suites.Timed(self.stopwatch.turn(direction, batch))
         except kernel_timing.NotProfiled as cause:
-            return protocol.Failed(str(cause))
+            return common.Failed(str(cause))
 
     def _info(self, case: str) -> CaseInfo:
         spec = self.collection.specs[case]

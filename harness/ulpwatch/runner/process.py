@@ -17,8 +17,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, cast
 
-from ulpwatch import protocol
-from ulpwatch.protocol import AnswerT
+from ulpwatch.protocol import common, suites, tests, wire
+from ulpwatch.protocol.common import AnswerT
 from ulpwatch.report import Measurement, Status
 from ulpwatch.trial import Trial
 
@@ -29,7 +29,7 @@ _GATHER_SECONDS = 0.1
 _IN_PYTEST = re.compile(r'  File ".*/(_pytest|pluggy)/')
 #: Importing torch from a cold disk may take longer than a short limit meant for kernels.
 _START_SECONDS = 300.0
-_STARTING = (protocol.Load, protocol.Collect, protocol.Describe)
+_STARTING = (suites.Load, tests.Collect, common.Describe)
 
 #: Why an engine was lost.
 Ending = Literal["crash", "memory", "timeout"]
@@ -101,7 +101,7 @@ class EngineProcess:
         self.timeout, self.memory_limit = timeout, memory_limit
         self.will_compile = self.will_opcheck = self.will_trace = self.runs_pytest = False
         self.shortages = 0
-        self.on_seen: Callable[[protocol.Seen | None], None] = lambda seen: None
+        self.on_seen: Callable[[common.Seen | None], None] = lambda seen: None
         self._output = None if verbose else tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         self._connection: socket.socket | None = None
@@ -169,31 +169,31 @@ class EngineProcess:
 
     def ask(
         self,
-        request: protocol.Request[AnswerT],
-        on_event: Callable[[protocol.Event], None] | None = None,
+        request: common.Request[AnswerT],
+        on_event: Callable[[common.Event], None] | None = None,
     ) -> AnswerT:
         """Sends a request and waits for its answer. `on_event` gets the events about tests."""
         assert self._connection is not None
         with suppress(OSError):
-            self._connection.sendall(protocol.encode(request))
+            self._connection.sendall(wire.encode(request))
         limit = max(self.timeout, _START_SECONDS if isinstance(request, _STARTING) else 0)
         stage, so_far = "", None
         while True:
             match self._receive(limit, gather=on_event is not None):
-                case protocol.Stage(name):
+                case common.Stage(name):
                     stage = name
-                case protocol.SoFar(known):
+                case common.SoFar(known):
                     so_far = known
-                case protocol.Seen() as seen:
+                case common.Seen() as seen:
                     self.on_seen(seen)
-                case protocol.LackedMemory():
+                case common.LackedMemory():
                     self.shortages += 1
-                case protocol.ImportedDynamo():
+                case common.ImportedDynamo():
                     self.will_trace = True
-                case protocol.SetTooLate(variables):
+                case common.SetTooLate(variables):
                     self._start_with(variables)
                     return self.ask(request, on_event)
-                case protocol.DeviceLost(fault):
+                case common.DeviceLost(fault):
                     self.on_seen(None)
                     self.stop()
                     raise EngineLost("crash", f"caused a device fault ({fault})", stage, so_far)
@@ -201,7 +201,7 @@ class EngineProcess:
                     self.on_seen(None)
                     self.shortages += lost.ending != "crash"
                     raise EngineLost(lost.ending, str(lost), stage, so_far)
-                case protocol.Event() as event:
+                case common.Event() as event:
                     assert on_event is not None
                     on_event(event)
                 case answer:
@@ -235,7 +235,7 @@ class EngineProcess:
             if lost := self._wait(deadline, limit, gather):
                 return lost
         line, _, self._received = self._received.partition(b"\n")
-        return protocol.decode(line)
+        return wire.decode(line)
 
     def _wait(self, deadline: float, limit: float, gather: bool) -> EngineLost | None:
         """Waits a moment for more of a message. Says how the engine ended, if it did.

@@ -15,13 +15,11 @@ from ulpwatch import codec
 from ulpwatch.names import PYTEST, file_of_test, function_of_test, its_test, skipped_with
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
-from ulpwatch.protocol import (
+from ulpwatch.protocol.common import Describe, Event, Failed
+from ulpwatch.protocol.tests import (
     Collect,
     Defined,
-    Describe,
     EndTests,
-    Event,
-    Failed,
     Outcome,
     PytestExited,
     RunTests,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 
-from ulpwatch.protocol import AnswerT
+from ulpwatch.protocol.common import AnswerT
 from ulpwatch.report import FAILING, Measurement
 from ulpwatch.runner.process import EngineLost
 from ulpwatch.verdict.rematch_records import Retry

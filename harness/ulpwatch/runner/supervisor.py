@@ -14,18 +14,8 @@ from ulpwatch import codec
 from ulpwatch.names import INDUCTOR_MODES
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.suite_code import SuiteCode
-from ulpwatch.protocol import (
-    AnswerT,
-    CaseOptions,
-    Describe,
-    Described,
-    Earlier,
-    Load,
-    Loaded,
-    ReadOptions,
-    Request,
-    Run,
-)
+from ulpwatch.protocol.common import AnswerT, Describe, Described, Request
+from ulpwatch.protocol.suites import CaseOptions, Earlier, Load, Loaded, ReadOptions, Run
 from ulpwatch.report import BROKEN_PROMISE, FAILING, METHOD, CaseInfo, Measurement
 from ulpwatch.runner import retrying
 from ulpwatch.runner.explore.run import explore, hold_to, try_only

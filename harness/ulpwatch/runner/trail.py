@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from ulpwatch.protocol import Seen
+from ulpwatch.protocol.common import Seen
 from ulpwatch.reach import UNSEEN, OpCalls, Reach, Registers
 from ulpwatch.report import Key
 

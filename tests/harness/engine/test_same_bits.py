@@ -13,7 +13,7 @@ from support.harness import ulpwatch, write_suite
 from support.requirements import require
 from ulpwatch import Case
 from ulpwatch.engine.same_bits.libraries import Libraries
-from ulpwatch.protocol import Earlier
+from ulpwatch.protocol.suites import Earlier
 
 NAME = "libtwice.so"
 SOURCE = """

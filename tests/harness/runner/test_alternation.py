@@ -11,7 +11,7 @@ from ulpwatch import Case
 from ulpwatch.engine.bench.rotation import ROTATION, samples_of
 from ulpwatch.engine.modes.base import load_mode
 from ulpwatch.engine.same_bits.hashes import of_sample
-from ulpwatch.protocol import Place, Prepared, Timed, Turn
+from ulpwatch.protocol.suites import Place, Prepared, Timed, Turn
 from ulpwatch.runner.rematch import alternation
 from ulpwatch.runner.rematch.run import _PairedTiming
 from ulpwatch.verdict.rematch_records import Request

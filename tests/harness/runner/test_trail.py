@@ -1,4 +1,4 @@
-from ulpwatch.protocol import Seen
+from ulpwatch.protocol.common import Seen
 from ulpwatch.reach import UNSEEN, Reach
 from ulpwatch.runner.trail import Trail
 

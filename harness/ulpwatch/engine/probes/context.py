@@ -28,7 +28,7 @@ from ulpwatch.engine.reference.expectation import expect
 from ulpwatch.engine.reference.subsample import large_values
 from ulpwatch.engine.same_bits.verdicts import Verdicts
 from ulpwatch.engine.trial import Judge, run_trial
-from ulpwatch.protocol import Earlier
+from ulpwatch.protocol.suites import Earlier
 from ulpwatch.report import ProbeStatus
 from ulpwatch.suite import Case
 

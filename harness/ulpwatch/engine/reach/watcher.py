@@ -20,7 +20,7 @@ from ulpwatch.engine.on_import import wrap_on_import
 from ulpwatch.engine.reach.access import Access
 from ulpwatch.engine.reach.functions import Functions
 from ulpwatch.engine.reach.places import absolute, is_the_machines, is_the_projects, sites
-from ulpwatch.protocol import Lines, Seen
+from ulpwatch.protocol.common import Lines, Seen
 from ulpwatch.reach import UNSEEN
 
 #: Work that is handed to another process passes through one of these, and raises no audit event.

@@ -18,7 +18,7 @@ from ulpwatch.engine.recording.call_sites import CallSites, Line, Site
 from ulpwatch.engine.recording.children import Inbox, send
 from ulpwatch.engine.recording.difference import Difference
 from ulpwatch.engine.recording.sides import changed
-from ulpwatch.protocol import Recorded
+from ulpwatch.protocol.tests import Recorded
 from ulpwatch.report import Timing
 
 #: For one test. Further ones are left out, with a note.

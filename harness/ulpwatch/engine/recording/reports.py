@@ -10,7 +10,7 @@ import pytest
 from ulpwatch.engine.errors import TRACEBACK_LIMIT
 from ulpwatch.engine.recording.expected_errors import got_another_error
 from ulpwatch.engine.unfit import is_unfit
-from ulpwatch.protocol import Outcome
+from ulpwatch.protocol.tests import Outcome
 from ulpwatch.report import UNFIT
 
 _LONGEST_REASON = 300

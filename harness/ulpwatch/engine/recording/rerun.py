@@ -18,7 +18,7 @@ from ulpwatch.engine.recording import reports
 from ulpwatch.engine.recording.recorder import Recorder
 from ulpwatch.engine.recording.work import OutOfWork, Work
 from ulpwatch.engine.settings import read_settings, restore_eager_settings
-from ulpwatch.protocol import Outcome, Recorded
+from ulpwatch.protocol.tests import Outcome, Recorded
 
 Wrapper = Generator[None, Any, Any]
 

@@ -29,7 +29,7 @@ from ulpwatch.engine.reference.draws import Draws
 from ulpwatch.engine.same_bits import hashes
 from ulpwatch.engine.same_bits.libraries import Libraries
 from ulpwatch.engine.tensors import digest
-from ulpwatch.protocol import Earlier
+from ulpwatch.protocol.suites import Earlier
 
 _DISPATCH_KEY = re.compile(r"^(\w+)(?:\[alias\])?: (fallthrough)?", re.MULTILINE)
 #: Kernels that a tracer runs, and that an eager call may not.

@@ -17,7 +17,7 @@ from ulpwatch.engine.same_bits import hashes
 from ulpwatch.engine.same_bits.libraries import Libraries
 from ulpwatch.engine.tensors import digest
 from ulpwatch.engine.trial import Judge
-from ulpwatch.protocol import Earlier
+from ulpwatch.protocol.suites import Earlier
 
 #: A result keeps hundreds of keys. With 48 bits, no new call will match one by chance.
 _KEY_DIGITS = 12

@@ -32,7 +32,8 @@ from ulpwatch.engine.testing.reach import TestsReach
 from ulpwatch.engine.testing.variants.explorer import Explorer
 from ulpwatch.engine.variables import Variables
 from ulpwatch.project.sources import Sources
-from ulpwatch.protocol import (
+from ulpwatch.protocol.common import Request, SetTooLate, Stage
+from ulpwatch.protocol.tests import (
     CheckCall,
     Collect,
     Collected,
@@ -40,10 +41,7 @@ from ulpwatch.protocol import (
     EndTests,
     RanTests,
     Recorded,
-    Request,
     RunTests,
-    SetTooLate,
-    Stage,
     Tested,
 )
 

@@ -10,7 +10,7 @@ import pytest
 from ulpwatch.engine.channel import Channel
 from ulpwatch.engine.reach.watcher import Watcher
 from ulpwatch.engine.recording.rerun import Wrapper
-from ulpwatch.protocol import Seen
+from ulpwatch.protocol.common import Seen
 
 
 class TestsReach:

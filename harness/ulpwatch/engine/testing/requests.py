@@ -11,7 +11,8 @@ from ulpwatch.engine import environment
 from ulpwatch.engine.cases.collect import loaded_modules
 from ulpwatch.engine.channel import Channel
 from ulpwatch.engine.variables import Variables
-from ulpwatch.protocol import Collect, Describe, Described, Failed, PytestExited
+from ulpwatch.protocol.common import Describe, Described, Failed
+from ulpwatch.protocol.tests import Collect, PytestExited
 
 _ARGUMENTS = (
     "--color=no",

@@ -33,7 +33,7 @@ from ulpwatch.engine.variants.plan import Derivations
 from ulpwatch.engine.variants.snippet import describe_arguments, write_check
 from ulpwatch.engine.variants.source import Source, first_filled
 from ulpwatch.engine.variants.triton_launches import Launches
-from ulpwatch.protocol import Earlier
+from ulpwatch.protocol.suites import Earlier
 from ulpwatch.report import Measurement
 from ulpwatch.trial import Plan, Trial, parse_input
 from ulpwatch.verdict.thresholds import CLEARED

@@ -9,7 +9,7 @@ from typing import Any
 
 from ulpwatch.project.config import Config
 from ulpwatch.project.selection import Selection
-from ulpwatch.protocol import Audited, TryMargin, TryWrong
+from ulpwatch.protocol.tests import Audited, TryMargin, TryWrong
 from ulpwatch.report import Key, Measurement, Weakness
 from ulpwatch.runner.audit import wording
 from ulpwatch.runner.audit.lines import MANY, Instance, Line, lines_of

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ulpwatch.figures import percent
-from ulpwatch.protocol import Audited
+from ulpwatch.protocol.tests import Audited
 from ulpwatch.report import Weakness
 from ulpwatch.runner.audit.lines import Instance, Line
 from ulpwatch.weakness import Flake, Wrong

@@ -12,7 +12,7 @@ from ulpwatch.impact.syntax import digest_of
 from ulpwatch.names import PYTEST, file_of_test, function_of_test, its_test
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
-from ulpwatch.protocol import Earlier
+from ulpwatch.protocol.suites import Earlier
 from ulpwatch.reach import INSTALLED, EngineKind, OpCalls, Reach, Record
 from ulpwatch.report import FAILING, CaseRun, Key, Measurement, Report
 from ulpwatch.runner.carrying.circumstances import circumstances

@@ -19,7 +19,7 @@ from ulpwatch.impact.records import joined
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.package import installed_as, top_level
 from ulpwatch.project.sources import TEST_FOLDER
-from ulpwatch.protocol import Lines, Seen
+from ulpwatch.protocol.common import Lines, Seen
 from ulpwatch.reach import (
     UNSEEN,
     Definition,

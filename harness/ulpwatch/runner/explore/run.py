@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from ulpwatch.protocol import Derive, DeriveFromTest, Earlier
+from ulpwatch.protocol.suites import Derive, Earlier
+from ulpwatch.protocol.tests import DeriveFromTest
 from ulpwatch.report import INFINITE_ERROR, InputOutcome, Measurement
 from ulpwatch.runner.explore.causes import group_by_cause
 from ulpwatch.runner.explore.ranking import rank_of

@@ -10,7 +10,9 @@ from dataclasses import replace
 from typing import Protocol
 
 from ulpwatch.output.text import printable
-from ulpwatch.protocol import AnswerT, Attempt, Derive, DeriveFromTest, Request
+from ulpwatch.protocol.common import AnswerT, Request
+from ulpwatch.protocol.suites import Attempt, Derive
+from ulpwatch.protocol.tests import DeriveFromTest
 from ulpwatch.runner.explore.pace import Pace
 from ulpwatch.runner.process import EngineLost
 from ulpwatch.trial import (

@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ulpwatch.protocol import AnswerT, Failed, Place, Prepare, Prepared, Request, Turn
+from ulpwatch.protocol.common import AnswerT, Failed, Request
+from ulpwatch.protocol.suites import Place, Prepare, Prepared, Turn
 from ulpwatch.report import Key
 from ulpwatch.runner.process import EngineLost
 from ulpwatch.runner.supervisor import Supervisor

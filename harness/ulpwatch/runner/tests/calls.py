@@ -10,7 +10,7 @@ from ulpwatch import codec
 from ulpwatch.names import CALL_MODES, call_of_case
 from ulpwatch.project.config import Config
 from ulpwatch.project.selection import Selection
-from ulpwatch.protocol import CheckCall, CheckedCall, InMode, Varied
+from ulpwatch.protocol.tests import CheckCall, CheckedCall, InMode, Varied
 from ulpwatch.reach import OpCalls
 from ulpwatch.report import METHOD, Finding, Measurement, case_name
 from ulpwatch.runner.process import EngineLost

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from ulpwatch.names import file_of_test
-from ulpwatch.protocol import AnswerT, PytestExited, Request, RunTests
+from ulpwatch.protocol.common import AnswerT, Request
+from ulpwatch.protocol.tests import PytestExited, RunTests
 from ulpwatch.runner.process import EngineLost, EngineProcess
 
 

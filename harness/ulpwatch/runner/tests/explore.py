@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from ulpwatch.names import file_of_test, function_of_test
-from ulpwatch.protocol import ChooseTests, DeriveFromTest
+from ulpwatch.protocol.tests import ChooseTests, DeriveFromTest
 from ulpwatch.report import Finding, Measurement
 from ulpwatch.runner.explore.causes import Input, group_by_cause, is_sized, outcomes_alone
 from ulpwatch.runner.explore.run import hold_to, try_all, with_trials

@@ -7,7 +7,7 @@ from support.engine import Engine, explored, measure
 from support.harness import ulpwatch, write_suite
 from support.reports import measured, report
 from ulpwatch import Case
-from ulpwatch.protocol import Derive
+from ulpwatch.protocol.suites import Derive
 from ulpwatch.runner.explore import trials
 from ulpwatch.runner.explore.run import explore
 from ulpwatch.trial import Plan, Range, Trial

@@ -1,6 +1,6 @@
 """A derived input that was due and has no outcome is named, with the reason."""
 
-from ulpwatch.protocol import Derive
+from ulpwatch.protocol.suites import Derive
 from ulpwatch.report import INFINITE_ERROR, Measurement
 from ulpwatch.runner.explore.run import explore
 from ulpwatch.trial import Plan, Trial

@@ -19,7 +19,8 @@ from ulpwatch.engine.recording.recorder import Origin, Replacement
 from ulpwatch.engine.recording.rerun import Rerun, Reruns
 from ulpwatch.engine.recording.work import Work
 from ulpwatch.engine.testing.audit import changes
-from ulpwatch.protocol import Audit, Audited, Stage, TryMargin, TryWrong
+from ulpwatch.protocol.common import Stage
+from ulpwatch.protocol.tests import Audit, Audited, TryMargin, TryWrong
 
 _NAN_CHECKS = {"isnan", "isfinite"}
 

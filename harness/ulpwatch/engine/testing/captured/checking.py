@@ -24,7 +24,7 @@ from ulpwatch.engine.testing.captured.eager import try_variants
 from ulpwatch.engine.testing.captured.reach import Reached, are_real, is_trivial
 from ulpwatch.engine.testing.captured.trials import Trials
 from ulpwatch.engine.variants.triton_launches import Launches
-from ulpwatch.protocol import CheckCall, InMode
+from ulpwatch.protocol.tests import CheckCall, InMode
 
 #: How many of a test's calls are tried, until one returns and reaches a kernel.
 _MOST_CANDIDATES = 8

@@ -13,7 +13,8 @@ from ulpwatch.engine.kernels.package import Package
 from ulpwatch.engine.recording.items import Versions
 from ulpwatch.engine.recording.rerun import Reruns, Wrapper
 from ulpwatch.engine.testing.captured.reach import Reached
-from ulpwatch.protocol import CheckCall, CheckedCall, DeviceLost, Stage
+from ulpwatch.protocol.common import DeviceLost, Stage
+from ulpwatch.protocol.tests import CheckCall, CheckedCall
 from ulpwatch.reach import OpCalls
 
 

@@ -15,7 +15,7 @@ from ulpwatch.engine.judge.assessment import Assessment
 from ulpwatch.engine.testing.captured.agreement import Agreement
 from ulpwatch.engine.trial import run_trial
 from ulpwatch.engine.variants.triton_launches import Launches
-from ulpwatch.protocol import Varied
+from ulpwatch.protocol.tests import Varied
 
 Change = TypeVar("Change")
 Judge = Callable[[Observation], Assessment]

@@ -25,7 +25,8 @@ from ulpwatch.engine.testing.variants.of_arguments import vary_arguments
 from ulpwatch.engine.testing.variants.of_tensors import vary_tensors
 from ulpwatch.engine.testing.variants.plan import Derivations
 from ulpwatch.engine.variants.triton_launches import Launches
-from ulpwatch.protocol import Attempt, ChooseTests, Chosen, DeriveFromTest
+from ulpwatch.protocol.suites import Attempt
+from ulpwatch.protocol.tests import ChooseTests, Chosen, DeriveFromTest
 from ulpwatch.trial import THE_TEST, Plan, Trial, Variation, parse_input
 from ulpwatch.verdict.thresholds import TEST_ERROR_LIMITS
 
