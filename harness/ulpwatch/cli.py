@@ -81,7 +81,10 @@ def run(arguments: argparse.Namespace, page: Writer | None) -> tuple[int, Compar
         path.write_text(write(compared), encoding="utf-8")
     report = compared.report
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    text = audit.render(report) if is_audit else terminal.render(*compared, colour=colour)
+    if is_audit:
+        text = audit.render(report)
+    else:
+        text = terminal.render(*compared, colour=colour, flags=_flags_of_the_sides(arguments))
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, errors="replace").decode(encoding))
     if INTERRUPTED in report.errors:
@@ -90,6 +93,13 @@ def run(arguments: argparse.Namespace, page: Writer | None) -> tuple[int, Compar
     if code == COULD_NOT_RUN and not report.errors:
         print("error: nothing passed, since nothing could run or all of it is known to fail")
     return code, compared
+
+
+def _flags_of_the_sides(arguments: argparse.Namespace) -> list[str]:
+    """Without them a rerun would use the user's own build, which may be from before the edit."""
+    given = [("--against", arguments.against), ("--against-python", arguments.against_python)]
+    given += [("--with", requirement) for requirement in arguments.upgrades]
+    return [f"{flag}={value}" for flag, value in given if value]
 
 
 def _outputs(arguments: argparse.Namespace, page: Writer | None) -> list[tuple[Path, Writer]]:

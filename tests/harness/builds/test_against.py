@@ -84,6 +84,8 @@ def test_an_uncommitted_edit_to_a_kernel_is_built_and_blamed(edited_kernel):
     assert (first["total"].change, first["untouched"].change) == ("regressed", "same")
     assert "1 of 2 results has other bits than the baseline:\n  total eager" in first.out
     assert "The baseline is main (" in first.out
+    (rerun,) = (line for line in first.out.splitlines() if "rerun: " in line)
+    assert rerun.endswith(" --against=main")
     sides = [line.partition(": [")[0] for line in first.err.splitlines() if ": [" in line]
     assert sides == ["main", "main", "working tree", "working tree"]
 
