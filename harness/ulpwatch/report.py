@@ -217,6 +217,7 @@ class CaseRun(CaseInfo):
         bits: Hashes of the calls that were right.
         same_bits: Its op ran and gave an earlier report's bits, so its figures are that report's.
             In a mode that traces, the op ran in eager mode, and was not traced again.
+        explored_in_rematch: A test got derived inputs for its new bits, which later runs omit.
     """
 
     mode: str
@@ -250,6 +251,7 @@ class CaseRun(CaseInfo):
     carried: bool = False
     bits: Bits | None = None
     same_bits: bool = False
+    explored_in_rematch: bool = False
 
     @property
     def key(self) -> Key:
@@ -355,6 +357,8 @@ class Result(CaseRun):
             passes has this only if it follows a failure and is worse than it was before that.
         on_baseline_code: What its check gave on the baseline's code, if it is worse than that.
         with_baseline_check: What the baseline's check gave on its code, if only that shows a loss.
+        right_before: If it regressed and was `explored_in_rematch`, the derived inputs that were
+            right on the baseline, with their `ratios` there.
         accepted_why: The config's reason for accepting all of its causes, if it gives one.
     """
 
@@ -368,6 +372,7 @@ class Result(CaseRun):
     last_pass: Measurement | None = None
     on_baseline_code: Measurement | None = None
     with_baseline_check: Measurement | None = None
+    right_before: dict[str, float] = field(default_factory=dict)
     accepted_why: str = ""
 
     @classmethod

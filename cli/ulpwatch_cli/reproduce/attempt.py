@@ -74,9 +74,16 @@ class Attempt:
             elif fault.needs_comparing:
                 by_baseline.setdefault(fault.baseline, []).append(fault)
             else:
-                yield fault, showing.of_result(fault, self.results[fault.seen.key])
+                yield fault, showing.of_result(fault, self._with_its_inputs(fault))
         for baseline, some in by_baseline.items():
             yield from self._compare(report, baseline, some)
+
+    def _with_its_inputs(self, fault: Fault) -> Result:
+        """Only a few tests of a function get derived inputs in one run, but one alone does."""
+        key, result = fault.seen.key, self.results[fault.seen.key]
+        if result.node_id and result.status == "pass" and fault.derived_inputs - {*result.derived}:
+            self.results |= results_by_key(self._measure(self.target.source, [key], explores=True))
+        return self.results[key]
 
     def _compare(
         self, report: Report, baseline: Source | None, faults: Sequence[Fault]

@@ -22,7 +22,8 @@ class Selection:
         suites: The suites that were named, if not the config's.
         first: The cases, and the suites, to run before the others.
         shard: The part of the collected cases to run. What is made from a case stays with it.
-        inputs: In a retry, the only derived inputs that each test is to try.
+        inputs: In a retry, the only derived inputs that each test is to try. With None, a test
+            tries those that it can afford.
     """
 
     kinds: tuple[Kind, ...] = ("check",)
@@ -32,7 +33,7 @@ class Selection:
     suites: tuple[str, ...] = ()
     first: tuple[str, ...] = ()
     shard: Shard = field(default_factory=Shard)
-    inputs: Mapping[str, tuple[str, ...]] | None = None
+    inputs: Mapping[str, tuple[str, ...] | None] | None = None
 
     @property
     def takes_all_checks(self) -> bool:

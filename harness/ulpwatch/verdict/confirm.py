@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ulpwatch.report import FAILING, CaseRun, Key, Measurement, Report, Result
-from ulpwatch.verdict import crossing
+from ulpwatch.verdict import crossing, new_bits
 from ulpwatch.verdict.compare import compare, compare_result, results_by_key, with_removed
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
 from ulpwatch.verdict.retries import choose_tries, inputs_in_doubt, inputs_to_retry, spares_an_input
@@ -22,7 +22,9 @@ MAX_RETRIED = 24
 def request_for(
     report: Report, baseline: Report | None, once_flaky: Collection[Key] = ()
 ) -> Request:
-    """Retries what is newly wrong, times the benchmarks, and crosses the checks that differ."""
+    """Retries what is newly wrong, explores tests with new bits, times the benchmarks, and crosses
+    the checks that differ.
+    """
     results = compare(report, baseline).results
     before = results_by_key(baseline) if baseline else {}
     request = Request(_retries(results, before, once_flaky))
@@ -31,8 +33,9 @@ def request_for(
     lost_a_check = _lost_a_check(report, before)
     pairs = [(result, before.get(result.key)) for result in results]
     timed = [x.key for x, old in pairs if _is_comparable_benchmark(x) and not _is_its_copy(x, old)]
-    return replace(
-        request,
+    explored = new_bits.to_explore(results, before, {(x.case, x.mode) for x in request.retries})
+    return Request(
+        retries=(*request.retries, *(Retry(*key, TRIES, explores=True) for key in explored)),
         timed=tuple(timed),
         our_checks=tuple(
             new.key for new, old in pairs if crossing.needs_baseline_code(new, old, lost_a_check)
@@ -80,6 +83,8 @@ def conclude(report: Report, baseline: Report | None, answer: Answer) -> Report:
         result = compare_result(new, old, {s.direction: s.paired for s in speeds if s.key == key})
         if key in our_checks and crossing.needs_baseline_code(result, old, lost_a_check):
             result = crossing.on_baseline_code(result, old, our_checks[key])
+        if right_before := new_bits.right_before(result, old):
+            result = replace(result, right_before=right_before)
         if baseline is None:
             result = replace(result, change=None)
         if _is_its_copy(first, old) and _is_comparable_benchmark(result):

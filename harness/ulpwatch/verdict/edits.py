@@ -105,7 +105,7 @@ def _left_out(new: CaseRun, old: CaseRun) -> list[str]:
     is_made_up = new.node_id and new.too_costly  # The rematch has tried what it could not afford.
     if (
         is_sound
-        and not is_made_up
+        and not (is_made_up or old.explored_in_rematch)
         and (names := [name for name in old.derived if name not in tried])
     ):
         found.append(f"no longer tried: {some(names)}")

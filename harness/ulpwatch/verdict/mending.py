@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ulpwatch.report import CaseRun, CauseKind, Measurement, Result
 from ulpwatch.verdict.edits import asks_the_same, is_edited, why_incomparable
+from ulpwatch.verdict.new_bits import as_the_rematch_saw, lost_inputs
 from ulpwatch.verdict.parts import FAULTS_OF_THE_CHECK, levels_of, ran_to_the_end
 from ulpwatch.verdict.rule import difference
 
@@ -22,9 +23,14 @@ def before_and_after(bad: Result, good: Result | None) -> BeforeAndAfter:
     """For a result that was newly wrong beside `good`."""
     if bad.with_baseline_check:
         return BeforeAndAfter(good, bad.with_baseline_check)
-    return BeforeAndAfter(
-        Result.of(bad.on_baseline_code) if bad.on_baseline_code else good, bad.measurement
-    )
+    if bad.on_baseline_code:
+        return BeforeAndAfter(Result.of(bad.on_baseline_code), bad.measurement)
+    return BeforeAndAfter(good and as_the_rematch_saw(good, bad), bad.measurement)
+
+
+def inputs_to_try(sides: BeforeAndAfter) -> tuple[str, ...]:
+    """The derived inputs that a test lost. A run that does not choose the test leaves them out."""
+    return lost_inputs(sides.bad, sides.good) if sides.good and sides.bad.node_id else ()
 
 
 def has_its_check(run: CaseRun | None, sides: BeforeAndAfter) -> bool:

@@ -22,6 +22,8 @@ class Retry:
         inputs: The derived inputs that the baseline tried, which are tried whatever they cost.
         in_doubt: The only derived inputs that a check tries, unless it passes or fails against
             expectation. With None it is explored again.
+        explores: A test that passed first gets derived inputs on both commits: its `inputs`, or
+            else those that it can afford. Its tries follow only if it is worse on one of them.
     """
 
     case: str
@@ -30,6 +32,7 @@ class Retry:
     failed: bool = False
     inputs: tuple[str, ...] = ()
     in_doubt: tuple[str, ...] | None = None
+    explores: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ulpwatch.report import CaseRun, Finding, Measurement, Result
 from ulpwatch.verdict.assertions import has_same_inputs
 from ulpwatch.verdict.compare import compare_result
+from ulpwatch.verdict.new_bits import lost_inputs, with_explored
 from ulpwatch.verdict.parts import CALL, levels_of
-from ulpwatch.verdict.rule import difference
 
 
 class Tries(NamedTuple):
@@ -28,6 +28,10 @@ def choose_tries(
     theirs: Sequence[Measurement],
 ) -> Tries:
     ours, theirs = ([one for one in side if one.status != "unsupported"] for side in (ours, theirs))
+    explored = [one for side in (ours, theirs) for one in side[:1] if one.explored_in_rematch]
+    ours, theirs = ([one for one in side if not one.explored_in_rematch] for side in (ours, theirs))
+    if old and ours and len(explored) == 2:  # With no try after them, nothing is confirmed.
+        first, old = with_explored(first, old, *explored)
     if not (ours or theirs):
         return Tries(first, old)
     if old and theirs and old.method != theirs[0].method:
@@ -100,7 +104,7 @@ def inputs_in_doubt(new: Result, old: Result | None) -> tuple[str, ...] | None:
     # Such a finding was not shown in a fresh process, so it may need the inputs before it.
     if spares_an_input(new, old) or any(one.folded or not one.input for one in new.broken):
         return None
-    return tuple(name for kind, name in difference(new.measurement, old).losses if kind == "input")
+    return lost_inputs(new.measurement, old)
 
 
 def _with_other_inputs(retry: Measurement, first: CaseRun) -> Measurement:
@@ -120,6 +124,7 @@ def _with_other_inputs(retry: Measurement, first: CaseRun) -> Measurement:
         derived=derived,
         ratios=ratios | retry.ratios,
         too_costly=first.too_costly,
+        explored_in_rematch=first.explored_in_rematch,
         unjudged={name: x for name, x in first.unjudged.items() if name not in derived}
         | retry.unjudged,
         findings=together(first.findings, retry.findings),

@@ -9,6 +9,7 @@ from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.judging.hold import JudgingHold
 from ulpwatch_service.regressions.members import only
+from ulpwatch_service.regressions.rechecks import with_lost_inputs
 from ulpwatch_service.results.series import once_flaky
 from ulpwatch_service.results.store import find_results
 from ulpwatch_service.runs.environments import describe_change
@@ -27,6 +28,7 @@ def judge_partial_job(hold: JudgingHold, report: Report) -> None:
         if not job.rematches:
             # One flaky result or one edited check would send a bisection the wrong way.
             request = request_for(_without_missing_cases(report), before, once_flaky(session, job))
+            request = with_lost_inputs(session, job, report, before, request)
         answer = answer_against(job, None if rematches_against(job, None) else job.baseline)
     if request := replace(request, timed=()):
         with hold.write() as (_, job):

@@ -102,7 +102,9 @@ def _first_requests(session: Session, job: Job, report: Report, before: Report |
     accepted, rival = accepted_since_baseline(session, job), _rival_of(job) if before else None
     untimed = keys_of(m for one in accepted if one.kind == "speed" for m in one.members)
     timed = tuple(key for key in request.timed if key not in untimed)
-    request = replace(request, timed=timed) if rival else Request(request.retries)
+    request = replace(request, timed=timed)
+    if rival is None:
+        request = Request(tuple(retry for retry in request.retries if not retry.explores))
     own: _Requests = [(rival.id if rival else None, request)] if request else []
     if _is_its_own_baseline(job):
         own += retries_where_measured(session, job, request.retries)

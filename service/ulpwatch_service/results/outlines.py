@@ -22,6 +22,7 @@ _NOT_HASHED: dict[str, Any] = {
     "outputs": {"__all__": {"detail"}},
     "bits": True,
     "same_bits": True,
+    "explored_in_rematch": True,
 }
 _HASH_BYTES = 16
 

@@ -13,7 +13,7 @@ from ulpwatch_service.runs.lifecycle import queue_partial_job
 
 
 def add_rematch(job: Job, rival: Job | None, request: Request) -> None:
-    """Further checks to cross join a request for the same rival that is still unanswered."""
+    """Further retries and crossings join an unanswered request for the same rival."""
     unanswered = (one for one in rematches_against(job, rival) if one.answer is None)
     if (rematch := next(unanswered, None)) is None:
         job.rematches.append(Rematch(rival=rival, request=to_data(request)))
@@ -21,7 +21,10 @@ def add_rematch(job: Job, rival: Job | None, request: Request) -> None:
     first = from_data(Request, rematch.request)
     our_checks = tuple(dict.fromkeys(first.our_checks + request.our_checks))
     their_checks = tuple(dict.fromkeys(first.their_checks + request.their_checks))
-    rematch.request = to_data(replace(first, our_checks=our_checks, their_checks=their_checks))
+    retried = {(retry.case, retry.mode) for retry in first.retries}
+    retries = first.retries + tuple(x for x in request.retries if (x.case, x.mode) not in retried)
+    joined = replace(first, retries=retries, our_checks=our_checks, their_checks=their_checks)
+    rematch.request = to_data(joined)
 
 
 def next_rematch(job: Job) -> Rematch | None:

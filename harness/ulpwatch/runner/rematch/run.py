@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ulpwatch.names import PYTEST, call_of, call_of_case
 from ulpwatch.output.text import printable
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
-from ulpwatch.report import FAILING, Key, Measurement, Paired
+from ulpwatch.report import FAILING, Key, Measurement, Paired, Result
 from ulpwatch.runner.parallel import side_by_side
 from ulpwatch.runner.pytest_run import run_tests_in_turn
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
@@ -24,6 +25,7 @@ from ulpwatch.runner.supervisor import Options, Supervisor
 from ulpwatch.verdict.confirm import MAX_RETRIED, TRIES
 from ulpwatch.verdict.costs import describe_pace
 from ulpwatch.verdict.crossing import that_ran
+from ulpwatch.verdict.new_bits import lost_inputs
 from ulpwatch.verdict.paired_stats import (
     MAX_SETS,
     MIN_ROUNDS,
@@ -35,6 +37,8 @@ from ulpwatch.verdict.paired_stats import (
     weigh_rounds,
 )
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry, Speed
+
+_RetryTests = Callable[[Sequence[Retry]], tuple[Measurement, ...]]
 
 
 class _NothingCollected(Exception):
@@ -72,13 +76,39 @@ def _retry_and_time(
         of_cases = replace(only_timing, retries=cases)
         answer = _rematch_cases(checkout, rival, of_cases, options, Path(folder))
     problems = list(answer.problems)
-    ours = _retry_tests(checkout, "this commit", tests, options, problems)
-    theirs = _retry_tests(rival, "the other commit", tests, options, problems) if rival else ()
-    return Answer(answer.ours + ours, answer.theirs + theirs, answer.speeds, tuple(problems))
+    on_ours = partial(_retry_tests, checkout, "this commit", options, problems)
+    due = [retry for retry in tests if not retry.explores]
+    if rival is None:
+        return replace(answer, ours=answer.ours + on_ours(due), problems=tuple(problems))
+    on_theirs = partial(_retry_tests, rival, "the other commit", options, problems)
+    explored, in_doubt = _explore([x for x in tests if x.explores], on_ours, on_theirs)
+    retried = Answer(on_ours(due + in_doubt), on_theirs(due + in_doubt))
+    return replace(answer + explored + retried, problems=tuple(dict.fromkeys(problems)))
+
+
+def _explore(
+    retries: Sequence[Retry], on_ours: _RetryTests, on_theirs: _RetryTests
+) -> tuple[Answer, list[Retry]]:
+    """The rival gets the inputs that the commit could afford. It also gives the tries now due."""
+    asked = {retry.case: retry for retry in retries}
+    ours = {one.case: one for one in on_ours([replace(x, tries=1) for x in retries]) if one.derived}
+    theirs = on_theirs(
+        [replace(asked[case], tries=1, inputs=tuple(one.derived)) for case, one in ours.items()]
+    )
+    due = [
+        replace(asked[old.case], inputs=lost, explores=False)
+        for old in theirs
+        if (lost := lost_inputs(ours[old.case], Result.of(old)))
+    ]
+    marked = (
+        tuple(replace(one, explored_in_rematch=True) for one in side)
+        for side in (ours.values(), theirs)
+    )
+    return Answer(next(marked), next(marked)), due
 
 
 def _retry_tests(
-    checkout: Checkout, side: str, retries: Sequence[Retry], options: Options, problems: list[str]
+    checkout: Checkout, side: str, options: Options, problems: list[str], retries: Sequence[Retry]
 ) -> tuple[Measurement, ...]:
     """The tests of one try share a fresh process, since collecting them can take long."""
     results: list[Measurement] = []
@@ -90,7 +120,7 @@ def _retry_tests(
         keys = [(retry.case, retry.mode) for retry in due]
         for result in (one for one in report.measurements if one.key in keys):
             results.append(result)
-            _say(f"again in {checkout.name or checkout.root}: {result.status}  {result.case}")
+            _say(f"again in {checkout.name or checkout.root}: {_outcome(result)}  {result.case}")
         if report.errors and not report.results:
             cause = report.errors[0].partition("\n")[0]
             problems.append(f"no test could be run again: on {side}, {cause}")
@@ -100,7 +130,7 @@ def _retry_tests(
 
 def _selection_of(retries: Sequence[Retry]) -> Selection:
     modes = tuple(dict.fromkeys(retry.mode for retry in retries))
-    inputs = {retry.case: retry.inputs for retry in retries}
+    inputs = {x.case: None if x.explores and not x.inputs else x.inputs for x in retries}
     return Selection(cases=tuple(inputs), modes=modes, inputs=inputs)
 
 
@@ -148,7 +178,7 @@ def _retry(side: Supervisor, retries: Sequence[Retry], is_rival: bool) -> tuple[
             own = replace(retry, failed=False) if is_rival else retry
             results.append(side.run(cases[retry.case], retry.mode, own))
             where = side.checkout.name or side.checkout.root
-            _say(f"again in {where}: {results[-1].status}  {retry.case} {retry.mode}")
+            _say(f"again in {where}: {_outcome(results[-1])}  {retry.case} {retry.mode}")
     return tuple(results)
 
 
@@ -236,6 +266,14 @@ class _PairedTiming:
         verdicts = self._verdicts[key]
         names = (n for n in self._logs[key] if n == call_of(n) or key not in self._unprofiled)
         return [name for name in names if name not in verdicts or needs_more(verdicts[name])]
+
+
+def _outcome(retry: Measurement) -> str:
+    """A bare "pass" would seem to clear a result that regressed on a derived input."""
+    wrong = sum(outcome == "wrong" for outcome in retry.derived.values())
+    if retry.status != "pass" or not wrong:
+        return retry.status
+    return f"wrong on {wrong} of {len(retry.derived)} derived inputs"
 
 
 def _say(line: str) -> None:

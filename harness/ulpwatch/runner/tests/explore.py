@@ -26,6 +26,8 @@ from ulpwatch.trial import Trial, Variation, parse_input
 _WORK = {"quick": (32_000_000, 24_000), "deep": (1_000_000_000, 4_000_000)}
 #: A test's inputs get a few seconds, and twice the time that their work should take.
 _LEAST_SECONDS, _TIMES_ITS_SHARE = 5, 2
+#: The work that each test of a rematch gets, and the seconds that they share.
+_WORK_IN_A_REMATCH, _SECONDS_IN_A_REMATCH = 3_000_000, 15
 #: The findings of one test whose boundary is looked for.
 _MAX_SHRUNK = 2
 
@@ -76,6 +78,19 @@ def explore_tests(
         share = work / 1e6 + own[function_of_test(name)]
         trials.seconds = _LEAST_SECONDS + _TIMES_ITS_SHARE * share
         yield _with_outcomes(trials, passed[name], try_all(trials), dismissed)
+
+
+def explore_named(
+    engine: PytestEngine, tests: Sequence[Measurement], dismissed: Mapping[str, str]
+) -> Iterator[Measurement]:
+    """Explores each of these, chosen or not. The time that one leaves goes to those after it."""
+    left: float = _SECONDS_IN_A_REMATCH
+    for number, test in enumerate(tests):
+        request = DeriveFromTest(test.case, "quick", _WORK_IN_A_REMATCH)
+        trials = _TestTrials(engine.turn_to(test.case), request)
+        trials.seconds = max(left, 0) / (len(tests) - number)
+        yield _with_outcomes(trials, test, try_all(trials), dismissed)
+        left -= sum(trial.seconds for trial in trials.done.values())
 
 
 def retry_inputs(engine: PytestEngine, test: Measurement, names: Collection[str]) -> Measurement:

@@ -9,7 +9,7 @@ from ulpwatch.project.selection import Selection
 from ulpwatch.report import Measurement
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.runner.tests.engine import PytestEngine
-from ulpwatch.runner.tests.explore import explore_tests, hold_test_to, retry_inputs
+from ulpwatch.runner.tests.explore import explore_named, explore_tests, hold_test_to, retry_inputs
 
 
 def look_further(
@@ -32,5 +32,10 @@ def look_further(
         for test in tests:
             if test.status == "pass" and (names := selection.inputs.get(test.case)):
                 yield retry_inputs(engine, test, names)
+        named = [
+            x for x in tests if x.status == "pass" and selection.inputs.get(x.case, ()) is None
+        ]
+        if depth != "off":
+            yield from explore_named(engine, named, config.dismissed)
     elif depth != "off":
         yield from explore_tests(engine, tests, depth, functions, config.dismissed)

@@ -16,6 +16,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.report import Key, Measurement, Report, Result
 from ulpwatch.verdict.confirm import conclude
+from ulpwatch.verdict.new_bits import as_the_rematch_saw
 from ulpwatch.verdict.parts import inheritance
 from ulpwatch.verdict.rematch_records import Answer
 from ulpwatch_service.db.bulk import batches
@@ -197,6 +198,8 @@ def _compare_again(
     before = _results_before(session, link, checks)
     rivals = before if job.complete else only(before, {result.key for result in stored.results})
     own = {result.key: result for result in stored.results}
+    seen = (as_the_rematch_saw(x, own[x.key]) if x.key in own else x for x in rivals.results)
+    rivals = replace(rivals, results=tuple(seen))
     corrected = corrections(stored, before)
     stored = replace(stored, results=tuple((own | corrected).values()))
     judged = conclude(stored, rivals, _own_answer(session, line, link, job))

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from ulpwatch.report import CauseKind, Key, Measurement, Result
 from ulpwatch.verdict.crossing import that_ran
-from ulpwatch.verdict.mending import before_and_after, is_mended
+from ulpwatch.verdict.mending import before_and_after, inputs_to_try, is_mended
 from ulpwatch.verdict.outcome import outcome_of
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import MainlineComparison
@@ -39,6 +39,7 @@ class Reader:
         self._results: dict[Place, Result | None] = {}
         self._levels = cache(self._load_levels)
         self._crossed = cache(self._load_crossed)
+        self._rechecked = cache(self._load_rechecked)
 
     def fetch(self, wanted: Iterable[tuple[Evidence, Worsening]]) -> None:
         """Reads these results together, which is far quicker than one by one."""
@@ -54,11 +55,14 @@ class Reader:
         good, bad, own = (self._result(at, one) for at in (one.good, one.bad, job))
         if bad is None:
             return None
-        crossed = self._crossed(job.job_id)
+        crossed, sides = self._crossed(job.job_id), before_and_after(bad, good)
+        now = own.measurement if own and self.has(job, one) else None
+        if now and not now.derived.keys() >= set(inputs_to_try(sides)):
+            now = self._rechecked(job.job_id).get(one.key, now)
         return is_mended(
-            before_and_after(bad, good),
+            sides,
             {"memory"} if one.kind == "memory" else _OF_VALUES,
-            own.measurement if own and self.has(job, one) else None,
+            now,
             [x.their_checks[one.key] for x in crossed if one.key in x.their_checks],
             [
                 x.our_checks[one.key]
@@ -80,6 +84,11 @@ class Reader:
             return {}
         query = select(MainlineComparison.levels).filter_by(job_id=job_id)
         return {result.key: result for result in self._session.scalar(query) or ()}
+
+    def _load_rechecked(self, job_id: int) -> dict[Key, Measurement]:
+        job = self._session.get_one(Job, job_id)
+        answers = (answer_against(measured, None) for measured in (job.reused, job) if measured)
+        return {one.key: one for answer in answers for one in answer.ours}
 
     def _load_crossed(self, job_id: int) -> list[_Crossed]:
         job, found = self._session.get_one(Job, job_id), []
