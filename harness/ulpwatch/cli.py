@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from ulpwatch import codec
@@ -77,14 +78,14 @@ def run(arguments: argparse.Namespace, page: Writer | None) -> tuple[int, Compar
     is_audit = arguments.command == "audit"
     with _sigterm_as_interrupt() as received:
         compared = Comparison(run_audit(arguments)) if is_audit else run_checks(arguments, baseline)
+    if flags := _flags_of_the_sides(arguments):
+        results = tuple(replace(result, flags=flags) for result in compared.report.results)
+        compared = compared._replace(report=replace(compared.report, results=results))
     for path, write in outputs:
         path.write_text(write(compared), encoding="utf-8")
     report = compared.report
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    if is_audit:
-        text = audit.render(report)
-    else:
-        text = terminal.render(*compared, colour=colour, flags=_flags_of_the_sides(arguments))
+    text = audit.render(report) if is_audit else terminal.render(*compared, colour=colour)
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, errors="replace").decode(encoding))
     if INTERRUPTED in report.errors:
@@ -95,11 +96,11 @@ def run(arguments: argparse.Namespace, page: Writer | None) -> tuple[int, Compar
     return code, compared
 
 
-def _flags_of_the_sides(arguments: argparse.Namespace) -> list[str]:
+def _flags_of_the_sides(arguments: argparse.Namespace) -> tuple[str, ...]:
     """Without them a rerun would use the user's own build, which may be from before the edit."""
     given = [("--against", arguments.against), ("--against-python", arguments.against_python)]
     given += [("--with", requirement) for requirement in arguments.upgrades]
-    return [f"{flag}={value}" for flag, value in given if value]
+    return tuple(f"{flag}={value}" for flag, value in given if value)
 
 
 def _outputs(arguments: argparse.Namespace, page: Writer | None) -> list[tuple[Path, Writer]]:

@@ -360,6 +360,7 @@ class Result(CaseRun):
         right_before: If it regressed and was `explored_in_rematch`, the derived inputs that were
             right on the baseline, with their `ratios` there.
         accepted_why: The config's reason for accepting all of its causes, if it gives one.
+        flags: What its commands end in, so that they build what the run built.
     """
 
     change: Change | None = None
@@ -374,6 +375,7 @@ class Result(CaseRun):
     with_baseline_check: Measurement | None = None
     right_before: dict[str, float] = field(default_factory=dict)
     accepted_why: str = ""
+    flags: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, measurement: Measurement, **judgement: Any) -> Result:
@@ -414,6 +416,12 @@ class Result(CaseRun):
     @property
     def command(self) -> str:
         return self.command_with(self.broken_input) if self.broken_input else super().command
+
+    def command_with(self, derived_input: str) -> str:
+        return self.with_flags(super().command_with(derived_input))
+
+    def with_flags(self, command: str) -> str:
+        return " ".join([command, *map(shlex.quote, self.flags)])
 
     @property
     def newly_wrong(self) -> bool:

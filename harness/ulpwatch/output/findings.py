@@ -28,7 +28,8 @@ def how_to_keep(finding: Finding) -> list[str]:
 def describe(result: Result, finding: Finding, others: int = 0) -> str:
     """`others` counts further cases of the same check that have it."""
     more = f" and {others} more" if others else ""
-    lines = [finding.summary, finding.reason, *how_to_keep(finding), f"show: {finding.command}"]
+    lines = [finding.summary, finding.reason, *how_to_keep(finding)]
+    lines.append(f"show: {result.with_flags(finding.command)}")
     lines += ["to dismiss it, end ulpwatch.toml with:", textwrap.indent(dismissal(finding), "  ")]
     body = textwrap.indent("\n".join(lines), "  ")
     return printable(f"FINDING  {result.case} {result.mode}{more}\n{body}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -41,14 +40,9 @@ def progress_line(result: Measurement, done: int, total: int) -> str:
 
 
 def render(
-    report: Report,
-    baseline: Report | None = None,
-    against: str = "",
-    *,
-    colour: bool = False,
-    flags: Sequence[str] = (),
+    report: Report, baseline: Report | None = None, against: str = "", *, colour: bool = False
 ) -> str:
-    """`against` is the baseline's name, and `flags` end each command that reruns a failure."""
+    """`against` is the baseline's name."""
     of_suites = (r for r in report.results if not (r.node_id or r.is_call))
     checks = [_check_row(r) for r in of_suites if r.kind == "check"]
     own = [result for result in report.results if result.node_id]
@@ -71,7 +65,7 @@ def render(
         "\n".join(_remarks(report)),
         *findings.render(report.results),
         *map(_notes_on_kernels, kernel_notes.grouped(report.kernel_notes)),
-        *(_explain_all(alike, flags) for alike in causes if alike[0].key not in unexplained),
+        *(_explain_all(alike) for alike in causes if alike[0].key not in unexplained),
         f"{len(unexplained)} more tests are wrong; --json and --junit list them"
         if unexplained
         else "",
@@ -85,9 +79,8 @@ def render(
     return "\n\n".join(block for block in blocks if block)
 
 
-def explain(result: Result, flags: Sequence[str] = ()) -> str:
+def explain(result: Result) -> str:
     """Everything known about what is wrong with a result."""
-    ending = f" {shlex.join(flags)}" if flags else ""
     word = result.status if result.status in FAILING or not result.newly_wrong else "regressed"
     lines = [result.reason, *(f"also: {cause.reason}" for cause in result.further_causes)]
     lines += [f"note: {note}" for note in result.notes]
@@ -100,19 +93,19 @@ def explain(result: Result, flags: Sequence[str] = ()) -> str:
         if number == 0 and result.broken_input is not None:
             lines += findings.how_to_keep(broken)
         else:
-            lines.append(f"also {broken.summary}: {broken.command}{ending}")
+            lines.append(f"also {broken.summary}: {result.with_flags(broken.command)}")
     lines += (result.with_baseline_check or result).traceback.splitlines()[-20:]
     if not result.with_baseline_check:  # The commit's own check would show nothing.
-        lines.append(f"rerun: {result.command}{ending}")
+        lines.append(f"rerun: {result.command}")
     body = textwrap.indent("\n".join(lines), "  ")
     return printable(f"{word.upper()}  {result.case} {result.mode}\n{body}")
 
 
-def _explain_all(alike: Sequence[Result], flags: Sequence[str]) -> str:
+def _explain_all(alike: Sequence[Result]) -> str:
     first, *others = alike
     if not others:
-        return explain(first, flags)
-    return f"{explain(first, flags)}\n  {printable(likewise([one.case for one in others], 'test'))}"
+        return explain(first)
+    return f"{explain(first)}\n  {printable(likewise([one.case for one in others], 'test'))}"
 
 
 def _check_row(result: Result) -> list[str]:

@@ -37,6 +37,7 @@ def test_a_fault_on_large_values_is_found_in_a_branch_that_no_chosen_test_takes(
         (root / "ops.py").write_text(OPS.format(body))
         (root / "test_ops.py").write_text(TESTS)
     flags = ["--against", tmp_path / "old", "--mode", "pytest", "--memory-limit", 4]
+    flags += ["--summary", tmp_path / "summary.md", "--junit", tmp_path / "junit.xml"]
     run = ulpwatch(root, "check", *flags, to=tmp_path / "report.json")
     chosen, other = (run[f"test_ops.py::test_add[{x}]", "pytest"] for x in ("linear", "log"))
     assert (run.code, chosen.change, other.change) == (1, "same", "regressed"), run.out
@@ -44,7 +45,11 @@ def test_a_fault_on_large_values_is_found_in_a_branch_that_no_chosen_test_takes(
     assert other.broken_input in other.right_before and not (other.gaps or other.flaky)
     assert run.err.count(": wrong on ") >= 3  # It was explored, and then confirmed twice.
 
-    again = ulpwatch(root, *shlex.split(other.command)[1:], to=tmp_path / "again.json")
+    *words, against = shlex.split(other.command)
+    assert against == f"--against={tmp_path / 'old'}"
+    for text in (run.out, *((tmp_path / x).read_text() for x in ("summary.md", "junit.xml"))):
+        assert other.command in text
+    again = ulpwatch(root, *words[1:], to=tmp_path / "again.json")
     assert again[other.key].faults[0] == "input"
 
 
