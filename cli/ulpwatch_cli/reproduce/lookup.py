@@ -8,6 +8,7 @@ from typing import Any
 from ulpwatch.codec import from_data
 from ulpwatch.report import FAILING, Key, Report, Result
 from ulpwatch.verdict.compare import compare_result
+from ulpwatch.verdict.new_bits import as_the_rematch_saw
 from ulpwatch_cli.client import Client, project_path
 from ulpwatch_cli.reproduce.address import Address
 from ulpwatch_cli.reproduce.faults import Fault, Target
@@ -103,7 +104,7 @@ def _of_regression(client: Client, address: Address) -> Target:
     before = good.find([key]).get(key)
     if before and not (seen.with_baseline_check or seen.on_baseline_code):
         paired = {name: timing.paired for name, timing in seen.timings.items() if timing.paired}
-        seen = compare_result(seen.measurement, before, paired)
+        seen = compare_result(seen.measurement, as_the_rematch_saw(before, seen), paired)
     if len(members) > 1:
         remarks.append(
             f"It affects {len(members)} results. For another, end the address with ?member=N, "

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from ulpwatch.report import Cause, Level, Output, Result
 from ulpwatch.verdict.accuracy import accuracy_loss, error_ceiling, memory_ceiling
 from ulpwatch.verdict.assertions import assertion_ceiling, has_same_inputs
+from ulpwatch.verdict.new_bits import as_the_rematch_saw
 from ulpwatch.verdict.parts import levels_of
 
 
@@ -43,7 +44,7 @@ def as_compared(old: Result | None, new: Result) -> tuple[Result | None, Result]
         return old, Result.of(crossed, change="regressed", causes=new.causes)
     if new.on_baseline_code:
         return Result.of(new.on_baseline_code), new
-    return None if old and old.change == "removed" else old, new
+    return as_the_rematch_saw(old, new) if old and old.change != "removed" else None, new
 
 
 def figure_changes(old: Result | None, new: Result) -> Iterator[FigureChange]:

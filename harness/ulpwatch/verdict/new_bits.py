@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from ulpwatch.names import function_of_test
-from ulpwatch.report import CaseRun, Finding, Key, Measurement, Result
+from ulpwatch.report import CaseRun, Finding, InputOutcome, Key, Measurement, Result
 from ulpwatch.verdict.edits import is_edited
 from ulpwatch.verdict.rule import difference
 
@@ -88,8 +88,8 @@ def as_the_rematch_saw(good: Result, bad: Result) -> Result:
     untried = {name: x for name, x in bad.right_before.items() if name not in good.derived}
     if not untried or good.status != "pass":
         return good
-    derived = good.derived | dict.fromkeys(untried, "right")
-    return replace(good, derived=derived, ratios=good.ratios | untried)
+    right: dict[str, InputOutcome] = dict.fromkeys(untried, "right")
+    return replace(good, derived=good.derived | right, ratios=good.ratios | untried)
 
 
 def _is_due(new: Result, old: Result) -> bool:

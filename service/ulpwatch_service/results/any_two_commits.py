@@ -10,9 +10,10 @@ from sqlalchemy.orm import Session
 from ulpwatch.names import PYTEST
 from ulpwatch.report import Cause, Key, Report, Result
 from ulpwatch.verdict.causes import reason_of
-from ulpwatch.verdict.compare import compare, compare_result
+from ulpwatch.verdict.compare import compare, compare_result, results_by_key
 from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.judgement import Judgement, judge
+from ulpwatch.verdict.new_bits import as_the_rematch_saw
 from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch_service.db.tables.core import Commit, Job, Project, Run
 from ulpwatch_service.db.tables.regressions import Regression, with_commits
@@ -20,7 +21,7 @@ from ulpwatch_service.errors import Conflict, NotFound, Refusal
 from ulpwatch_service.git.mirror import Mirror
 from ulpwatch_service.outcomes import ResultSummary, is_untimed, rank, summary_of
 from ulpwatch_service.results.outlines import quiet_change
-from ulpwatch_service.results.store import find_results, list_outlines
+from ulpwatch_service.results.store import find_results, list_outlines, load_newly_wrong
 from ulpwatch_service.runs.environments import describe_change
 from ulpwatch_service.runs.queries import find_run, job_on
 from ulpwatch_service.runs.rematches import answer_against, without_retries
@@ -99,8 +100,12 @@ def _compare_jobs(session: Session, old: Job, new: Job) -> Comparison:
         if key in before and (mark := quiet_change(before[key][1], outline))
     }
     baseline = _stored(session, old, before.keys() - quiet)
-    report = conclude(_stored(session, new, after.keys() - quiet), baseline, paired)
     regressions = _regressions_between(session, old, new)
+    if new.baseline is old or any(one.job is new for one in regressions):
+        wrong = results_by_key(load_newly_wrong(session, new))
+        seen = (as_the_rematch_saw(x, wrong.get(x.key, x)) for x in baseline.results)
+        baseline = replace(baseline, results=tuple(seen))
+    report = conclude(_stored(session, new, after.keys() - quiet), baseline, paired)
     report = _with_slowdowns(report, regressions)
     compared, olds = ({one.key: one for one in side.results} for side in (report, baseline))
     summaries = [*map(summary_of, report.results), *quiet.values()]

@@ -7,6 +7,10 @@ import pytest
 from support.histories import blamed, drain
 from support.reports import recorded, report
 from ulpwatch.verdict.rematch_records import Answer
+from ulpwatch_cli.client import connect_to_link
+from ulpwatch_cli.reproduce.address import parse_address
+from ulpwatch_cli.reproduce.lookup import look_up
+from ulpwatch_service.settings import Settings
 
 pytestmark = pytest.mark.only_on("sqlite")
 
@@ -49,9 +53,17 @@ def test_it_opens_raises_no_second_alarm_and_closes_with_the_fix(site):
     commits, clean = Commits(site), "2 of 2 results passed"
     commits.judge(commits.add("a", "right"))
     assert commits.judge(commits.add("b", "right"))["reason"] == clean
-    assert (commits.judge(commits.add("b", "right"))["reason"], commits.requests) == (clean, [])
+    good = commits.judge(commits.add("b", "right"))
+    assert (good["reason"], commits.requests) == (clean, [])
     bad = commits.judge(commits.add("c", "wrong"))
     assert bad["verdict"] == "fail" and LARGE in bad["reason"]
+    compared = site.get("/projects/demo/comparison", base=good["commit"], head=bad["commit"])
+    assert compared["reason"] == bad["reason"]
+    assert LARGE in site.http.get("/regressions/1").raise_for_status().text
+    address = parse_address(f"{site.url}/regressions/1")
+    client = connect_to_link(Settings(), address.server)
+    with client.http:
+        assert [fault.derived_inputs for fault in look_up(client, address).faults] == [{LARGE}]
     # The fix is a branch that ordinary values do not take, so it leaves the bits as they are.
     later = [("c", "wrong", "open"), ("d", "wrong", "open"), *[("d", "right", "fixed")] * 2]
     for bits, outcome, state in later:
