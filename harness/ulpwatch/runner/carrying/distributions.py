@@ -34,7 +34,7 @@ class Distributions:
                     continue
                 found.add(name)
                 lines = _RECORDED.findall(record.read_text(errors="replace"))
-                tops = {top_level(file) for file, _ in lines}
+                tops = set(map(top_level, {file.partition("/")[0] for file, _ in lines}))
                 if _is_from(root, record.parent, tops):
                     self.own_files += _own_files(site, (file for file, _ in lines))
                 else:
