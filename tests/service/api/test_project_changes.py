@@ -5,11 +5,13 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from support.reports import failed, report, timed
+from ulpwatch.reach import Record
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.tables.core import JobShard, ReportPart
 from ulpwatch_service.db.tables.github import PullRequest
 from ulpwatch_service.db.tables.hooks import Hook, HookMessage, UnservedPool
 from ulpwatch_service.db.tables.metadata import METADATA
+from ulpwatch_service.db.tables.results import StoredRecord
 from ulpwatch_service.errors import NotFound
 from ulpwatch_service.posting.submission import submit_commit
 from ulpwatch_service.projects.registry import find_project
@@ -45,6 +47,7 @@ def fill(site, name):
         )
         session.add(ReportPart(job_id=lease.job_id, position=0, data=found))
         session.add(JobShard(job_id=lease.job_id, position=0, base="base", names=[]))
+        session.add(StoredRecord(job_id=lease.job_id, data=Record()))
         head_of(session, project.id, sha)
         announce(session, project.id, sha)
     mark_alive(site.database, name, "default", 60, remote=True, project_id=project.id)
