@@ -283,6 +283,8 @@ class _Run:
             engine.take_output()
             try:
                 engine.start()
+                if trail := self._trails.get(engine):
+                    trail.begin()
                 left_out = tuple(self._left_out)
                 seed, tells_reach = self._options.seed, bool(self._carrying)
                 answer = engine.ask(

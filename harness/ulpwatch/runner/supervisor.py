@@ -227,6 +227,8 @@ class Supervisor:
 
     def _load(self) -> Loaded:
         self._engine.start()
+        if self.trail:
+            self.trail.begin()
         self._has_run = False
         own_files, options = tuple(map(str, self._code.files)), self.options
         suites, tells_reach = tuple(self._suites), bool(self.trail)

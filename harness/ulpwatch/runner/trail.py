@@ -10,13 +10,17 @@ from ulpwatch.report import Key
 
 
 class Trail:
-    def __init__(self, keep: Callable[[Seen], Reach], reached: dict[Key, Reach]) -> None:
+    def __init__(
+        self, keep: Callable[[Seen], Reach], reached: dict[Key, Reach], begin: Callable[[], None]
+    ) -> None:
+        """`begin` is called when an engine has started, before it runs the project's code."""
+        self.begin = begin
         self._keep, self._reached = keep, reached
         self._pending: list[Reach] = []
 
     def another(self) -> Trail:
         """For a further engine of the same run."""
-        return Trail(self._keep, self._reached)
+        return Trail(self._keep, self._reached, self.begin)
 
     def add(self, seen: Seen | None) -> None:
         """None says that the engine was lost, with whatever it had seen since it last told."""

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -81,3 +82,20 @@ def test_a_variable_counts_unless_it_only_says_where_or_which_job(
     before = now()
     monkeypatch.setenv(*variable.split("="))
     assert (now() != before) == counts
+
+
+def test_asking_git_whether_a_new_checkout_is_clean_reads_nothing(tmp_path):
+    def git(*words):
+        subprocess.run(["git", *words], cwd=tmp_path, check=True, capture_output=True)
+
+    write(tmp_path, {"README.md": "1"})
+    os.utime(tmp_path / "README.md", (a_moment_ago := time.time() - 2, a_moment_ago))
+    git("init")
+    git("add", "README.md")
+    os.utime(tmp_path / ".git/index", (a_moment_ago, a_moment_ago))
+    with closing(Reads(tmp_path)) as reads:
+        git("--no-optional-locks", "status")
+        assert reads.take() == {str(tmp_path / "README.md")}
+        reads.begin()
+        git("status")
+        assert reads.take() == set()

@@ -53,7 +53,7 @@ class Carrying:
 
     def trail(self, kind: EngineKind) -> Trail:
         """For one engine and those that replace it."""
-        return Trail(lambda seen: self._keeper.add(kind, seen), self._reached)
+        return Trail(lambda seen: self._keeper.add(kind, seen), self._reached, self._keeper.begin)
 
     def decide(self, kind: EngineKind, environment: Mapping[str, str]) -> None:
         """Call it once an engine has imported the suites, or has collected the tests."""

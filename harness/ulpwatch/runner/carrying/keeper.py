@@ -72,6 +72,9 @@ class Keeper:
         self._sorted: set[tuple[str, str]] = set()
         self._module, self._spans = cache(self._read_module), cache(self._find_spans)
 
+    def begin(self) -> None:
+        self._reads.begin()
+
     def close(self) -> None:
         self._reads.close()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
+import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -36,7 +37,7 @@ class Reads:
     """
 
     def __init__(self, root: Path) -> None:
-        libc = ctypes.CDLL(None)
+        self._root, self._has_begun, libc = root, False, ctypes.CDLL(None)
         self._descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         events = _ACCESS | _CLOSE_NOWRITE | _CREATE
         self._folders = {
@@ -48,6 +49,20 @@ class Reads:
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._follower = threading.Thread(target=self._follow, daemon=True)
         self._follower.start()
+
+    def begin(self) -> None:
+        """Call it just before any of the project's code runs. Only the first call counts.
+
+        Plugins and packages ask git whether the tree is clean. Git then reads every file that is
+        no older than its index, which after a checkout is all of them. So it does that here, a
+        second or more after the checkout, and those reads are dropped.
+        """
+        if not self._has_begun and (self._root / ".git").exists():
+            with suppress(OSError):
+                command = ["git", "update-index", "-q", "--refresh"]
+                subprocess.run(command, cwd=self._root, capture_output=True, check=False)
+            self.take()
+        self._has_begun = True
 
     def take(self) -> set[str]:
         """The files read since this was last asked, but for Python's and those that were made."""
