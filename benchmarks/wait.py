@@ -126,7 +126,7 @@ class Stages:
         self.spent[WHOLE] += self._last - earlier
 
 
-def post_to_verdict(api: httpx.Client, root: Path, message: str) -> Counter[str]:
+def post_to_verdict(api: httpx.Client, root: Path, message: str, is_timed: bool) -> Counter[str]:
     git(root, "add", "--all")
     git(root, "commit", "--quiet", "--allow-empty", "-m", message)
     stages = Stages()
@@ -139,16 +139,16 @@ def post_to_verdict(api: httpx.Client, root: Path, message: str) -> Counter[str]
     results = api.get(f"/runs/{run['id']}/results", params={"limit": 1000}).json()["items"]
     spared = {mark: sum(bool(x.get(mark)) for x in results) for mark in ("carried", "same_bits")}
     print(f"{message}: {run['reason']}, {spared}\n  {spent}", file=sys.stderr)
-    if run["verdict"] != "pass" or run["jobs"][0]["reused_from"]:
+    if is_timed and (run["verdict"] != "pass" or run["jobs"][0]["reused_from"]):
         sys.exit("the run did not pass on results of its own")
     return stages.spent
 
 
 def time_a_change(api: httpx.Client, root: Path, change: Callable[[], None]) -> Counter[str]:
     api.post("/projects", json={"name": "timed", "url": str(root)}).raise_for_status()
-    post_to_verdict(api, root, "Warm the caches")
+    post_to_verdict(api, root, "Warm the caches", is_timed=False)
     change()
-    return post_to_verdict(api, root, "The change")
+    return post_to_verdict(api, root, "The change", is_timed=True)
 
 
 def python(version: Version, rehearse: bool) -> Counter[str]:

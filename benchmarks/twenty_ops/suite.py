@@ -44,8 +44,8 @@ def softsign(dtype):
 
 
 @check(dtype=DTYPES)
-def elu(dtype):
-    return case(ops.elu, F.elu, dtype)
+def relu6(dtype):
+    return case(ops.relu6, F.relu6, dtype)
 
 
 @check(dtype=DTYPES)

@@ -34,9 +34,9 @@ def softsign(x):
     return (wide / (1 + wide.abs())).to(x.dtype)
 
 
-def elu(x):
+def relu6(x):
     wide = x.float()
-    return (torch.where(wide > 0, wide, torch.expm1(wide.clamp(max=0)))).to(x.dtype)
+    return wide.clamp(0, 6).to(x.dtype)
 
 
 def leaky_relu(x):
