@@ -24,6 +24,13 @@ def is_the_machines(file: str) -> bool:
     return is_standard or file.startswith(_NOT_FILES)
 
 
+def is_generated(file: str) -> bool:
+    """Whether Inductor or Triton made it, from code that is recorded."""
+    triton = os.environ.get("TRITON_CACHE_DIR") or str(Path.home() / ".triton")
+    folders = filter(None, (os.environ.get("TORCHINDUCTOR_CACHE_DIR"), triton))
+    return file.startswith(tuple(f"{absolute(folder)}/" for folder in folders))
+
+
 def sites() -> list[str]:
     return [one for one in map(str, sys.path) if one.startswith("/") and is_site(one)]
 

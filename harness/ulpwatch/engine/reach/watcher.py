@@ -19,7 +19,13 @@ from ulpwatch.engine.kernels.called import Called
 from ulpwatch.engine.on_import import wrap_on_import
 from ulpwatch.engine.reach.access import Access
 from ulpwatch.engine.reach.functions import Functions
-from ulpwatch.engine.reach.places import absolute, is_the_machines, is_the_projects, sites
+from ulpwatch.engine.reach.places import (
+    absolute,
+    is_generated,
+    is_the_machines,
+    is_the_projects,
+    sites,
+)
 from ulpwatch.protocol.common import Lines, Seen
 from ulpwatch.reach import UNSEEN
 
@@ -106,7 +112,9 @@ class Watcher:
             return {}
         found, modules = {}, dict(sys.modules)
         for name in modules.keys() - self._known_modules:
-            if (file := _file_of(modules[name])) and not is_the_machines(file):
+            if (file := _file_of(modules[name])) and not (
+                is_the_machines(file) or is_generated(file)
+            ):
                 found[file] = str(_held_by(modules[name]).get("__name__", name))
         self._known_modules = set(modules)
         return found
