@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 
 import ulpwatch
-from ulpwatch.project.package import is_own, is_site
+from ulpwatch.project.package import installed_as, is_own, is_site
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/", f"{Path(ulpwatch.__file__).parent}/")
 _STANDARD_LIBRARY = f"{sysconfig.get_path('stdlib')}/"
@@ -32,7 +32,9 @@ def is_generated(file: str) -> bool:
 
 
 def sites() -> list[str]:
-    return [one for one in map(str, sys.path) if one.startswith("/") and is_site(one)]
+    """What a package has vendored and put on the path, as setuptools does, is part of it."""
+    found = [one for one in map(str, sys.path) if one.startswith("/") and is_site(one)]
+    return [one for one in found if not installed_as(one, found)]
 
 
 def absolute(file: str) -> str:
