@@ -7,7 +7,7 @@ from ulpwatch.builds.shadowing import find_shadowed
 from ulpwatch.names import PYTEST
 from ulpwatch.project.config import ConfigError
 from ulpwatch.report import Key, Report, Result
-from ulpwatch.verdict.compare import compare_result, results_by_key
+from ulpwatch.verdict.compare import compare_result, only, results_by_key
 from ulpwatch.verdict.confirm import conclude, request_for
 from ulpwatch.verdict.crossing import that_ran
 from ulpwatch.verdict.rematch_records import Answer, Request
@@ -15,7 +15,6 @@ from ulpwatch_cli.reproduce import showing
 from ulpwatch_cli.reproduce.faults import Fault, Target
 from ulpwatch_cli.reproduce.showing import Showing
 from ulpwatch_service.queue.interface import RematchAssignment, Source
-from ulpwatch_service.regressions.members import only
 from ulpwatch_worker.builds.builder import Builder
 from ulpwatch_worker.errors import CommitFault
 from ulpwatch_worker.evaluation import rematch

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ulpwatch.names import file_of_test, its_test
-from ulpwatch.report import FAILING, Key, Report, Result
-from ulpwatch.verdict.compare import results_by_key
+from ulpwatch.report import FAILING, Report, Result
+from ulpwatch.verdict.compare import only, results_by_key
 from ulpwatch.verdict.confirm import conclude, further_retries, request_for
 from ulpwatch.verdict.edits import is_edited
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
@@ -56,11 +56,11 @@ def beside_a_commit(report: Report, todays: Baseline, own: Baseline) -> tuple[Re
     # A test's call is chosen anew in each run, so one that is missing has not been removed.
     differing |= {key for key, old in owns.items() if key not in now and not old.is_call}
     alike = {x for x in now if x in before and (x not in differing or before[x].status == "pass")}
-    first = confirmed(_only(report, alike), replace(todays, report=_only(todays.report, alike)))
+    first = confirmed(only(report, alike), replace(todays, report=only(todays.report, alike)))
     judged = {result.key: result for result in first.results}
     settled = {key for key in alike if key not in owns or judged[key].newly_wrong}
     rest = (differing | now.keys() - alike) - settled
-    second = confirmed(_only(report, rest), replace(own, report=_only(own.report, rest)))
+    second = confirmed(only(report, rest), replace(own, report=only(own.report, rest)))
     compared = {key: before[key] for key in alike}
     for result in second.results:
         if result.key not in judged or result.newly_wrong or result.gaps:
@@ -87,10 +87,6 @@ def _differs(own: Result | None, todays: Result | None) -> bool:
         return True
     ours, theirs = ([output.digest for output in one.outputs] for one in (own, todays))
     return bool(is_edited(todays, own)) or own.status != todays.status or ours != theirs
-
-
-def _only(report: Report, keys: Collection[Key]) -> Report:
-    return replace(report, results=tuple(x for x in report.results if x.key in keys))
 
 
 def _not_compared(result: Result) -> Result:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -46,6 +46,10 @@ def compare(report: Report, baseline: Report | None) -> Report:
 def results_by_key(baseline: Report) -> dict[Key, Result]:
     """The results that a baseline really has, without the marks of cases that it removed."""
     return {result.key: result for result in baseline.results if result.change != "removed"}
+
+
+def only(report: Report, keys: Collection[Key]) -> Report:
+    return replace(report, results=tuple(r for r in report.results if r.key in keys))
 
 
 def with_removed(report: Report, results: Sequence[Result], before: Mapping[Key, Result]) -> Report:

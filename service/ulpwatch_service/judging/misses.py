@@ -13,11 +13,11 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Key, Report, Result
+from ulpwatch.verdict.compare import only
 from ulpwatch.verdict.confirm import is_out_of_date
 from ulpwatch.verdict.paired_stats import THRESHOLD
 from ulpwatch.verdict.rematch_records import Answer, Request, Retry
 from ulpwatch_service.db.tables.core import Job, Run
-from ulpwatch_service.regressions.members import only
 from ulpwatch_service.results.store import carried_in
 from ulpwatch_service.runs.lifecycle import queue_baseline
 from ulpwatch_service.runs.rematches import answer_against, queue_timing, retried_against

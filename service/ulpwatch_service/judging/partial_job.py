@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from ulpwatch.report import Report, Result
+from ulpwatch.verdict.compare import only
 from ulpwatch.verdict.confirm import conclude, request_for
 from ulpwatch.verdict.crossing import that_ran
 from ulpwatch.verdict.rematch_records import Answer, Request
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.judging.hold import JudgingHold
-from ulpwatch_service.regressions.members import only
 from ulpwatch_service.regressions.rechecks import with_lost_inputs
 from ulpwatch_service.results.series import once_flaky
 from ulpwatch_service.results.store import find_results

@@ -1,7 +1,6 @@
 """What a compared report shows to be worse, in the form in which a regression keeps it."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from typing import get_args
 
 from ulpwatch.report import Key, Report
@@ -44,7 +43,3 @@ def place_of(job_id: int, member: Member) -> Place:
 
 def without(members: list[Member], keys: Collection[Key]) -> list[Member]:
     return [member for member in members if (member["case"], member["mode"]) not in keys]
-
-
-def only(report: Report, keys: Collection[Key]) -> Report:
-    return replace(report, results=tuple(r for r in report.results if r.key in keys))

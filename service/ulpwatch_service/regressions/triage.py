@@ -7,12 +7,13 @@ from typing import Literal
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Report
+from ulpwatch.verdict.compare import only
 from ulpwatch_service.db.columns import now
 from ulpwatch_service.db.database import Database
 from ulpwatch_service.db.tables.regressions import Regression, StateChange
 from ulpwatch_service.errors import Conflict
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.regressions.members import keys_of, only
+from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.regressions.records import change_state, decisions_of, find_regression
 from ulpwatch_service.regressions.settling import settle
 from ulpwatch_service.results.store import load_report

@@ -165,9 +165,8 @@ class Carrying:
     def _is_affected(self, earlier: Measurement, changes: Changes) -> bool:
         assert self._old
         if test := its_test(earlier.case):
-            file = file_of_test(
-                test
-            )  # Its tests share a stream of random numbers as it is imported.
+            # A file's tests share a stream of random numbers as it is imported.
+            file = file_of_test(test)
             if file in changes.modules or INSTALLED + file in changes.modules:
                 return True
         if earlier.reach not in self._affects:

@@ -15,6 +15,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Key, Measurement, Report, Result
+from ulpwatch.verdict.compare import only
 from ulpwatch.verdict.confirm import conclude
 from ulpwatch.verdict.new_bits import as_the_rematch_saw
 from ulpwatch.verdict.parts import inheritance
@@ -25,7 +26,7 @@ from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import MainlineComparison, MemberGroup
 from ulpwatch_service.outcomes import summary_of, tally
 from ulpwatch_service.projects.registry import lock_project
-from ulpwatch_service.regressions.members import Member, members_by_kind, only
+from ulpwatch_service.regressions.members import Member, members_by_kind
 from ulpwatch_service.regressions.records import since_baseline
 from ulpwatch_service.regressions.rule.allowance import Allowance
 from ulpwatch_service.regressions.rule.carried import checks_rerun_at, corrections

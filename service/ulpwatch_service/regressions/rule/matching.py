@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from sqlalchemy.orm import Session
 
 from ulpwatch.report import Key
-from ulpwatch.verdict.compare import compare
+from ulpwatch.verdict.compare import compare, only
 from ulpwatch_service.db.tables.core import Job
 from ulpwatch_service.db.tables.regressions import Regression, RegressionKind
-from ulpwatch_service.regressions.members import keys_of, only
+from ulpwatch_service.regressions.members import keys_of
 from ulpwatch_service.regressions.records import change_state, place, split_off
 from ulpwatch_service.regressions.rule.line import Line
 from ulpwatch_service.regressions.rule.ranges import BUILD, Worsening
