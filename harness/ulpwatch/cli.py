@@ -8,13 +8,12 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from ulpwatch import codec
 from ulpwatch.commands.arguments import UsageError, make_parser
 from ulpwatch.commands.audit import run_audit
-from ulpwatch.commands.check import read_baseline, run_checks
+from ulpwatch.commands.check import run_checks
 from ulpwatch.output import audit, junit, summary, terminal
 from ulpwatch.project.config import ConfigError, has_config
 from ulpwatch.project.scaffold import add_workflow, initialise
@@ -67,20 +66,12 @@ def _init(with_workflow: bool) -> int:
 
 def run(arguments: argparse.Namespace, page: Writer | None) -> tuple[int, Comparison]:
     """Carries out `check`, `bench` or `audit`. It gives the exit code, and what was found."""
-    baseline = read_baseline(arguments.baseline) if arguments.baseline else None
-    if arguments.against_python and not arguments.against:
-        raise UsageError("--against-python needs --against")
-    if arguments.upgrades and not arguments.against:
-        raise UsageError("--with needs --against, as in --against HEAD")
     if not 0 <= arguments.seed < 2**63:
         raise UsageError("--seed must lie between 0 and 2^63")
     outputs = _outputs(arguments, page)
     is_audit = arguments.command == "audit"
     with _sigterm_as_interrupt() as received:
-        compared = Comparison(run_audit(arguments)) if is_audit else run_checks(arguments, baseline)
-    if flags := _flags_of_the_sides(arguments):
-        results = tuple(replace(result, flags=flags) for result in compared.report.results)
-        compared = compared._replace(report=replace(compared.report, results=results))
+        compared = Comparison(run_audit(arguments)) if is_audit else run_checks(arguments)
     for path, write in outputs:
         path.write_text(write(compared), encoding="utf-8")
     report = compared.report
@@ -94,13 +85,6 @@ def run(arguments: argparse.Namespace, page: Writer | None) -> tuple[int, Compar
     if code == COULD_NOT_RUN and not report.errors:
         print("error: nothing passed, since nothing could run or all of it is known to fail")
     return code, compared
-
-
-def _flags_of_the_sides(arguments: argparse.Namespace) -> tuple[str, ...]:
-    """Without them a rerun would use the user's own build, which may be from before the edit."""
-    given = [("--against", arguments.against), ("--against-python", arguments.against_python)]
-    given += [("--with", requirement) for requirement in arguments.upgrades]
-    return tuple(f"{flag}={value}" for flag, value in given if value)
 
 
 def _outputs(arguments: argparse.Namespace, page: Writer | None) -> list[tuple[Path, Writer]]:

@@ -108,8 +108,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     _add_running_flags(command)
     command.add_argument("-j", "--jobs", type=_count, metavar="N", help="how many run at once")
-    command.set_defaults(baseline=None, against_python=None, junit=None, summary=None, html=None)
-    command.set_defaults(upgrades=[])
+    command.set_defaults(junit=None, summary=None, html=None)
     command = commands.add_parser("init", help="write a config with your tests, or a first suite")
     command.add_argument(
         "--workflow", action="store_true", help="add a workflow that checks pull requests on GitHub"

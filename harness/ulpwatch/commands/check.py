@@ -24,7 +24,12 @@ from ulpwatch.verdict.acceptance import accept
 from ulpwatch.verdict.compare import Comparison
 
 
-def run_checks(arguments: argparse.Namespace, baseline: Report | None) -> Comparison:
+def run_checks(arguments: argparse.Namespace) -> Comparison:
+    baseline = _read_baseline(arguments.baseline) if arguments.baseline else None
+    if arguments.against_python and not arguments.against:
+        raise UsageError("--against-python needs --against")
+    if arguments.upgrades and not arguments.against:
+        raise UsageError("--with needs --against, as in --against HEAD")
     try:
         checkout = find_checkout(Path.cwd(), arguments.suites)
     except ConfigError as error:
@@ -32,8 +37,8 @@ def run_checks(arguments: argparse.Namespace, baseline: Report | None) -> Compar
     measuring = Measuring.of(arguments, checkout)
     if arguments.against:
         with ExitStack() as held:
-            return _against(measuring, checkout, held)
-    earlier = read_baseline(arguments.earlier_file) if arguments.earlier_file else baseline
+            return _with_flags_of_the_sides(_against(measuring, checkout, held), arguments)
+    earlier = _read_baseline(arguments.earlier_file) if arguments.earlier_file else baseline
     report = measuring.ours(checkout, earlier)
     if baseline is None:
         return Comparison(report)
@@ -41,7 +46,7 @@ def run_checks(arguments: argparse.Namespace, baseline: Report | None) -> Compar
     return _compared(report, checkout, Rival(measuring, str(arguments.baseline), baseline))
 
 
-def read_baseline(path: Path) -> Report:
+def _read_baseline(path: Path) -> Report:
     try:
         return codec.loads(path.read_bytes())
     except OSError as error:
@@ -65,6 +70,15 @@ def _against(measuring: Measuring, today: Checkout, held: ExitStack) -> Comparis
     if not measuring.arguments.upgrades:
         _warn_of_environments(report, sides.rival.report)
     return _compared(report, sides.ours, sides.rival)
+
+
+def _with_flags_of_the_sides(compared: Comparison, arguments: argparse.Namespace) -> Comparison:
+    """Without them a rerun would use the user's own build, which may be from before the edit."""
+    given = [("--against", arguments.against), ("--against-python", arguments.against_python)]
+    given += [("--with", requirement) for requirement in arguments.upgrades]
+    flags = tuple(f"{flag}={value}" for flag, value in given if value)
+    results = tuple(replace(result, flags=flags) for result in compared.report.results)
+    return compared._replace(report=replace(compared.report, results=results))
 
 
 def _compared(report: Report, checkout: Checkout, rival: Rival) -> Comparison:
