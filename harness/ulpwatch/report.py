@@ -198,6 +198,7 @@ class CaseRun(CaseInfo):
         derived: What the op did with each derived input that was tried, by the input's name.
         probed: The same for each call that a probe made. Each name starts with the probe's.
         ratios: The error of each of those calls and derived inputs, over its limit.
+        garbage: Those of them that are wrong, with hardly a right digit in some element.
         unjudged: Why a derived input that was due has no outcome, by the input's name.
         too_costly: Why one was left out for the op's time, memory or crashes, by the input's name.
         findings: The derived inputs on which it is wrong, grouped by cause. They fail nothing.
@@ -234,6 +235,7 @@ class CaseRun(CaseInfo):
     derived: dict[str, InputOutcome] = field(default_factory=dict)
     probed: dict[str, InputOutcome] = field(default_factory=dict)
     ratios: dict[str, float] = field(default_factory=dict)
+    garbage: tuple[str, ...] = ()
     unjudged: dict[str, str] = field(default_factory=dict)
     too_costly: dict[str, str] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
@@ -315,6 +317,7 @@ class Level:
     Attributes:
         size: A variant's error over its limit, a peak error, or bytes of memory.
         output: The figures, if the part is an output or an assertion.
+        is_garbage: Whether it is a variant with hardly a right digit in some element.
     """
 
     kind: CauseKind
@@ -322,6 +325,7 @@ class Level:
     outcome: PartOutcome = "right"
     size: float = 0.0
     output: Output | None = None
+    is_garbage: bool = False
 
 
 @dataclass(frozen=True)

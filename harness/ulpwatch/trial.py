@@ -119,6 +119,7 @@ class Trial:
             if it is too much for the op, and `error` if the harness failed to build or judge it.
         reason: One sentence, unless it is right.
         ratio: Its error over the limit, which is above 1 if it is wrong.
+        is_garbage: Whether it is wrong, with hardly a right digit in some element.
         inherited: Whether it is wrong only as the case's own input is.
         unconfirmed: Whether a test may fail on it only as it does not suit what the test expects.
         sizes: The value of each range that is not at its ordinary one.
@@ -134,6 +135,7 @@ class Trial:
     reason: str = ""
     symptom: Symptom = ""
     ratio: float = 0.0
+    is_garbage: bool = False
     inherited: bool = False
     unconfirmed: bool = False
     sizes: dict[str, int] = field(default_factory=dict)

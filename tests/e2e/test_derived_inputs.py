@@ -60,6 +60,9 @@ def test_it_fails_is_bisected_and_its_page_gives_the_boundary_and_the_command(
         wait_for(lambda: not server.regressions()[0]["bisecting"])
         assert [regression["culprit"] for regression in server.regressions()] == [culprit]
 
+        [step] = server.results(server.get("/regressions/1")["run"])[-1:]
+        assert any("right at both ends" in note for note in step["notes"])
+
         page.goto(f"{server.url}/regressions/1")
         expect(page.locator("#culprit")).to_contain_text(f"{culprit[:8]} Use tiles")
         boundary = f"wrong when the last dimension of x is {words}"

@@ -61,7 +61,7 @@ def measure(
             )
         installed = installed_by_build(build.venv.site)
         first = _most_telling(source, assignment, builder)
-        report = run_harness(build, flags, builder, first, shard, earlier.report)
+        report = run_harness(build, flags, builder, first, shard, earlier.report, assignment.steps)
         if shadowed := find_shadowed(report.modules, build.own, build.venv.workspace.root):
             raise CommitFault("\n".join(shadowed))  # The results are some other code's.
         not_carried = earlier.not_carried or report.not_carried

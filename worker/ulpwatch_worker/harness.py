@@ -15,6 +15,7 @@ from ulpwatch.output.progress import MAX_TOLD_FAILURES
 from ulpwatch.project.shards import Shard
 from ulpwatch.report import Key, Measurement, Report, Result
 from ulpwatch.verdict.rematch_records import Answer, Request
+from ulpwatch.verdict.steps import StepInputs
 from ulpwatch_service.queue.interface import MAX_RESULTS
 from ulpwatch_service.settings import GIB
 from ulpwatch_worker.blame import blame_machine, fault_named_by, try_the_base
@@ -56,6 +57,7 @@ def run_harness(
     first: Sequence[str] = (),
     shard: Shard | None = None,
     earlier: bytes | None = None,
+    steps: Sequence[StepInputs] = (),
 ) -> Report:
     """`first` names the cases and the suites to start with. `earlier` is a report, as JSON."""
     scratch = build.confinement.scratch
@@ -68,6 +70,8 @@ def run_harness(
         flags = [*flags, "--shard-file", str(_write_input(scratch, to_data(shard)))]
     if earlier:
         flags = [*flags, "--earlier-file", str(_write_input(scratch, earlier))]
+    if steps:
+        flags = [*flags, "--steps-file", str(_write_input(scratch, to_data(steps)))]
     report = _check(build, [*watched, *flags], builder, scratch / "report.json")
     if len(report.results) > MAX_RESULTS:
         raise CommitFault(

@@ -86,8 +86,8 @@ def make_parser() -> argparse.ArgumentParser:
         add("--cache-dir", type=Path, metavar="DIR", help="for the builds of --against and --with")
         add("--all", action="store_true", help="run even what no change since the baseline affects")
         # Through these, a worker follows a job, and says what to start with, which shard to run,
-        # and which report to carry results over from.
-        for flag in ("progress", "failures", "first", "shard", "earlier"):
+        # which report to carry results over from, and which inputs a bisection's step tries.
+        for flag in ("progress", "failures", "first", "shard", "earlier", "steps"):
             add(f"--{flag}-file", type=Path, help=argparse.SUPPRESS)
         if name == "check":
             add("--with-benchmarks", action="store_true", help="run the benchmarks too")

@@ -17,6 +17,7 @@ from ulpwatch.report import FAILING, Kind, Report
 from ulpwatch.runner.pytest_run import INTERRUPTED
 from ulpwatch.runner.session import run_session
 from ulpwatch.runner.supervisor import Options
+from ulpwatch.verdict.steps import StepInputs
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Measuring:
         if arguments.shard_file:
             shard = codec.from_data(Shard, codec.parse(arguments.shard_file.read_bytes()))
             selection = replace(selection, shard=shard)
+        if arguments.steps_file:
+            listed = codec.parse(arguments.steps_file.read_bytes())
+            steps = (codec.from_data(StepInputs, one) for one in listed)
+            selection = replace(selection, steps={(x.case, x.mode): x for x in steps})
         return cls(arguments, selection, options)
 
     def ours(self, checkout: Checkout, earlier: Report | None) -> Report:

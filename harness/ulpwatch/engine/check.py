@@ -207,6 +207,7 @@ def _with_probe(measured: Measurement, probe: str, probed: Probed) -> Measuremen
         probes=measured.probes | {probe: probed.status},
         probed=measured.probed | {name: found.outcome for name, found in trials.items()},
         ratios=measured.ratios | {name: x.ratio for name, x in trials.items() if x.ratio},
+        garbage=(*measured.garbage, *(name for name, x in trials.items() if x.is_garbage)),
         stress=measured.stress | probed.stress,
         notes=tuple(dict.fromkeys([*measured.notes, *probed.notes, *notes])),
     )

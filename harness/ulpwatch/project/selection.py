@@ -8,7 +8,8 @@ from functools import cached_property
 
 from ulpwatch.names import CALL_MODES, PYTEST, call_of_case, is_test, its_test
 from ulpwatch.project.shards import Shard
-from ulpwatch.report import CaseInfo, ErrorCode, Kind, Report
+from ulpwatch.report import CaseInfo, ErrorCode, Key, Kind, Report
+from ulpwatch.verdict.steps import StepInputs
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Selection:
         shard: The part of the collected cases to run. What is made from a case stays with it.
         inputs: In a retry, the only derived inputs that each test is to try. With None, a test
             tries those that it can afford.
+        steps: In a bisection's step, the derived inputs of the results that need not try them all.
     """
 
     kinds: tuple[Kind, ...] = ("check",)
@@ -34,6 +36,7 @@ class Selection:
     first: tuple[str, ...] = ()
     shard: Shard = field(default_factory=Shard)
     inputs: Mapping[str, tuple[str, ...] | None] | None = None
+    steps: Mapping[Key, StepInputs] = field(default_factory=dict)
 
     @property
     def takes_all_checks(self) -> bool:

@@ -87,7 +87,7 @@ def _run_suites(
 ) -> tuple[Report, list[CaseInfo], int]:
     """It also gives all the cases that the suites declare, and the total that its progress told."""
     usual = len(selection.modes or checkout.config.modes)
-    collector = _ResultCollector({}, selection.modes, usual, on_result, carrying)
+    collector = _ResultCollector({}, selection, usual, on_result, carrying)
     with Supervisor(checkout, options, carrying.trail("suites")) as supervisor:
         try:
             supervisor.collect(selection.modes or checkout.config.modes)
@@ -99,7 +99,7 @@ def _run_suites(
             carried = {case.case: carrying.of_case(case.case) for case in cases}
             checks = [case for case in cases if case.kind == "check" and not carried[case.case]]
             benchmarks = [x for x in cases if x.kind == "benchmark" and not carried[x.case]]
-            collector = _ResultCollector(carried, selection.modes, usual, on_result, carrying)
+            collector = _ResultCollector(carried, selection, usual, on_result, carrying)
             run_in_parallel(supervisor, selection.in_running_order(checks), collector.run_case)
             for case in selection.in_running_order(benchmarks):  # Nothing else may run meanwhile.
                 collector.run_case(supervisor, case)
@@ -120,7 +120,7 @@ class _ResultCollector:
     def __init__(
         self,
         results: dict[str, list[Measurement]],
-        wanted: tuple[str, ...],
+        selection: Selection,
         usual: int,
         on_result: OnResult | None,
         carrying: Carrying,
@@ -130,18 +130,19 @@ class _ResultCollector:
         Such a case counts for at least the `usual` number of modes, so the total never shrinks.
         """
         self._results, self._carrying = results, carrying
-        self._wanted, self._usual, self._on_result = wanted, usual, on_result
+        self._selection, self._usual, self._on_result = selection, usual, on_result
         self._done, self.total = 0, sum(not ones for ones in results.values()) * usual
         self._lock = threading.Lock()
 
     def run_case(self, supervisor: Supervisor, case: CaseInfo) -> None:
-        modes = supervisor.modes(case, self._wanted)
+        modes = supervisor.modes(case, self._selection.modes)
         with self._lock:
             self.total += max(0, len(modes) - self._usual)
             self._done += max(0, self._usual - len(modes))  # Those that it does not run in.
         for mode in modes:
             earlier = self._carrying.earlier_bits((case.case, mode))
-            result = supervisor.run(case, mode, earlier=earlier)
+            step = self._selection.steps.get((case.case, mode))
+            result = supervisor.run(case, mode, earlier=earlier, step=step)
             if supervisor.trail:
                 supervisor.trail.lay_to(result.key)
             with self._lock:

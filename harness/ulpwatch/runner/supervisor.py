@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from types import TracebackType
 from typing import Self
 
@@ -18,12 +19,13 @@ from ulpwatch.protocol.common import AnswerT, Describe, Described, Request
 from ulpwatch.protocol.suites import CaseOptions, Earlier, Load, Loaded, ReadOptions, Run
 from ulpwatch.report import BROKEN_PROMISE, FAILING, METHOD, CaseInfo, Measurement
 from ulpwatch.runner import retrying
-from ulpwatch.runner.explore.run import explore, hold_to, try_only
+from ulpwatch.runner.explore.run import explore, hold_to, try_until_lost
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.trail import Trail
 from ulpwatch.runner.turns import Turns
 from ulpwatch.verdict.rematch_records import Retry
+from ulpwatch.verdict.steps import StepInputs
 
 
 @dataclass(frozen=True)
@@ -142,17 +144,19 @@ class Supervisor:
         return tuple(mode for mode in wanted if not own or mode in own)
 
     def run(
-        self, case: CaseInfo, mode: str, retry: Retry | None = None, earlier: Earlier | None = None
+        self,
+        case: CaseInfo,
+        mode: str,
+        retry: Retry | None = None,
+        earlier: Earlier | None = None,
+        step: StepInputs | None = None,
     ) -> Measurement:
-        """`retry` says which outcome to expect, and which derived inputs to try."""
-        retry = retry or Retry(case.case, mode, tries=1)
+        """`retry` says which outcome to expect. It or a `step` says which derived inputs to try."""
+        run = partial(self._run, case, mode, retry or Retry(case.case, mode, 1), earlier, step)
         if not self._peers:
-            return self._run(case, mode, retry, earlier)
+            return run()
         return retrying.alone_if_crowded(
-            lambda: self._run(case, mode, retry, earlier),
-            lambda: self._engine.shortages,
-            self._turns.shared(),
-            self._alone(),
+            run, lambda: self._engine.shortages, self._turns.shared(), self._alone()
         )
 
     def restart(self, modes: Iterable[str] = ()) -> None:
@@ -184,26 +188,35 @@ class Supervisor:
             self._engine.memory_limit = share
             self.restart()
 
-    def _run(self, case: CaseInfo, mode: str, retry: Retry, earlier: Earlier | None) -> Measurement:
+    def _run(
+        self,
+        case: CaseInfo,
+        mode: str,
+        retry: Retry,
+        earlier: Earlier | None,
+        step: StepInputs | None,
+    ) -> Measurement:
         self._expect([mode])
         started, own = time.monotonic(), self._options_of(case)
         tried = retrying.in_a_fresh_process_if_unexpected(
             lambda: self._attempt(case, mode, earlier), self.restart, retry.failed
         )
-        measured = tried.measured
+        definition = self._code.definition(case.suite, case.check)
+        measured = replace(tried.measured, method=METHOD, definition=definition)
         if case.kind == "check" and (measured.outputs or measured.status == "pass"):
-            measured = self._with_derived_inputs(measured, own, retry, earlier)
+            measured = self._with_derived_inputs(measured, own, retry, earlier, step)
         if tried.is_harmful:  # It may have damaged the process, and the next case is innocent.
             self.restart()
-        return replace(
-            _apply_known_failure(measured, own),
-            method=METHOD,
-            definition=self._code.definition(case.suite, case.check),
-            seconds=round(time.monotonic() - started, 3),
-        )
+        seconds = round(time.monotonic() - started, 3)
+        return replace(_apply_known_failure(measured, own), seconds=seconds)
 
     def _with_derived_inputs(
-        self, measured: Measurement, own: CaseOptions, retry: Retry, earlier: Earlier | None
+        self,
+        measured: Measurement,
+        own: CaseOptions,
+        retry: Retry,
+        earlier: Earlier | None,
+        step: StepInputs | None,
     ) -> Measurement:
         config = self.checkout.config
         depth = self.options.explore or config.explore
@@ -214,9 +227,10 @@ class Supervisor:
         elif depth != "off" and has_inputs and not own.random:
             # An unexpected outcome may take the place of the first try, so it must be whole.
             if retry.in_doubt is None or (measured.status in FAILING) != retry.failed:
-                measured = explore(self, measured, depth, config.dismissed, retry.inputs, earlier)
+                dismissed = config.dismissed
+                measured = explore(self, measured, depth, dismissed, retry.inputs, earlier, step)
             elif retry.in_doubt:
-                measured = try_only(self, measured, depth, retry.in_doubt)
+                measured = try_until_lost(self, measured, depth, retry.in_doubt)
         if self._aborted:  # What followed was no crash of the op's.
             raise CancelledError
         self._has_run = True

@@ -54,6 +54,14 @@ def garbage_level(dtype: str) -> float:
     return GARBAGE_WIDE if floors_for(dtype) is WIDE else GARBAGE_NARROW
 
 
+def has_garbage(output: Output) -> bool:
+    """Whether some element has hardly a right digit, as one that is left to stray memory has.
+
+    Its error is then whatever that memory held, be it zero or 1e30.
+    """
+    return is_garbage(output) or output.peak > garbage_level(output.precision)
+
+
 def is_garbage(output: Output) -> bool:
     """Whether it has hardly a right digit, so that a change in its error means nothing."""
     is_far = output.rms > garbage_level(output.precision) or output.max >= INFINITE_ERROR

@@ -141,7 +141,8 @@ def _of_variants(
 ) -> Iterator[Level]:
     for name, outcome in outcomes.items():
         if outcome == "wrong":
-            yield Level(kind, name, "wrong", run.ratios.get(name, INFINITE_ERROR))
+            ratio = run.ratios.get(name, INFINITE_ERROR)
+            yield Level(kind, name, "wrong", ratio, is_garbage=name in run.garbage)
         elif outcome == "refused":
             yield Level(kind, name, "refused")
         else:

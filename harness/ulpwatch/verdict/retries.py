@@ -11,6 +11,8 @@ from ulpwatch.verdict.assertions import has_same_inputs
 from ulpwatch.verdict.compare import compare_result
 from ulpwatch.verdict.new_bits import lost_inputs, with_explored
 from ulpwatch.verdict.parts import CALL, levels_of
+from ulpwatch.verdict.steps import needs_exploring
+from ulpwatch.verdict.thresholds import RATIO_GROWTH
 
 
 class Tries(NamedTuple):
@@ -91,20 +93,23 @@ def inputs_to_retry(new: CaseRun, old: Result | None) -> tuple[str, ...]:
     )
 
 
-def inputs_in_doubt(new: Result, old: Result | None) -> tuple[str, ...] | None:
-    """The derived inputs on which a check got worse, or None if only exploring can confirm it."""
+def inputs_in_doubt(new: Result, old: Result | None) -> dict[str, float] | None:
+    """The derived inputs on which a check got worse, or None if only exploring can confirm it.
+
+    Each comes with the ratio above which it is lost again.
+    """
     if new.node_id:
         return None
     if old is None:
-        return () if new.change in (None, "new") else None
+        return {} if new.change in (None, "new") else None
     if old.status != "pass" or old.unsteady or old.method != new.method:
         return None
     if new.status != "pass":  # That alone is the loss, whatever its derived inputs show.
-        return ()
-    # Such a finding was not shown in a fresh process, so it may need the inputs before it.
-    if spares_an_input(new, old) or any(one.folded or not one.input for one in new.broken):
+        return {}
+    if spares_an_input(new, old) or needs_exploring(new):
         return None
-    return lost_inputs(new.measurement, old)
+    lost = lost_inputs(new.measurement, old)
+    return {name: RATIO_GROWTH * max(1.0, old.ratios.get(name, 0.0)) for name in lost}
 
 
 def _with_other_inputs(retry: Measurement, first: CaseRun) -> Measurement:
@@ -123,6 +128,7 @@ def _with_other_inputs(retry: Measurement, first: CaseRun) -> Measurement:
         retry,
         derived=derived,
         ratios=ratios | retry.ratios,
+        garbage=tuple(dict.fromkeys(first.garbage + retry.garbage)),
         too_costly=first.too_costly,
         explored_in_rematch=first.explored_in_rematch,
         unjudged={name: x for name, x in first.unjudged.items() if name not in derived}

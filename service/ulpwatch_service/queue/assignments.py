@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from ulpwatch.codec import from_data
 from ulpwatch.verdict.rematch_records import Request
 from ulpwatch_service.db.tables.core import Commit, Job, JobShard, Rematch, Run
+from ulpwatch_service.queue.bisection_inputs import inputs_to_bisect
 from ulpwatch_service.queue.carrying import may_serve
 from ulpwatch_service.queue.interface import (
     LastTime,
@@ -48,8 +49,10 @@ def assignment_for(
     selection, last_time = frozenset(job.selected), _last_time(session, job)
     earlier = job.earlier.run.commit.sha if job.earlier else None
     if shard is None:
-        reusable = _reusable_job(session, job)
-        return MeasureAssignment(selection, reusable, last_time, may_split(job), earlier=earlier)
+        reusable, steps = _reusable_job(session, job), inputs_to_bisect(session, job)
+        return MeasureAssignment(
+            selection, reusable, last_time, may_split(job), earlier=earlier, steps=steps
+        )
     part, build_key = shard_to_run(session, shard), f"{job.id} {job.started_at}"
     return MeasureAssignment(
         selection, None, last_time, shard=part, build_key=build_key, earlier=earlier

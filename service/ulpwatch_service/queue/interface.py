@@ -10,6 +10,7 @@ from typing import Protocol
 from ulpwatch.project.shards import Shard
 from ulpwatch.report import Key, Measurement, Report
 from ulpwatch.verdict.rematch_records import Answer, Request
+from ulpwatch.verdict.steps import StepInputs
 
 #: In one job, with all of its shards.
 MAX_RESULTS = 500_000
@@ -107,6 +108,7 @@ class MeasureAssignment:
         shard: The part to run, if the job has been split.
         earlier: The commit whose results may be carried over. `earlier_report` gives them.
         build_key: The same for the shards of one job, so that a worker builds only for its first.
+        steps: In a bisection, the derived inputs of the results that need not try them all.
     """
 
     selection: frozenset[Key]
@@ -116,6 +118,7 @@ class MeasureAssignment:
     shard: Shard | None = None
     build_key: str = ""
     earlier: str | None = None
+    steps: tuple[StepInputs, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,13 @@ def blamed_on(session: Session, pool: str, commit_ids: Collection[int]) -> dict[
     return found
 
 
+def unblamed_around(session: Session, commit: Commit, pool: str) -> list[Regression]:
+    """The regressions with no culprit yet, whose ranges hold a commit."""
+    unblamed = of_pool(commit.project_id, pool).where(Regression.culprit_id.is_(None))
+    found = session.scalars(unblamed)
+    return [one for one in found if one.last_good.depth < commit.depth < one.first_bad.depth]
+
+
 def of_pool(project_id: int, pool: str) -> Select[Regression]:
     """The regressions of one pool of a project, joined to their first bad commits."""
     query = select(Regression).join(Regression.job).join(Job.run).join(Run.commit)

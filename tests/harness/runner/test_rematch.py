@@ -95,7 +95,9 @@ def batched(tmp_path_factory):
     (root / "ulpwatch.toml").write_text('suites = "suite.py"\nbuild = []')
     retries = [Retry(f"wrong[n={n}]", "eager", 2, True) for n in range(4)]
     for name, has_failed in [("as expected", False), ("passes after all", True)]:
-        retries.append(Retry(f"tail[name={name}]", "eager", 1, has_failed, (), ("size x[0]=33",)))
+        retries.append(
+            Retry(f"tail[name={name}]", "eager", 1, has_failed, (), {"size x[0]=33": 2.5})
+        )
     checkout, request = find_checkout(root), Request(tuple(retries))
     return root, run_rematch(checkout, None, request, Options(device="cpu")).ours
 
@@ -179,15 +181,25 @@ WIDTH, WRONG = "size x[1]=33", explored("wrong")
 @pytest.mark.parametrize(
     ("new", "old", "in_doubt"),
     [
-        (WRONG, explored(), (WIDTH,)),
-        (explored("refused"), explored(), (WIDTH,)),
-        (explored(rms=0.9), explored(), ()),
-        (failed(derived=WRONG.derived), explored(), ()),
+        (WRONG, explored(), {WIDTH: 2.5}),
+        (explored("refused"), explored(), {WIDTH: 2.5}),
+        (explored("wrong", ratios={WIDTH: 99}), explored("wrong", ratios={WIDTH: 4}), {WIDTH: 10}),
+        (explored(rms=0.9), explored(), {}),
+        (failed(derived=WRONG.derived), explored(), {}),
         (replace(WRONG, findings=(replace(WRONG.findings[0], input=""),)), explored(), None),
         (WRONG, explored(unsteady="it crashed"), None),
         (measured(rms=0.9, too_costly={WIDTH: "slow"}), explored(), None),
     ],
-    ids=["wrong", "refused", "less-accurate", "fails", "only-after-others", "unsteady", "spared"],
+    ids=[
+        "wrong",
+        "refused",
+        "wronger",
+        "less-accurate",
+        "fails",
+        "only-after-others",
+        "unsteady",
+        "spared",
+    ],
 )
 def test_a_check_is_explored_again_only_where_single_inputs_cannot_confirm_it(new, old, in_doubt):
     assert [one.in_doubt for one in request_for(report(new), report(old)).retries] == [in_doubt]
@@ -208,8 +220,8 @@ def test_retries_are_bounded_and_reach_every_check():
     request = request_for(report(*many, failed("b"), timed("c")), None, {("b", "eager")})
     assert len(request.retries) == MAX_RETRIED
     assert request.retries[:2] == (
-        Retry("a[n=0]", "eager", TRIES, True, in_doubt=()),
-        Retry("b", "eager", MORE_TRIES, True, in_doubt=()),
+        Retry("a[n=0]", "eager", TRIES, True, in_doubt={}),
+        Retry("b", "eager", MORE_TRIES, True, in_doubt={}),
     )
     assert request.timed == ()
 

@@ -58,11 +58,24 @@ def along(*steps):
         ([("right", 0.9), ("wrong", 1.2), ("right", 0.9), ("wrong", 1.3)], [False] * 3),
         ([("right", 0.9), ("wrong", 1.5), ("wrong", 2.5), ("wrong", 2.6)], [False, True, False]),
         ([("wrong", 2), ("wrong", 3), ("wrong", 6), ("wrong", 6)], [False, True, False]),
-        ([("wrong", 1e3), ("wrong", 1e9)], [False]),
     ],
 )
 def test_an_input_is_held_to_its_own_past(steps, reds):
     assert along(*steps) == reds
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_red"),
+    [
+        ({}, True),
+        ({"garbage": (NAME,)}, False),
+        ({"status": "fail", "faults": ("memory",)}, False),
+        ({"status": "fail", "faults": ("repeat",)}, False),
+    ],
+)
+def test_a_wrong_input_cannot_get_worse_if_its_error_is_left_to_chance(fields, is_red):
+    old, new = (explored("wrong", ratios={NAME: x}, **fields) for x in (1e3, 1e9))
+    assert judged(old, new).newly_wrong == is_red
 
 
 def test_an_input_that_can_no_longer_be_judged_is_a_regression():

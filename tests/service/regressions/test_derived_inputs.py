@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from support.histories import blamed, drain, push
 from support.reports import explored, measured, report
 
 pytestmark = pytest.mark.only_on("sqlite")
@@ -48,3 +49,11 @@ def test_a_broken_input_stays_open_until_it_is_right(site, later, state):
     regression = site.get("/regressions/1")
     assert (regression["kind"], regression["culprit"]) == ("failure", run["commit"])
     assert regression["state"] == state
+
+
+def test_a_bisections_step_is_asked_only_for_the_input_that_broke(site):
+    right, wrong = report(explored("right")), report(explored("wrong"))
+    shas, history = push(site, right, right, right, wrong, wrong)
+    steps = [step for lease in drain(site, history) for step in lease.assignment.steps]
+    assert [(x.due, list(x.right)) for x in steps] == [(("size x[1]=33",), ["size x[1]=256"])] * 2
+    assert blamed(site, shas) == [(2, 3, "failure", "norm")]

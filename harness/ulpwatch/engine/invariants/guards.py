@@ -99,14 +99,13 @@ class Margins:
                 raise Fault("overrun", f"the op writes outside its argument {self.given.names[i]}")
 
 
-class GuardedAllocations(DispatchMode):
-    """Fills fresh tensors with NaN and puts a guard behind them, inside custom ops too."""
+class FilledAllocations(DispatchMode):
+    """Fills the tensors that are made without values with NaN, inside custom ops too."""
 
     def __init__(self, *, zeros: bool = False) -> None:
         """With `zeros`, that is what fresh tensors hold."""
         super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
         self._zeros = zeros
-        self.guarded: list[tuple[Tensor, torch.Size, Tensor]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -120,10 +119,37 @@ class GuardedAllocations(DispatchMode):
         made = func(*args, **kwargs)
         name = func.overloadpacket.__name__
         if name in _UNWRITTEN | _FILLED and is_plain(made) and made.numel() and not made.is_meta:
-            return self._guard(made, unwritten=name in _UNWRITTEN)
+            return self._in_place_of(made, unwritten=name in _UNWRITTEN)
         return made
 
-    def _guard(self, made: Tensor, *, unwritten: bool) -> Tensor:
+    def _in_place_of(self, made: Tensor, *, unwritten: bool) -> Tensor:
+        if unwritten:
+            self._fill(made, made.new_empty(0, dtype=torch.uint8).set_(made.untyped_storage()))
+        return made
+
+    def _fill(self, tensor: Tensor, its_bytes: Tensor) -> None:
+        if self._zeros:
+            its_bytes.zero_()
+        elif is_inexact(tensor):
+            tensor.fill_(math.nan)
+        else:
+            its_bytes.fill_(1 if tensor.dtype == torch.bool else _GUARD_BYTE)
+
+    def watching(self) -> AbstractContextManager[Any]:
+        return self
+
+    def check(self, seen: Observation) -> None:
+        """What is left unwritten is for the judge to find."""
+
+
+class GuardedAllocations(FilledAllocations):
+    """It also puts a guard behind each fresh tensor."""
+
+    def __init__(self, *, zeros: bool = False) -> None:
+        super().__init__(zeros=zeros)
+        self.guarded: list[tuple[Tensor, torch.Size, Tensor]] = []
+
+    def _in_place_of(self, made: Tensor, *, unwritten: bool) -> Tensor:
         size = made.untyped_storage().nbytes()
         memory = torch.full(
             (size + MARGIN * made.element_size(),),
@@ -134,17 +160,10 @@ class GuardedAllocations(DispatchMode):
         tensor = made.new_empty(0).set_(memory.untyped_storage(), 0, made.shape, made.stride())
         if not unwritten:
             tensor.copy_(made)
-        elif self._zeros:
-            memory[:size] = 0
-        elif is_inexact(tensor):
-            tensor.fill_(math.nan)
-        elif tensor.dtype == torch.bool:
-            tensor.fill_(True)
+        else:
+            self._fill(tensor, memory[:size])
         self.guarded.append((tensor, made.shape, memory[size:]))
         return tensor
-
-    def watching(self) -> AbstractContextManager[Any]:
-        return self
 
     def check(self, seen: Observation) -> None:
         """A tensor that was resized has grown into its guard, and is let off."""

@@ -119,6 +119,9 @@ def _judge(found: Assessment, value: _Value, usual: Output | None, *, is_variant
         found.fail(
             name, _sentence(value, *located), "nan" if figures.max >= INFINITE_ERROR else "values"
         )
+        # A gradient may yet turn out to lie behind scores that leave it no digit.
+        if value.key.role != "gradient" and any(map(_has_a_stray_nan, draws)):
+            found.stray_nans.add(name)
     elif over.ratio > 1:
         found.fail(name, _sentence(value, over.problem, draws), "values", over.ratio)
     else:
@@ -177,6 +180,10 @@ def _gross(draws: list[ElementErrors], exact: bool) -> _Located | None:
         if count := sum(int(draw.size.count_nonzero()) for draw in draws):
             return f"{least}{count:,} of {total:,} elements differ", draws
     return None
+
+
+def _has_a_stray_nan(errors: ElementErrors) -> bool:
+    return bool((errors.size.isinf() & widen(errors.got).isnan()).any())
 
 
 def _unmeasured(value: _Value) -> _Located | None:

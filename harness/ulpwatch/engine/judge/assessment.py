@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ulpwatch.report import INFINITE_ERROR, Approximation, InputOutcome, Output
 from ulpwatch.trial import Symptom
+from ulpwatch.verdict.accuracy import has_garbage
 
 #: How many outputs of a result keep their histogram and map. Those that fail come first.
 MAX_DETAILS = 8
@@ -19,6 +20,7 @@ class Assessment:
         faults: A sentence for each name that failed.
         doubts: A sentence for each value that is over its limit by no more than sampling explains.
         ratios: Each name's error over its limit, which is above 1 for exactly the faults.
+        stray_nans: The faults with a NaN that no wider unit and no jump could excuse.
         symptom: What kind of fault the first is.
         refusal: How the op turned the input down, if it did.
         approximations: The relative error of each output that rounding alone does not explain.
@@ -28,6 +30,7 @@ class Assessment:
     faults: dict[str, str] = field(default_factory=dict)
     doubts: dict[str, str] = field(default_factory=dict)
     ratios: dict[str, float] = field(default_factory=dict)
+    stray_nans: set[str] = field(default_factory=set)
     symptom: Symptom = ""
     refusal: str = ""
     approximations: dict[str, Approximation] = field(default_factory=dict)
@@ -45,6 +48,11 @@ class Assessment:
     def ratio(self) -> float:
         """The highest, to three digits."""
         return float(f"{max(self.ratios.values(), default=0.0):.3g}")
+
+    @property
+    def is_garbage(self) -> bool:
+        """Whether it is wrong, with hardly a right digit in some element."""
+        return any(has_garbage(self.outputs[name]) for name in self.faults.keys() & self.outputs)
 
     @property
     def reason(self) -> str:

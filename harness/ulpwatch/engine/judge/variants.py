@@ -21,10 +21,16 @@ from ulpwatch.engine.reference.allowances import (
     with_longer_sum,
     with_rounded_backward,
 )
-from ulpwatch.engine.reference.expectation import Expectation, expect, expect_strictly
+from ulpwatch.engine.reference.expectation import (
+    Expectation,
+    expect,
+    expect_strictly,
+    with_least_limits,
+)
 from ulpwatch.engine.reference.undetermined import on_jumps, without_a_number
 from ulpwatch.engine.tensors import finite_rms, is_inexact
 from ulpwatch.report import Output
+from ulpwatch.verdict.accuracy import is_garbage
 from ulpwatch.verdict.thresholds import CLEARED, MAX_FACTOR
 
 
@@ -36,12 +42,14 @@ class Ordinary:
         answer: The reference's, for the sample.
         outputs: The figures of the values that passed.
         faults: The ratio of each name that failed.
+        garbage: Those of them that have hardly a right digit.
     """
 
     sample: Sample
     answer: Observation
     outputs: dict[str, Output]
     faults: dict[str, float] = field(default_factory=dict)
+    garbage: frozenset[str] = frozenset()
 
     @cached_property
     def sizes(self) -> dict[ValueKey, float]:
@@ -53,7 +61,8 @@ class Ordinary:
         return largest_score(self.sample)
 
     def failing_as(self, found: Assessment) -> Ordinary:
-        return replace(self, faults={name: found.ratios[name] for name in found.faults})
+        faults = {name: found.ratios[name] for name in found.faults}
+        return replace(self, faults=faults, garbage=_garbage_in(found))
 
     def new_faults(self, found: Assessment) -> dict[str, str]:
         """A variant's faults, but for those that the ordinary call has about as badly."""
@@ -71,9 +80,15 @@ class Ordinary:
     def judge(self, variant: Variant, seen: Observation) -> Assessment:
         for found in self.assessments(variant, seen):
             # A value of the wrong form has no figures, and more room would not mend it.
-            if not found.doubts and all(found.ratios[name] <= CLEARED for name in found.outputs):
+            unsure = found.outputs.keys() - self._surely_wrong(found)
+            if not found.doubts and all(found.ratios[name] <= CLEARED for name in unsure):
                 break
         return found
+
+    def _surely_wrong(self, found: Assessment) -> set[str]:
+        """The faults that more room would not mend, and whose size no verdict rests on."""
+        inherited = (self.garbage & _garbage_in(found)).difference(self.new_faults(found))
+        return found.stray_nans | inherited
 
     def assessments(self, variant: Variant, seen: Observation) -> Iterator[Assessment]:
         """Each costs more than the last and gives no less room. The final one is the verdict.
@@ -88,7 +103,7 @@ class Ordinary:
 
     def _expectations(self, variant: Variant, seen: Observation) -> Iterator[Expectation]:
         if (strict := expect_strictly(variant.sample, seen)) is not None:
-            yield self._marked(variant, strict)
+            yield with_least_limits(self._marked(variant, strict))
         yield (expected := self._marked(variant, expect(variant.sample, seen)))
         growth = max(0.0, largest_score(variant.sample) - self.score) if self.score else 0.0
         expected = with_rounded_backward(with_grown_scores(expected, growth), seen, growth)
@@ -103,3 +118,7 @@ class Ordinary:
                 target = with_longer_sum(target, shape, variant.sample, self.sample)
                 targets[key] = without_a_number(key, target).with_least_unit(least)
         return replace(expected, targets=targets)
+
+
+def _garbage_in(found: Assessment) -> frozenset[str]:
+    return frozenset(x for x in found.faults.keys() & found.outputs if is_garbage(found.outputs[x]))

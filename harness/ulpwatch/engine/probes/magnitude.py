@@ -7,6 +7,7 @@ peak error, and a commit that makes that far worse has regressed.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -68,8 +69,9 @@ def _judge(context: ProbeContext, change: str, variant: Variant, seen: Observati
             f"with {change}, the op and the reference disagree about NaN or Inf"
         )
     ratio = stress if stress >= INFINITE_ERROR else stress / floor
-    faults = {"stress": found.reason} if ratio > 1 else {}
-    return Assessment(faults=faults, ratios={"stress": ratio})
+    if ratio <= 1:
+        return Assessment(ratios={"stress": ratio})
+    return replace(found, faults={"stress": found.reason} | found.faults, ratios={"stress": ratio})
 
 
 def _stress(found: Assessment) -> float:

@@ -50,17 +50,22 @@ def expect(sample: Sample, like: Observation, *, remembered: bool = False) -> Ex
 
 
 def expect_strictly(sample: Sample, like: Observation) -> Expectation | None:
-    """A cheap expectation that gives no element more room than `expect` does, and no wider limit.
+    """A cheap expectation that gives no element more room than `expect` does.
 
-    What is right by it needs no further look. It is None if a jump shows.
+    It is None if a jump shows.
     """
     answers = _Answers(sample, like)
     moves = answers.perturber.at_least()
     if any(bool(one.jumps.any()) for one in moves.values()):
         return None
-    targets = answers.targets(moves, {}).items()
+    return Expectation(answers.sample, answers.seen, answers.targets(moves, {}))
+
+
+def with_least_limits(expected: Expectation) -> Expectation:
+    """In a smaller unit the honest ways' errors are larger, and would give wider limits."""
+    targets = expected.targets.items()
     strict = {key: replace(target, plain=None, rerounded=None) for key, target in targets}
-    return Expectation(answers.sample, answers.seen, strict)
+    return replace(expected, targets=strict)
 
 
 class _Answers:

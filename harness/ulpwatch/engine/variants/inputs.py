@@ -16,7 +16,7 @@ from ulpwatch.engine.calls.variant import Invariant, Variant, call
 from ulpwatch.engine.environment import reusing_freed_memory
 from ulpwatch.engine.errors import NotDerivable, TooCostly, Unsupported
 from ulpwatch.engine.invariants.custom_ops import FakeKernels
-from ulpwatch.engine.invariants.guards import GuardedAllocations, Margins
+from ulpwatch.engine.invariants.guards import FilledAllocations, GuardedAllocations, Margins
 from ulpwatch.engine.judge.assessment import Assessment
 from ulpwatch.engine.judge.closeness import bounds
 from ulpwatch.engine.judge.variants import Ordinary
@@ -38,7 +38,7 @@ from ulpwatch.report import Measurement
 from ulpwatch.trial import Plan, Trial, parse_input
 from ulpwatch.verdict.thresholds import CLEARED
 
-#: Memory is guarded for tensors up to this size. A tail shows on them as well as on larger ones.
+#: Guards take copies, so only tensors up to this size get them. An overrun shows on those too.
 _GUARDED_ELEMENTS = 2**17
 #: A derived input may take so many times the memory that the case's own input needs.
 _GROWTH = 4
@@ -163,6 +163,7 @@ class DerivedInputs:
             reason=next(iter(new.values()), found.reason),
             symptom=found.symptom,
             ratio=found.ratio,
+            is_garbage=found.is_garbage,
             inherited=bool(found.faults) and not new,
             output=output and replace(output, name=f"{output.name} on the derived input"),
         )
@@ -205,6 +206,8 @@ class DerivedInputs:
             margins = Margins(sample)
             invariants += [GuardedAllocations(), margins]
             variant = replace(variant, given=margins.given)
+        elif probes.get("memory") == "pass":
+            invariants.append(FilledAllocations())
         if probes.get("opcheck") in ("pass", "fail"):
             invariants.append(fakes)
         return replace(variant, invariants=invariants)

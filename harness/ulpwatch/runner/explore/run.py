@@ -13,6 +13,7 @@ from ulpwatch.runner.explore.ranking import rank_of
 from ulpwatch.runner.explore.shrink import make_finding
 from ulpwatch.runner.explore.trials import Engine, Trials
 from ulpwatch.trial import Plan, Trial, input_name, is_of_a_probe, parse_input
+from ulpwatch.verdict.steps import StepInputs
 
 #: The findings of one result that are shrunk. Any others name the input that was wrong.
 _MAX_SHRUNK = 6
@@ -25,9 +26,12 @@ def explore(
     dismissed: Mapping[str, str],
     required: Collection[str] = (),
     earlier: Earlier | None = None,
+    step: StepInputs | None = None,
 ) -> Measurement:
     """Those of its inputs that are `required` are tried whatever they cost."""
     trials = Trials(engine, Derive(measured, depth, earlier), required)
+    if step and step.fits(measured):
+        measured = narrowed(trials, measured, step)
     tried = try_all(trials)
     trials.pace.start_again()
     wrong = [name for name, trial in tried.items() if trial.own_outcome == "wrong"]
@@ -49,12 +53,24 @@ def explore(
     )
 
 
-def try_only(
-    engine: Engine, measured: Measurement, depth: str, names: Collection[str]
+def narrowed(trials: Trials, measured: Measurement, step: StepInputs) -> Measurement:
+    """Leaves the trials only the inputs that are due. The result that it gives says so."""
+    trials.try_only(step.due, step.right)
+    if not (count := len(step.right)):
+        return measured
+    note = f"derived inputs that are right at both ends of the bisection were not tried: {count}"
+    return replace(measured, notes=(*measured.notes, note))
+
+
+def try_until_lost(
+    engine: Engine, measured: Measurement, depth: str, in_doubt: Mapping[str, float]
 ) -> Measurement:
-    """Tries just these inputs, whatever they cost, and shrinks none."""
-    trials = Trials(engine, Derive(measured, depth), names)
-    tried = {name: trials(parse_input(name)) for name in names}
+    """Tries these inputs, whatever they cost, until one is wrong by more than its ratio."""
+    trials, tried = Trials(engine, Derive(measured, depth), in_doubt), {}
+    for name, ratio in in_doubt.items():
+        tried[name] = trial = trials(parse_input(name))
+        if trial.outcome == "wrong" and _ratio(trial) > ratio:
+            break
     if any(trial.own_outcome == "wrong" for trial in tried.values()):
         trials.replace_engine()
     return with_trials(measured, tried)
@@ -79,8 +95,14 @@ def with_trials(measured: Measurement, tried: Mapping[str, Trial]) -> Measuremen
     ratios = {name: _ratio(trial) for name, trial in tried.items() if _ratio(trial)}
     unjudged = {name: trial.reason for name, trial in tried.items() if trial.outcome == "error"}
     costly = {name: trial.reason for name, trial in tried.items() if trial.outcome == "costly"}
-    ratios = measured.ratios | ratios
-    return replace(measured, derived=derived, ratios=ratios, unjudged=unjudged, too_costly=costly)
+    return replace(
+        measured,
+        derived=derived,
+        ratios=measured.ratios | ratios,
+        garbage=(*measured.garbage, *(name for name, trial in tried.items() if trial.is_garbage)),
+        unjudged=unjudged,
+        too_costly=costly,
+    )
 
 
 def _ratio(trial: Trial) -> float:

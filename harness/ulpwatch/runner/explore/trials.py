@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -64,6 +64,12 @@ class Trials:
             self.done[name] = Trial("costly", why) if why else self._run(name)
             self._record(variations, self.done[name])
         return self.done[name]
+
+    def try_only(self, due: Sequence[str], right: Mapping[str, float]) -> None:
+        """Replaces the plan's inputs. Those in `right` count as done, with these ratios."""
+        self._required = due
+        self.done = {name: Trial("right", ratio=ratio) for name, ratio in right.items()}
+        self.plan = replace(self.plan, inputs=(*right, *due), unaffordable="")
 
     def alone(self, variations: Sequence[Variation]) -> Trial:
         """Tries an input again in a fresh process, as the command that shows it will."""

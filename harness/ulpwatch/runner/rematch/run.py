@@ -15,7 +15,7 @@ from ulpwatch.names import PYTEST, call_of, call_of_case
 from ulpwatch.output.text import printable
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
-from ulpwatch.report import FAILING, Key, Measurement, Paired, Result
+from ulpwatch.report import FAILING, INFINITE_ERROR, Key, Measurement, Paired, Result
 from ulpwatch.runner.parallel import side_by_side
 from ulpwatch.runner.pytest_run import run_tests_in_turn
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
@@ -175,11 +175,17 @@ def _retry(side: Supervisor, retries: Sequence[Retry], is_rival: bool) -> tuple[
     for due in rounds([retry for retry in retries if retry.case in cases]):
         side.restart(retry.mode for retry in due)
         for retry in due:
-            own = replace(retry, failed=False) if is_rival else retry
+            own = _for_the_rival(retry) if is_rival else retry
             results.append(side.run(cases[retry.case], retry.mode, own))
             where = side.checkout.name or side.checkout.root
             _say(f"again in {where}: {_outcome(results[-1])}  {retry.case} {retry.mode}")
     return tuple(results)
+
+
+def _for_the_rival(retry: Retry) -> Retry:
+    """It tries every input in doubt, since the commit is cleared only if it loses them all too."""
+    in_doubt = retry.in_doubt and dict.fromkeys(retry.in_doubt, INFINITE_ERROR)
+    return replace(retry, failed=False, in_doubt=in_doubt)
 
 
 class _PairedTiming:

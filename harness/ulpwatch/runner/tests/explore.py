@@ -15,12 +15,13 @@ from ulpwatch.names import file_of_test, function_of_test
 from ulpwatch.protocol.tests import ChooseTests, DeriveFromTest
 from ulpwatch.report import Finding, Measurement
 from ulpwatch.runner.explore.causes import Input, group_by_cause, is_sized, outcomes_alone
-from ulpwatch.runner.explore.run import hold_to, try_all, with_trials
+from ulpwatch.runner.explore.run import hold_to, narrowed, try_all, with_trials
 from ulpwatch.runner.explore.shrink import make_finding
 from ulpwatch.runner.explore.trials import SILENCE, Trials
 from ulpwatch.runner.process import EngineLost
 from ulpwatch.runner.tests.engine import PytestEngine
 from ulpwatch.trial import Trial, Variation, parse_input
+from ulpwatch.verdict.steps import StepInputs
 
 #: The work that a run's functions share, and the least that each gets. A million is about a second.
 _WORK = {"quick": (32_000_000, 24_000), "deep": (1_000_000_000, 4_000_000)}
@@ -98,6 +99,15 @@ def retry_inputs(engine: PytestEngine, test: Measurement, names: Collection[str]
     trials = _TestTrials(engine.turn_to(test.case), DeriveFromTest(test.case, "quick"), names)
     tried = {name: trials(parse_input(name)) for name in names}
     return _with_outcomes(trials, test, tried, {}, may_shrink=False)
+
+
+def take_step(
+    engine: PytestEngine, test: Measurement, step: StepInputs, dismissed: Mapping[str, str]
+) -> Measurement:
+    """Tries the inputs that are due in a bisection's step."""
+    trials = _TestTrials(engine.turn_to(test.case), DeriveFromTest(test.case, "quick"))
+    test = narrowed(trials, test, step)
+    return _with_outcomes(trials, test, try_all(trials), dismissed)
 
 
 def hold_test_to(engine: PytestEngine, test: Measurement, name: str) -> Measurement:

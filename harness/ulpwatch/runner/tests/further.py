@@ -9,7 +9,13 @@ from ulpwatch.project.selection import Selection
 from ulpwatch.report import Measurement
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.runner.tests.engine import PytestEngine
-from ulpwatch.runner.tests.explore import explore_named, explore_tests, hold_test_to, retry_inputs
+from ulpwatch.runner.tests.explore import (
+    explore_named,
+    explore_tests,
+    hold_test_to,
+    retry_inputs,
+    take_step,
+)
 
 
 def look_further(
@@ -38,4 +44,10 @@ def look_further(
         if depth != "off":
             yield from explore_named(engine, named, config.dismissed)
     elif depth != "off":
-        yield from explore_tests(engine, tests, depth, functions, config.dismissed)
+        others = []
+        for test in tests:
+            if (step := selection.steps.get(test.key)) is None or not step.fits(test):
+                others.append(test)
+            elif test.status == "pass" and (step.due or step.right):
+                yield take_step(engine, test, step, config.dismissed)
+        yield from explore_tests(engine, others, depth, functions, config.dismissed)

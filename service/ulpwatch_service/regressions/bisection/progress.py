@@ -19,17 +19,21 @@ from ulpwatch_service.regressions.bisection.evidence import (
     whole_good_job,
 )
 from ulpwatch_service.regressions.bisection.search import MAX_UNDIVIDING, Division, next_depth
-from ulpwatch_service.regressions.records import merge_duplicates, of_pool, place, split_off
+from ulpwatch_service.regressions.records import (
+    merge_duplicates,
+    of_pool,
+    place,
+    split_off,
+    unblamed_around,
+)
 from ulpwatch_service.runs.lifecycle import queue_baseline, queue_partial_job
 from ulpwatch_service.runs.rematches import queue_timing
 
 
 def advance_bisections(session: Session, job: Job) -> None:
     """Moves on every regression whose range holds a job's commit."""
-    project_id, depth = job.run.project_id, job.run.commit.depth
-    unblamed = of_pool(project_id, job.pool).where(Regression.culprit_id.is_(None))
-    around = (r for r in session.scalars(unblamed) if r.last_good.depth < depth < r.first_bad.depth)
-    bisect(session, project_id, job.pool, list(around))
+    around = unblamed_around(session, job.run.commit, job.pool)
+    bisect(session, job.run.project_id, job.pool, around)
 
 
 def bisect(session: Session, project_id: int, pool: str, changed: Collection[Regression]) -> None:
@@ -97,8 +101,7 @@ def _next_job(session: Session, regression: Regression, jobs: list[Job]) -> Job 
     if own := session.scalar(carrying.where(Job.pool == bad.pool).limit(1)):
         return queue_baseline(session, commit, bad.pool, bad.base, own.suite_sha, "bisection")
     # One run serves every regression whose range holds the commit.
-    others = of_pool(regression.project_id, bad.pool).where(Regression.culprit_id.is_(None))
-    for other in session.scalars(others.where(Regression.kind != "speed")):
-        if other.first_bad.mainline and other.last_good.depth < depth < other.first_bad.depth:
+    for other in unblamed_around(session, commit, bad.pool):
+        if other.kind != "speed" and other.first_bad.mainline:
             keys |= affected_keys(session, other)
     return queue_partial_job(session, commit, "bisection", keys, whole_good_job(regression), bad)

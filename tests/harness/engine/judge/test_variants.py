@@ -9,6 +9,8 @@ from ulpwatch import Case
 from ulpwatch.engine.judge import variants
 from ulpwatch.engine.reference import subsample
 from ulpwatch.engine.variants import inputs
+from ulpwatch.report import Result
+from ulpwatch.verdict.compare import compare_result
 
 SOFTMAX = torch.nn.Softmax(-1)
 ODD_WIDTHS = [f"size x[1]={width}" for width in (1, 3, 17, 33, 257, 1025)]
@@ -133,3 +135,64 @@ def test_fused_attention_on_one_packed_tensor_is_never_wrong(softmax, heads):
 def test_large_scores_do_not_excuse_a_wrong_gradient():
     make = packed_attention(SOFTMAX, 1, scale_of_gradient=1.5)
     assert explore(make, "far-negative") == {"value x=far-negative": "wrong"}
+
+
+def with_a_stray_element(value, dtype):
+    def op(x):
+        y = 2 * x
+        if is_odd(x) and x.shape[-1] > 1000:
+            y[-1, -8:] = value
+        return y
+
+    return lambda: Case(op, lambda x: 2 * x, (torch.randn(8, 128, dtype=dtype),))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("later", [1e30, torch.nan])
+def test_what_stray_memory_happens_to_hold_is_no_loss(dtype, later):
+    old, new = (explored(Engine(with_a_stray_element(x, dtype), "=1025")) for x in (0, later))
+    assert new.ratios["size x[1]=1025"] > 100 * old.ratios["size x[1]=1025"] > 100
+    assert not compare_result(new, Result.of(old)).newly_wrong
+
+
+def test_a_wrong_input_that_loses_its_last_digits_is_a_loss():
+    makers = off_by(6, is_odd, dtype=torch.bfloat16), with_a_stray_element(1e30, torch.bfloat16)
+    old, new = (explored(Engine(make, "x[1]=1025")) for make in makers)
+    assert old.derived == new.derived == {"size x[1]=1025": "wrong"}
+    assert "its error rose" in compare_result(new, Result.of(old)).reason
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.bool])
+def test_a_tail_that_is_left_unwritten_is_wrong_on_a_large_input_too(dtype):
+    def op(x):
+        y = torch.empty(x.shape, dtype=dtype)
+        y[:65535] = 0
+        return y
+
+    def make():
+        return Case(op, lambda x: torch.zeros_like(x, dtype=dtype), (torch.randn(16, 160),))
+
+    assert explore(make, "x[0]=65552") == {"size x[0]=65552": "wrong"}
+
+
+def nans(x):
+    return (2 * x).where(torch.tensor(not is_odd(x)), torch.nan)
+
+
+@pytest.mark.parametrize("op", [nans, torch.sin], ids=["nan", "as-on-its-own-input"])
+def test_a_fault_that_no_room_could_mend_gets_no_full_spread(monkeypatch, op):
+    def make():
+        return Case(op, lambda x: 2 * x, (torch.randn(8, 128),))
+
+    def spread_on(sample, seen):
+        widths.add(sample.leaves[0].shape[-1])
+        return expect(sample, seen)
+
+    widths, expect = set(), variants.expect
+    monkeypatch.setattr(variants, "expect", spread_on)
+    quick = explored(Engine(make, "size x[1]"))
+    assert "wrong" in quick.derived.values() and widths <= {128}
+    monkeypatch.setattr(variants.Ordinary, "_surely_wrong", lambda self, found: set())
+    thorough = explored(Engine(make, "size x[1]"))
+    assert 33 in widths
+    assert (quick.derived, quick.findings) == (thorough.derived, thorough.findings)
