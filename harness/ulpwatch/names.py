@@ -59,10 +59,10 @@ def file_of_test(node_id: str) -> str:
     return node_id.partition("::")[0]
 
 
-def function_of_test(node_id: str) -> str:
-    """What the parametrisations of one test function have in common."""
-    file, _, rest = node_id.partition("::")
-    return f"{file}::{rest.partition('[')[0]}"
+def without_parameters(name: str) -> str:
+    """A test's function, or a case's check. The path of a test's file may hold a bracket too."""
+    file = file_of_test(name) if is_test(name) else ""
+    return file + name.removeprefix(file).partition("[")[0]
 
 
 def skipped_with(test: str, skipped: Mapping[str, str]) -> str:

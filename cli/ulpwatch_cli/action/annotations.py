@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from ulpwatch.builds.git import Repository
 from ulpwatch.impact.suspects import Suspects, suspects
-from ulpwatch.names import its_test
+from ulpwatch.names import its_test, without_parameters
 from ulpwatch.output.findings import by_id
 from ulpwatch.output.like_failures import fold_errors
 from ulpwatch.report import Result
@@ -67,7 +67,7 @@ class Annotations:
     def _place_of_check(self, result: Result) -> _Place:
         file, name = result.suite, result.check
         if test := its_test(result.case):
-            file, _, name = test.partition("[")[0].partition("::")
+            file, _, name = without_parameters(test).partition("::")
         spans = self._spans(f"{file}::{name.replace('::', '.')}")
         return str(self.subfolder / file), spans[0] if spans else 0
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from ulpwatch.names import without_parameters
 from ulpwatch.report import Report
 from ulpwatch.verdict.compare import results_by_key
 
@@ -26,7 +27,7 @@ def other_bits(report: Report, baseline: Report | None) -> tuple[str, list[str]]
         return f"Every result whose bits were compared ({compared:,}) has the baseline's.", []
     names = [f"{one.case} {one.mode}" for one in differing]
     if len(names) > _MOST_NAMED:
-        checks = Counter(one.node_id.partition("[")[0] or one.check for one in differing)
+        checks = Counter(without_parameters(one.node_id) or one.check for one in differing)
         names = [f"{check} ({count:,})" for check, count in checks.most_common(_MOST_NAMED)]
         if len(checks) > _MOST_NAMED:
             names.append(f"and {len(checks) - _MOST_NAMED:,} more")

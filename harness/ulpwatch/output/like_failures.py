@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable, Sequence
 
+from ulpwatch.names import without_parameters
 from ulpwatch.report import CaseRun, Result
 
 _NAMED = 3
@@ -19,7 +20,7 @@ def cause_of(result: CaseRun) -> Hashable:
     """
     if not result.node_id:
         return result.key
-    place = result.node_id.partition("[")[0]
+    place = without_parameters(result.node_id)
     if "exception" in result.faults:
         place = ""
     elif not any(output.name in result.faults for output in result.outputs):

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
-from ulpwatch.names import file_of_test, its_test
+from ulpwatch.names import file_of_test, its_test, without_parameters
 from ulpwatch.report import CaseRun, Kind
 
 MAX_SHARDS = 64
@@ -39,7 +39,7 @@ class Shard:
     def takes(self, case: str, kind: Kind = "check") -> bool:
         if kind == "benchmark":
             return self.index == BENCHMARK_SHARD
-        function = _without_parameters(case)
+        function = without_parameters(case)
         file = file_of_test(function)
         if (planned := self.plan.get(function, self.plan.get(file))) is not None:
             return self.index == planned
@@ -63,7 +63,7 @@ def plan_shards(
             loads[BENCHMARK_SHARD] += seconds
         else:
             # A call that a test makes is checked in that test's shard.
-            function = _without_parameters(its_test(result.case) or result.case)
+            function = without_parameters(its_test(result.case) or result.case)
             files[file_of_test(function)][function] += seconds
             if result.reach in likely:
                 for name in {function, file_of_test(function)}:
@@ -80,7 +80,3 @@ def plan_shards(
         shards[lightest].append(name)
         loads[lightest] += durations[name]
     return shards
-
-
-def _without_parameters(case: str) -> str:
-    return case.partition("[")[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -12,7 +11,7 @@ from functools import partial
 from itertools import count
 
 from ulpwatch import codec
-from ulpwatch.names import PYTEST, file_of_test, function_of_test, its_test, skipped_with
+from ulpwatch.names import PYTEST, file_of_test, its_test, skipped_with, without_parameters
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.protocol.common import Describe, Event, Failed
@@ -36,6 +35,7 @@ from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.retrying import Try
 from ulpwatch.runner.supervisor import Options
 from ulpwatch.runner.tests.calls import Calls, modes_of_calls
+from ulpwatch.runner.tests.collector import Collector
 from ulpwatch.runner.tests.engine import PytestEngine
 from ulpwatch.runner.tests.further import look_further
 from ulpwatch.runner.trail import Trail
@@ -96,16 +96,10 @@ class _Run:
         self._reached: dict[str, dict[str, OpCalls]] = {}
         self._audit = audit_depth(checkout.config, selection, options)
         self._further: dict[Key, Measurement] = {}
-        self._collected: dict[EngineProcess, tuple[str, ...]] = {}
         self._environment: dict[str, str] = {}
-        self._modules: dict[str, str] = {}
-        self._errors: list[str] = []
-        self._left_out: list[str] = []
-        self._skipped: dict[str, str] = {}
         self._results: dict[str, Measurement | None] = {}
-        self._definitions: dict[str, str] = {}
         self._first_tries: dict[str, Try] = {}
-        self._lock, self._aborted = threading.Lock(), False
+        self._collector, self._lock = Collector(), threading.Lock()
 
     def new_engine(self) -> EngineProcess:
         checkout, options = self._checkout, self._options
@@ -136,8 +130,8 @@ class _Run:
         return Report(
             environment=self._environment,
             results=found,
-            errors=tuple(dict.fromkeys(map(codec.clean_text, [*self._errors, *errors]))),
-            modules=self._modules,
+            errors=tuple(dict.fromkeys(map(codec.clean_text, [*self._collector.errors, *errors]))),
+            modules=self._collector.modules,
         )
 
     def describe(self, engine: EngineProcess) -> bool:
@@ -147,25 +141,25 @@ class _Run:
         except EngineLost as lost:
             answer = Failed(f"the harness cannot start: {lost}\n{engine.take_output()}")
         if isinstance(answer, Failed):
-            self._errors.append(answer.reason)
+            self._collector.errors.append(answer.reason)
             return False
         self._environment = answer.environment
         return True
 
     def run(self, engine: EngineProcess) -> None:
-        selection = self._selection
+        selection, collector = self._selection, self._collector
         of_tests = filter(None, map(its_test, selection.cases))
         found = self._load(engine, _files(of_tests) if selection.cases else None)
-        if not (found or self._skipped or self._errors or selection.cases):
+        if not (found or collector.skipped or collector.errors or selection.cases):
             arguments = " ".join(self._checkout.config.pytest)
-            self._errors.append(f"pytest finds no tests in the config's `pytest`: {arguments}")
+            collector.errors.append(f"pytest finds no tests in the config's `pytest`: {arguments}")
         tests = list(filter(selection.takes_name, found))
-        self._functions = len(set(map(function_of_test, tests)))  # Of every shard.
+        self._functions = len(set(map(without_parameters, tests)))  # Of every shard.
         tests = list(filter(selection.shard.takes, tests))
         # A file that skips itself as it is imported has no tests to name, unless the caller did.
-        named = filter(selection.takes_name, selection.cases or self._skipped)
+        named = filter(selection.takes_name, selection.cases or collector.skipped)
         named = filter(selection.shard.takes, named)
-        skipped = {name: why for name in named if (why := skipped_with(name, self._skipped))}
+        skipped = {name: why for name in named if (why := skipped_with(name, collector.skipped))}
         self._results = dict.fromkeys([*skipped, *tests])
         tests = self._without_carried(tests)
         self._to_run = len(skipped) + len(tests)
@@ -212,7 +206,7 @@ class _Run:
                 ):
                     done.result()
             except BaseException:
-                self._aborted = True
+                self._collector.is_aborted = True
                 for engine in engines:
                     engine.abort()
                 raise
@@ -241,7 +235,7 @@ class _Run:
         # Collecting file by file after a crash would import Dynamo anew for each.
         files = _files(filter(None, map(its_test, self._selection.cases or callers)))
         engine = PytestEngine(
-            process, self._collected[process], lambda _: self._load(process, files)
+            process, self._collector.tests[process], lambda _: self._load(process, files)
         )
         config, device = self._checkout.config, self._environment["device"]
         carried = self._carrying.of_case if self._carrying else lambda *_: []
@@ -255,12 +249,12 @@ class _Run:
                     self._on_test(one, next(done))
 
     def _look_further(self, process: EngineProcess, tests: list[str]) -> None:
-        engine = PytestEngine(process, self._collected[process], partial(self._load, process))
+        engine = PytestEngine(process, self._collector.tests[process], partial(self._load, process))
         measured = [one for name in tests if (one := self._results[name])]
         config, functions = self._checkout.config, self._functions
         further = look_further(engine, measured, self._selection, config, self._options, functions)
         for one in further:
-            if self._aborted:  # What it shows is no crash of the op's.
+            if self._collector.is_aborted:  # What it shows is no crash of the op's.
                 raise CancelledError
             self._lay_to(process, one.key)
             with self._lock:
@@ -274,45 +268,12 @@ class _Run:
             trail.forget()
 
     def _load(self, engine: EngineProcess, files: tuple[str, ...] | None) -> list[str]:
-        """Collects in a fresh engine. A file that takes it down is reported and left out."""
         device, arguments = self._options.device, self._checkout.config.pytest
         if device == "auto":
             device = self._environment["device"]
-        self._collected[engine] = ()
-        while True:
-            engine.take_output()
-            try:
-                engine.start()
-                if trail := self._trails.get(engine):
-                    trail.begin()
-                left_out = tuple(self._left_out)
-                seed, tells_reach = self._options.seed, bool(self._carrying)
-                answer = engine.ask(
-                    Collect(arguments, files, left_out, device, seed, self._has_calls, tells_reach)
-                )
-                break
-            except EngineLost as lost:
-                if self._aborted:
-                    raise CancelledError from None
-                output = engine.take_output()
-                if not lost.stage or lost.stage in self._left_out:
-                    self._errors.append(f"pytest cannot start: it {lost}\n{output}")
-                    return []
-                self._errors.append(f"{lost.stage} cannot be collected: it {lost}\n{output}")
-                self._left_out.append(lost.stage)
-        if isinstance(answer, PytestExited):
-            engine.stop()
-            output = engine.take_output()
-            causes = re.findall(r"(?im)(?:^E |error:|^exit:) *(.+)", output)
-            cause = causes[-1] if causes else f"it exited with code {answer.code}"
-            self._errors.append(f"pytest cannot start: {cause}\n{output}")
-            return []
-        self._errors += answer.errors
-        self._skipped |= answer.skipped
-        self._modules |= answer.modules
-        self._definitions |= answer.definitions
-        self._collected[engine] = answer.tests
-        return list(answer.tests)
+        seed, tells_reach = self._options.seed, bool(self._carrying)
+        request = Collect(arguments, files, (), device, seed, self._has_calls, tells_reach)
+        return self._collector.collect(engine, request, self._trails.get(engine))
 
     def _reload(self, engine: EngineProcess, tests: list[str]) -> list[str]:
         """Those of the tests that a fresh engine finds again."""
@@ -328,7 +289,7 @@ class _Run:
         try:
             on_event = partial(self._on_event, engine)
             exited = engine.ask(RunTests(tuple(tests), self._options.verbose), on_event)
-            self._modules |= exited.modules
+            self._collector.modules |= exited.modules
             if not isinstance(exited, PytestExited):
                 if all(map(self._results.get, tests)):
                     return []
@@ -336,7 +297,7 @@ class _Run:
             engine.stop()
             lost = EngineLost("crash", f"made pytest exit with code {exited.code}")
         except EngineLost as error:
-            if self._aborted:
+            if self._collector.is_aborted:
                 raise CancelledError from None
             lost, exited = error, None
         left = [name for name in tests if self._results[name] is None]
@@ -358,7 +319,7 @@ class _Run:
     def _on_event(self, engine: EngineProcess, event: Event) -> None:
         match event:
             case Defined(definitions):
-                self._definitions |= definitions
+                self._collector.definitions |= definitions
             case Tested():
                 self._lay_to(engine, (event.name, PYTEST), event.ops)
                 self._add(event)
@@ -382,7 +343,7 @@ class _Run:
             flaky=outcome.flaky,
             outputs=recorded.outputs,
             timings=recorded.timings,
-            definition=self._definitions.get(test.name, ""),
+            definition=self._collector.definitions.get(test.name, ""),
             method=METHOD,
             inputs=test.inputs,
             traceback=outcome.traceback,

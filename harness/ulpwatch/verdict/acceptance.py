@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from ulpwatch.names import without_parameters
 from ulpwatch.report import FAILING, Cause, Report, Result
 
 #: The bound that is offered lies this much further from 1 than the growth that was seen, since
@@ -101,7 +102,7 @@ def _key_of_outcome(result: Result, cause: Cause) -> str:
 
 def _function_of(result: Result) -> str:
     """The check, or the test without its parameters."""
-    return result.node_id.partition("[")[0] or result.check
+    return without_parameters(result.node_id) or result.check
 
 
 def _figure_of(cause: Cause) -> str:

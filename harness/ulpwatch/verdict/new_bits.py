@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from ulpwatch.names import function_of_test
+from ulpwatch.names import without_parameters
 from ulpwatch.report import CaseRun, Finding, InputOutcome, Key, Measurement, Result
 from ulpwatch.verdict.edits import is_edited
 from ulpwatch.verdict.rule import difference
@@ -104,6 +104,6 @@ def _is_due(new: Result, old: Result) -> bool:
 
 def _words(test: str) -> list[tuple[str, ...]]:
     """Its function, and then each of the parameters that pytest has joined in its name."""
-    function = function_of_test(test)
+    function = without_parameters(test)
     values = re.findall(r"[^][-]+", test.removeprefix(function))
     return [(function,), *((str(place), value) for place, value in enumerate(values))]

@@ -68,3 +68,8 @@ def test_a_count_that_cannot_be_is_refused(tmp_path, value):
     (tmp_path / "ulpwatch.toml").write_text(f'pytest = "tests"\nshards = {value}')
     with pytest.raises(ConfigError, match="shards must be"):
         load_config(tmp_path)
+
+
+def test_files_under_a_folder_with_brackets_are_dealt_out_apart():
+    earlier = files(**{"[id]/a": 5, "[id]/b": 4})
+    assert plan_shards(earlier, 2) == [["tests/[id]/a.py"], ["tests/[id]/b.py"]]

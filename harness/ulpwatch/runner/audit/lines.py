@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+from ulpwatch.names import without_parameters
 from ulpwatch.report import INFINITE_ERROR, Measurement, Output
 from ulpwatch.weakness import Wrong
 
@@ -145,7 +146,7 @@ def lines_of(tests: Iterable[Measurement]) -> list[Line]:
     for test in tests:
         for output in test.outputs:
             one = Instance(test, output)
-            texts.setdefault((test.case.partition("[")[0], one.source), []).append(one)
+            texts.setdefault((without_parameters(test.case), one.source), []).append(one)
     lines: list[list[Instance]] = []
     for instances in texts.values():
         # Lines with one text are numbered as they run, so branches may number them differently.

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ulpwatch.impact.changes import Changes, shown
 from ulpwatch.impact.definitions import is_a_test
 from ulpwatch.impact.syntax import digest_of
-from ulpwatch.names import PYTEST, file_of_test, function_of_test, its_test
+from ulpwatch.names import PYTEST, file_of_test, its_test, without_parameters
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
 from ulpwatch.protocol.suites import Earlier
@@ -181,7 +181,7 @@ class Carrying:
         own = module.definitions if module else {}
         written = (x for name, one in own.items() if is_a_test(name) for x in one.writes)
         kinds = {own[name].kind for x in written if (name := x.partition(".")[0]) in own}
-        return file_of_test if kinds - {"import"} else function_of_test
+        return file_of_test if kinds - {"import"} else without_parameters
 
     def _reach_of(self, result: CaseRun) -> Reach | None:
         if result.carried and self._old:
@@ -198,7 +198,7 @@ class Carrying:
 
     def _with_its_roots(self, test: str, reach: Reach) -> Reach | None:
         """Its class and its file's marks, which never run. None for a doctest and the like."""
-        file, _, rest = function_of_test(test).partition("::")
+        file, _, rest = without_parameters(test).partition("::")
         for name in (file, INSTALLED + file):
             defined = self._keeper.definitions_in(name)
             if (first := rest.partition("::")[0]) in defined:

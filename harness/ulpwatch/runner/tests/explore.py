@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
-from ulpwatch.names import file_of_test, function_of_test
+from ulpwatch.names import file_of_test, without_parameters
 from ulpwatch.protocol.tests import ChooseTests, DeriveFromTest
 from ulpwatch.report import Finding, Measurement
 from ulpwatch.runner.explore.causes import Input, group_by_cause, is_sized, outcomes_alone
@@ -69,14 +69,14 @@ def explore_tests(
     passed = {one.case: one for one in tests if one.status == "pass"}
     own: dict[str, float] = defaultdict(float)
     for test in tests:
-        own[function_of_test(test.case)] += test.seconds
+        own[without_parameters(test.case)] += test.seconds
     spoke_at = time.monotonic()
     for number, name in enumerate(chosen := list(_chosen(engine, passed, depth))):
         if time.monotonic() - spoke_at > SILENCE:
             spoke_at = time.monotonic()
             print(f"      derived inputs: {number} of {len(chosen)} tests done", file=sys.stderr)
         trials = _TestTrials(engine.turn_to(name), DeriveFromTest(name, depth, work))
-        share = work / 1e6 + own[function_of_test(name)]
+        share = work / 1e6 + own[without_parameters(name)]
         trials.seconds = _LEAST_SECONDS + _TIMES_ITS_SHARE * share
         yield _with_outcomes(trials, passed[name], try_all(trials), dismissed)
 

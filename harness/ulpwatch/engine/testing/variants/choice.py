@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ulpwatch.engine.testing.variants.inputs import is_shape
-from ulpwatch.names import function_of_test
+from ulpwatch.names import without_parameters
 from ulpwatch.project.sources import TOLERANCE
 
 #: One more is chosen for each so many parametrisations, up to the most of each depth.
@@ -28,11 +28,11 @@ class Parametrisations:
         for name, item in items.items():
             if isinstance(item, pytest.Function):
                 parameters = getattr(getattr(item, "callspec", None), "params", {})
-                self._of_function[function_of_test(name)][name] = parameters
+                self._of_function[without_parameters(name)][name] = parameters
 
     def choose(self, passed: Collection[str], depth: str) -> list[str]:
         chosen = []
-        for function in dict.fromkeys(map(function_of_test, passed)):
+        for function in dict.fromkeys(map(without_parameters, passed)):
             tests = self._of_function[function]
             in_order = (name for name in _in_order(tests) if name in passed)
             chosen += list(in_order)[: _how_many(len(tests), depth)]
@@ -40,13 +40,13 @@ class Parametrisations:
 
     def counts(self, test: str, depth: str) -> tuple[int, int]:
         """How many its function has, and how many of those are chosen."""
-        count = len(self._of_function[function_of_test(test)])
+        count = len(self._of_function[without_parameters(test)])
         return count, _how_many(count, depth)
 
     def taken(self, test: str) -> dict[str, set[str]]:
         """The values that each parameter has in any of its function's tests."""
         found = defaultdict(set)
-        for parameters in self._of_function[function_of_test(test)].values():
+        for parameters in self._of_function[without_parameters(test)].values():
             for name, value in parameters.items():
                 found[name].add(_text(value))
         return found
