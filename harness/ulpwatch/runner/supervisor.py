@@ -19,7 +19,7 @@ from ulpwatch.protocol.common import AnswerT, Describe, Described, Request
 from ulpwatch.protocol.suites import CaseOptions, Earlier, Load, Loaded, ReadOptions, Run
 from ulpwatch.report import BROKEN_PROMISE, FAILING, METHOD, CaseInfo, Measurement
 from ulpwatch.runner import retrying
-from ulpwatch.runner.explore.run import explore, hold_to, try_until_lost
+from ulpwatch.runner.explore.run import explore, hold_to, try_only
 from ulpwatch.runner.memory import default_memory_limit
 from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.trail import Trail
@@ -230,7 +230,7 @@ class Supervisor:
                 dismissed = config.dismissed
                 measured = explore(self, measured, depth, dismissed, retry.inputs, earlier, step)
             elif retry.in_doubt:
-                measured = try_until_lost(self, measured, depth, retry.in_doubt)
+                measured = try_only(self, measured, depth, retry.in_doubt)
         if self._aborted:  # What followed was no crash of the op's.
             raise CancelledError
         self._has_run = True

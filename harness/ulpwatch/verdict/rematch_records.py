@@ -21,8 +21,7 @@ class Retry:
         failed: Whether it failed. Otherwise it passed, but was worse than the baseline's.
         inputs: The derived inputs that the baseline tried, which are tried whatever they cost.
         in_doubt: The only derived inputs that a check tries, unless it passes or fails against
-            expectation. It stops at the first that is wrong by more than the ratio given here.
-            With None it is explored again.
+            expectation. With None it is explored again.
         explores: A test that passed first gets derived inputs on both commits: its `inputs`, or
             else those that it can afford. Its tries follow only if it is worse on one of them.
     """
@@ -32,7 +31,7 @@ class Retry:
     tries: int
     failed: bool = False
     inputs: tuple[str, ...] = ()
-    in_doubt: dict[str, float] | None = None
+    in_doubt: tuple[str, ...] | None = None
     explores: bool = False
 
 

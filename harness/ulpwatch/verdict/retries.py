@@ -12,7 +12,6 @@ from ulpwatch.verdict.compare import compare_result
 from ulpwatch.verdict.new_bits import lost_inputs, with_explored
 from ulpwatch.verdict.parts import CALL, levels_of
 from ulpwatch.verdict.steps import needs_exploring
-from ulpwatch.verdict.thresholds import RATIO_GROWTH
 
 
 class Tries(NamedTuple):
@@ -93,23 +92,19 @@ def inputs_to_retry(new: CaseRun, old: Result | None) -> tuple[str, ...]:
     )
 
 
-def inputs_in_doubt(new: Result, old: Result | None) -> dict[str, float] | None:
-    """The derived inputs on which a check got worse, or None if only exploring can confirm it.
-
-    Each comes with the ratio above which it is lost again.
-    """
+def inputs_in_doubt(new: Result, old: Result | None) -> tuple[str, ...] | None:
+    """The derived inputs on which a check got worse, or None if only exploring can confirm it."""
     if new.node_id:
         return None
     if old is None:
-        return {} if new.change in (None, "new") else None
+        return () if new.change in (None, "new") else None
     if old.status != "pass" or old.unsteady or old.method != new.method:
         return None
     if new.status != "pass":  # That alone is the loss, whatever its derived inputs show.
-        return {}
+        return ()
     if spares_an_input(new, old) or needs_exploring(new):
         return None
-    lost = lost_inputs(new.measurement, old)
-    return {name: RATIO_GROWTH * max(1.0, old.ratios.get(name, 0.0)) for name in lost}
+    return lost_inputs(new.measurement, old)
 
 
 def _with_other_inputs(retry: Measurement, first: CaseRun) -> Measurement:

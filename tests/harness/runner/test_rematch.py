@@ -95,9 +95,7 @@ def batched(tmp_path_factory):
     (root / "ulpwatch.toml").write_text('suites = "suite.py"\nbuild = []')
     retries = [Retry(f"wrong[n={n}]", "eager", 2, True) for n in range(4)]
     for name, has_failed in [("as expected", False), ("passes after all", True)]:
-        retries.append(
-            Retry(f"tail[name={name}]", "eager", 1, has_failed, (), {"size x[0]=33": 2.5})
-        )
+        retries.append(Retry(f"tail[name={name}]", "eager", 1, has_failed, (), ("size x[0]=33",)))
     checkout, request = find_checkout(root), Request(tuple(retries))
     return root, run_rematch(checkout, None, request, Options(device="cpu")).ours
 
@@ -107,6 +105,28 @@ def test_a_retry_tries_only_the_inputs_in_doubt_unless_it_may_replace_the_first_
     assert (expected.derived, expected.findings) == ({"size x[0]=33": "wrong"}, ())
     assert unexpected.derived.items() > expected.derived.items()
     assert len(unexpected.findings) == 1
+
+
+TAILS = """
+    @check(fault=["new", "old", "gone"])
+    def tail(fault):
+        def op(x):
+            return x + (len(x) in (17, 33) and fault in FAULTS)
+        return Case(op, lambda x: x + 0, args=(torch.randn(64),))
+"""
+
+
+def test_one_input_that_tells_the_commits_apart_spares_the_others(tmp_path):
+    for name, faults in [("new", '("new", "old")'), ("old", '("old",)')]:
+        write_suite(tmp_path / name / "suite.py", TAILS.replace("FAULTS", faults))
+        (tmp_path / name / "ulpwatch.toml").write_text('suites = "suite.py"\nbuild = []')
+    both = ("size x[0]=33", "size x[0]=17")
+    retries = [Retry(f"tail[fault={x}]", "eager", 1, in_doubt=both) for x in ("new", "old", "gone")]
+    sides = map(find_checkout, (tmp_path / "new", tmp_path / "old"))
+    answer = run_rematch(*sides, Request(tuple(retries)), Options(device="cpu"))
+    for side in (answer.ours, answer.theirs):
+        last = {one.params["fault"]: tuple(one.derived) for one in side}
+        assert last == {"new": both[:1], "old": both, "gone": both}
 
 
 def test_retries_share_a_process_unless_that_would_clear_the_commit(batched):
@@ -181,25 +201,15 @@ WIDTH, WRONG = "size x[1]=33", explored("wrong")
 @pytest.mark.parametrize(
     ("new", "old", "in_doubt"),
     [
-        (WRONG, explored(), {WIDTH: 2.5}),
-        (explored("refused"), explored(), {WIDTH: 2.5}),
-        (explored("wrong", ratios={WIDTH: 99}), explored("wrong", ratios={WIDTH: 4}), {WIDTH: 10}),
-        (explored(rms=0.9), explored(), {}),
-        (failed(derived=WRONG.derived), explored(), {}),
+        (WRONG, explored(), (WIDTH,)),
+        (explored("refused"), explored(), (WIDTH,)),
+        (explored(rms=0.9), explored(), ()),
+        (failed(derived=WRONG.derived), explored(), ()),
         (replace(WRONG, findings=(replace(WRONG.findings[0], input=""),)), explored(), None),
         (WRONG, explored(unsteady="it crashed"), None),
         (measured(rms=0.9, too_costly={WIDTH: "slow"}), explored(), None),
     ],
-    ids=[
-        "wrong",
-        "refused",
-        "wronger",
-        "less-accurate",
-        "fails",
-        "only-after-others",
-        "unsteady",
-        "spared",
-    ],
+    ids=["wrong", "refused", "less-accurate", "fails", "only-after-others", "unsteady", "spared"],
 )
 def test_a_check_is_explored_again_only_where_single_inputs_cannot_confirm_it(new, old, in_doubt):
     assert [one.in_doubt for one in request_for(report(new), report(old)).retries] == [in_doubt]
@@ -220,8 +230,8 @@ def test_retries_are_bounded_and_reach_every_check():
     request = request_for(report(*many, failed("b"), timed("c")), None, {("b", "eager")})
     assert len(request.retries) == MAX_RETRIED
     assert request.retries[:2] == (
-        Retry("a[n=0]", "eager", TRIES, True, in_doubt={}),
-        Retry("b", "eager", MORE_TRIES, True, in_doubt={}),
+        Retry("a[n=0]", "eager", TRIES, True, in_doubt=()),
+        Retry("b", "eager", MORE_TRIES, True, in_doubt=()),
     )
     assert request.timed == ()
 

@@ -62,15 +62,12 @@ def narrowed(trials: Trials, measured: Measurement, step: StepInputs) -> Measure
     return replace(measured, notes=(*measured.notes, note))
 
 
-def try_until_lost(
-    engine: Engine, measured: Measurement, depth: str, in_doubt: Mapping[str, float]
+def try_only(
+    engine: Engine, measured: Measurement, depth: str, names: Collection[str]
 ) -> Measurement:
-    """Tries these inputs, whatever they cost, until one is wrong by more than its ratio."""
-    trials, tried = Trials(engine, Derive(measured, depth), in_doubt), {}
-    for name, ratio in in_doubt.items():
-        tried[name] = trial = trials(parse_input(name))
-        if trial.outcome == "wrong" and _ratio(trial) > ratio:
-            break
+    """Tries just these inputs, whatever they cost, and shrinks none."""
+    trials = Trials(engine, Derive(measured, depth), names)
+    tried = {name: trials(parse_input(name)) for name in names}
     if any(trial.own_outcome == "wrong" for trial in tried.values()):
         trials.replace_engine()
     return with_trials(measured, tried)

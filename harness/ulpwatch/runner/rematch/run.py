@@ -9,13 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import product, starmap
 from pathlib import Path
 
 from ulpwatch.names import PYTEST, call_of, call_of_case
 from ulpwatch.output.text import printable
 from ulpwatch.project.discovery import Checkout
 from ulpwatch.project.selection import Selection
-from ulpwatch.report import FAILING, INFINITE_ERROR, Key, Measurement, Paired, Result
+from ulpwatch.report import FAILING, Key, Measurement, Paired, Result
 from ulpwatch.runner.parallel import side_by_side
 from ulpwatch.runner.pytest_run import run_tests_in_turn
 from ulpwatch.runner.rematch.alternation import NotTimed, time_round
@@ -142,10 +143,7 @@ def _rematch_cases(
     try:
         if request:
             with _supervised(checkouts, options) as sides:
-                ours, *theirs = side_by_side(
-                    sides, lambda side: _retry(side, request.retries, side is not sides[0])
-                )
-                answer = Answer(ours, theirs[0] if theirs else ())
+                answer = _retry_cases(sides, request.retries)
                 if timing.open:
                     timing.run_first_sets(*sides)
         while timing.open and timing.sets < MAX_SETS:
@@ -169,23 +167,36 @@ def _supervised(checkouts: Sequence[Checkout], options: Options) -> Iterator[lis
         yield sides
 
 
+def _retry_cases(sides: Sequence[Supervisor], retries: Sequence[Retry]) -> Answer:
+    """One input that tells the commits apart in every try confirms a loss, and spares the rest."""
+
+    def on_each(due: Sequence[Retry]) -> Answer:
+        ours, *theirs = side_by_side(sides, lambda side: _retry(side, due, side is not sides[0]))
+        return Answer(ours, theirs[0] if theirs else ())
+
+    answer = on_each([replace(x, in_doubt=x.in_doubt and x.in_doubt[:1]) for x in retries])
+    unsure = [x for x in retries if len(x.in_doubt or ()) > 1 and not _always_loses(x, answer)]
+    return answer + on_each(unsure) if unsure else answer
+
+
+def _always_loses(retry: Retry, answer: Answer) -> bool:
+    key = retry.case, retry.mode
+    ours, theirs = ([x for x in side if x.key == key] for side in (answer.ours, answer.theirs))
+    pairs = list(product(ours, map(Result.of, theirs)))
+    return bool(pairs) and all(starmap(lost_inputs, pairs))
+
+
 def _retry(side: Supervisor, retries: Sequence[Retry], is_rival: bool) -> tuple[Measurement, ...]:
     """An outcome that would clear the commit counts only from a process of its own."""
     cases, results = {case.case: case for case in side.cases}, []
     for due in rounds([retry for retry in retries if retry.case in cases]):
         side.restart(retry.mode for retry in due)
         for retry in due:
-            own = _for_the_rival(retry) if is_rival else retry
+            own = replace(retry, failed=False) if is_rival else retry
             results.append(side.run(cases[retry.case], retry.mode, own))
             where = side.checkout.name or side.checkout.root
             _say(f"again in {where}: {_outcome(results[-1])}  {retry.case} {retry.mode}")
     return tuple(results)
-
-
-def _for_the_rival(retry: Retry) -> Retry:
-    """It tries every input in doubt, since the commit is cleared only if it loses them all too."""
-    in_doubt = retry.in_doubt and dict.fromkeys(retry.in_doubt, INFINITE_ERROR)
-    return replace(retry, failed=False, in_doubt=in_doubt)
 
 
 class _PairedTiming:

@@ -1,4 +1,4 @@
-"""A retry and a bisection's step try only the inputs that can tell."""
+"""A bisection's step tries only the inputs that can tell."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ import torch
 from support.engine import Engine, explored, measure
 from ulpwatch import Case
 from ulpwatch.report import Result
-from ulpwatch.runner.explore.run import explore, try_until_lost
+from ulpwatch.runner.explore.run import explore
 from ulpwatch.verdict.compare import compare_result
 from ulpwatch.verdict.steps import inputs_for_a_step
 
@@ -65,11 +65,3 @@ def test_a_fault_that_needs_other_inputs_before_it_is_bisected_with_them_all(who
     late = replace(bad, broken=(replace(bad.broken[0], input=""),))
     assert inputs_for_a_step([good], [bad]) and not inputs_for_a_step([good], [late])
     assert not inputs_for_a_step([good], [replace(bad, inputs="others")])
-
-
-@pytest.mark.parametrize(("ratio", "tried"), [(2.5, 2), (1e30, 3)])
-def test_a_retry_ends_at_the_first_input_that_is_lost_again(ratio, tried):
-    names = ["size x[1]=64", "size x[1]=33", "size x[1]=17"]
-    engine = Engine(NARROW)
-    found = try_until_lost(engine, measure(NARROW), "quick", dict.fromkeys(names, ratio))
-    assert list(found.derived) == engine.attempts == names[:tried]
