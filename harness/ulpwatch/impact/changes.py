@@ -172,6 +172,16 @@ class Changes:
                     yield f"{shown(name)} changed, and may be registered as it is made"
 
 
+def imported_late(old: Record, new: Record) -> str:
+    """Why every result may be affected after all, in view of what a finished run has imported."""
+    for kind, now in new.imports.items():
+        was = old.imports.get(kind, now)
+        unknown = sorted({*now.later}.difference(was.modules, was.later))
+        if files := _with_effects(unknown, new.modules):
+            return f"{shown(files[0])} is now imported"
+    return ""
+
+
 def shown(name: str) -> str:
     """A file or a definition, as a reader would name it."""
     return name.removeprefix(INSTALLED).removesuffix(f"::{EFFECTS}")

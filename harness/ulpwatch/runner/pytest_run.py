@@ -34,7 +34,7 @@ from ulpwatch.runner.parallel import usable_cores
 from ulpwatch.runner.process import EngineLost, EngineProcess
 from ulpwatch.runner.retrying import Try
 from ulpwatch.runner.supervisor import Options
-from ulpwatch.runner.tests.calls import Calls, modes_of_calls
+from ulpwatch.runner.tests.calls import CallChecker, modes_of_calls
 from ulpwatch.runner.tests.collector import Collector
 from ulpwatch.runner.tests.engine import PytestEngine
 from ulpwatch.runner.tests.further import look_further
@@ -239,7 +239,7 @@ class _Run:
         )
         config, device = self._checkout.config, self._environment["device"]
         carried = self._carrying.of_case if self._carrying else lambda *_: []
-        calls = Calls(engine, config, self._options, device, carried)
+        calls = CallChecker(engine, config, self._options, device, carried)
         done = count(1 + (self._to_run if self._selection.takes_tests else 0))
         for one in calls.check(self._selection, self._reached):
             self._further[one.key] = one

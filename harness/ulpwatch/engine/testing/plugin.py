@@ -27,7 +27,7 @@ from ulpwatch.engine.recording.items import Versions, file_name, name_items
 from ulpwatch.engine.recording.rerun import Reruns, Wrapper, remove_hooks
 from ulpwatch.engine.recording.seeds import Seeds
 from ulpwatch.engine.testing.audit.auditor import Auditor
-from ulpwatch.engine.testing.captured.plugin import Calls
+from ulpwatch.engine.testing.captured.plugin import CallsPlugin
 from ulpwatch.engine.testing.reach import TestsReach
 from ulpwatch.engine.testing.variants.explorer import Explorer
 from ulpwatch.engine.variables import Variables
@@ -87,7 +87,7 @@ class Plugin:
         self._reach = TestsReach(self._watcher, channel) if self._watcher else None
         package = Package(self._root, lambda file: self._sources.is_test_code(file))
         kernels = Kernels(package, self._watcher.called if self._watcher else Called())
-        self._calls = Calls(channel, package, kernels) if request.watches_calls else None
+        self._calls = CallsPlugin(channel, package, kernels) if request.watches_calls else None
         self._seeds.start("conftest")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ulpwatch.impact.changes import Changes, shown
+from ulpwatch.impact.changes import Changes, imported_late
 from ulpwatch.impact.definitions import is_a_test
 from ulpwatch.impact.syntax import digest_of
 from ulpwatch.names import PYTEST, file_of_test, its_test, without_parameters
@@ -146,13 +146,9 @@ class Carrying:
 
     def late_doubt(self, record: Record | None) -> str:
         """Why what was carried over does not stand after all, in view of what the others did."""
-        if self._has_carried and self._old and record:
-            for kind, now in record.imports.items():
-                known = (was := self._old.imports.get(kind, now)).modules + was.later
-                for file in sorted({*now.later}.difference(known)):
-                    if file in record.modules and record.modules[file].effects:
-                        return f"{shown(file)} is now imported"
-        return ""
+        if not (self._has_carried and self._old and record):
+            return ""
+        return imported_late(self._old, record)
 
     def _carried(self, earlier: Iterable[Measurement]) -> list[Measurement]:
         carried = [replace(one, carried=True) for one in earlier]

@@ -30,7 +30,7 @@ def modes_of_calls(selection: Selection, config: Config, options: Options) -> tu
     return tuple(mode for mode in CALL_MODES if mode in (selection.modes or config.modes))
 
 
-class Calls:
+class CallChecker:
     """Checks calls in one engine."""
 
     def __init__(

@@ -18,7 +18,7 @@ from ulpwatch.protocol.tests import CheckCall, CheckedCall
 from ulpwatch.reach import OpCalls
 
 
-class Calls:
+class CallsPlugin:
     def __init__(self, channel: Channel, package: Package, kernels: Kernels) -> None:
         self._channel, self._package, self._kernels = channel, package, kernels
         kernels.watch_autograd_functions()
