@@ -66,7 +66,7 @@ def score() -> None:
 
 
 def quiet() -> None:
-    second = check(HERE / "op_db", baseline=check(HERE / "op_db"))
+    second = check(HERE / "op_db", "--all", baseline=check(HERE / "op_db"))
     for result in second.results:
         for finding in result.findings:
             print(f"{result.case}: {finding.summary}\n  {finding.arguments}\n  {finding.reason}")

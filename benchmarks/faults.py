@@ -7,8 +7,8 @@ more job has its worker killed whenever it is claimed. It exits 1 unless every r
 with its results stored exactly once, and that one as `error`.
 
 With --http there is no Redis. The workers have only an address and a token, and each has a link to
-the server that can be cut. To spare the CPU, only one commit in 25 changes the suite. The others
-are checked out, and reuse results if those are ready.
+the server that can be cut. To spare the CPU, only one commit in 25 is run. The others are
+checked out, and reuse results if those are ready.
 
 With --shards, every job is run and split, and the suite has as many checks as there are shards.
 """
@@ -71,9 +71,9 @@ class Trial:
     def start_worker(self, place: int) -> subprocess.Popen:
         return self.fleet.start_worker()
 
-    def files(self, number: int) -> dict[str, str]:
-        """What the commit of that number changes."""
-        return {} if number else self.project()
+    def runs_in_full(self, number: int) -> bool:
+        """Otherwise the results are carried over, and a fault has little work to interrupt."""
+        return True
 
     def project(self) -> dict[str, str]:
         suite = dedent(SMALL_PROJECT["suite.py"])
@@ -152,10 +152,13 @@ class HttpTrial(Trial):
         self.token = self.token or self.fleet.token("worker")["token"]
         return self.fleet.start_http_worker(self.links[place].url, self.token)
 
-    def files(self, number: int) -> dict[str, str]:
-        files, version = self.project(), number if self.shards > 1 else number // 25
-        files["ulpwatch.toml"] += f'paths = ["suite.py"]  # {version}\n'
+    def project(self) -> dict[str, str]:
+        files = super().project()
+        files["ulpwatch.toml"] += 'paths = ["suite.py"]\n'
         return files
+
+    def runs_in_full(self, number: int) -> bool:
+        return self.shards > 1 or number % 25 == 0
 
     def victim(self) -> int:
         """A busy one if it can be. A job on its last attempt is spared, as it would be given up."""
@@ -183,7 +186,7 @@ def run(trial: Trial, folder: Path, jobs: int, pause: float) -> bool:
     fleet, repo, poison = trial.fleet, Repo(folder / "repo"), Repo(folder / "poison")
     config = f'suites = "x.py"\nbuild = "sleep 600"\nshards = {trial.shards}'
     poison.commit(files={"ulpwatch.toml": config})
-    repo.commit(files=trial.files(0))
+    repo.commit(files=trial.project())
     fleet.register(poison, "poison", pools=["cpu"])
     fleet.register(repo, pools=["cpu"])
     poisoned, accepted, faults = fleet.post("main", "poison"), set(), Counter[str]()
@@ -199,8 +202,8 @@ def run(trial: Trial, folder: Path, jobs: int, pause: float) -> bool:
         untried = len(faults) < len(trial.FAULTS)
         if len(accepted) < min(jobs - untried, done + 2 * WORKERS):
             with suppress(httpx.TransportError):
-                sha = repo.commit(files=trial.files(len(accepted)))
-                answer = fleet.http.post("/api/v1/projects/demo/runs", json={"commit": sha})
+                body = {"commit": repo.commit(), "all": trial.runs_in_full(len(accepted))}
+                answer = fleet.http.post("/api/v1/projects/demo/runs", json=body)
                 accepted |= {answer.json()["id"]} if answer.status_code == 202 else set()
         # The last fault is followed by work, which shows that the fleet has recovered from it.
         if time.monotonic() > last_fault + pause and (done < jobs or untried):

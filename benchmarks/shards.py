@@ -5,7 +5,7 @@
 
 `speed` starts its own PostgreSQL, Redis, server and workers, on loopback. One worker runs tests
 that sleep, in files of uneven length. Then three run them with `shards = 3`. It exits 1 unless the
-verdict comes 2.4 times as soon, with the same tests.
+verdict comes 2.4 times as soon, with the same tests and none carried over.
 
 `large` starts a server on SQLite, and hands in made-up results over HTTP, as eight shards. The
 second of two commits loses accuracy in one test of a thousand. It gives the server's CPU time for
@@ -75,13 +75,13 @@ def speed(folder: Path, seconds: float, http: bool) -> bool:
                 worker = fleet.start_http_worker(fleet.url, token) if http else fleet.start_worker()
                 wait_for(lambda worker=worker: name_of(worker))
             sha, started = repo.commit(files={"ulpwatch.toml": config}), time.monotonic()
-            id = fleet.post(sha)
+            id = fleet.post(sha, all=True)
             while not fleet.run(id)["finished_at"]:
                 assert time.monotonic() < started + 2 * seconds + 300, fleet.log(id)
                 time.sleep(0.5)
             times.append(time.monotonic() - started)
             assert fleet.run(id)["verdict"] == "pass", fleet.log(id)
-            cases.append(sorted(result["case"] for result in fleet.results(id)))
+            cases.append(sorted(x["case"] for x in fleet.results(id) if not x["carried"]))
     assert cases[0] == cases[1] and len(cases[0]) == FILES * TESTS_IN_A_FILE
     print(f"From the post to the verdict, one worker takes {times[0]:.0f} s and three take", end="")
     print(f" {times[1]:.0f} s, which is {times[0] / times[1]:.2f}× as soon")

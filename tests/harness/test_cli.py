@@ -183,7 +183,7 @@ def test_the_command_reruns_exactly_that_case_from_any_folder(project, after):
     assert again.err.count("nothing ran for") == again.err.count("for --case 'stedy'") == 1
     assert [(r.key, r.outputs) for r in again.report.results] == [(odd.key, odd.outputs)]
     below = ulpwatch(
-        project / "n", "check", "-k", "STEADY", "--baseline", after.path, to=again.path
+        project / "n", "check", "--all", "-k", "STEADY", "--baseline", after.path, to=again.path
     )
     assert (below.code, [result.change for result in below.report.results]) == (0, ["same"])
 

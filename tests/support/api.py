@@ -37,9 +37,10 @@ class Api:
         assert response.status_code == 201, response.text
         return response.json()
 
-    def post(self, commit, project="demo"):
+    def post(self, commit, project="demo", **fields):
         """Returns the run's id."""
-        response = self.http.post(f"/api/v1/projects/{project}/runs", json={"commit": commit})
+        body = {"commit": commit, **fields}
+        response = self.http.post(f"/api/v1/projects/{project}/runs", json=body)
         assert response.status_code == 202, response.text
         return response.json()["id"]
 

@@ -43,7 +43,8 @@ def second(first, tmp_path_factory):
     edit(tests, "1.0000001", "1.001")
     edit(tests, "def test_gets", "@pytest.mark.skip\ndef test_gets")
     (root / "tests/test_unchanged.py").unlink()
-    return ulpwatch(root, "check", "-j", 2, "--baseline", first.path, to=root.parent / "r.json")
+    flags = ("--all", "-j", 2, "--baseline", first.path)
+    return ulpwatch(root, "check", *flags, to=root.parent / "r.json")
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def changed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def after(before, changed):
-    arguments = ("check", "--mode=pytest", "--baseline", before.path)
+    arguments = ("check", "--all", "--mode=pytest", "--baseline", before.path)
     return ulpwatch(changed, *arguments, to=changed.parent / "r.json")
 
 
@@ -104,7 +104,7 @@ def test_what_goes_wrong_in_one_test_costs_no_other_its_inputs(before):
 
 def test_an_unchanged_test_gets_the_same_inputs_after_a_crash_in_another(before, after):
     then, now = (by_name(one)["test_a_fault_that_was_always_there"] for one in (before, after))
-    assert (now.derived, now.ratios) == (then.derived, then.ratios)
+    assert (now.carried, now.derived, now.ratios) == (False, then.derived, then.ratios)
 
 
 def test_the_command_shows_the_fault(after, changed, tmp_path):
